@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint soak bench
+
+demo: .venv/demo-installed
+	$(BIN)/gitsync demo
+
+test: .venv/dev-installed
+	$(BIN)/python -m tests.support.tools
+	$(BIN)/pytest -n 3 $(ARGS)
+
+# No control plane: for the edit loop.
+quick: .venv/dev-installed
+	$(BIN)/pytest -n 2 tests/pure tests/offline --deselect tests/pure/test_guard_removal.py $(ARGS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/dev-installed
+	$(BIN)/python -m tests.support.soak $(ARGS)
+
+bench: .venv/dev-installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/demo-installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox]'
+	touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

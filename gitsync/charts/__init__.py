@@ -1,0 +1,1 @@
+"""From a chart reference to an exact archive in the cache."""

@@ -1,0 +1,119 @@
+"""A chart in a Git tree: its files, with symlinks followed and its dependencies put into charts/."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from gitsync.charts import archive
+from gitsync.charts.archive import Dependency, Metadata
+from gitsync.charts.helmignore import Helmignore
+from gitsync.charts.remote import RemoteRef
+from gitsync.errors import FileError, GitsyncError
+from gitsync.fleet import digest
+from gitsync.fleet.inputs import Recent
+from gitsync.fleet.snapshot import Chart
+from gitsync.tree import MAX_FOLDER_FILES, ObjectStore, Tree
+
+
+@dataclass
+class _Content:
+    blobs: dict[str, str] = field(default_factory=dict)
+    pulled: dict[str, Chart] = field(default_factory=dict)
+
+
+class GitCharts:
+    def __init__(self, seen: Recent, remote: Callable[[RemoteRef], Chart]) -> None:
+        self._seen = seen
+        self._remote = remote
+
+    def chart(self, tree: Tree, path: str, sources: tuple[str, ...] = ()) -> Chart:
+        found = tree.find(path)
+        # A folder that reaches nothing outside itself is the same chart for as long as its tree id is.
+        settled: list[Chart] = []
+        if found and found[1].id:
+            settled = self._seen.get((found[1].id, tree.store, sources), list)
+        if settled:
+            return settled[0]
+        content = _Content()
+        metadata, self_contained = self._collect(tree, path, "", content, ())
+        pulled = content.pulled
+        chart = Chart(
+            id=digest.of_files([*content.blobs.items(), *((name, sub.id) for name, sub in pulled.items())]),
+            name=metadata.name,
+            version=metadata.version,
+            pack=partial(_pack, tree.store, content),
+            sources=(*sources, *(source for sub in pulled.values() for source in sub.sources)),
+        )
+        if self_contained:
+            settled.append(chart)
+        return chart
+
+    def _collect(
+        self, tree: Tree, path: str, into: str, content: _Content, parents: tuple[str, ...]
+    ) -> tuple[Metadata, bool]:
+        found = tree.find(path)
+        if not found or not tree.blob(posixpath.join(found[0], "Chart.yaml")):
+            what = "holds no Chart.yaml" if found else "does not exist"
+            raise GitsyncError(f"the chart {path or '.'} {what}; name the chart's folder from the repository's root")
+        folder = found[0]
+        if folder in parents or len(parents) > archive.MAX_NESTING or len(content.blobs) > MAX_FOLDER_FILES:
+            raise GitsyncError(f"the chart {folder} depends on itself, or on too much; fix its file:// dependencies")
+        metadata = self._metadata(tree, folder, "Chart.yaml")
+        if not metadata or not metadata.name:
+            raise FileError("a chart needs a name; add one", 1, posixpath.join(folder, "Chart.yaml"))
+        rules = tree.blob(posixpath.join(folder, ".helmignore"))
+        walked = list(tree.walk(folder, Helmignore(tree.store.read(rules, ".helmignore") if rules else b"")))
+        files = {name: blob for name, blob, _ in walked}
+        declared = (self._metadata(tree, folder, "requirements.yaml") or metadata).dependencies
+        for dependency in dict.fromkeys(declared):
+            self._add_dependency(tree, folder, dependency, files, into, content, parents)
+        content.blobs |= {into + name: blob for name, blob in files.items()}
+        return metadata, not declared and not any(linked for _, _, linked in walked)
+
+    def _add_dependency(
+        self,
+        tree: Tree,
+        folder: str,
+        dependency: Dependency,
+        files: dict[str, str],
+        into: str,
+        content: _Content,
+        parents: tuple[str, ...],
+    ) -> None:
+        if not re.fullmatch(r"\w[-\w.]*", dependency.name):
+            raise GitsyncError(f'{folder} depends on "{dependency.name}", which is not a chart\'s name')
+        copy = re.compile(rf"charts/{re.escape(dependency.name)}(/.*|-v?\d+\.\d.*\.tgz)")
+        vendored = [name for name in files if copy.fullmatch(name)]
+        if dependency.repository.startswith("file://"):
+            target = posixpath.join(folder, dependency.repository.removeprefix("file://"))
+            inside = posixpath.normpath(posixpath.relpath(f"/{target}", f"/{folder}")) + "/"
+            if not (inside.startswith("charts/") and f"{inside}Chart.yaml" in files):
+                inside = f"charts/{dependency.name}/"
+            for name in {*vendored, *(name for name in files if name.startswith(inside))}:
+                del files[name]  # a committed copy is at best the same as its source
+            self._collect(tree, target, into + inside, content, (*parents, folder))
+        elif dependency.repository and not vendored:
+            lock = self._metadata(tree, folder, "Chart.lock") or self._metadata(tree, folder, "requirements.lock")
+            chart = self._remote(RemoteRef.of_dependency(dependency, lock))
+            content.pulled[f"{into}charts/{chart.name}-{chart.id[:12]}.tgz"] = chart
+
+    def _metadata(self, tree: Tree, folder: str, name: str) -> Metadata | None:
+        path = posixpath.join(folder, name)
+        if blob := tree.blob(path):
+            return self._seen.get((blob, name), lambda: archive.read_metadata(tree.store.read(blob, path), path))
+        return None
+
+
+def _pack(store: ObjectStore, content: _Content) -> bytes:
+    files: archive.Files = {}
+    size = 0
+    for name, blob in content.blobs.items():
+        files[name] = store.read(blob, name)
+        if (size := size + len(files[name])) > archive.MAX_CHART_BYTES:
+            raise GitsyncError(f"the chart is over {archive.MAX_CHART_BYTES >> 20} MiB; add to its .helmignore")
+    packed = archive.pack(files | {name: chart.pack() for name, chart in content.pulled.items()})
+    if any(name.endswith(".tgz") for name in files):
+        archive.unpack(packed)  # refuses a committed archive that leads out of its chart
+    return packed

@@ -1,0 +1,1 @@
+"""From the files of a fleet repository to an immutable snapshot of what every cluster should run."""

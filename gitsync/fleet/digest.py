@@ -1,0 +1,49 @@
+"""Digests, version 1. A stored format: any change here upgrades every release of every fleet."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any
+
+from gitsync.fleet.schema import ValuesFrom
+from gitsync.fleet.values import Clear, Encrypted, Layer, merge
+from gitsync.goyaml import to_json
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(to_json(value).encode(errors="surrogateescape")).hexdigest()[:40]
+
+
+def of_files(files: Iterable[tuple[str, str]]) -> str:
+    """A chart from Git, by each file's path in it and the id of its content."""
+    return _hash(dict(files))
+
+
+def of_archive(archive: bytes) -> str:
+    return hashlib.sha256(archive).hexdigest()[:40]
+
+
+def of_values(layers: Sequence[Layer]) -> str:
+    """Merging is not associative, so only the layers before the first secret one can be merged here."""
+    leading = [layer.values for layer in takewhile(_is_clear, layers) if isinstance(layer, Clear)]
+    return _hash([merge(leading), *map(_stand_in, layers[len(leading) :])])
+
+
+def _is_clear(layer: Layer) -> bool:
+    return isinstance(layer, Clear)
+
+
+def _stand_in(layer: Layer) -> Any:
+    if isinstance(layer, Encrypted):
+        return ["sops", of_archive(layer.ciphertext)]
+    return ["from"] if isinstance(layer, ValuesFrom) else layer.values
+
+
+def of_release(chart: str, values: str, crds: str) -> str:
+    return "v1-" + _hash([chart, values, crds])
+
+
+def with_values_from(digest: str, contents: Iterable[tuple[str, bytes]]) -> str:
+    """Adds (UID, content) pairs. Keyed by the UID, so that a label does not let anyone guess a secret."""
+    return "v1-" + _hash([digest, *(hmac.new(uid.encode(), data, "sha256").hexdigest() for uid, data in contents)])

@@ -1,0 +1,188 @@
+"""The three kinds of file in a fleet repository. Descriptions reach editors through `gitsync schema`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from gitsync.fleet.fields import (
+    DnsLabel,
+    Duration,
+    GitUrl,
+    Model,
+    ObjectName,
+    RepoPath,
+    SelectorField,
+    Text,
+    check_url,
+    matching,
+)
+
+_INCLUDE_DELAY = 300.0
+
+
+def _or_text(field: str, model: type[Model]) -> BeforeValidator:
+    """Lets a bare string stand for `{field: string}`."""
+    return BeforeValidator(
+        lambda value: {field: value} if isinstance(value, str) else value, json_schema_input_type=str | model
+    )
+
+
+def _variable(value: Any) -> Any:
+    if not isinstance(value, str):
+        raise ValueError("a variable is text, a number or a boolean; put lists and mappings in a values file")
+    return value  # left as it is, since it matters whether it was quoted
+
+
+class DriftIgnore(Model):
+    kind: str = Field("*", description="A kind, or a shell glob.")
+    name: str = Field("*", description="An object's name, or a shell glob.")
+    paths: tuple[str, ...] = Field((), description="Such as spec.replicas. None: the whole object.")
+
+
+class Options(Model):
+    wait: bool = Field(True, description="Wait until the release's objects are ready.")
+    timeout: Duration = Field(300.0, gt=0, description="For each wait and hook. Default: 5m.")
+    create_namespace: bool = True
+    max_history: int = Field(10, ge=0, description="Revisions that Helm keeps; 0 keeps all.")
+    crds: Literal["upgrade", "create", "skip"] = Field("upgrade", description="What to do with crds/.")
+    on_failure: Literal["rollback", "keep"] = "rollback"
+    test: bool = Field(False, description="Run the chart's tests after each install and upgrade.")
+    drift: Literal["warn", "correct", "ignore"] = "warn"
+    drift_ignore: tuple[DriftIgnore, ...] = ()
+    take_ownership: bool = Field(False, description="Take over objects that exist outside this release.")
+    suspend: bool = Field(False, description="Look and report, but change nothing.")
+
+
+class ChartSpec(Model):
+    path: RepoPath | None = Field(None, description="The chart's folder, from the repository's root.")
+    git: GitUrl | None = None
+    ref: Text | None = Field(None, description="A branch, tag or commit. Default: the remote's HEAD.")
+    repo: (
+        Annotated[str, AfterValidator(check_url), matching(r"https?://\S+", "an http(s):// URL; for OCI use oci:")]
+        | None
+    ) = None
+    name: Annotated[str, matching(r"\w[-\w.]*", "a chart's name")] | None = None
+    oci: Annotated[str, AfterValidator(check_url), matching(r"oci://\w\S*/\S+", "an oci://host/chart URL")] | None = (
+        None
+    )
+    version: Text | None = Field(None, description="An exact version, or a range that helm resolves.")
+    digest: Annotated[str, matching("sha256:[0-9a-f]{64}", "a sha256: digest")] | None = None
+    plain_http: bool = False
+
+    @model_validator(mode="after")
+    def _is_one_kind_of_source(self) -> "ChartSpec":
+        given = self.model_fields_set
+        pinned = self.version or self.digest or re.search("[@:]", (self.oci or "").rpartition("/")[2])
+        if (
+            given == {"path"}
+            or (self.git and given <= {"git", "ref", "path"})
+            or given == {"repo", "name", "version"}
+            or (self.oci and pinned and given <= {"oci", "version", "digest", "plain_http"})
+        ):
+            return self
+        raise ValueError("write a folder, {git, ref, path}, {repo, name, version}, or {oci, version} or {oci, digest}")
+
+
+class ValuesFile(Model):
+    path: RepoPath
+    optional: bool = False
+
+
+class ValuesFrom(Model):
+    secret: ObjectName | None = None
+    config_map: ObjectName | None = None
+    key: str = "values.yaml"
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _names_one_object(self) -> "ValuesFrom":
+        if (self.secret is None) == (self.config_map is None):
+            raise ValueError("name either a secret or a configMap")
+        return self
+
+    def __str__(self) -> str:
+        return f"Secret/{self.secret}" if self.secret else f"ConfigMap/{self.config_map}"
+
+
+class Release(Options):
+    name: Annotated[ObjectName, matching(".{1,53}", "a release's name: Helm allows 53 characters")]
+    namespace: DnsLabel
+    chart: Annotated[ChartSpec, _or_text("path", ChartSpec)]
+    values_files: tuple[Annotated[ValuesFile, _or_text("path", ValuesFile)], ...] = Field(
+        (), description="From the repository's root, merged in order. SOPS files are decrypted."
+    )
+    values_from: tuple[ValuesFrom, ...] = Field((), description="In the release's namespace; after the files.")
+    values: dict[str, Any] = Field(default_factory=dict, description="Merged last.")
+    depends_on: tuple[Annotated[str, matching("[^/]+/[^/]+", "namespace/name")], ...] = Field(
+        (), description="namespace/name of releases on the same cluster."
+    )
+
+
+class Wave(Model):
+    selector: SelectorField
+    soak: Duration = Field(0.0, description="How long a change must run here before later waves get it.")
+    max_parallel: (
+        Annotated[Text, matching("[1-9][0-9]*|([1-9][0-9]?|100)%", "a number above 0, or a percentage")] | None
+    ) = None
+
+
+class Profile(Model):
+    name: DnsLabel = Field("", description="Default: the file's name without its ending.")
+    selector: SelectorField = Field(description="The clusters, in kubectl's syntax; {} is all of them.")
+    priority: int = Field(0, description="Of two profiles that want one release, the higher wins.")
+    suspend: bool = False
+    rollout: tuple[Wave, ...] = Field((), description="Waves, in order. Clusters in none of them go last.")
+    releases: tuple[Release, ...]
+
+
+class Cluster(Model):
+    name: DnsLabel = Field("", description="Default: the file's name without its ending.")
+    context: Text | None = Field(None, description="The kubeconfig context. Default: the name.")
+    in_cluster: bool = Field(False, description="Use the pod's own ServiceAccount.")
+    previous_name: DnsLabel | None = Field(None, description="Only after a rename.")
+    labels: dict[str, Text] = Field(default_factory=dict)
+    vars: dict[
+        str, Annotated[Any, AfterValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+    ] = Field(default_factory=dict)
+    suspend: bool = Field(False, description="Look and report, but change nothing.")
+    deleting: bool = Field(False, description="The cluster is going away: uninstall all that this fleet owns.")
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> "Cluster":
+        if self.in_cluster and self.context:
+            raise ValueError("set either context or inCluster, not both")
+        return self
+
+
+class Include(Model):
+    git: GitUrl
+    ref: Text | None = None
+    path: RepoPath = "profiles"
+
+
+ReleaseGlob = Annotated[str, matching(r"[^/]+/[^/]+/[^/]+|.*\*.*", "a glob over cluster/namespace/name")]
+
+
+class Approval(Model):
+    release: ReleaseGlob
+    objects: tuple[Annotated[str, matching(r"\w+/[^/*?]+", "Kind/name, without a glob")], ...] = ()
+    chart: str | None = Field(None, description="Approves a change to the chart of this name.")
+
+
+class Fleet(Model):
+    api_version: Literal["gitsync.dev/v1"]
+    name: Annotated[DnsLabel, Field(description="The owner's name in the clusters.")]
+    include: tuple[Include, ...] = Field((), description="Profile folders in other repositories.")
+    defaults: Options = Field(default_factory=Options)
+    max_uninstalls: int = Field(5, ge=0, description="More than this at once need approval.")
+    uninstall_delay: Duration | None = Field(None, description="Default: 0s, or 5m with an include.")
+    state_namespace: DnsLabel = Field("kube-system", description="For this fleet's Lease and ledger.")
+    allow_delete: tuple[Annotated[Approval, _or_text("release", Approval)], ...] = ()
+    orphan: tuple[ReleaseGlob, ...] = Field((), description="Once unwanted, these are unmarked and left running.")
+
+    @property
+    def delay(self) -> float:
+        if self.uninstall_delay is None:
+            return _INCLUDE_DELAY if self.include else 0
+        return self.uninstall_delay

@@ -1,0 +1,158 @@
+"""What Git wants, for every key, at one moment. Immutable, and free of I/O."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from gitsync.errors import Problem
+from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
+from gitsync.fleet.values import Clear, Layer
+from gitsync.lazy import lazy
+
+ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
+
+
+class Key(NamedTuple):
+    """A release's identity. Never a profile, a file or a commit."""
+
+    cluster: str
+    namespace: str
+    name: str
+
+    @property
+    def release(self) -> ReleaseId:
+        return self.namespace, self.name
+
+    def sibling(self, release: str) -> "Key":
+        """The key of `namespace/name` on the same cluster."""
+        return Key(self.cluster, *release.split("/"))
+
+    def on(self, cluster: str) -> "Key":
+        return Key(cluster, self.namespace, self.name)
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """Exact content. `pack` makes its archive, for the cache to call when it has none."""
+
+    id: str
+    name: str
+    version: str
+    pack: Callable[[], bytes] = field(compare=False, repr=False)
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """One profile's claim on one key. A claim that cannot be resolved still counts: it has a `problem`."""
+
+    profile: str
+    priority: int
+    options: Options
+    depends_on: tuple[str, ...]
+    rollout: tuple[Wave, ...]
+    digest: str = ""
+    values_id: str = ""
+    chart: Chart | None = field(default=None, compare=False)
+    layers: tuple[Layer, ...] = field(default=(), compare=False)
+    sources: tuple[str, ...] = field(default=(), compare=False)
+    problem: Problem | None = None
+    fetching: bool = False  # the problem is only that a first fetch is still running
+    values_from: tuple[ValuesFrom, ...] = ()
+
+    @property
+    def has_secrets(self) -> bool:
+        return not all(isinstance(layer, Clear) for layer in self.layers)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceState:
+    fetched_at: float  # when the last good fetch began
+    error: str | None = None
+    is_git: bool = True
+
+
+Column: TypeAlias = Mapping[str, Wanted]  # one release of one profile, by cluster
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    commit: str
+    fleet: Fleet
+    clusters: Mapping[str, Cluster]
+    profiles: Mapping[str, Profile]
+    # A column that did not change is the same object as in the snapshot before.
+    columns: Mapping[ReleaseId, tuple[Column, ...]]
+    members: Mapping[str, tuple[str, ...]]  # profile -> the clusters that it matches
+    places: Mapping[tuple[str, ...], tuple[str, int]]  # (cluster,) or (profile, namespace, name) -> file, line
+    problems: tuple[Problem, ...] = ()
+    unreadable_profiles: tuple[str, ...] = ()
+    unreadable_clusters: tuple[str, ...] = ()
+    profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
+    sources: Mapping[str, SourceState] = field(default_factory=dict)
+    serial: int = 0  # grows when anything but the time of a fetch changes
+
+    def claims(self, key: Key) -> list[Wanted]:
+        return [column[key.cluster] for column in self.columns.get(key.release, ()) if key.cluster in column]
+
+    def keys(self, cluster: str) -> Iterator[Key]:
+        for release, columns in self.columns.items():
+            if any(cluster in column for column in columns):
+                yield Key(cluster, *release)
+
+    def place(self, key: Key, profile: str | None, message: str) -> Problem:
+        file, line = self.places.get((profile or "", *key.release), (None, None))
+        return Problem(file, line, message)
+
+    def fetched_at(self, source: str) -> float:
+        state = self.sources.get(source)
+        return state.fetched_at if state else float("inf")  # a working tree or an exact version is never old
+
+    @lazy
+    def dependants(self) -> Mapping[ReleaseId, set[ReleaseId]]:
+        """Who names a release in dependsOn, on any cluster."""
+        found: dict[ReleaseId, set[ReleaseId]] = {}
+        for profile in self.profiles.values():
+            for release in profile.releases:
+                for needed in release.depends_on:
+                    namespace, name = needed.split("/")
+                    found.setdefault((namespace, name), set()).add((release.namespace, release.name))
+        return found
+
+    def waves(self, rollout: tuple[Wave, ...], profile: str | None) -> list[list[str]]:
+        """The profile's clusters (all, for None) by wave, with those in no wave last."""
+        if (rollout, profile) not in self._waves:
+            waves: list[list[str]] = [[] for _ in range(len(rollout) + 1)]
+            for name in self.members[profile] if profile else self.clusters:
+                if not self.clusters[name].deleting:
+                    waves[wave_of(rollout, self.clusters[name])].append(name)
+            self._waves[rollout, profile] = waves
+        return self._waves[rollout, profile]
+
+    @lazy
+    def _waves(self) -> dict[tuple[tuple[Wave, ...], str | None], list[list[str]]]:
+        return {}
+
+
+def wave_of(rollout: tuple[Wave, ...], cluster: Cluster) -> int:
+    return next((n for n, wave in enumerate(rollout) if wave.selector.matches(cluster.labels)), len(rollout))
+
+
+def changed_keys(old: Snapshot, new: Snapshot) -> set[Key]:
+    """The keys whose digest, owner or options differ. The cost follows the change, not the fleet."""
+    changed = set()
+    for release in old.columns.keys() | new.columns.keys():
+        before, after = old.columns.get(release, ()), new.columns.get(release, ())
+        if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
+            continue
+        if len(before) == len(after) == 1:
+            was, now = before[0].get, after[0].get
+            suspects = {name for name in before[0].keys() | after[0].keys() if was(name) is not now(name)}
+        else:
+            suspects = {name for column in before + after for name in column}
+        keys = (Key(name, *release) for name in suspects)
+        changed |= {key for key in keys if old.claims(key) != new.claims(key)}
+    return changed

@@ -1,0 +1,145 @@
+"""A de-duplicating work queue that is fair between groups (clusters), and its back-off. Safe across threads."""
+
+import contextlib
+import heapq
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Closed(Exception):
+    pass
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, workers: int, group: Callable[[K], str], clock: Callable[[], float] = time.monotonic) -> None:
+        self._workers = workers
+        self._group = group
+        self._clock = clock
+        self._changed = threading.Condition()
+        # Two lanes, urgent then background: group -> its keys in order. A key is in at most one,
+        # and never while it is being worked.
+        self._lanes: tuple[dict[str, dict[K, None]], ...] = ({}, {})
+        self._working: dict[K, float] = {}  # key -> since when
+        self._again: dict[K, bool] = {}  # added while being worked -> whether in the background
+        self._due: dict[K, float] = {}  # at most one timer a key; `_timers` may hold outdated ones
+        self._timers: list[tuple[float, int, K]] = []
+        self._timers_set = 0
+        self._closed = False
+        self.groups = 1  # how many groups share the workers
+        self.finished = 0
+
+    def add(self, keys: Iterable[K], *, background: bool = False) -> None:
+        with self._changed:
+            for key in keys:
+                self._add(key, background)
+
+    def add_after(self, key: K, delay: float) -> None:
+        with self._changed:
+            self._due[key] = due = self._clock() + delay
+            self._timers_set += 1
+            heapq.heappush(self._timers, (due, self._timers_set, key))
+            self._changed.notify()
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[K]:
+        """Blocks until there is a key, which nobody else gets until the block ends. Raises `Closed`."""
+        with self._changed:
+            while True:
+                if self._closed:
+                    raise Closed
+                self._fire_timers()
+                if (key := self._next()) is not None:
+                    break
+                self._changed.wait(self._timers[0][0] - self._clock() if self._timers else None)
+            self._working[key] = self._clock()
+            self._due.pop(key, None)
+            if self._timers or any(self._lanes):
+                self._changed.notify()  # someone has to keep the timers, and take what is left
+        try:
+            yield key
+        finally:
+            with self._changed:
+                del self._working[key]
+                self.finished += 1
+                if key in self._again:
+                    self._add(key, self._again.pop(key))
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def __len__(self) -> int:
+        with self._changed:
+            return sum(len(keys) for lane in self._lanes for keys in lane.values())
+
+    def idle(self) -> bool:
+        """Nothing is ready or being worked. Timers do not count."""
+        with self._changed:
+            return not self._working and not any(self._lanes)
+
+    def working(self) -> dict[K, float]:
+        """The keys being worked, and for how long."""
+        with self._changed:
+            return {key: self._clock() - since for key, since in self._working.items()}
+
+    def _add(self, key: K, background: bool) -> None:
+        if key in self._working:
+            self._again[key] = background and self._again.get(key, True)
+            return
+        group = self._group(key)
+        urgent, later = self._lanes
+        if key in urgent.get(group, ()):
+            return
+        if not background and key in later.get(group, ()):
+            del later[group][key]
+            if not later[group]:
+                del later[group]
+        self._lanes[background].setdefault(group, {})[key] = None
+        self._changed.notify()
+
+    def _fire_timers(self) -> None:
+        while self._timers and self._timers[0][0] <= self._clock():
+            due, _, key = heapq.heappop(self._timers)
+            if self._due.get(key) == due:
+                del self._due[key]
+                self._add(key, background=False)
+
+    def _next(self) -> K | None:
+        """Groups take turns. One that has a worker gets more only while some stay free for those with none."""
+        busy = Counter(map(self._group, self._working))
+        reserved = min(self.groups - len(busy), self._workers // 2)
+        spare = self._workers - len(self._working) > reserved
+        for lane in self._lanes:
+            for group, keys in lane.items():
+                if spare or group not in busy:
+                    key = next(iter(keys))
+                    del keys[key], lane[group]
+                    if keys:
+                        lane[group] = keys
+                    return key
+        return None
+
+
+class Backoff(Generic[K]):
+    """Delays that double with each failure of a key."""
+
+    def __init__(self, first: float, longest: float) -> None:
+        self._first = first
+        self._longest = longest
+        self._last: dict[K, float] = {}
+
+    def next(self, key: K) -> float:
+        self._last[key] = delay = min(self._last.get(key, self._first / 2) * 2, self._longest)
+        return delay
+
+    def forget(self, key: K) -> None:
+        self._last.pop(key, None)
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._last

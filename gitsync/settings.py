@@ -1,0 +1,93 @@
+"""The daemon's settings: a file, then GITSYNC_* variables, then flags. Later ones win."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from gitsync import goyaml
+from gitsync.errors import FileError, GitsyncError, Problem, UsageError
+from gitsync.fleet.documents import explain_faults
+from gitsync.fleet.fields import Duration, Model, RepoPath, SelectorField, Text
+from gitsync.fleet.selectors import Selector
+
+
+def _repository(url: str) -> str:
+    return url if re.match("[^/]+:", url) else os.path.abspath(os.path.expanduser(url))
+
+
+def _address(address: str) -> str:
+    port = re.fullmatch(r"(?:\[[0-9a-fA-F:]+\]|[-\w.]*):(\d{1,5})", address)
+    if address != "off" and not (port and int(port[1]) < 65536):
+        raise ValueError(f'"{address}" is not an address; write host:port, or off')
+    return address
+
+
+def _default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gitsync"
+
+
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(Model):
+    repo: Annotated[str, AfterValidator(_repository)] | None = Field(None, repr=False)
+    ref: Text | None = None
+    path: RepoPath = ""
+    kubeconfig: str | None = None
+    cache_dir: LocalPath = Field(default_factory=_default_cache)
+    helm: str = "helm"
+    workers: int = Field(8, ge=1, le=256)
+    interval: Duration = Field(60.0, gt=0)
+    resync: Duration = Field(600.0, gt=0)
+    pending_timeout: Duration = 900.0
+    fetch_timeout: Duration = Field(120.0, gt=0)
+    grace_period: Duration = 25.0
+    clusters: SelectorField = Selector()
+    listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8080"
+    token_file: LocalPath | None = None
+    allow_anonymous: bool = False
+    webhook_secret_file: LocalPath | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    @property
+    def repository(self) -> str:
+        if not self.repo:
+            raise UsageError("no fleet repository is set; pass --repo URL, or set repo in the --config file")
+        return self.repo
+
+
+def load_settings(file: str | None, flags: Mapping[str, Any]) -> Settings:
+    node: goyaml.Node = goyaml.Collection(is_mapping=True, line=1)
+    try:
+        if file:
+            node = next(iter(goyaml.parse(Path(file).read_bytes())), node)
+        data = goyaml.as_text(node)
+        if not isinstance(data, dict):
+            raise FileError("settings must be a mapping (key: value)", 1)
+    except FileError as error:
+        raise GitsyncError(str(error.problem(file))) from None
+    except OSError as error:
+        raise GitsyncError(f"cannot read the settings file {file}: {error.strerror}; check --config") from None
+    origins: dict[str | int, str] = {}
+    for name in Settings.model_fields:  # only known names: Kubernetes injects GITSYNC_PORT and others
+        variable, flag = f"GITSYNC_{name.upper()}", f"--{name.replace('_', '-')}"
+        for origin, value in ((variable, os.environ.get(variable) or None), (flag, flags.get(name))):
+            if value is not None:
+                data[to_camel(name)], origins[to_camel(name)] = value, origin
+    try:
+        return Settings.model_validate(data)
+    except ValidationError as error:
+        faults = explain_faults(error, Settings, data)
+    problems = [
+        Problem(origins[fault["loc"][0]], None, message)
+        if fault["loc"][0] in origins
+        else Problem(file, goyaml.line_of(node, fault["loc"]), message)
+        for fault, message in faults
+    ]
+    kind = UsageError if any(str(problem.file).startswith("--") for problem in problems) else GitsyncError
+    raise kind("; ".join(map(str, problems)))

@@ -1,0 +1,53 @@
+"""Small conversions between values and the words that people read."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?)(ms|[dhms])"
+# Control characters, and the marks that reorder or break a line without being seen.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL_USER = re.compile(r"(\bhttps?://)[^/\s]*@|(\b[a-z+]+://)[^/\s:]*:[^/\s]*@")
+_URL_QUERY = re.compile(r"(\b[a-z+]+://[^\s?'\"]*)\?[^\s'\"]*")
+
+
+def parse_duration(text: str) -> float:
+    if text != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", text):
+        raise ValueError(f'"{text}" is not a duration; write one with a unit, such as 30s, 5m or 1h30m')
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if n) or "0s"
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def without_credentials(text: str) -> str:
+    """Drops the password, token and query from every URL in the text."""
+    return _URL_QUERY.sub(r"\1", _URL_USER.sub(lambda match: match[1] or match[2], text))
+
+
+def one_line(text: str, most: int = 700) -> str:
+    line = " ".join(without_credentials(text).split())
+    return line if len(line) <= most else line[:most] + "..."
