@@ -1,0 +1,22 @@
+"""What gitsync writes on Helm's records and on a release's objects. A stored format."""
+
+OWNER = "gitsync.dev/owner"  # annotation on each object: <fleet>/<profile>
+SINCE = "gitsync.dev/since"  # annotation on a record: when it was first in sync
+
+# Labels on a record. Helm copies them to revisions made by hand, so they only hold while REVISION is its version.
+FLEET = "gitsync.dev/fleet"
+PROFILE = "gitsync.dev/profile"
+DIGEST = "gitsync.dev/digest"
+REVISION = "gitsync.dev/revision"
+MARKED = "gitsync.dev/marked"  # written last, so that a crash before it is seen
+CHART = "gitsync.dev/chart"
+VALUES = "gitsync.dev/values"
+SECRETS = "gitsync.dev/secrets"
+VERSION = "gitsync.dev/version"
+COMMIT = "gitsync.dev/commit"
+LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT)
+
+HELM_NAME = "meta.helm.sh/release-name"
+HELM_NAMESPACE = "meta.helm.sh/release-namespace"
+HELM_POLICY = "helm.sh/resource-policy"
+HELM_HOOK = "helm.sh/hook"
