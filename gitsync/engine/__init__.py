@@ -1,0 +1,1 @@
+"""The loop that `run` and `sync` share: snapshots and clusters in, keys through the queue, steps out."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API: credentials, Helm records, objects, the ledger and the Lease."""

@@ -1,0 +1,96 @@
+"""Kubeconfig files, merged as kubectl does, and cut down to one context for each cluster."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from gitsync import goyaml
+from gitsync.errors import FileError, GitsyncError
+from gitsync.fleet.schema import Cluster
+from gitsync.text import listing
+
+Context: TypeAlias = dict[str, dict[str, Any]]  # {"cluster": ..., "user": ...}
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+def kubeconfig_paths(setting: str | None) -> list[Path]:
+    paths = setting or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    return [Path(path).expanduser().absolute() for path in paths.split(os.pathsep) if path]
+
+
+class Kubeconfig:
+    """Read once, so that a file broken later changes nothing."""
+
+    def __init__(self, setting: str | None) -> None:
+        self._paths = kubeconfig_paths(setting)
+        self._entries: dict[tuple[str, str], dict[str, Any]] = {}
+        for path in self._paths:
+            if setting or path.exists():
+                self._read(path)
+
+    def _read(self, path: Path) -> None:
+        try:
+            documents = goyaml.parse(path.read_bytes())
+            config = goyaml.typed(documents[0]) if documents else {}
+            for kind in ("cluster", "user", "context"):
+                for entry in config.get(f"{kind}s") or ():
+                    found = _with_absolute_paths(entry.get(kind) or {}, path.parent)
+                    self._entries.setdefault((kind, str(entry["name"])), found)
+        except OSError as error:
+            raise GitsyncError(f"cannot read the kubeconfig {path}: {error.strerror}; check --kubeconfig") from None
+        except FileError as error:
+            raise GitsyncError(str(error.problem(str(path)))) from None
+        except (AttributeError, KeyError, TypeError):
+            raise GitsyncError(f"{path} is not a kubeconfig; check it with `kubectl config view`") from None
+
+    @property
+    def contexts(self) -> list[str]:
+        return sorted(name for kind, name in self._entries if kind == "context")
+
+    def context(self, cluster: Cluster) -> Context:
+        if cluster.in_cluster:
+            return _in_cluster()
+        name = cluster.context or cluster.name
+        context = self._entries.get(("context", name))
+        if context is None:
+            raise GitsyncError(
+                f'{listing(self._paths)} has no context "{name}" (it has: {listing(self.contexts) or "none"}); '
+                "add it there, or set context: in the cluster's file"
+            )
+        server = self._entries.get(("cluster", str(context.get("cluster"))), {})
+        if not server.get("server"):
+            raise GitsyncError(f'the kubeconfig context "{name}" names no cluster with a server; fix it')
+        return {"cluster": server, "user": self._entries.get(("user", str(context.get("user"))), {})}
+
+
+def as_kubeconfig(context: Context) -> dict[str, Any]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": context["cluster"]}],
+        "users": [{"name": "only", "user": context["user"]}],
+    }
+
+
+def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    entry = entry | {field: str(folder / entry[field]) for field in _FILE_FIELDS if entry.get(field)}
+    if os.sep in (entry.get("exec") or {}).get("command", ""):
+        entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
+    return entry
+
+
+def _in_cluster() -> Context:
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    if not host or not (SERVICE_ACCOUNT / "token").exists():
+        raise GitsyncError("inCluster is set, but gitsync runs in no pod with a ServiceAccount; set context: instead")
+    return {
+        "cluster": {
+            "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+            "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
+        },
+        "user": {"tokenFile": str(SERVICE_ACCOUNT / "token")},
+    }

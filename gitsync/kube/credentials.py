@@ -1,0 +1,120 @@
+"""Credentials that stay fresh.
+
+The kubernetes library reads the static ones. Exec plugins and token files are handled here, because it gives
+a plugin no deadline, goes on anonymously when one fails, and never reads a token file again.
+"""
+
+import base64
+import json
+import os
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from gitsync import process
+from gitsync.errors import GitsyncError
+from gitsync.kube.config import Context, as_kubeconfig
+from gitsync.text import one_line
+
+_REREAD = 60.0  # seconds, for files that are rotated in place
+_library = threading.Lock()  # it keeps its temporary files in an unguarded global
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    ca: str | None
+    certificate: str | None
+    key: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    headers: dict[str, str]
+    tls: Tls
+    expires: float
+
+
+class Credentials:
+    """Safe across threads."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._current: Credential | None = None
+
+    def current(self) -> Credential:
+        with self._lock:
+            if self._current is None or time.time() >= self._current.expires:
+                self._current = self._load()
+            return self._current
+
+    def refused(self, credential: Credential) -> None:
+        with self._lock:
+            if self._current is credential:
+                self._current = None
+
+    def _load(self) -> Credential:
+        user = dict(self._context["user"])
+        expires = time.time() + _REREAD
+        if plugin := user.pop("exec", None):
+            issued, expires = self._run_plugin(plugin)
+            user |= issued
+        if token_file := user.pop("tokenFile", None):
+            try:
+                user["token"] = Path(token_file).read_text().strip()
+            except OSError as error:
+                raise GitsyncError(f"cannot read the token file {token_file}: {error.strerror}") from None
+        headers, tls = _read_with_library({"cluster": self._context["cluster"], "user": user})
+        if user.get("as"):  # helm honours these, and must see what we see
+            headers["Impersonate-User"] = user["as"]
+        return Credential(headers, tls, expires)
+
+    def _run_plugin(self, plugin: dict[str, Any]) -> tuple[dict[str, str], float]:
+        spec: dict[str, Any] = {"interactive": False}
+        if plugin.get("provideClusterInfo"):
+            cluster = self._context["cluster"]
+            extensions = {item["name"]: item["extension"] for item in cluster.get("extensions") or ()}
+            spec["cluster"] = cluster | {"config": extensions.get("client.authentication.k8s.io/exec")}
+        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+        env = os.environ | {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
+        program = process.find(plugin.get("command", ""), "the kubeconfig needs it for credentials")
+        command = [program, *map(str, plugin.get("args") or ())]
+        done = process.run(command, timeout=30, env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)})
+        if done.returncode:
+            said = one_line(done.stderr.decode(errors="replace"), 300)
+            raise GitsyncError(f"the credential plugin {program} failed: {said}; log in again")
+        try:
+            status = json.loads(done.stdout)["status"]
+            issued = {"token": status["token"]} if status.get("token") else {}
+            if not issued or status.get("clientKeyData"):
+                issued["client-certificate-data"] = base64.b64encode(status["clientCertificateData"].encode()).decode()
+                issued["client-key-data"] = base64.b64encode(status["clientKeyData"].encode()).decode()
+            expiry = status.get("expirationTimestamp")
+            return issued, datetime.fromisoformat(expiry).timestamp() - 10 if expiry else float("inf")
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise GitsyncError(f"the credential plugin {program} printed no ExecCredential; run it by hand") from None
+
+
+def _read_with_library(context: Context) -> tuple[dict[str, str], Tls]:
+    with _library:
+        from kubernetes.client import Configuration
+        from kubernetes.config.kube_config import KubeConfigLoader
+
+        found = Configuration()
+        try:
+            KubeConfigLoader(as_kubeconfig(context), temp_file_path=str(process.scratch())).load_and_set(found)
+        except Exception as error:  # it raises whatever its parsers do
+            raise GitsyncError(f"cannot use the kubeconfig's credentials: {one_line(str(error), 200)}") from None
+    token = next(iter(found.api_key.values()), None)
+    return {"Authorization": token} if token else {}, Tls(found.ssl_ca_cert, found.cert_file, found.key_file)
+
+
+def write_for_helm(context: Context) -> Path:
+    """Helm gets a private copy of the one context, so it cannot reach another cluster than we do."""
+    with tempfile.NamedTemporaryFile("w", dir=process.scratch(), suffix=".kubeconfig", delete=False) as file:
+        json.dump(as_kubeconfig(context), file)
+    return Path(file.name)

@@ -1,0 +1,189 @@
+"""Helm's release records: a cache of their metadata that a watch keeps fresh, and the few edits made to them."""
+
+import base64
+import gzip
+import json
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from gitsync import marks
+from gitsync.errors import GitsyncError
+from gitsync.fleet.snapshot import ReleaseId
+from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
+from gitsync.rules.facts import Record
+
+_SELECTOR = "owner=helm"
+_PREFIX = "sh.helm.release.v1."
+
+
+class Records:
+    """Safe across threads. What we read or wrote ourselves is never undone by an older event of the watch."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._lock = threading.Lock()
+        self._releases: dict[ReleaseId, dict[int, Record]] = {}
+        # resourceVersions: how far the watch has come, and how far our own reads of a release are ahead of it.
+        self._watched = 0
+        self._ahead: dict[ReleaseId, int] = {}
+
+    def history(self, release: ReleaseId) -> tuple[Record, ...]:
+        """Oldest first."""
+        with self._lock:
+            return tuple(record for _, record in sorted(self._releases.get(release, {}).items()))
+
+    def marked_by(self, fleet: str) -> list[ReleaseId]:
+        """The releases of which any revision has this fleet's label."""
+        with self._lock:
+            return [
+                release
+                for release, records in self._releases.items()
+                if any(record.fleet == fleet for record in records.values())
+            ]
+
+    def list_all(self) -> str:
+        """Returns the resourceVersion to watch from."""
+        self._watched, self._ahead = 0, {}  # a restored cluster counts from an earlier number
+        items, version = self._api.list("/api/v1/secrets", _SELECTOR, METADATA_LIST)
+        releases: dict[ReleaseId, dict[int, Record]] = {}
+        for release, record in _parse(items):
+            releases.setdefault(release, {})[record.version] = record
+        with self._lock:
+            self._watched = int(version)
+            self._ahead = {release: seen for release, seen in self._ahead.items() if seen > self._watched}
+            for release in self._ahead:  # read again while the list was under way
+                releases.pop(release, None)
+                if release in self._releases:
+                    releases[release] = self._releases[release]
+            self._releases = releases
+        return version
+
+    def watch(
+        self,
+        version: str,
+        opened: Callable[[Callable[[], None]], None],
+        before_deletion: Callable[[], None],
+        changed: Callable[[ReleaseId], None],
+    ) -> str:
+        """Follows one watch to its end, and returns where the next should begin."""
+        query = {"labelSelector": _SELECTOR, "resourceVersion": version}
+        for event in self._api.watch("/api/v1/secrets", query, METADATA, opened):
+            version = event["object"]["metadata"]["resourceVersion"]
+            for release, record in _parse([event["object"]]):
+                deleted = event["type"] == "DELETED"
+                if deleted and record.status == "uninstalled":
+                    before_deletion()
+                with self._lock:
+                    is_news = self._put(release, record, deleted)
+                    self._watched = int(version)
+                if is_news:
+                    changed(release)
+        return version
+
+    def reread(self, release: ReleaseId) -> tuple[Record, ...]:
+        path = f"/api/v1/namespaces/{release[0]}/secrets"
+        items, version = self._api.list(path, f"{_SELECTOR},name={release[1]}", METADATA_LIST)
+        with self._lock:
+            if int(version) > self._watched:
+                self._ahead[release] = int(version)
+                self._releases.pop(release, None)
+                for _, record in _parse(items):
+                    self._releases.setdefault(release, {})[record.version] = record
+        return self.history(release)
+
+    def payload(self, release: ReleaseId, version: int) -> Json:
+        secret = self._api.request("GET", _path(release, version))
+        self._note(secret)
+        return _decode(secret)
+
+    def label(self, release: ReleaseId, version: int, labels: Json, annotations: Json | None = None) -> None:
+        self._note(
+            self._api.patch(_path(release, version), {"metadata": {"labels": labels, "annotations": annotations or {}}})
+        )
+
+    def rewrite(self, release: ReleaseId, record: Record, edit: Callable[[Json], None]) -> None:
+        """Edits a record's payload, unless anyone has touched the record since it was seen."""
+        secret = self._api.request("GET", _path(release, record.version))
+        if int(secret["metadata"]["resourceVersion"]) != record.resource_version:
+            raise KubeError(f"revision {record.version} changed while gitsync was looking at it", 409)
+        payload = _decode(secret)
+        edit(payload)
+        secret["metadata"]["labels"]["status"] = payload["info"]["status"]
+        packed = base64.b64encode(gzip.compress(json.dumps(payload).encode()))
+        secret["data"]["release"] = base64.b64encode(packed).decode()
+        self._note(self._api.request("PUT", _path(release, record.version), secret, accept=METADATA))
+
+    def _note(self, secret: Json) -> None:
+        with self._lock:
+            for release, record in _parse([secret]):
+                self._put(release, record, deleted=False)
+
+    def _put(self, release: ReleaseId, record: Record, deleted: bool) -> bool:
+        known = self._releases.get(release, {}).get(record.version)
+        seen = max(self._watched, self._ahead.get(release, 0), known.resource_version if known else 0)
+        if record.resource_version <= seen:
+            return False
+        records = self._releases.setdefault(release, {})
+        records[record.version] = record
+        if deleted:
+            del records[record.version]
+        if not records:
+            del self._releases[release]
+        return True
+
+
+def secret_name(name: str, version: int) -> str:
+    return f"{_PREFIX}{name}.v{version}"
+
+
+def _path(release: ReleaseId, version: int) -> str:
+    return f"/api/v1/namespaces/{release[0]}/secrets/{secret_name(release[1], version)}"
+
+
+def _decode(secret: Json) -> Json:
+    try:
+        packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
+        payload: Json = json.loads(gzip.decompress(packed) if packed[:2] == b"\x1f\x8b" else packed)
+    except (KeyError, ValueError, OSError, EOFError, zlib.error):
+        name = secret["metadata"]["name"]
+        raise GitsyncError(f"Helm's record Secret/{name} cannot be decoded; restore or delete it") from None
+    return payload
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() else None
+
+
+def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
+    for secret in secrets:
+        metadata = secret["metadata"]
+        labels = {name: sys.intern(value) for name, value in (metadata.get("labels") or {}).items()}
+        version = _number(labels.get("version"))
+        if version is None or metadata.get("name") != secret_name(labels.get("name", ""), version):
+            continue
+        # The server's own times: an upgrade can inherit Helm's createdAt and modifiedAt labels.
+        times = [metadata["creationTimestamp"], *(f.get("time", "") for f in metadata.get("managedFields") or ())]
+        changed = datetime.fromisoformat(max(times)).timestamp()
+        yield (
+            (sys.intern(metadata["namespace"]), labels["name"]),
+            Record(
+                version=version,
+                status=labels.get("status", "unknown"),
+                changed=changed,
+                since=_number((metadata.get("annotations") or {}).get(marks.SINCE)) or changed,
+                resource_version=int(metadata["resourceVersion"]),
+                fleet=labels.get(marks.FLEET),
+                profile=labels.get(marks.PROFILE),
+                digest=labels.get(marks.DIGEST),
+                revision=_number(labels.get(marks.REVISION)),
+                marked=_number(labels.get(marks.MARKED)),
+                chart_id=labels.get(marks.CHART),
+                values_id=labels.get(marks.VALUES),
+                has_secrets=labels.get(marks.SECRETS) == "true",
+                chart_version=labels.get(marks.VERSION),
+                commit=labels.get(marks.COMMIT),
+            ),
+        )
