@@ -1,0 +1,3 @@
+image: example/web:1.0
+replicas: 1
+host: localhost

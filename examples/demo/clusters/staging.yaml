@@ -1,0 +1,2 @@
+labels: {env: staging}
+vars: {domain: staging.example.com}

@@ -1,0 +1,5 @@
+selector: env=prod
+releases:
+  - name: database
+    namespace: shop
+    chart: charts/database

@@ -1,0 +1,32 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and completion stay quick."""
+
+import click
+
+from gitsync import __version__
+from gitsync.cli import author, operate, review, tryout
+from gitsync.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="gitsync", message="%(prog)s %(version)s")
+def main() -> None:
+    """Keep the Helm releases on a fleet of Kubernetes clusters equal to a Git repository.
+
+    Exit codes: 0 fine, 1 an error, 2 wrong usage, 3 no error but not converged.
+    """
+
+
+for _command in (
+    operate.run,
+    operate.sync,
+    operate.status,
+    review.plan,
+    review.validate,
+    review.explain,
+    author.init,
+    author.schema,
+    author.completion,
+    tryout.demo,
+    tryout.sandbox,
+):
+    main.add_command(_command)

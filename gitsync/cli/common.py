@@ -1,0 +1,132 @@
+"""What the commands share: the settings as flags, output, progress and errors."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gitsync.errors import GitsyncError, UsageError
+from gitsync.text import printable
+
+if TYPE_CHECKING:
+    from gitsync.report.plan import Json, Plan
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Set inside Git hooks, where they would point our git at the wrong repository.
+_GIT_CONTEXT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
+_FLAGS = {
+    "repo": ("URL", "The fleet repository: a Git URL or a folder."),
+    "ref": ("REF", "Its branch, tag or commit.  [default: the remote's HEAD]"),
+    "path": ("DIR", "The folder in it that holds fleet.yaml."),
+    "cache-dir": ("DIR", "Mirrors and charts; safe to delete.  [default: ~/.cache/gitsync]"),
+    "helm": ("PROGRAM", "Helm 3.19 or later.  [default: helm]"),
+    "workers": ("N", "Releases worked on at once.  [default: 8]"),
+    "fetch-timeout": ("TIME", "For one fetch.  [default: 2m]"),
+    "kubeconfig": ("FILE", "[default: $KUBECONFIG or ~/.kube/config]"),
+    "clusters": ("SELECTOR", "Only the clusters with these labels."),
+    "pending-timeout": ("TIME", "When another's pending release counts as abandoned.  [default: 15m]"),
+    "grace-period": ("TIME", "What running helm gets on SIGTERM.  [default: 25s]"),
+    "log-format": ("text|json", "[default: text]"),
+    "interval": ("TIME", "How often each repository is polled.  [default: 1m]"),
+    "resync": ("TIME", "How often all releases and version ranges are checked.  [default: 10m]"),
+    "listen": ("HOST:PORT", "Page, API, metrics and webhook; or off.  [default: 127.0.0.1:8080]"),
+    "token-file": ("FILE", "The page and the API ask for this token."),
+    "allow-anonymous": ("", "Serve the page and the API beyond loopback without a token."),
+    "webhook-secret-file": ("FILE", "Turns POST /hook on, with this secret."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
+            os.environ.pop(name, None)
+        threading.excepthook = _die_loudly
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            raise click.UsageError(printable(str(error))) from None
+        except BrokenPipeError:
+            raise
+        except (GitsyncError, OSError) as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            sys.exit(1)
+
+
+def _die_loudly(failure: threading.ExceptHookArgs) -> None:
+    """With one of its threads gone, the process would look alive and do nothing."""
+    threading.__excepthook__(failure)
+    sys.stderr.flush()
+    os._exit(1)
+
+
+def settings_flags(last: str) -> Callable[[F], F]:
+    """--config, and the flags of `_FLAGS` up to and including `last`."""
+
+    def decorate(command: F) -> F:
+        names = list(_FLAGS)
+        for name in reversed(names[: names.index(last) + 1]):
+            metavar, text = _FLAGS[name]
+            kind: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True, "default": None}
+            command = click.option(f"--{name}", help=text, **kind)(command)
+        text = "Settings; GITSYNC_* variables and flags override them."
+        return click.option("--config", metavar="FILE", envvar="GITSYNC_CONFIG", help=text)(command)
+
+    return decorate
+
+
+output_flag = click.option(
+    "-o", "--output", type=click.Choice(["text", "json", "markdown"]), default="text", help="[default: text]"
+)
+verbose_flag = click.option("-v", "--verbose", is_flag=True, help="Every field and cluster, with nothing shortened.")
+
+
+def show(
+    document: "Json", output: str, text: Callable[[int | None], str], markdown: Callable[[], str] | None = None
+) -> None:
+    if output == "json":
+        click.echo(json.dumps(document, indent=2))
+    elif output == "markdown":
+        from gitsync.report.markdown import fenced
+
+        click.echo(markdown() if markdown else fenced([click.unstyle(text(None))]))
+    else:
+        on_terminal = sys.stdout.isatty()
+        colour = (on_terminal and os.environ.get("TERM") != "dumb") or bool(os.environ.get("FORCE_COLOR"))
+        width = max(shutil.get_terminal_size().columns, 40) if on_terminal else None
+        click.echo(text(width), color=colour and not os.environ.get("NO_COLOR"))
+
+
+def show_plan(plan: "Plan", output: str, verbose: bool) -> None:
+    from gitsync.report.markdown import plan_markdown
+    from gitsync.report.terminal import plan_text
+
+    document = plan.to_json()
+    show(
+        document,
+        output,
+        lambda width: plan_text(document, width, verbose=verbose),
+        lambda: plan_markdown(document, verbose=verbose),
+    )
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A line that says what is going on, if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True, soft_wrap=True).status("fetching") as line:
+        yield lambda text: line.update(Text(printable(text)))

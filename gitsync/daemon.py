@@ -1,0 +1,126 @@
+"""The daemon's life: start, reload, tell systemd, stop."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from gitsync import __version__, logs
+from gitsync.engine.engine import Engine
+from gitsync.errors import GitsyncError
+from gitsync.helm import Helm
+from gitsync.kube.config import Kubeconfig, kubeconfig_paths
+from gitsync.logs import log
+from gitsync.settings import Settings, load_settings
+from gitsync.text import without_credentials
+from gitsync.web.metrics import Metrics
+from gitsync.web.server import Server
+
+_TICK = 1.0
+
+
+class Daemon:
+    def __init__(self, config: str | None, flags: Mapping[str, Any]) -> None:
+        self._config = config
+        self._flags = flags
+        self._signals: SimpleQueue[int] = SimpleQueue()  # safe to fill from a signal handler
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda number, _: self._signals.put(number))
+        self._notify_socket = os.environ.pop("NOTIFY_SOCKET", None)  # our children have no business with it
+        self._metrics = Metrics(lambda: self._engine)
+        settings, kubeconfig = self._read()
+        logs.configure(settings.log_format)
+        self._engine = Engine(settings, kubeconfig, self._metrics.hooks)
+        self._server = Server(settings.listen, lambda: self._engine, self._metrics)
+        self._files = self._candidate = self._file_states(settings)
+        self._successor: tuple[Settings, Kubeconfig] | None = None
+
+    def run(self) -> None:
+        settings = self._engine.settings
+        where = f"; listening on {self._server.url}" if self._server.url else ""
+        log(logging.INFO, f"gitsync {__version__} follows {without_credentials(settings.repository)}{where}")
+        self._engine.start()
+        self._notify("READY=1")
+        while (received := self._next_signal()) not in (signal.SIGTERM, signal.SIGINT):
+            if self._files_changed() or received == signal.SIGHUP:
+                self._reload()
+            if self._successor and not self._engine.clusters.busy:
+                self._replace_engine(*self._successor)
+            if stalled := self._engine.stalled():
+                log(logging.ERROR, f"stalled: {stalled}")
+            else:
+                self._notify("WATCHDOG=1")
+        self._notify("STOPPING=1")
+        log(logging.INFO, "stopping")
+        self._engine.stop(self._engine.settings.grace_period)
+        self._server.close()
+
+    def _next_signal(self) -> int | None:
+        with contextlib.suppress(Empty):
+            return self._signals.get(timeout=_TICK)
+        return None
+
+    def _read(self) -> tuple[Settings, Kubeconfig]:
+        settings = load_settings(self._config, self._flags)
+        _ = settings.repository, Helm(settings.helm).major  # say now what is missing
+        for file in filter(None, (settings.token_file, settings.webhook_secret_file)):
+            if not (os.access(file, os.R_OK) and file.is_file() and file.read_bytes().strip()):
+                raise GitsyncError(f"{file} cannot be read or is empty; put the secret in it")
+        try:
+            settings.cache_dir.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise GitsyncError(f"cannot create {settings.cache_dir}: {error.strerror}; set cacheDir") from None
+        return settings, Kubeconfig(settings.kubeconfig)
+
+    def _file_states(self, settings: Settings) -> list[object]:
+        """Following symlinks, which is how a swapped ConfigMap shows."""
+        states: list[object] = []
+        for path in (*([Path(self._config)] if self._config else []), *kubeconfig_paths(settings.kubeconfig)):
+            with contextlib.suppress(OSError):
+                facts = path.stat()
+                states.append((path, facts.st_ino, facts.st_size, facts.st_mtime_ns))
+        return states
+
+    def _files_changed(self) -> bool:
+        """Only once they have stood still for a tick: half a file can be a valid one."""
+        before, self._candidate = self._candidate, self._file_states(self._engine.settings)
+        return self._candidate == before != self._files
+
+    def _reload(self) -> None:
+        self._files = self._candidate
+        try:
+            settings, kubeconfig = self._read()
+            if self._engine.kubeconfig.contexts and not kubeconfig.contexts and settings == self._engine.settings:
+                raise GitsyncError("the kubeconfig has lost all its contexts")
+            if settings.listen != self._server.address:
+                server = Server(settings.listen, lambda: self._engine, self._metrics)
+                self._server.close()
+                self._server = server
+        except (GitsyncError, OSError) as error:
+            log(logging.ERROR, f"the new settings are refused, and the old ones stay: {error}")
+            return
+        if settings == self._engine.settings and not self._successor:
+            self._engine.use(kubeconfig)
+            self._engine.sources.refresh_repositories()
+            log(logging.INFO, "reloaded")
+        else:
+            self._engine.drain()  # running helm finishes, however long it takes
+            self._successor = settings, kubeconfig
+
+    def _replace_engine(self, settings: Settings, kubeconfig: Kubeconfig) -> None:
+        self._engine.stop(settings.grace_period)
+        logs.configure(settings.log_format)
+        self._engine, self._successor = Engine(settings, kubeconfig, self._metrics.hooks), None
+        self._engine.start()
+        log(logging.INFO, "reloaded, with new settings")
+
+    def _notify(self, message: str) -> None:
+        if address := self._notify_socket:
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.setblocking(False)
+                channel.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)

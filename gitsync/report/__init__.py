@@ -1,0 +1,1 @@
+"""What people and programs are shown. Every human view is rendered from the JSON."""

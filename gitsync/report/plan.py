@@ -1,0 +1,110 @@
+"""The result of `plan` or `sync`, and its JSON: version 1, to which fields are only ever added."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from gitsync.diff import Change, Field
+from gitsync.errors import Problem
+from gitsync.fleet.snapshot import Snapshot
+from gitsync.rules.facts import Trouble
+from gitsync.rules.steps import Action, Code, Step
+from gitsync.text import timestamp
+
+Json = dict[str, Any]
+
+OK, ERROR, NOT_CONVERGED = 0, 1, 3
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    step: Step
+    changes: Sequence[Change] = ()
+    after: str | None = None
+    wave: int | None = None
+    result: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    snapshot: Snapshot | None
+    entries: list[Entry] = field(default_factory=list)
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    unchanged: int = 0
+    applied: bool = False
+    base: str | None = None
+    notes: Sequence[str] = ()
+
+    def exit_code(self, *, any_step: bool = False) -> int:
+        actions = {entry.step.action for entry in self.entries}
+        if self.errors or Action.ERROR in actions:
+            return ERROR
+        unfinished = {Action.HOLD, Action.CONFLICT, *([Action.WAIT] if self.applied else [])}
+        return NOT_CONVERGED if actions & unfinished or (any_step and actions) else OK
+
+    def to_json(self) -> Json:
+        entries = sorted(self.entries, key=lambda entry: entry.step.key)
+        clusters = self.snapshot.clusters if self.snapshot else {}
+        return {
+            "version": 1,
+            "kind": "sync" if self.applied else "plan",
+            "commit": self.snapshot.commit if self.snapshot else None,
+            "base": self.base,
+            "errors": [asdict(problem) for problem in dict.fromkeys(self.errors)],
+            "warnings": [asdict(problem) for problem in dict.fromkeys(self.warnings)],
+            "notes": list(self.notes),
+            "unchanged": self.unchanged,
+            "clusters": {name: {"labels": cluster.labels} for name, cluster in sorted(clusters.items())},
+            "steps": [_step(entry) for entry in entries],
+        }
+
+
+def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:
+    return [
+        Problem(*snapshot.places[name,], f"cluster {name}: {trouble.reason}")
+        for name, trouble in sorted(troubles.items())
+        if trouble and trouble.code in (Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER)
+    ]
+
+
+def _step(entry: Entry) -> Json:
+    step = entry.step
+    optional = {
+        "after": entry.after,
+        "wave": entry.wave,
+        "until": step.until and timestamp(step.until),
+        "allowDelete": step.approval and step.approval.model_dump(mode="json", exclude_defaults=True),
+        "result": entry.result,
+        "error": entry.error,
+    }
+    return {
+        **step.key._asdict(),
+        "profile": step.profile,
+        "previousProfile": step.previous_profile,
+        "action": step.action.value,
+        "code": step.code.value,
+        "reason": step.message,
+        "changes": [_change(change) for change in entry.changes],
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
+def _change(change: Change) -> Json:
+    ref = change.ref
+    return {
+        "op": change.op,
+        "kind": ref.kind,
+        "namespace": ref.namespace or None,
+        "name": ref.name,
+        "fields": [_field(field) for field in change.fields],
+        **({"source": change.source} if change.source else {}),
+    }
+
+
+def _field(field: Field) -> Json:
+    # A value that differs on every render is noise, and is often a password.
+    before, after = (None, None) if field.volatile else (field.before, field.after)
+    flags = {name: True for name in ("hidden", "volatile") if getattr(field, name)}
+    return {"path": field.path, "before": before, "after": after, **flags}

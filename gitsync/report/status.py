@@ -1,0 +1,152 @@
+"""What is where, at which commit, and why not: the JSON of `status` and of /api/v1/status, version 1."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from click import style, unstyle
+
+from gitsync.errors import Problem
+from gitsync.fleet.snapshot import Snapshot, wave_of
+from gitsync.report import markdown, outline, terminal
+from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
+from gitsync.rules import gates
+from gitsync.rules.facts import Situation
+from gitsync.rules.steps import Action, Code, Step
+from gitsync.text import count, printable, timestamp
+
+# Worst first.
+STATES = ("failed", "unknown", "held", "conflict", "suspended", "waiting", "progressing", "drifted", "synced")
+_BY_CODE = {
+    Code.BACKOFF: "failed",
+    Code.SUSPENDED: "suspended",
+    Code.CONNECTING: "unknown",
+    Code.CLUSTER_UNREACHABLE: "unknown",
+    Code.DUPLICATE_CLUSTER: "unknown",
+}
+_BY_ACTION = {Action.ERROR: "failed", Action.HOLD: "held", Action.CONFLICT: "conflict", Action.WAIT: "waiting"}
+_COLOURS = {"synced": "green", "progressing": "cyan", "waiting": "cyan", "drifted": "yellow", "suspended": "yellow"}
+
+
+def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | None:
+    """None for a key that is neither wanted nor ours."""
+    if not (steps or s.wanted):
+        return None
+    step = steps[0] if steps else None
+    code, reason = (step.code.value, step.message) if step else (None, None)
+    if s.observed.busy:
+        state, code, reason = "progressing", None, "being applied"
+    elif step and step.acts and s.failure:
+        state, reason = "failed", f"to be tried again: {s.failure.message}"
+    elif step:
+        state = _BY_CODE.get(step.code) or _BY_ACTION.get(step.action, "progressing")
+        reason = f"{step.action} is due: {reason}" if step.acts else reason
+    elif not s.in_sync:
+        state, reason = "progressing", "queued"
+    elif drift:
+        state, code, reason = "drifted", Code.DRIFT.value, drift.message
+    else:
+        state = "synced"
+    running = next((record for record in reversed(s.observed.history) if record.status == "deployed"), None)
+    # A revision made by hand has inherited labels, which may describe anything.
+    labelled = running if running and (running.by_gitsync or s.memo.rollback == running.version) else None
+    rollout = gates.rollout_of(s)
+    return {
+        **s.key._asdict(),
+        "profile": s.wanted.profile if s.wanted else s.owner,
+        "state": state,
+        "code": code,
+        "reason": reason,
+        "until": timestamp(step.until) if step and step.until else None,
+        "revision": running.version if running else None,
+        "chartVersion": labelled.chart_version if labelled else None,
+        "commit": labelled.commit if labelled else None,
+        "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
+    }
+
+
+def document(snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Iterable[Problem]) -> Json:
+    releases = sorted(filter(None, rows), key=lambda row: (row["cluster"], row["namespace"], row["name"]))
+    sources = snapshot.sources if snapshot else {}
+    return {
+        "version": 1,
+        "fleet": snapshot.fleet.name if snapshot else None,
+        "commit": snapshot.commit if snapshot else None,
+        "errors": [asdict(problem) for problem in errors],
+        "warnings": [],
+        "sources": [
+            {
+                "name": name,
+                "fetchedAt": timestamp(state.fetched_at) if state.fetched_at else None,
+                "stale": bool(state.error),
+            }
+            for name, state in sorted(sources.items())
+        ],
+        "rollouts": _rollouts(releases),
+        "releases": releases,
+    }
+
+
+def _rollouts(releases: list[Json]) -> list[Json]:
+    """Those under way: the wave that each has reached, and what it waits for."""
+    staged: dict[tuple[str, str, str], list[Json]] = {}
+    for release in releases:
+        if release["wave"]:
+            staged.setdefault((release["profile"], release["namespace"], release["name"]), []).append(release)
+    found = []
+    for (profile, namespace, name), members in sorted(staged.items()):
+        behind = [member for member in members if member["state"] not in ("synced", "drifted")]
+        if not behind:
+            continue
+        front = min(behind, key=lambda member: (member["wave"], STATES.index(member["state"])))
+        found.append(
+            {"profile": profile, "namespace": namespace, "name": name}
+            | {
+                "waves": max(member["wave"] for member in members),
+                "done": len(members) - len(behind),
+                "total": len(members),
+            }
+            | {field: front[field] for field in ("wave", "cluster", "state", "code", "reason", "until")}
+        )
+    return found
+
+
+def exit_code(status: Json) -> int:
+    states = {release["state"] for release in status["releases"]}
+    if status["errors"] or states & {"failed", "unknown"}:
+        return ERROR
+    return OK if states <= {"synced", "drifted"} else NOT_CONVERGED
+
+
+def status_text(status: Json, width: int | None) -> str:
+    rows = terminal.problem_rows(status, width)
+    rows += [""] * bool(rows)
+    releases = sorted(status["releases"], key=lambda release: STATES.index(release["state"]))
+    cells = [
+        [r["cluster"], f"{r['namespace']}/{r['name']}", r["chartVersion"] or "-", (r["commit"] or "-")[:7], r["state"]]
+        for r in releases
+    ]
+    heading, *lines = terminal.table([["CLUSTER", "RELEASE", "VERSION", "COMMIT", "STATE"], *cells])
+    rows += [style(heading, bold=True)] * bool(lines)
+    for release, line in zip(releases, lines, strict=True):
+        state = release["state"]
+        rows.append(line.removesuffix(state) + style(state, fg=_COLOURS.get(state, "red")))
+        if release["reason"] and state != "unknown":  # the error above has said it
+            rows += terminal.wrapped(printable(release["reason"]), width, "    ")
+    rows += [""] * bool(lines)
+    for r in status["rollouts"]:
+        where = f"wave {r['wave']} of {r['waves']}, {r['done']} of {count(r['total'], 'cluster')} done"
+        why = r["reason"] if r["state"] == "waiting" else f"{r['state']} on {r['cluster']}"
+        rows += terminal.wrapped(printable(f"Rollout of {r['namespace']}/{r['name']}: {where}; {why}"), width)
+    return "\n".join([*rows, style(_total(status), bold=True)])
+
+
+def status_markdown(status: Json) -> str:
+    return f"### {_total(status)}\n\n{markdown.fenced(unstyle(status_text(status, None)).splitlines()[:-1])}"
+
+
+def _total(status: Json) -> str:
+    tally = Counter(release["state"] for release in status["releases"])
+    parts = [count(len(outline.problems(status)), "error")] * bool(status["errors"])
+    parts += [f"{tally[state]} {state}" for state in STATES if tally[state]]
+    return f"At {(status['commit'] or 'no commit')[:7]}: {', '.join(parts) or 'no releases'}."

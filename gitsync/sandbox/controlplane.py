@@ -1,0 +1,146 @@
+"""etcd, kube-apiserver and kube-controller-manager on loopback."""
+
+import contextlib
+import json
+import secrets
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gitsync import process
+from gitsync.errors import GitsyncError
+from gitsync.kube.api import Api
+from gitsync.kube.config import Context
+from gitsync.sandbox.node import PretendNode
+from gitsync.sandbox.tools import bundle
+
+_CONTROLLERS = (
+    "deployment,replicaset,statefulset,daemonset,job,namespace,garbagecollector,pvc-protection,pv-protection,"
+    "clusterrole-aggregation"
+)
+
+
+def free_port() -> int:
+    """Below the range that the kernel hands to outgoing connections, one of which could take it first."""
+    while True:
+        port = 15000 + secrets.randbelow(15000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+class ControlPlane:
+    """`workloads` adds the controllers and a pretend node, without which nothing ever becomes ready."""
+
+    def __init__(self, *, workloads: bool = True, flags: Iterable[str] = ()) -> None:
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._programs = bundle("control-plane")
+        self._folder = Path(tempfile.mkdtemp(dir=process.scratch()))
+        self._workloads = workloads
+        self._flags = list(flags)
+        self._port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
+        self._node: PretendNode | None = None
+        token = secrets.token_hex(16)
+        (self._folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        server = {
+            "server": f"https://127.0.0.1:{self._port}",
+            "certificate-authority": str(self._folder / "apiserver.crt"),
+        }
+        self.context: Context = {"cluster": server, "user": {"token": token}}
+        self.api = Api(self.context)
+
+    def __enter__(self) -> "ControlPlane":
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        peers = f"http://127.0.0.1:{free_port()}"
+        self._spawn(
+            "etcd",
+            f"--data-dir={self._folder / 'etcd'}",
+            f"--listen-client-urls={self._etcd}",
+            f"--advertise-client-urls={self._etcd}",
+            f"--listen-peer-urls={peers}",
+            "--unsafe-no-fsync",
+        )
+        self.start_api_server()
+        if self._workloads:
+            self._spawn(
+                "kube-controller-manager",
+                f"--kubeconfig={self.api.kubeconfig}",
+                f"--controllers={_CONTROLLERS}",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=200",
+            )
+            self._node = PretendNode(self.api)
+
+    def start_api_server(self) -> None:
+        key = self._folder / "apiserver.key"  # it makes this itself, before it reads the flags that name it
+        self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={self._folder}",
+            f"--token-auth-file={self._folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--disable-admission-plugins=ServiceAccount",
+            *self._flags,
+        )
+        give_up = time.monotonic() + 120
+        while not self._is_ready():
+            for name, child in self.processes.items():
+                if child.poll() is not None or time.monotonic() > give_up:
+                    said = (self._folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                    raise GitsyncError(f"{name} did not start: {said}")
+            time.sleep(0.1)
+
+    def kill(self, program: str) -> None:
+        process.end(self.processes.pop(program))
+
+    def stop(self) -> None:
+        if self._node:
+            self._node.stop()
+        for program in reversed(list(self.processes)):
+            self.kill(program)
+
+    def _is_ready(self) -> bool:
+        with contextlib.suppress(GitsyncError):
+            # The last things that a new server makes.
+            paths = ("/api/v1/namespaces/default", "/apis/rbac.authorization.k8s.io/v1/clusterroles/view")
+            return all(
+                self.api.get(path, timeout=2) for path in (*paths, "/api/v1/namespaces/default/services/kubernetes")
+            )
+        return False
+
+    def _spawn(self, program: str, *flags: str) -> None:
+        with (self._folder / f"{program}.log").open("ab") as log:
+            self.processes[program] = process.start([str(self._programs / program), *flags], output=log)
+
+
+def write_kubeconfig(path: Path, contexts: Mapping[str, Context]) -> Path:
+    config: dict[str, Any] = {"apiVersion": "v1", "kind": "Config", "current-context": next(iter(contexts), "")}
+    config["contexts"] = [{"name": name, "context": {"cluster": name, "user": name}} for name in contexts]
+    for part in ("cluster", "user"):
+        config[f"{part}s"] = [{"name": name, part: context[part]} for name, context in contexts.items()]
+    path.touch(0o600)
+    path.write_text(json.dumps(config, indent=2))
+    return path

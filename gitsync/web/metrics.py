@@ -1,0 +1,91 @@
+"""Prometheus metrics. Labels are bounded by the fleet's clusters, sources and profiles; never by its releases."""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+
+from gitsync.engine.board import Event
+from gitsync.engine.engine import Engine, Hooks
+from gitsync.report.status import STATES
+from gitsync.web.overview import overview
+
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+
+
+class Metrics:
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._engine = engine
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        self._steps = Counter("gitsync_steps", "Steps taken.", ["action", "result"], registry=registry)
+        helm = Histogram(
+            "gitsync_helm_duration_seconds", "Runs of helm.", ["command", "result"], buckets=_SECONDS, registry=registry
+        )
+        applied = Histogram(
+            "gitsync_push_to_applied_seconds",
+            "From the fetch that saw a change to the end of its step.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.hooks = Hooks(
+            on_event=self._count,
+            on_helm=lambda command, seconds, ok: helm.labels(command, "done" if ok else "failed").observe(seconds),
+            on_applied=applied.observe,
+        )
+
+    def _count(self, event: Event) -> None:
+        if event.result:
+            self._steps.labels(event.step.action, event.result).inc()
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        engine, now = self._engine(), time.time()
+        status, shard = overview(engine), sorted(engine.clusters.shard)
+        states = Tally((row["cluster"], row["state"]) for row in status["releases"])
+        links = {name: engine.clusters.link(name) for name in shard}
+        sources = engine.snapshot.sources if engine.snapshot else {}
+        profiles = engine.snapshot.profiles if engine.snapshot else {}
+        rollouts = {
+            name: [r for r in status["rollouts"] if r["profile"] == name] for name in profiles if profiles[name].rollout
+        }
+
+        yield _gauge(
+            "releases", "Releases by state.", "cluster state", {(c, s): states[c, s] for c in shard for s in STATES}
+        )
+        yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(engine.queue)})
+        yield _gauge("workers_busy", "Workers at work.", "", {(): len(engine.queue.working())})
+        yield _gauge("fleet_errors", "Errors in the fleet's files and sources.", "", {(): len(engine.problems)})
+        yield _gauge(
+            "cluster_up",
+            "1 if the cluster can be seen.",
+            "cluster",
+            {(c,): not engine.clusters.trouble(c) for c in shard},
+        )
+        held = {(name,): bool(link and link.access.writing_since) for name, link in links.items()}
+        yield _gauge("lease_held", "1 if this replica writes to the cluster.", "cluster", held)
+        ages = {(name,): now - state.fetched_at for name, state in sources.items() if state.fetched_at and state.is_git}
+        yield _gauge("mirror_age_seconds", "Since the last good fetch of a repository.", "repo", ages)
+        waves = {(name,): min((r["wave"] for r in found), default=0) for name, found in rollouts.items()}
+        yield _gauge("rollout_wave", "The earliest wave that is not done; 0 if all are.", "profile", waves)
+        waiting = Tally((r["profile"], r["code"] or "applying") for r in status["rollouts"])
+        yield _gauge("rollouts", "Releases being rolled out, by what they wait for.", "profile code", waiting)
+        until = {
+            (name,): min((datetime.fromisoformat(r["until"]).timestamp() for r in found if r["until"]), default=0)
+            for name, found in rollouts.items()
+        }
+        yield _gauge(
+            "rollout_until_timestamp_seconds", "When the next soak or back-off ends; 0 if none.", "profile", until
+        )
+
+
+def _gauge(name: str, description: str, labels: str, samples: Mapping[Any, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"gitsync_{name}", description, labels=labels.split())
+    for values, number in samples.items():
+        family.add_metric(values, number)
+    return family

@@ -1,0 +1,167 @@
+"""The routes. All of them only read, except that a webhook triggers a fetch."""
+
+import contextlib
+import hmac
+import ipaddress
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from flask import Flask, Response, abort, jsonify, request, send_from_directory
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from waitress import wasyncore
+from waitress.server import create_server
+
+from gitsync.engine.engine import Engine
+from gitsync.errors import GitsyncError
+from gitsync.web.metrics import Metrics
+from gitsync.web.overview import overview
+
+MAX_BODY_BYTES = 5 * 2**20
+_BETWEEN_HOOK_FETCHES = 1.0
+_PAGE = Path(__file__).with_name("page")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Server:
+    def __init__(self, address: str, engine: Callable[[], Engine], metrics: Metrics) -> None:
+        self.address = address
+        self.url: str | None = None
+        self._engine = engine
+        self._metrics = metrics
+        self._hooked = threading.Lock()  # held while a fetch is scheduled
+        self._last_hook = 0.0
+        self._channels: dict[int, Any] = {}
+        if address == "off":
+            return
+        host, _, port = address.rpartition(":")
+        self._loopback = _is_loopback(host)
+        try:
+            self._server: Any = create_server(
+                self._app(),
+                map=self._channels,
+                listen=f"{'127.0.0.1' if host == 'localhost' else host or '0.0.0.0'}:{port}",
+                max_request_body_size=MAX_BODY_BYTES,
+                ident="gitsync",
+                asyncore_use_poll=True,  # a large fleet has more sockets than select() can number
+            )
+        except (OSError, ValueError) as error:
+            raise GitsyncError(f"cannot listen on {address}: {error}; choose another with --listen") from None
+        self.url = f"http://{host or '0.0.0.0'}:{getattr(self._server, 'effective_port', port)}"
+        threading.Thread(target=self._server.run, name="http", daemon=True).start()
+
+    def close(self) -> None:
+        if self.url:
+            self._server.task_dispatcher.shutdown(timeout=1)
+            self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+
+    def _app(self) -> Flask:
+        app = Flask("gitsync", static_folder=None)
+
+        @app.get("/healthz")
+        def healthy() -> Response:
+            stalled = self._engine().stalled()
+            return _text(stalled or "ok", 503 if stalled else 200)
+
+        @app.get("/readyz")
+        def ready() -> Response:
+            return _text("ok") if self._engine().snapshot else _text("the fleet is not loaded yet; see the log", 503)
+
+        @app.get("/metrics")
+        def metrics() -> Response:
+            return Response(generate_latest(self._metrics.registry), content_type=CONTENT_TYPE_LATEST)
+
+        @app.get("/api/v1/status")
+        def status() -> Response:
+            self._check_reader()
+            return jsonify(overview(self._engine()))
+
+        @app.get("/")
+        @app.get("/<any('page.css', 'page.js'):name>")
+        def page(name: str = "index.html") -> Response:
+            self._check_reader()
+            return send_from_directory(_PAGE, name)
+
+        @app.post("/hook")
+        def hook() -> Response:
+            self._check_sender()
+            self._fetch_soon()
+            return _text("fetching", 202)
+
+        @app.after_request
+        def harden(response: Response) -> Response:
+            response.headers.update(_HEADERS)
+            return response
+
+        return app
+
+    def _check_reader(self) -> None:
+        settings = self._engine().settings
+        if settings.token_file:
+            login = request.authorization
+            given = (login.token or login.password or "") if login else ""
+            if not _equal(given, _secret(settings.token_file)):
+                refusal = _text("send the token as a Bearer token, or as the password of any user name", 401)
+                refusal.headers["WWW-Authenticate"] = 'Basic realm="gitsync"'
+                abort(refusal)
+        # The Host header too, or any web site could read the page by pointing its own name at 127.0.0.1.
+        elif not (
+            settings.allow_anonymous or (self._loopback and _is_loopback(urlsplit(f"//{request.host}").hostname))
+        ):
+            abort(_text("beyond loopback this needs a token; set tokenFile, or allowAnonymous: true", 403))
+
+    def _check_sender(self) -> None:
+        file = self._engine().settings.webhook_secret_file
+        if file is None:
+            abort(_text("webhooks are off; set webhookSecretFile", 404))
+        secret, headers = _secret(file), request.headers
+        signature = hmac.new(secret, request.get_data(), "sha256").hexdigest().encode()
+        proofs = {
+            "X-Hub-Signature-256": b"sha256=" + signature,
+            "X-Gitea-Signature": signature,
+            "X-Gitlab-Token": secret,
+        }
+        if not any(_equal(headers.get(name, ""), proof) for name, proof in proofs.items()):
+            abort(_text("the signature or token does not match", 401))
+
+    def _fetch_soon(self) -> None:
+        """The first of a burst fetches at once, and all the others together a moment later."""
+        if self._hooked.acquire(blocking=False):
+            timer = threading.Timer(max(self._last_hook + _BETWEEN_HOOK_FETCHES - time.monotonic(), 0), self._fetch)
+            timer.daemon = True
+            timer.start()
+
+    def _fetch(self) -> None:
+        self._last_hook = time.monotonic()
+        self._hooked.release()
+        self._engine().sources.refresh_repositories()
+
+
+def _text(message: str, status: int = 200) -> Response:
+    return Response(f"{message}\n", status, mimetype="text/plain")
+
+
+def _secret(file: Path) -> bytes:
+    """Read each time, so that it can be rotated."""
+    with contextlib.suppress(OSError):
+        if secret := file.read_bytes().strip():
+            return secret
+    return abort(_text("the file that holds the secret is empty or cannot be read", 503))
+
+
+def _equal(given: str, secret: bytes) -> bool:
+    return hmac.compare_digest(given.encode(), secret)
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address((host or "").strip("[]")).is_loopback
+    except ValueError:
+        return False
