@@ -1,0 +1,147 @@
+"""Whose a release is, and what is done about other hands."""
+
+from tests.support import both_helms
+from tests.support.cluster import config_map
+
+
+@both_helms
+def test_manual_release_is_adopted_and_put_back_after_a_manual_rollback(fleet, dev):
+    """Case 6."""
+    dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace", "--set", "greeting=manual")
+    uid = dev.uid()
+    fleet.profile(fleet.release(greeting="git"))
+    assert fleet.sync().steps == ["upgrade adopt app"]
+    dev.helm("rollback", "app", "1")
+    assert (dev.greeting(), dev.owner()) == ("manual", f"{fleet.name}/base")
+    assert fleet.sync().steps == ["upgrade put-back app"]
+    assert (dev.uid(), dev.greeting(), len(dev.history())) == (uid, "git", 4)
+
+
+def test_annotation_keeps_a_release_ours_when_a_rollback_has_dropped_its_labels(fleet, dev):
+    dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace")
+    fleet.profile(fleet.release())
+    fleet.sync()
+    dev.helm("rollback", "app", "1")
+    assert "gitsync.dev/fleet" not in dev.records()[-1]
+    fleet.profile()
+    assert fleet.sync().steps == ["uninstall not-wanted app"]
+
+
+@both_helms
+def test_third_manual_upgrade_in_an_hour_is_a_conflict(fleet, dev):
+    fleet.profile(fleet.release(greeting="git"))
+    fleet.sync()
+    for expected, code in (("upgrade put-back app", 0), ("upgrade put-back app", 0), ("conflict another-tool app", 3)):
+        dev.helm("upgrade", "app", fleet.work / "charts/app", "--set", "greeting=manual")
+        assert dev.records()[-1]["gitsync.dev/digest"] == dev.records()[0]["gitsync.dev/digest"]  # inherited
+        assert fleet.sync(expect=code).steps == [expected]
+    assert dev.greeting() == "manual"
+
+
+def test_unmarked_release_is_never_uninstalled(fleet, dev):
+    dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace")
+    fleet.profile()
+    assert fleet.sync().steps == []
+    assert dev.history() == ["deployed"]
+
+
+def test_another_fleets_release_is_untouched_until_that_fleet_orphans_it(fleet, dev):
+    other = f"{fleet.name}-b"
+    fleet.profile(fleet.release(greeting="first"))
+    fleet.sync()
+    uid = dev.uid()
+
+    fleet.settings(name=other)
+    fleet.profile(fleet.release(greeting="second", takeOwnership=True))
+    assert fleet.sync(expect=3).steps == ["conflict another-fleet app"]
+    fleet.profile()
+    assert fleet.sync().steps == []
+
+    fleet.settings(orphan=["*/app"])
+    assert fleet.sync().steps == ["repair orphan app"]
+    assert dev.owner() is None and not any(name.startswith("gitsync") for name in dev.records()[0])
+    fleet.settings()
+    assert fleet.sync().steps == []
+
+    fleet.settings(name=other)
+    fleet.profile(fleet.release(greeting="second"))
+    assert fleet.sync().steps == ["upgrade adopt app"]
+    assert (dev.uid(), dev.owner()) == (uid, f"{other}/base")
+
+
+def test_one_object_marked_by_another_fleet_overrules_our_labels(fleet, dev):
+    fleet.profile(fleet.release(values={"objects": [config_map("second")]}))
+    fleet.sync()
+    dev.patch("second", {"metadata": {"annotations": {"gitsync.dev/owner": "other/base"}}})
+    fleet.profile()
+    assert fleet.sync(expect=3).steps == ["conflict another-fleet app"]
+    fleet.profile(fleet.release("thief", takeOwnership=True, values={"objects": [config_map("second")]}))
+    assert "conflict another-fleet thief" in fleet.sync(expect=3).steps
+    assert dev.history() == ["deployed"] and dev.history("thief") == []
+
+
+@both_helms
+def test_object_taken_over_survives_the_old_releases_upgrade_and_uninstall(fleet, dev):
+    """Case 24."""
+    moving = [config_map("first", a="1"), config_map("second", a="1")]
+    old = [
+        fleet.release("old-a", values={"objects": moving[:1]}),
+        fleet.release("old-b", values={"objects": moving[1:]}),
+    ]
+    fleet.profile(*old)
+    fleet.sync()
+    uids = dev.uid("first"), dev.uid("second")
+
+    fleet.profile(fleet.release("new", values={"objects": moving}), name="new")
+    assert "invalid ownership metadata" in fleet.sync(expect=1).errors
+    fleet.profile(fleet.release("new", takeOwnership=True, values={"objects": moving}), name="new")
+    fleet.sync()
+
+    fleet.profile(fleet.release("old-a"))
+    deleted = [c["name"] for step in fleet.plan().json["steps"] for c in step["changes"] if c["op"] == "delete"]
+    assert deleted == ["old-b"]
+    assert fleet.sync().steps == ["upgrade values-changed old-a", "uninstall not-wanted old-b"]
+    assert (dev.uid("first"), dev.uid("second"), dev.uid("old-b")) == (*uids, None)
+    assert dev.owner("first") == f"{fleet.name}/new"
+
+
+def test_suspension_at_each_level_reports_and_changes_nothing(fleet, dev):
+    fleet.profile(fleet.release(greeting="one"))
+    fleet.sync()
+    fleet.profile(fleet.release(greeting="two", suspend=True))
+    assert fleet.sync(expect=3).steps == ["hold suspended app"]
+    assert fleet.plan(expect=3).step["changes"][0]["fields"][0]["after"] == "two"
+    fleet.profile(suspend=True)
+    assert fleet.sync(expect=3).steps == ["hold suspended app"]
+
+    fleet.profile(fleet.release("new"))
+    fleet.cluster(suspend=True)
+    dev.delete(f"gitsync-{fleet.name}", "leases", "kube-system")
+    assert fleet.sync(expect=3).steps == ["hold suspended app", "hold suspended new"]
+    assert (dev.history(), dev.greeting(), dev.lease_holder()) == (["deployed"], "one", None)
+
+
+def test_two_entries_for_one_cluster_are_an_error_for_both(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.cluster("twin", context="dev")
+    result = fleet.sync(expect=1)
+    assert result.steps == ["error duplicate-cluster app"] * 2
+    assert dev.history() == []
+
+
+def test_context_that_points_at_another_entrys_cluster_is_held_until_renamed(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.sync()
+    fleet.remove("clusters/dev.yaml")
+    fleet.cluster("scratch", context="dev", deleting=True)
+    assert fleet.sync(expect=3).steps == ["hold wrong-cluster app"]
+    fleet.cluster("scratch", context="dev", previousName="dev")
+    assert fleet.sync().steps == []
+    assert (dev.ledger()["cluster"], dev.history()) == ("scratch", ["deployed"])
+
+
+def test_shard_writes_only_to_its_own_clusters(fleet, dev, planes):
+    prod = fleet.cluster("prod", planes(1), labels={"env": "prod"})
+    fleet.profile(fleet.release())
+    assert fleet.sync("--clusters", "env=prod").step["cluster"] == "prod"
+    assert (dev.history(), dev.ledger(), prod.history()) == ([], {}, ["deployed"])

@@ -1,0 +1,5 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support.commands", "tests.support.fleet")
+
+both_helms = pytest.mark.parametrize("helm_version", ["helm3", "helm4"])

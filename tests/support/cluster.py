@@ -1,0 +1,147 @@
+"""A test's own view of a control plane, through the API and helm: never through gitsync's logic."""
+
+import contextlib
+import json
+import subprocess
+
+from gitsync.errors import GitsyncError
+from gitsync.sandbox.node import HOLD
+from tests.support.waiting import eventually
+
+_ROOTS = {
+    "deployments": "/apis/apps/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
+    "roles": "/apis/rbac.authorization.k8s.io/v1",
+}
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+class Cluster:
+    def __init__(self, plane, namespace, helm):
+        self.plane, self.api, self.namespace, self._helm = plane, plane.api, namespace, helm
+
+    def path(self, resource, name="", namespace=None):
+        if resource.startswith("/"):
+            return f"{resource}/{name}".rstrip("/")
+        root = _ROOTS.get(resource, "/api/v1")
+        return f"{root}/namespaces/{namespace or self.namespace}/{resource}/{name}".rstrip("/")
+
+    def get(self, name, resource="configmaps", namespace=None):
+        return self.api.get(self.path(resource, name, namespace))
+
+    def create(self, resource, name, **fields):
+        self.ensure_namespace()
+        return self.api.request("POST", self.path(resource), {"metadata": {"name": name}} | fields)
+
+    def patch(self, name, patch, resource="configmaps", namespace=None):
+        self.api.patch(self.path(resource, name, namespace), patch)
+
+    def delete(self, name, resource="configmaps", namespace=None):
+        self.api.request("DELETE", self.path(resource, name, namespace))
+
+    def ensure_namespace(self):
+        if not self.api.get(f"/api/v1/namespaces/{self.namespace}"):
+            self.api.request("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+
+    def uid(self, name="app", resource="configmaps"):
+        obj = self.get(name, resource)
+        return obj["metadata"]["uid"] if obj and not obj["metadata"].get("deletionTimestamp") else None
+
+    def greeting(self, name="app"):
+        return (self.get(name) or {}).get("data", {}).get("greeting")
+
+    def owner(self, name="app", resource="configmaps"):
+        return self.get(name, resource)["metadata"].get("annotations", {}).get("gitsync.dev/owner")
+
+    def records(self, name="app"):
+        """The labels of each revision, oldest first."""
+        items = self.api.list(self.path("secrets"), f"owner=helm,name={name}")[0]
+        return sorted((item["metadata"]["labels"] for item in items), key=lambda labels: int(labels["version"]))
+
+    def history(self, name="app"):
+        return [labels["status"] for labels in self.records(name)]
+
+    def reaches(self, status, name="app"):
+        eventually(lambda: self.history(name)[-1:] == [status], explain=lambda: self.history(name))
+
+    def ledger(self):
+        return (self.get(f"gitsync-{self.namespace}", namespace="kube-system") or {}).get("data", {})
+
+    def lease_holder(self):
+        lease = self.get(f"gitsync-{self.namespace}", "leases", "kube-system")
+        return lease and lease["spec"].get("holderIdentity")
+
+    def end_backoff(self, name="app"):
+        """Moves the ledger's next retry to now, as if the time had passed."""
+        memo = json.loads(self.ledger()[key := f"{self.namespace}.{name}"])
+        memo["failure"]["retryAt"] = 0
+        self.patch(f"gitsync-{self.namespace}", {"data": {key: json.dumps(memo)}}, namespace="kube-system")
+
+    def held_hook(self, name="app"):
+        pod = self.get(f"{name}-hook", "pods")
+        return pod if pod and HOLD in pod["metadata"].get("annotations", {}) else None
+
+    def finish_hook(self, name="app"):
+        with contextlib.suppress(GitsyncError):
+            if self.held_hook(name):
+                self.patch(f"{name}-hook", {"metadata": {"annotations": {HOLD: None}}}, "pods")
+
+    def start_helm(self, *arguments):
+        command = [self._helm, f"--kubeconfig={self.api.kubeconfig}", f"--namespace={self.namespace}", *arguments]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def helm(self, *arguments):
+        helm = self.start_helm(*arguments)
+        output = helm.communicate()[0]
+        assert helm.returncode == 0, output
+        return output
+
+    def account(self, *rules):
+        """The context of a new ServiceAccount with these rules, cluster-wide."""
+        name, rbac = self.namespace, "/apis/rbac.authorization.k8s.io/v1"
+        self.create("serviceaccounts", name)
+        self.create(f"{rbac}/clusterroles", name, rules=list(rules))
+        subject = {"kind": "ServiceAccount", "name": name, "namespace": name}
+        self.create(
+            f"{rbac}/clusterrolebindings", name, roleRef={"kind": "ClusterRole", "name": name}, subjects=[subject]
+        )
+        return {"cluster": self.plane.context["cluster"], "user": {"token": self.token(name)}}
+
+    def token(self, account):
+        return self.api.request("POST", self.path("serviceaccounts", f"{account}/token"), {"spec": {}})["status"][
+            "token"
+        ]
+
+
+def rule(verbs, resources="*", groups="*"):
+    return {"verbs": verbs.split(), "resources": resources.split(), "apiGroups": groups.split(" ")}
+
+
+def volume(name="data"):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def crd(group, kind="Widget", **properties):
+    plural = f"{kind.lower()}s"
+    spec = {"type": "object", "properties": {"size": {"type": "integer"}} | properties}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def widget(group, **spec):
+    return {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "one"}, "spec": spec}

@@ -1,0 +1,135 @@
+"""A fleet repository, its clusters and gitsync's settings, all private to one test."""
+
+import contextlib
+import os
+import secrets
+import threading
+
+from gitsync.sandbox.controlplane import write_kubeconfig
+from tests.support.cluster import Cluster
+from tests.support.commands import Daemon, gitsync
+from tests.support.repo import Repo
+from tests.support.tools import program
+
+# Notes each call, then runs the real helm. The lock shows two helms on one release; the kernel frees it on a kill.
+_WRAPPER = """#!/bin/bash
+verb=$1 name=
+for word; do [ "$last" = -- ] && name=$word; last=$word; done
+[[ "$*" = *--dry-run* ]] && verb=dry-run
+echo "$verb $name" >> "@/calls"
+echo "$*" >> "@/command-lines"
+case $verb in install | upgrade | rollback | uninstall)
+  [[ $(< "$KUBECONFIG") =~ 127.0.0.1:([0-9]+) ]]
+  exec 9> "@/lock-${BASH_REMATCH[1]}-$name"
+  flock -n 9 || echo "$name" >> "@/overlaps"
+  if [ $verb != rollback ] && [ -e "@/crash-after-helm" ]; then
+    "%s" "$@"; rm -f "@/crash-after-helm"; kill -9 $PPID; exit
+  fi
+esac
+exec "%s" "$@"
+"""
+
+
+class Fleet(Repo):
+    def __init__(self, folder, helm="helm4"):
+        super().__init__(folder / "fleet")
+        self.folder, self.name = folder, f"t{secrets.token_hex(4)}"
+        self.real_helm, self.cache, self.kubeconfig = program(helm), folder / "cache", folder / "kubeconfig"
+        self.contexts, self._daemons = {}, []
+        wrapper = folder / "helm"
+        wrapper.write_text(_WRAPPER.replace('"@/', f'"{folder}/') % (self.real_helm, self.real_helm))
+        wrapper.chmod(0o755)
+        write_kubeconfig(self.kubeconfig, {})
+        foreign = ("GITSYNC_", "HELM_", "XDG_", "KUBE", "SOPS_", "FORCE_COLOR", "NO_COLOR")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)} | {
+            "HOME": str(folder),
+            "KUBECONFIG": str(self.kubeconfig),
+            "GITSYNC_HELM": str(wrapper),
+            "GITSYNC_CACHE_DIR": str(self.cache),
+            "GITSYNC_LISTEN": "127.0.0.1:0",
+        }
+        self.settings()
+        self.chart()
+
+    def settings(self, **fields):
+        self.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": self.name} | fields)
+
+    def cluster(self, name="dev", plane=None, **fields):
+        self.write(f"clusters/{name}.yaml", fields)
+        if plane:
+            self.connect(name, plane.context)
+            return Cluster(plane, self.name, self.real_helm)
+        return None
+
+    def connect(self, name, context):
+        self.contexts[name] = context
+        write_kubeconfig(self.kubeconfig, self.contexts)
+
+    def release(self, name="app", greeting=None, **fields):
+        values = fields.pop("values", {}) | ({"greeting": greeting} if greeting else {})
+        return {"name": name, "namespace": self.name, "chart": "charts/app", "values": values} | fields
+
+    def profile(self, *releases, name="base", repo=None, **fields):
+        (repo or self).write(f"profiles/{name}.yaml", {"selector": {}, "releases": list(releases)} | fields)
+
+    def other_repo(self, name="team"):
+        repo = Repo(self.folder / name)
+        repo.chart()
+        return repo
+
+    def key(self, name="app", cluster="dev"):
+        return f"{cluster}/{self.name}/{name}"
+
+    def gitsync(self, *arguments, expect=0, **env):
+        return gitsync(arguments, self.env | env, self.work, expect)
+
+    def sync(self, *flags, expect=0, push=True, **env):
+        if push:
+            self.push()
+        return self.gitsync("sync", "--repo", self.url, "-o", "json", *flags, expect=expect, **env)
+
+    def plan(self, *flags, expect=0, **env):
+        return self.gitsync("plan", "-o", "json", *flags, expect=expect, **env)
+
+    def validate(self, expect=0, **env):
+        return self.gitsync("validate", "-o", "json", expect=expect, **env)
+
+    def daemon(self, *flags, repo=True, **env):
+        arguments = [*(["--repo", self.url] if repo else []), *flags]
+        self._daemons.append(Daemon(arguments, self.env | env, self.folder / f"daemon-{len(self._daemons)}.log"))
+        return self._daemons[-1]
+
+    def helm_calls(self):
+        """Since this was last asked."""
+        calls = self.folder / "calls"
+        lines = calls.read_text().splitlines() if calls.exists() else []
+        calls.write_text("")
+        return sorted(line.strip() for line in lines if not line.startswith("version"))
+
+    def crash_after_next_helm(self):
+        (self.folder / "crash-after-helm").touch()
+
+    @contextlib.contextmanager
+    def hooks_finishing(self, *clusters, names=("app",)):
+        stop = threading.Event()
+
+        def finish():
+            while not stop.wait(0.05):
+                for cluster in clusters:
+                    for name in names:
+                        cluster.finish_hook(name)
+
+        thread = threading.Thread(target=finish, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def close(self):
+        for daemon in self._daemons:
+            daemon.kill()
+        for daemon in self._daemons:
+            assert "Traceback" not in daemon.log, daemon.log
+        assert not (self.folder / "overlaps").exists(), "two helm processes worked one release"
