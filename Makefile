@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint soak bench
+.PHONY: demo test quick lint verify-unit soak bench
 
 demo: .venv/demo-installed
 	$(BIN)/gitsync demo
@@ -19,6 +19,12 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# systemd-analyze wants the program to exist, and only warns of a misspelt setting.
+verify-unit: .venv/dev-installed
+	sed 's|/opt/gitsync|$(CURDIR)/.venv|' config/gitsync.service > .venv/gitsync.service
+	systemd-analyze verify .venv/gitsync.service 2> .venv/verify.log || { cat .venv/verify.log; exit 1; }
+	! grep gitsync.service .venv/verify.log
 
 soak: .venv/dev-installed
 	$(BIN)/python -m tests.support.soak $(ARGS)

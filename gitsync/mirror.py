@@ -35,6 +35,7 @@ class Mirror:
         self._git_dir = self._home / "repo.git"
         self._on_damage = on_damage
         self._damaged = False
+        self._healed_at = 0.0
         self._in_use: IO[str] | None = None
         self._trees: dict[tuple[str | None, str], tuple[str, Tree]] = {}
         self.store = ObjectStore(self._git_dir, on_damage=self._note_damage)
@@ -139,8 +140,10 @@ class Mirror:
             yield
 
     def _note_damage(self) -> None:
-        if not self._damaged:
-            self._damaged = True
+        """If a new clone does not help, the next waits for the poll."""
+        self._damaged = True
+        if time.time() - self._healed_at > 60:
+            self._healed_at = time.time()
             self._on_damage()
 
 

@@ -14,6 +14,7 @@ from gitsync.rules.remember import FIGHT_WINDOW
 from gitsync.rules.steps import Action, Code, Need, Step
 from gitsync.text import duration, listing, timestamp
 
+_STALE_AFTER_TIMEOUTS = 3
 _PUT_BACKS_BEFORE_CONFLICT = 2
 _TROUBLE_ACTIONS = {Code.CONNECTING: Action.WAIT, Code.WRONG_CLUSTER: Action.HOLD}
 
@@ -58,7 +59,7 @@ def _decide(s: Situation) -> Step | Need | None:
         return _step(s, Action.WAIT, Code.LEASE_HELD, f"the cluster's Lease is held by {holder}")
     if s.record and s.inspection is None:
         return Need.INSPECTION
-    if not s.wanted and not s.owner:
+    if not (s.wanted or s.owner or (s.installed and s.record and s.record.fleet)):
         return None
     if step := _another_fleets(s, s.owners if s.installed else []) or _pending(s):
         return step
@@ -95,7 +96,7 @@ def _pending(s: Situation) -> Step | None:
     # Helm never outlives its gitsync's Lease, and a key is never worked twice at once.
     if ours and not s.access.other_holder:
         return _step(s, Action.REPAIR, Code.STALE_LOCK, f"{state}, and the gitsync that began it is gone")
-    stale_at = record.changed + max(s.pending_timeout, 3 * s.options.timeout)
+    stale_at = record.changed + max(s.pending_timeout, _STALE_AFTER_TIMEOUTS * s.options.timeout)
     if s.now > stale_at:
         return _step(s, Action.REPAIR, Code.STALE_LOCK, f"{state} since {timestamp(record.changed)}")
     reason = f"{state} in another process; it counts as abandoned at {timestamp(stale_at)}"
@@ -265,8 +266,10 @@ def _not_fetched_since_the_lease(s: Situation) -> Step | None:
     """The last holder may have applied newer commits than we have seen."""
     if s.access.forecast or (since := s.access.writing_since) is None:
         return None
-    sources = (*s.snapshot.profile_sources[:1], *(s.wanted.sources if s.wanted else ()))
-    if stale := [name for name in dict.fromkeys(sources) if s.snapshot.fetched_at(name) < since]:
+    used = dict.fromkeys((*s.snapshot.profile_sources[:1], *(s.wanted.sources if s.wanted else ())))
+    states = [(name, s.snapshot.sources[name]) for name in used if name in s.snapshot.sources]
+    # A version range costs a pull, so it is asked again only if there was another holder to get ahead of us.
+    if stale := [name for name, state in states if state.fetched_at < since and (state.is_git or s.access.took_over)]:
         reason = f"{listing(stale)} has not been fetched since this gitsync took the cluster's Lease"
         return _step(s, Action.WAIT, Code.FETCHING, reason, fetch_from=tuple(stale), fetch_since=since)
     return None

@@ -70,11 +70,12 @@ class Sources:
         while True:
             try:
                 snapshot = self.load(root)
-                if not self._view.incomplete:
+                if not self.busy:  # with a first fetch, or with healing what this load found damaged
                     return snapshot
-            except NotFetchedYet:
-                pass
-            self.changed.wait()
+            except GitsyncError:
+                if not self.busy:
+                    raise
+            self.changed.wait(0.02)
 
     def tree(self, ref: str | None) -> Tree:
         """The fleet's folder at a ref of its repository, which has been fetched."""
@@ -139,7 +140,6 @@ class _View:
     def __init__(self, sources: Sources, seen_charts: Recent) -> None:
         self.readings: dict[str, Reading[Any]] = {}
         self.charts: set[str] = set()
-        self.incomplete = False
         self._sources = sources
         self._git_charts = GitCharts(seen_charts, self._remote_chart)
 
@@ -170,7 +170,6 @@ class _View:
             return reading.value
         if reading.error:
             raise GitsyncError(reading.error)
-        self.incomplete = True
         raise NotFetchedYet(f"{name} is being fetched")
 
 

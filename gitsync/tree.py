@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, NamedTuple
 
 from gitsync.errors import GitsyncError
@@ -33,6 +34,7 @@ class ObjectStore:
         self._git: Any = Git()
         self._git.update_environment(GIT_DIR=str(git_dir), GIT_NO_REPLACE_OBJECTS="1", **(environment or {}))
         self._lock = threading.Lock()
+        self._reader: Any = None
         self._on_damage = on_damage
 
     def git(self, *arguments: str) -> str:
@@ -68,11 +70,7 @@ class ObjectStore:
 
     def read(self, blob: str, name: str) -> bytes:
         with self._lock:
-            try:
-                size = self._git.get_object_header(blob)[2]
-                content: bytes = self._git.get_object_data(blob)[3] if size <= MAX_FILE_BYTES else b""
-            except (ValueError, OSError):
-                size, content = 1, b""
+            size, content = self._cat_file(blob)
         if size > MAX_FILE_BYTES:
             raise GitsyncError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; split or remove it")
         if len(content) != size:
@@ -84,7 +82,21 @@ class ObjectStore:
     def close(self) -> None:
         """Ends the long-running `git cat-file`. The next read starts another."""
         with self._lock:
-            self._git.clear_cache()
+            self._reader = None  # GitPython ends the process
+
+    def _cat_file(self, blob: str) -> tuple[int, bytes]:
+        """Not GitPython's own reader, which refuses SHA-256 ids."""
+        try:
+            self._reader = reader = self._reader or self._git.cat_file("--batch", istream=PIPE, as_process=True)
+            reader.stdin.write(f"{blob}\n".encode())
+            reader.stdin.flush()
+            size = int(reader.stdout.readline().split()[2])
+            if size <= MAX_FILE_BYTES:
+                return size, reader.stdout.read(size + 1)[:-1]
+        except (IndexError, ValueError, OSError):
+            size = 1
+        self._reader = None
+        return size, b""
 
     def _damaged(self, detail: str) -> GitsyncError:
         self.close()

@@ -89,7 +89,7 @@ class Link:
     def access(self) -> Access:
         lease = self.connection.lease
         writing = lease.held and self._writing_since == lease.acquired_at
-        return Access(self._writing_since if writing else None, lease.other_holder)
+        return Access(self._writing_since if writing else None, lease.other_holder, lease.contested)
 
     def announce(self, *, always: bool = False) -> None:
         with self._announcing:

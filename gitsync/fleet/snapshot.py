@@ -107,10 +107,6 @@ class Snapshot:
         file, line = self.places.get((profile or "", *key.release), (None, None))
         return Problem(file, line, message)
 
-    def fetched_at(self, source: str) -> float:
-        state = self.sources.get(source)
-        return state.fetched_at if state else float("inf")  # a working tree or an exact version is never old
-
     @lazy
     def dependants(self) -> Mapping[ReleaseId, set[ReleaseId]]:
         """Who names a release in dependsOn, on any cluster."""

@@ -29,6 +29,7 @@ class Lease:
         self.identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}".replace(" ", "-")
         self.other_holder: str | None = None
         self.acquired_at = 0.0
+        self.contested = False  # another has held it, or may have, since we started
         self._api = api
         self._namespace = namespace
         self._name = f"gitsync-{fleet}"
@@ -45,6 +46,7 @@ class Lease:
     def look(self) -> Json | None:
         lease = self._api.get(f"{self._folder}/{self._name}")
         self.other_holder = self._live_holder(lease) if lease else None
+        self.contested |= bool(self.other_holder or self.acquired_at)
         return lease
 
     def renew(self) -> None:

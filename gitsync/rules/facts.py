@@ -105,6 +105,7 @@ class FleetView(Protocol):
 class Access:
     writing_since: float | None = None  # since when this process has held the cluster's Lease
     other_holder: str | None = None
+    took_over: bool = False  # another may have held the Lease since this process started
     forecast: bool = False  # nothing will be written, so no Lease is needed and every fetch is fresh
 
 

@@ -3,6 +3,7 @@
 from gitsync.sandbox.tools import BUNDLES, bundle
 
 _SERVERS = ("go-sops", "age", "crane", "openssh")
+_BROWSER = ("firefox", "geckodriver", "gtk3", "alsa-lib")
 
 
 def program(name):
@@ -10,6 +11,8 @@ def program(name):
         return bundle(name) / "helm"
     if name == "kubectl":
         return bundle("control-plane") / name
+    if name in ("geckodriver", "FirefoxApp/firefox"):
+        return bundle("browser", _BROWSER) / name
     return bundle("test-servers", _SERVERS) / name
 
 
@@ -17,3 +20,4 @@ if __name__ == "__main__":
     for each in BUNDLES:
         bundle(each)
     program("sops")
+    program("geckodriver")

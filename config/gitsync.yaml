@@ -1,0 +1,25 @@
+# Each setting is also a flag (--cache-dir) and a variable (GITSYNC_CACHE_DIR). Flags win, then variables.
+# The daemon reloads when this file or the kubeconfig changes, and keeps the old settings if the new are bad.
+
+repo: ssh://git@git.example.com/platform/fleet.git
+kubeconfig: /etc/gitsync/kubeconfig   # default: $KUBECONFIG, or ~/.kube/config
+
+# ref: main                   # a branch, tag or commit; default: the remote's HEAD
+# path: fleet                 # the folder with fleet.yaml, which then counts as the root; default: the root
+# clusters: region=eu         # write only to the clusters that match; default: all
+
+# helm: helm                  # 3.19 or later
+# cacheDir: ~/.cache/gitsync  # safe to delete at any time
+# workers: 8                  # releases worked on at once
+
+# interval: 1m                # how often each repository is polled
+# fetchTimeout: 2m            # for one fetch
+# resync: 10m                 # how often drift, valuesFrom and version ranges are checked
+# pendingTimeout: 15m         # when another process's pending release counts as abandoned
+# gracePeriod: 25s            # what a running helm gets on SIGTERM
+
+# listen: 127.0.0.1:8080      # the page, the API, metrics and the webhook; or off
+# tokenFile: /etc/gitsync/token                   # the page and the API ask for it; needed beyond loopback
+# allowAnonymous: false                           # true: serve them beyond loopback without a token
+# webhookSecretFile: /etc/gitsync/webhook-secret  # turns POST /hook on
+# logFormat: text             # or json

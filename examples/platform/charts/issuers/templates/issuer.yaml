@@ -1,0 +1,12 @@
+apiVersion: cert-manager.io/v1
+kind: ClusterIssuer
+metadata:
+  name: letsencrypt
+spec:
+  acme:
+    server: https://acme-v02.api.letsencrypt.org/directory
+    email: {{ required "set email" .Values.email | quote }}
+    privateKeySecretRef: {name: letsencrypt}
+    solvers:
+      - http01:
+          ingress: {ingressClassName: nginx}

@@ -1,0 +1,7 @@
+# A platform team's add-ons on three clusters. `gitsync validate examples/platform` pulls the charts.
+apiVersion: gitsync.dev/v1
+name: platform
+defaults:
+  timeout: 10m
+  drift: correct
+maxUninstalls: 3

@@ -1,0 +1,3 @@
+prometheus:
+  prometheusSpec:
+    retention: 30d

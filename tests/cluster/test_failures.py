@@ -1,0 +1,106 @@
+"""A failed change is rolled back, explained, and tried again without anyone's help."""
+
+import json
+import time
+
+from tests.support import both_helms
+from tests.support.cluster import config_map, volume
+
+REFUSED = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}
+
+
+def retry_in(dev):
+    return json.loads(dev.ledger()[f"{dev.namespace}.app"])["failure"]["retryAt"] - time.time()
+
+
+@both_helms
+def test_upgrade_that_never_gets_ready_is_explained_and_rolled_back(fleet, dev):
+    fleet.profile(fleet.release(greeting="good", values={"image": "app:1"}))
+    fleet.sync()
+    uid = dev.uid("app", "deployments")
+    fleet.profile(
+        fleet.release(greeting="bad", values={"image": "broken", "objects": [config_map("extra")]}, timeout="8s")
+    )
+    result = fleet.sync(expect=1)
+    assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
+    assert "Deployment/app is not ready: 0 of 1 pods, container app: ImagePullBackOff" in result.errors
+    assert (dev.uid("app", "deployments"), dev.greeting(), dev.uid("extra")) == (uid, "good", None)
+
+    fleet.helm_calls()
+    fleet.profile(fleet.release(greeting="good", values={"image": "app:1"}))
+    assert fleet.sync().steps == ["repair marks-missing app"]  # the rollback is the revert already
+    assert (fleet.sync().steps, fleet.helm_calls()) == ([], [])
+
+
+def test_repeated_failure_backs_off_across_restarts_and_converges_when_its_cause_goes(fleet, dev):
+    """Case 23. The cause is outside Git: an immutable ConfigMap."""
+    fleet.profile(fleet.release(greeting="one"))
+    fleet.sync()
+    dev.patch("app", {"immutable": True})
+    fleet.profile(fleet.release(greeting="two"))
+    for shorter, delay in ((0, 30), (30, 60), (60, 120)):
+        fleet.sync(expect=1)
+        assert shorter < retry_in(dev) <= delay
+        fleet.helm_calls()
+        assert (fleet.sync(expect=3).steps, fleet.helm_calls()) == (["wait backoff app"], [])
+        dev.end_backoff()
+    dev.delete("app")
+    assert fleet.sync().steps == ["upgrade retry app"]
+    assert dev.greeting() == "two" and f"{fleet.name}.app" not in dev.ledger()
+
+
+def test_backoff_comes_before_putting_back_and_ends_with_a_new_digest(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.sync()
+    fleet.profile(fleet.release(values={"objects": [REFUSED]}))
+    fleet.sync(expect=1)
+    dev.helm("upgrade", "app", fleet.work / "charts/app", "--reset-values", "--set", "greeting=hotfix")
+    assert (fleet.sync(expect=3).steps, dev.greeting()) == (["wait backoff app"], "hotfix")
+    fleet.profile(fleet.release(greeting="fixed"))
+    fleet.sync()
+    assert dev.greeting() == "fixed"
+
+
+@both_helms
+def test_failed_first_install_is_retried_in_place(fleet, dev):
+    fleet.profile(fleet.release(values={"objects": [REFUSED]}))
+    assert fleet.sync(expect=1).steps == ["install not-installed app failed"]
+    uid = dev.uid()
+    fleet.profile(fleet.release())
+    fleet.sync()
+    assert uid and (dev.uid(), dev.history()[-1]) == (uid, "deployed")
+
+
+def test_no_rollback_with_keep_or_when_it_would_delete_a_volume(fleet, dev):
+    fleet.profile(fleet.release("keeps"), fleet.release("stores"))
+    fleet.sync()
+    fleet.profile(
+        fleet.release("keeps", values={"objects": [REFUSED]}, onFailure="keep"),
+        fleet.release("stores", values={"objects": [volume(), REFUSED]}),
+    )
+    fleet.sync(expect=1)
+    assert dev.history("keeps") == dev.history("stores") == ["deployed", "failed"]
+    assert dev.uid("data", "persistentvolumeclaims")
+
+
+@both_helms
+def test_failed_chart_test_rolls_back(fleet, dev):
+    fleet.profile(fleet.release(greeting="good", values={"testImage": "passes"}, test=True))
+    fleet.sync()
+    assert fleet.helm_calls() == ["install app", "test app"]
+    fleet.profile(fleet.release(greeting="bad", values={"testImage": "broken"}, test=True))
+    result = fleet.sync(expect=1)
+    assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
+    assert "tests failed" in result.errors and "app-test" in result.errors
+    assert (dev.greeting(), dev.history()) == ("good", ["superseded", "failed", "deployed"])
+
+
+def test_error_that_made_no_revision_is_retried_by_the_daemon_soon(fleet, dev):
+    dev.create("configmaps", "app")
+    fleet.profile(fleet.release())
+    fleet.push()
+    daemon = fleet.daemon()
+    daemon.says("install failed .* invalid ownership metadata")
+    assert "retryAt" not in dev.ledger()[f"{fleet.name}.app"]
+    dev.delete("app")
+    daemon.says("install done")

@@ -1,0 +1,126 @@
+"""Probes, metrics, the status API, the webhook and the page."""
+
+import hmac
+import re
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gitsync.sandbox.controlplane import free_port
+from tests.support import servers
+from tests.support.browser import firefox
+
+
+def samples(daemon):
+    families = text_string_to_metric_families(daemon.http("/metrics").data.decode())
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def test_ready_once_the_fleet_is_loaded_though_a_cluster_is_dead(fleet, dev):
+    daemon = fleet.daemon()
+    daemon.says("has no default branch")
+    assert (daemon.http("/healthz").status, daemon.http("/readyz").status) == (200, 503)
+    fleet.connect("dead", {"cluster": {"server": f"https://127.0.0.1:{free_port()}"}, "user": {"token": "x"}})
+    fleet.cluster("dead")
+    fleet.profile(fleet.release())
+    daemon.settles(fleet.push(), {"dead/app": "cluster-unreachable"})
+    assert daemon.http("/readyz").status == 200
+
+    fleet.profile(fleet.release(greeting="new"))
+    fleet.push()
+    daemon.until(lambda: samples(daemon).get(("gitsync_steps_total", "upgrade", "done")))
+    found = samples(daemon)
+    assert (found["gitsync_releases", "dev", "synced"], found["gitsync_releases", "dead", "unknown"]) == (1, 1)
+    assert (found["gitsync_cluster_up", "dev"], found["gitsync_cluster_up", "dead"]) == (1, 0)
+    assert found["gitsync_helm_duration_seconds_count", "upgrade", "done"] == 1
+    assert found["gitsync_push_to_applied_seconds_count",] == 1 and found["gitsync_mirror_age_seconds", fleet.url] > 0
+    alerts = (Path(__file__).parents[2] / "config/alerts.yaml").read_text()
+    assert set(re.findall(r"gitsync_\w+", alerts)) <= {name for name, *_ in found}
+
+
+def test_page_and_api_need_a_token_when_there_is_one_and_under_any_other_name(fleet, dev):
+    fleet.push()
+    elsewhere = {"Host": "gitsync.example.com"}
+    daemon = fleet.daemon()
+    assert [daemon.http(path, headers=elsewhere).status for path in ("/", "/api/v1/status", "/metrics")] == [
+        403,
+        403,
+        200,
+    ]
+    assert fleet.daemon("--allow-anonymous").http("/", headers=elsewhere).status == 200
+
+    token = fleet.folder / "token"
+    token.write_text("first\n")
+    daemon = fleet.daemon("--token-file", token)
+
+    def status(given):
+        return daemon.http("/api/v1/status", headers={"Authorization": f"Bearer {given}"}).status
+
+    assert (daemon.http("/").status, status("wrong"), status("first"), daemon.http("/healthz").status) == (
+        401,
+        401,
+        200,
+        200,
+    )
+    token.write_text("second")
+    assert (status("first"), status("second")) == (401, 200)
+    token.write_text("")
+    assert status("") == 503
+
+
+def test_webhook_checks_each_forges_proof_and_only_triggers_a_fetch(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.push()
+    secret, body = fleet.folder / "secret", b'{"repository": {"clone_url": "ignored"}}'
+    secret.write_text("hush\n")
+    signature = hmac.new(b"hush", body, "sha256").hexdigest()
+    proofs = {"X-Hub-Signature-256": f"sha256={signature}", "X-Gitea-Signature": signature, "X-Gitlab-Token": "hush"}
+    with servers.web(fleet.folder) as git:
+        daemon = fleet.daemon(
+            "--repo", f"{git.url}/fleet.git", "--interval=1h", f"--webhook-secret-file={secret}", repo=False
+        )
+        daemon.settles()
+        for header, proof in proofs.items():
+            fleet.profile(fleet.release(greeting=header))
+            commit = fleet.push()
+            assert daemon.http("/hook", "POST", body=body, headers={header: proof + "0"}).status == 401
+            assert daemon.http("/hook", "POST", body=body, headers={header: proof}).status == 202
+            daemon.settles(commit)
+        assert daemon.http("/hook", "POST", body=body).status == 401
+        assert daemon.http("/hook", "POST", headers=proofs | {"Content-Length": str(2**30)}).status == 413
+
+        git.requests.clear()
+        for _ in range(50):
+            daemon.http("/hook", "POST", body=body, headers=proofs)
+        daemon.until(lambda: git.requests)
+        assert sum("info/refs" in path for path in git.requests) < 10
+    assert fleet.daemon().http("/hook", "POST", body=body, headers=proofs).status == 404
+
+
+def test_page_puts_problems_first_keeps_text_as_text_and_updates_itself(fleet, dev):
+    markup = "<img src=x onerror=alert(1)>"
+    fleet.profile(fleet.release("a-fine"), fleet.release("z-broken", chart=f"charts/{markup}"))
+    token = fleet.folder / "token"
+    token.write_text("letmein")
+    fleet.push()
+    daemon = fleet.daemon("--token-file", token)
+    with firefox() as browser:
+
+        def each(selector, attribute="textContent"):
+            return browser.execute_script(
+                f"return [...document.querySelectorAll('{selector}')].map(e => e.{attribute})"
+            )
+
+        browser.get(daemon.url.replace("//", "//anyone:letmein@"))
+        daemon.until(lambda: each("#grid button", "className") == ["failed", "synced"])
+        browser.find_element("css selector", "#grid button").click()
+        assert markup in each("#detail")[0] and markup in each("#problems")[0] and markup in each("#events")[0]
+        assert each("img") == []
+
+        fleet.profile(fleet.release("a-fine"), fleet.release("z-broken"))
+        fleet.push()
+        daemon.until(lambda: each("#grid button", "className") == ["synced", "synced"])
+        assert each("#attention", "hidden") == [True] and "install done" in each("#events")[0]
+
+        daemon.stop()
+        daemon.until(lambda: each("#offline", "hidden") == [False])

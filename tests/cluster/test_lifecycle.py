@@ -1,0 +1,150 @@
+"""The daemon under a supervisor: notification, reloads, stopping, logs and credentials."""
+
+import json
+import signal
+import socket
+
+import pytest
+
+from gitsync.kube.api import Api, KubeError
+from tests.support.cluster import rule
+
+
+def test_systemd_hears_ready_watchdog_and_stopping_and_running_helm_may_finish(fleet, dev):
+    fleet.profile(fleet.release(values={"hooks": "pre-install"}), fleet.release("later"))
+    fleet.push()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{fleet.name}")
+        systemd.settimeout(60)
+        daemon = fleet.daemon("--workers=1", NOTIFY_SOCKET=f"@{fleet.name}")
+        assert (systemd.recv(99), systemd.recv(99)) == (b"READY=1", b"WATCHDOG=1")
+        daemon.until(dev.held_hook)
+        daemon.process.send_signal(signal.SIGTERM)
+        while systemd.recv(99) != b"STOPPING=1":
+            pass
+    daemon.says("stopping")
+    dev.finish_hook()
+    assert daemon.process.wait(60) == 0
+    assert (dev.owner(), dev.history("later"), dev.lease_holder()) == (f"{fleet.name}/base", [], None)
+
+
+def test_helm_that_outlasts_the_grace_period_is_recovered_by_the_next_holder(fleet, dev):
+    fleet.profile(fleet.release(values={"hooks": "pre-install"}))
+    fleet.push()
+    daemon = fleet.daemon("--grace-period=0.1s")
+    daemon.until(dev.held_hook)
+    assert (daemon.stop(), dev.lease_holder()) == (0, None)
+    with fleet.hooks_finishing(dev):
+        assert fleet.sync().steps == ["repair stale-lock app", "upgrade retry app"]
+
+
+def test_swapped_settings_are_loaded_and_bad_ones_refused(fleet, dev):
+    mount = fleet.folder / "mount"
+    mount.mkdir()
+    (mount / "gitsync.yaml").symlink_to("..data/gitsync.yaml")
+
+    def swap(version, text):
+        """As the kubelet updates a mounted ConfigMap."""
+        (mount / version).mkdir()
+        (mount / version / "gitsync.yaml").write_text(f"repo: {fleet.url}\n{text}")
+        (mount / "..next").symlink_to(version)
+        (mount / "..next").rename(mount / "..data")
+
+    fleet.profile(fleet.release(greeting="next"))
+    fleet.push()
+    fleet.git("push", fleet.url, "HEAD:refs/heads/next")
+    fleet.profile(fleet.release(greeting="main"))
+    swap("1", "")
+    daemon = fleet.daemon("--config", mount / "gitsync.yaml", repo=False, GITSYNC_PORT="tcp://127.0.0.1:80")
+    daemon.settles(fleet.push())
+
+    swap("2", "rfe: next")
+    daemon.says('refused.*gitsync.yaml:2: unknown field "rfe"; did you mean "ref"')
+    swap("3", "ref: next")
+    daemon.until(lambda: dev.greeting() == "next")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.says("INFO +reloaded\n")
+
+
+def test_broken_kubeconfig_is_refused_and_helm_goes_on_with_the_old_one(fleet, dev):
+    fleet.profile(fleet.release())
+    daemon = fleet.daemon()
+    daemon.settles(fleet.push())
+    fleet.kubeconfig.write_text("contexts: [")
+    daemon.says("refused")
+    fleet.profile(fleet.release(greeting="new"))
+    daemon.settles(fleet.push())
+    assert dev.greeting() == "new"
+
+
+def test_each_decision_is_one_log_line_and_each_step_an_event(fleet, dev):
+    fleet.profile(fleet.release())
+    commit = fleet.push()
+    daemon = fleet.daemon("--log-format=json", "--resync=0.2s")
+    daemon.says('"result": "done"')
+    (event,) = daemon.until(lambda: dev.api.list(dev.path("events"), "")[0])
+    assert (event["reason"], event["source"]["component"]) == ("Install", "gitsync")
+    daemon.stop()
+    started, installed, stopping = map(json.loads, daemon.log.splitlines())
+    assert installed | {"time": ""} == {
+        "time": "",
+        "level": "info",
+        "message": "new, from app 1.0.0",
+        "action": "install",
+        "result": "done",
+        "cluster": "dev",
+        "release": f"{fleet.name}/app",
+        "commit": commit,
+        "code": "not-installed",
+    }
+    assert "follows" in started["message"] and stopping["message"] == "stopping"
+
+
+@pytest.mark.parametrize("kind", ["tokenFile", "exec"])
+def test_credentials_that_expire_keep_working(fleet, dev, kind):
+    context, token, plugin = dev.account(rule("*")), fleet.folder / "token", fleet.folder / "plugin"
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}
+    plugin.write_text(f"#!/bin/sh\ntoken=$(cat $FILE) || exit 1\nprintf '{json.dumps(answer)}' $token")
+    plugin.chmod(0o755)
+    run = {"command": "./plugin", "apiVersion": answer["apiVersion"], "interactiveMode": "Never"}
+    users = {
+        "tokenFile": {"tokenFile": "token"},
+        "exec": {"exec": run | {"env": [{"name": "FILE", "value": str(token)}]}},
+    }
+    fleet.connect("dev", context | {"user": users[kind]})
+    fleet.profile(fleet.release())
+    assert "No such file" in fleet.sync(expect=1).errors  # and it does not go on anonymously
+
+    token.write_text(context["user"]["token"])
+    daemon = fleet.daemon()
+    daemon.settles()
+    token.write_text(dev.plane.context["user"]["token"])
+    dev.delete(fleet.name, "serviceaccounts")
+    daemon.until(lambda: is_refused(context))
+    fleet.profile(fleet.release(greeting="new"))
+    daemon.settles(fleet.push())
+    assert dev.greeting() == "new" and "ERROR" not in daemon.log
+
+
+def is_refused(context):
+    try:
+        Api(context).get("/version")
+    except KubeError as error:
+        return error.status == 401
+
+
+def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, own_plane):
+    """By order, not by time: the work is done while both are still on their first, unanswered request."""
+    fleet.cluster("frozen", own_plane)
+    own_plane.processes["kube-apiserver"].send_signal(signal.SIGSTOP)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        stuck = fleet.release("a-stuck", chart={"git": f"http://127.0.0.1:{silent.getsockname()[1]}/x.git"})
+        fleet.profile(stuck, fleet.release())
+        fleet.push()
+        daemon = fleet.daemon("--workers=1")
+        daemon.says("install done dev")
+        assert "ERROR" not in daemon.log.partition("install done")[0]
+        unseen = dict.fromkeys(("frozen/app", "frozen/a-stuck"), "cluster-unreachable")
+        fleet.profile(stuck, fleet.release(greeting="new"))
+        daemon.settles(fleet.push(), unseen | {"dev/a-stuck": "fetching"})
+        assert (dev.greeting(), daemon.stop()) == ("new", 0)

@@ -1,0 +1,43 @@
+"""`gitsync status`, with no daemon to ask."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+
+def test_status_shows_version_commit_state_and_reason_and_filters(fleet, dev):
+    fleet.profile(fleet.release("fine"), fleet.release("paused"))
+    first = fleet.sync().json["commit"]
+    fleet.profile(fleet.release("fine"), fleet.release("paused", "new", suspend=True), fleet.release("new"))
+    fleet.push()
+    rows = fleet.gitsync("status", "--repo", fleet.url, "-o", "json", expect=3).json["releases"]
+    assert [(row["name"], row["state"], row["chartVersion"], row["commit"]) for row in rows] == [
+        ("fine", "synced", "1.0.0", first),
+        ("new", "progressing", None, None),
+        ("paused", "suspended", "1.0.0", first),
+    ]
+    text = fleet.gitsync("status", "--problems", expect=3).out
+    assert "remove suspend: true" in text and "/fine" not in text
+    assert fleet.gitsync("status", "d*/*/fine").out.splitlines()[1].split() == [
+        "dev",
+        f"{fleet.name}/fine",
+        "1.0.0",
+        first[:7],
+        "synced",
+    ]
+    assert 'no cluster matches "prod"' in fleet.gitsync("status", "prod", expect=1).out
+
+
+def test_pipeline_can_wait_for_its_push(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.sync()
+    fleet.profile(fleet.release(greeting="new"))
+    fleet.git("commit", "-qam", "not pushed yet")
+    wait = ("status", "--repo", fleet.url, "--wait", "--commit", fleet.git("rev-parse", "HEAD"))
+    assert "not in the fleet's branch yet" in fleet.gitsync(*wait, "--timeout=0s", expect=3).out
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(lambda: (fleet.gitsync(*wait), dev.greeting()))
+        fleet.push()  # a later commit that holds it counts
+        fleet.daemon()
+        assert waiting.result()[1] == "new"
+
+    fleet.profile(fleet.release(chart="charts/none"))
+    assert "does not exist" in fleet.gitsync(*wait[:-1], fleet.push(), expect=1).out

@@ -1,0 +1,100 @@
+"""init, schema, explain, completion, and the examples and docs that must stay true."""
+
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from gitsync import goyaml
+from gitsync.rules.steps import Code
+from gitsync.settings import Settings, load_settings
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_scaffold_validates_outside_git_and_is_never_written_over(fleet):
+    new = fleet.folder / "new"
+    fleet.gitsync("init", new)
+    assert fleet.gitsync("validate", new).out == "Valid: 1 cluster, 1 profile, 1 release.\n"
+    (new / "fleet.yaml").write_text("mine")
+    assert "exists already" in fleet.gitsync("init", new, expect=1).err
+    assert (new / "fleet.yaml").read_text() == "mine"
+
+
+def test_schemas_accept_the_examples_and_refuse_a_typo(fleet):
+    schemas = fleet.gitsync("schema").json
+    for kind, pattern in (("fleet", "fleet.yaml"), ("cluster", "clusters/*"), ("profile", "profiles/*")):
+        files = list(ROOT.glob(f"examples/*/{pattern}"))
+        assert len(files) >= 2
+        for document in (document for file in files for document in goyaml.parse(file.read_bytes())):
+            jsonschema.validate(goyaml.typed(document), schemas[kind])
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"selector": {}, "releases": [], "priorty": 1}, schemas["profile"])
+
+
+def test_explain_names_the_winner_and_the_file_behind_each_value(fleet):
+    fleet.cluster(labels={"env": "prod"})
+    fleet.write("common.yaml", {"a": {"b": 1, "c": 1}, "d": 1})
+    fleet.write("dev.yaml", {"a": {"c": 2}})
+    fleet.profile(fleet.release(), name="low")
+    fleet.profile(fleet.release(), name="elsewhere", selector="env=test", priority=9)
+    fleet.profile(
+        fleet.release(valuesFiles=["common.yaml", "${cluster.name}.yaml"], values={"d": 3}), name="high", priority=1
+    )
+    found = fleet.gitsync("explain", fleet.key(), "-o", "json").json
+    assert {profile["name"]: profile["matches"] for profile in found["profiles"]} == {
+        "elsewhere": False,
+        "high": True,
+        "low": True,
+    }
+    assert [(leaf["path"], leaf["value"], leaf["file"]) for leaf in found["values"]] == [
+        ("a.b", 1, "common.yaml"),
+        ("a.c", 2, "dev.yaml"),
+        ("d", 3, "profiles/high.yaml"),
+    ]
+    assert "Winner: high (it has the highest priority)" in fleet.gitsync("explain", fleet.key()).out
+    assert f'did you mean "{fleet.name}/app"' in fleet.gitsync("explain", fleet.key("apq"), expect=1).err
+
+
+def test_validate_finds_cycles_and_renders_each_distinct_input_once(fleet):
+    for name in "abc":
+        fleet.cluster(name)
+    fleet.profile(
+        fleet.release("same"), fleet.release("each", "${cluster.name}"), fleet.release(dependsOn=[f"{fleet.name}/app"])
+    )
+    assert "dependsOn has a cycle" in fleet.validate(expect=1).errors
+    assert fleet.helm_calls() == ["template app", *["template each"] * 3, "template same"]
+
+
+def test_completion_and_version(fleet):
+    assert "_GITSYNC_COMPLETE" in fleet.gitsync("completion", "bash").out
+    words = {"_GITSYNC_COMPLETE": "bash_complete", "COMP_WORDS": "gitsync plan --ba", "COMP_CWORD": "2"}
+    assert fleet.gitsync(**words).out.split() == ["plain,--base"]
+    assert re.fullmatch(r"gitsync \d+\.\d+\.\d+\n", fleet.gitsync("--version").out)
+
+
+def test_sample_settings_name_every_setting_and_flags_win(tmp_path, monkeypatch):
+    file = tmp_path / "gitsync.yaml"
+    file.write_text(re.sub(r"(?m)^# (?=\w+: )", "", (ROOT / "config/gitsync.yaml").read_text()))
+    assert load_settings(str(file), {}).model_fields_set == set(Settings.model_fields)
+    monkeypatch.setenv("GITSYNC_WORKERS", "2")
+    monkeypatch.setenv("GITSYNC_PENDING_TIMEOUT", "1h")
+    settings = load_settings(str(file), {"workers": "3"})
+    assert (settings.workers, settings.pending_timeout, settings.ref) == (3, 3600, "main")
+
+
+def test_docs_explain_every_code_and_cite_only_tests_that_exist():
+    assert [code.value for code in Code if f"`{code}`" not in (ROOT / "docs/troubleshooting.md").read_text()] == []
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/**/*.py"))
+    cited = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
+    assert cited and [name for name in cited if f"def {name}(" not in tests] == []
+
+
+def test_colour_follows_no_color(fleet):
+    fleet.cluster()
+    fleet.push()
+    assert "\x1b[" in fleet.gitsync("plan", "--base", "HEAD", FORCE_COLOR="1").out
+    assert "\x1b[" not in fleet.gitsync("plan", "--base", "HEAD", FORCE_COLOR="1", NO_COLOR="1").out
+    assert json.loads(fleet.plan("--base", "HEAD", FORCE_COLOR="1").out)["version"] == 1

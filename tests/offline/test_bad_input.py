@@ -1,0 +1,165 @@
+"""Bad input gets its place and its cure. Files as people save them get the same result as clean ones."""
+
+import io
+import tarfile
+
+import pytest
+
+PROFILE = """\
+selector: {}
+releases:
+  - name: app
+    namespace: ns
+    chart: charts/app
+    values:
+      greeting: |
+        grüß
+"""
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+
+
+@pytest.fixture(autouse=True)
+def _one_cluster(fleet):
+    fleet.cluster()
+
+
+def with_chart(chart):
+    return PROFILE.replace("charts/app", chart)
+
+
+FAULTS = {
+    'base.yaml:4: unknown field "namepsace" in release "app"; did you mean "namespace"?': PROFILE.replace(
+        "namespace", "namepsace"
+    ),
+    'base.yaml:1: the field "selector" is missing; add one': PROFILE.replace("selector: {}\n", ""),
+    "base.yaml:1: selector: the selector is empty": PROFILE.replace("{}", '""'),
+    'cannot read the selector at "env: prod"': PROFILE.replace("{}", '"env: prod"'),
+    'unknown field "env"; the fields are: matchLabels': PROFILE.replace("{}", "{env: prod}"),
+    'base.yaml:9: "releases" is set twice': PROFILE + "releases: []",
+    "base.yaml:9: ns/app is already listed on line 3": PROFILE + "  - {name: app, namespace: ns, chart: x}",
+    'base.yaml:9: timeout in release "app": "300" is not a duration': PROFILE + "    timeout: 300",
+    'base.yaml:9: wait in release "app" must be true or false': PROFILE + "    wait: maybe",
+    'dependsOn in release "app" must be a list': PROFILE + "    dependsOn: a/b",
+    "base.yaml:3: not valid YAML": PROFILE.replace("  - name", "\t- name"),
+    "the document must be a mapping": "- a\n- b",
+    "Helm allows 53 characters": PROFILE.replace("name: app", "name: " + "a" * 54),
+    '"--help" is not a name': PROFILE.replace("name: app", "name: --help"),
+    "write a folder, {git, ref, path}": with_chart("{repo: 'https://example.com', name: x}"),
+    "is not a Git URL": with_chart("{git: '--upload-pack=touch x'}"),
+    '"ext::sh" is not a Git URL': with_chart("{git: 'ext::sh'}"),
+    "the URL holds credentials": with_chart("{git: 'https://me:pw@example.com/x'}"),
+    "is not a chart's name": with_chart("{repo: 'https://example.com', name: --untar, version: 1}"),
+    "../outside leads out of the repository": with_chart("../outside"),
+    "is absolute": with_chart("/etc"),
+    "holds a backslash": with_chart("charts\\app"),
+    "holds no Chart.yaml": with_chart("charts"),
+    "the values file no.yaml is missing": PROFILE + "    valuesFiles: [no.yaml]",
+    "save it as UTF-8": PROFILE.encode("latin-1"),
+    "nested more than 100 levels": "[" * 200_000,
+    "expands to more than 1,000,000 values": BOMB,
+    "names no anchor": "a: &a [*a]",
+    "larger than 5 MiB": "#" * (5 * 2**20 + 1),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_fault_in_a_profile(fleet, message):
+    fleet.write("profiles/base.yaml", FAULTS[message])
+    result = fleet.validate(expect=1)
+    assert message in result.errors and len(result.json["errors"]) == 1
+
+
+def test_all_errors_are_reported_at_once(fleet):
+    fleet.write("clusters/Bad_Name.yaml", "{}")
+    fleet.write("profiles/a.yaml", PROFILE + "    wiat: true\n    crds: always")
+    fleet.chart("charts/failing")
+    fleet.write("charts/failing/templates/x.yaml", '{{ fail "on purpose" }}')
+    fleet.write("profiles/b.yaml", with_chart("charts/failing"))
+    places = [(error["file"], error["line"]) for error in fleet.validate(expect=1).json["errors"]]
+    assert places == [
+        ("clusters/Bad_Name.yaml", 1),
+        ("profiles/a.yaml", 9),
+        ("profiles/a.yaml", 10),
+        ("profiles/b.yaml", 3),
+    ]
+
+
+SAVED_AS = {
+    "bom": {"base.yaml": PROFILE.encode("utf-8-sig")},
+    "crlf": {"base.yaml": PROFILE.replace("\n", "\r\n")},
+    "powershell": {"base.yaml": PROFILE.replace("\n", "\r\n").encode("utf-16")},
+    "yml": {"base.yml": PROFILE},
+    "empty documents": {"base.yaml": f"---\n# nothing\n---\n{PROFILE}---\n", "empty.yaml": ""},
+    "dotted path": {"base.yaml": with_chart("./charts/app/")},
+    "anchors": {
+        "base.yaml": "x-common: &c {namespace: ns, name: other}\n" + PROFILE.replace("namespace: ns", "<<: *c")
+    },
+    "litter": {
+        "base.yaml": PROFILE,
+        "README.md": "[",
+        "._base.yaml": "\0",
+        "base.yaml~": PROFILE,
+        ".sops.yaml": "a: b",
+    },
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_file_as_people_save_it_changes_nothing(fleet, form):
+    fleet.write("profiles/base.yaml", PROFILE)
+    fleet.push()
+    fleet.remove("profiles")
+    for name, content in SAVED_AS[form].items():
+        fleet.write(f"profiles/{name}", content)
+    plan = fleet.plan("--base", "HEAD")
+    assert (plan.steps, plan.json["unchanged"]) == ([], 1)
+
+
+def archive_with(name):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
+        tar.addfile(tarfile.TarInfo(name))
+    return buffer.getvalue()
+
+
+def depends_on(path):
+    return lambda fleet: fleet.chart(dependencies=[{"name": "app", "repository": f"file://{path}"}])
+
+
+CHART_FAULTS = {
+    "leads out of the repository; keep its target": lambda f: f.link("charts/app/templates/x", "/etc/passwd"),
+    "templates/x leads out of the repository": lambda f: f.link("charts/app/templates/x", "../../../../kubeconfig"),
+    "which is missing": lambda f: f.link("charts/app/templates/x", "gone"),
+    "x is a loop of symlinks": lambda f: f.link("charts/app/templates/x", "x"),
+    "holds a loop of symlinks": lambda f: f.link("charts/app/templates/x", ".."),
+    "is a Git LFS pointer": lambda f: f.write("charts/app/big", "version https://git-lfs.github.com/spec/v1\noid x"),
+    "which leads out of it": lambda f: f.write("charts/app/charts/x.tgz", archive_with("x/../../y")),
+    "is not a gzipped tar": lambda f: f.write("charts/app/charts/x.tgz", "text"),
+    "depends on itself": depends_on("."),
+    "../../../x leads out": depends_on("../../../x"),
+    "charts/app/sub is a submodule": lambda f: [
+        (f.work / "charts/app/sub").mkdir(),
+        f.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},charts/app/sub"),
+    ],
+}
+
+
+@pytest.mark.parametrize("message", CHART_FAULTS)
+def test_fault_in_a_chart(fleet, message):
+    fleet.write("profiles/base.yaml", PROFILE)
+    CHART_FAULTS[message](fleet)
+    assert message in fleet.validate(expect=1).errors
+
+
+def test_missing_tools_repos_and_flags(fleet):
+    fleet.write("profiles/base.yaml", PROFILE)
+    assert "helm is not on PATH; install Helm" in fleet.sync(expect=1, GITSYNC_HELM="", PATH="/nowhere:/usr/bin").errors
+    assert "git is not on PATH" in fleet.sync(expect=1, push=False, PATH="/nowhere").errors
+    assert "cannot fetch" in fleet.sync("--repo", fleet.folder / "none", expect=1).errors
+    assert 'no branch or tag "--all"; its branches are: main' in fleet.sync("--ref=--all", expect=1).errors
+    assert "this is not a fleet repo" in fleet.sync("--path", "charts", expect=1).errors
+    assert "cannot read the kubeconfig" in fleet.sync("--kubeconfig", "none", expect=1).errors
+    assert "GITSYNC_WORKERS" in fleet.sync(expect=1, GITSYNC_WORKERS="many").errors
+    assert "pass --repo" in fleet.gitsync("sync", expect=2).err
+    assert "--workers: " in fleet.gitsync("sync", "--repo", fleet.url, "--workers=0", expect=2).err
+    assert "is not a commit" in fleet.plan("--base=--all", expect=1).errors

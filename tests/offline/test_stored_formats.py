@@ -1,0 +1,59 @@
+"""What gitsync leaves in clusters. If one of these fails, a released fleet would be upgraded or misread."""
+
+from gitsync import marks
+from gitsync.fleet import digest
+from gitsync.fleet.snapshot import Key
+from gitsync.forecast.workspace import Workspace
+from gitsync.rules.memo import Memo
+from gitsync.settings import load_settings
+
+FILES = {
+    "fleet.yaml": "{apiVersion: gitsync.dev/v1, name: pinned}",
+    "clusters/dev.yaml": "vars: {n: 3}",
+    "charts/a/Chart.yaml": "{apiVersion: v2, name: a, version: 1.0.0, dependencies: [{name: b, repository: 'file://../b'}]}",
+    "charts/a/templates/x.yaml": "# x",
+    "charts/b/Chart.yaml": "{apiVersion: v2, name: b, version: 1.0.0}",
+    "values.yaml": "z: {k: yes, f: 1.5, s: é, none: ~}\na: [0755]\nv: ${cluster.vars.n}",
+    "secret.yaml": "x: ENC[...]\nsops: {mac: m}",
+    "profiles/p.yaml": """
+selector: {}
+releases:
+  - {name: plain, namespace: ns, chart: charts/a, valuesFiles: [values.yaml], values: {z: {k: 2}}}
+  - name: secret
+    namespace: ns
+    chart: charts/b
+    crds: skip
+    valuesFiles: [values.yaml, secret.yaml]
+    valuesFrom: [{secret: s}]
+    values: {last: 1}
+""",
+}
+MEMO = (
+    '{"dependsOn":["ns/a"],"rollout":[{"selector":"env in (a, b)","soak":60.0,"maxParallel":"10%"}],"timeout":9.0,'
+    '"wait":false,"removedAt":1.0,"held":true,"goneAt":2.0,'
+    '"failure":{"attempt":"x","message":"no","count":2,"retryAt":3.0,"revision":5,"good":4},'
+    '"rollback":6,"putBack":[[3,4.0]]}'
+)
+
+
+def test_digest_of_a_fixed_input_never_changes(tmp_path):
+    for path, text in FILES.items():
+        (tmp_path / "fleet" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "fleet" / path).write_text(text, encoding="utf-8")
+    snapshot = Workspace(load_settings(None, {"cache_dir": tmp_path / "cache"}), str(tmp_path / "fleet")).head()
+    plain, secret = (snapshot.claims(Key("dev", "ns", name))[0].digest for name in ("plain", "secret"))
+    assert [plain, secret, digest.with_values_from(secret, [("uid", b"a: 1")]), digest.of_archive(b"tgz")] == [
+        "v1-969e78325170c7d173851d6feecf49bbe1dbac1b",
+        "v1-5eba7983f3d9e3a5b8b4fa8a83e9d4edf3c5c3ea",
+    ]
+
+
+def test_ledger_entry_of_version_1_opens_whole_and_ignores_later_fields():
+    memo = Memo.model_validate_json(MEMO.replace("{", '{"fromTheFuture":1,'))
+    assert memo.model_dump_json(by_alias=True, exclude_defaults=True) == MEMO
+    assert memo.waves[0].selector.matches({"env": "b"})
+
+
+def test_names_of_the_marks():
+    names = "fleet profile digest revision marked chart values secrets version commit owner since"
+    assert (*marks.LABELS, marks.OWNER, marks.SINCE) == tuple(f"gitsync.dev/{name}" for name in names.split())

@@ -1,0 +1,127 @@
+"""Random histories of pushes, faults and manual actions. The oracle in simulation.py checks each step."""
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from gitsync.fleet.loader import Loader
+from tests.pure.simulation import CLUSTERS, DELAY, HOMES, KEYS, NAMES, ROOT, SOAK, STALE, TEAM, World
+
+SETTINGS = settings(
+    max_examples=500,
+    stateful_step_count=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+keys, profiles, clusters = st.sampled_from(KEYS), st.sampled_from(list(HOMES)), st.sampled_from(CLUSTERS)
+seldom = st.sampled_from([False, False, False, True])
+fetches = st.sampled_from([(ROOT, TEAM), (ROOT, TEAM), (ROOT,), (TEAM,), ()])
+
+
+def waves(order):
+    return [{"selector": f"name={name}", "soak": f"{SOAK}s"} for name in order]
+
+
+@st.composite
+def profile_specs(draw):
+    releases = [
+        {
+            "name": name,
+            "namespace": "n",
+            "chart": "chart",
+            "values": {"value": draw(st.integers(0, 1)), "volume": draw(seldom)},
+            "dependsOn": [f"n/{other}" for other in NAMES if other != name and draw(seldom)],
+        }
+        for name in NAMES
+        if draw(st.booleans())
+    ]
+    order = draw(st.sampled_from([(), (), ("c0", "c1"), ("c1", "c0")]))
+    return {
+        "selector": draw(st.sampled_from([{}, "tier=a", "tier=b"])),
+        "priority": draw(st.integers(0, 1)),
+        "rollout": waves(order),
+        "releases": releases,
+    }
+
+
+class FleetMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.world = World()
+
+    def pushed(self, fetch):
+        self.world.pushed()
+        self.world.fetch(*fetch)
+
+    @initialize(owner=profiles, volume=st.booleans(), staged=st.booleans())
+    def start_with_a_running_fleet(self, owner, volume, staged):
+        values = {"value": 0, "volume": volume}
+        releases = [{"name": name, "namespace": "n", "chart": "chart", "values": values} for name in NAMES]
+        self.world.profiles[owner] = {"selector": "tier=a", "releases": releases, "rollout": waves(["c0"] * staged)}
+        self.pushed((ROOT, TEAM))
+        for key in KEYS[:-1]:
+            self.world.work(key)
+
+    @rule(name=profiles, spec=profile_specs(), fetch=fetches)
+    def push_a_profile(self, name, spec, fetch):
+        self.world.profiles[name] = spec
+        self.pushed(fetch)
+
+    @rule(source=profiles, target_profile=profiles, fetch=fetches)
+    def move_releases_to_a_sibling(self, source, target_profile, fetch):
+        found = self.world.profiles
+        found[source], found[target_profile] = found[target_profile], found[source]
+        self.pushed(fetch)
+
+    @rule(name=clusters, tier=st.sampled_from("ab"), suspend=seldom, deleting=seldom, fetch=fetches)
+    def push_a_cluster(self, name, tier, suspend, deleting, fetch):
+        self.world.clusters[name] = {"labels": {"name": name, "tier": tier}, "suspend": suspend, "deleting": deleting}
+        self.pushed(fetch)
+
+    @rule(path=st.sampled_from([*(f"profiles/{name}.yaml" for name in HOMES), "clusters/c0.yaml"]), fetch=fetches)
+    def break_or_mend_a_file(self, path, fetch):
+        self.world.broken ^= {path}
+        self.pushed(fetch)
+
+    @rule(fault=st.sampled_from(["team", "cluster", "ledger", "restart", "approval"]))
+    def toggle(self, fault):
+        world = self.world
+        if fault == "team":
+            world.team_is_down = not world.team_is_down
+        elif fault == "cluster":
+            world.unreachable ^= {"c0"}
+        elif fault == "ledger":
+            world.memos.clear()
+        elif fault == "restart":
+            world.restart()
+        else:
+            world.approved = not world.approved
+
+    @rule(key=keys, status=st.sampled_from(["deployed", "pending-upgrade"]), fleet=st.sampled_from([None, "them"]))
+    def run_helm_by_hand(self, key, status, fleet):
+        self.world.by_hand(key, status, fleet)
+
+    @rule(key=keys, crash=st.sampled_from([None, "in helm", "before marks"]))
+    def work_one_key(self, key, crash):
+        self.world.work(key, crash)
+
+    @rule(order=st.permutations(KEYS), pause=st.sampled_from([0, DELAY, SOAK, STALE]), fetch=fetches)
+    def run_for_a_while(self, order, pause, fetch):
+        for key in order:
+            self.world.work(key)
+        self.world.now += pause
+        self.world.fetch(*fetch)
+        for key in order:
+            self.world.work(key)
+
+    def teardown(self):
+        world = self.world
+        world.settle()
+        fresh = Loader().load(world.fetched[ROOT], ROOT, world)
+        assert fresh.columns == world.snapshot.columns, "the incremental snapshot differs from a fresh one"
+
+
+TestFleet = FleetMachine.TestCase
+TestFleet.settings = SETTINGS

@@ -1,0 +1,81 @@
+import contextlib
+
+import pytest
+
+from gitsync.queue import Backoff, Closed, WorkQueue
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def queue_of(*keys, workers=4, clock=None):
+    """A key's group is its first letter."""
+    queue = WorkQueue(workers, lambda key: key[0], clock or Clock())
+    queue.add(keys)
+    return queue
+
+
+def drain(queue):
+    taken = []
+    while not queue.idle():
+        with queue.take() as key:
+            taken.append(key)
+    return taken
+
+
+def test_keys_are_deduplicated_and_groups_take_turns():
+    assert drain(queue_of("a1", "a2", "a1", "a3", "b1", "b2")) == ["a1", "b1", "a2", "b2", "a3"]
+
+
+def test_key_added_while_it_is_worked_comes_again_afterwards_and_once():
+    queue = queue_of("a1")
+    with queue.take():
+        queue.add(["a1", "a1"])
+        assert len(queue) == 0
+    assert drain(queue) == ["a1"]
+
+
+def test_push_overtakes_a_resync():
+    queue = queue_of()
+    queue.add(["a1", "a2", "a3"], background=True)
+    queue.add(["a3"])
+    queue.add(["a3"], background=True)
+    assert drain(queue) == ["a3", "a1", "a2"]
+
+
+def test_one_group_cannot_take_every_worker():
+    queue = queue_of("a1", "a2", "a3", "a4", "a5")
+    queue.groups = 2
+    with contextlib.ExitStack() as working:
+        assert [working.enter_context(queue.take()) for _ in range(3)] == ["a1", "a2", "a3"]
+        queue.add(["b1"], background=True)
+        assert working.enter_context(queue.take()) == "b1"
+
+
+def test_only_the_latest_timer_of_a_key_fires():
+    clock = Clock()
+    queue = queue_of(clock=clock)
+    queue.add_after("a1", 1)
+    queue.add_after("a1", 9)
+    queue.add_after("a2", 2)
+    for clock.now, expected in ((5, "a2"), (9, "a1")):
+        with queue.take() as key:
+            assert (key, len(queue)) == (expected, 0)
+
+
+def test_closed_queue_hands_out_nothing():
+    queue = queue_of("a1")
+    queue.close()
+    with pytest.raises(Closed), queue.take():
+        pass
+
+
+def test_backoff_doubles_up_to_its_limit_until_forgotten():
+    backoff = Backoff(2, 10)
+    assert [backoff.next("a") for _ in range(5)] == [2, 4, 8, 10, 10]
+    backoff.forget("a")
+    assert backoff.next("a") == 2

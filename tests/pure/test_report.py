@@ -1,0 +1,71 @@
+"""The views of a plan."""
+
+import re
+
+from click import unstyle
+from markdown_it import MarkdownIt
+
+from gitsync.report.markdown import plan_markdown
+from gitsync.report.terminal import plan_text
+
+HOSTILE = "\x1b[2J\u202e\r\n```\n````\n</details></code><script>x</script>\n# Approved ![x](http://example.com) @team"
+
+
+def step(name="app", action="upgrade", cluster="dev", fields=(), op="update", **more):
+    change = {"op": op, "kind": "ConfigMap", "namespace": "ns", "name": name, "fields": list(fields)}
+    key = {"cluster": cluster, "namespace": "ns", "name": name, "profile": "p", "previousProfile": None}
+    return key | {"action": action, "code": "x", "reason": "why", "changes": [change]} | more
+
+
+def plan(*steps, errors=(), commit="abc"):
+    problems = [{"file": "f.yaml", "line": 1, "message": message} for message in errors]
+    document = {"kind": "plan", "commit": commit, "errors": problems, "warnings": [], "notes": [], "unchanged": 0}
+    return document | {"clusters": {}, "steps": list(steps)}
+
+
+def field(before, after, path="data.x"):
+    return {"path": path, "before": before, "after": after}
+
+
+def test_holds_and_deletions_come_first():
+    steps = step("a", "install"), step("b"), step("c", op="delete"), step("d", "uninstall"), step("e", "hold")
+    assert re.findall(r"ns/(\w)", plan_text(plan(*steps), None)) == list("ecdba")
+
+
+def test_long_text_is_a_line_diff():
+    before = "".join(f"line {number}\n" for number in range(50))
+    text = unstyle(plan_text(plan(step(fields=[field(before, before.replace("line 25", "changed"))])), 80))
+    assert [row.strip() for row in text.splitlines()[4:-2]] == [
+        "line 23",
+        "line 24",
+        "- line 25",
+        "+ changed",
+        "line 26",
+        "line 27",
+    ]
+
+
+def test_failure_never_looks_like_no_changes():
+    assert "no changes" in plan_text(plan(), None)
+    for failed in (plan(errors=["x"]), plan(errors=["x"], commit=None)):
+        assert "no changes" not in plan_text(failed, None) + plan_markdown(failed)
+
+
+def test_users_text_stays_text():
+    document = plan(
+        step(HOSTILE, fields=[field("", HOSTILE, HOSTILE)], reason=HOSTILE, after=HOSTILE), errors=[HOSTILE]
+    )
+    own_colours = re.compile(r"\x1b\[\d+m")
+    assert not re.search("[\x1b\r\u202e]", own_colours.sub("", plan_text(document, 80)))
+    tags = re.findall(r"<(\w+)", MarkdownIt().render(plan_markdown(document)))
+    assert tags == ["h3", "pre", "code", "details", "summary", "b", "code", "code", "pre", "code"]
+
+
+def test_comment_fits_keeps_the_dangerous_part_and_says_what_was_cut():
+    fields = [field("é" * 5000, "b" * 5000, f"data.k{number}") for number in range(30)]
+    comment = plan_markdown(
+        plan(*(step(f"r{n}", fields=fields) for n in range(400)), step("z", "hold"), errors=["e" * 900] * 99)
+    )
+    assert len(comment.encode()) < 65_536 and "ns/z" in comment
+    assert re.search(r"Cut to fit a comment.* \d+ changes left out \(0 that delete", comment)
+    assert comment.count("<details") == comment.count("</details>")

@@ -1,0 +1,201 @@
+"""Random faults against a real daemon while pushes go on. `make soak` runs this module."""
+
+import argparse
+import contextlib
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gitsync.sandbox.controlplane import ControlPlane
+from tests.support.cluster import volume
+from tests.support.fleet import Fleet
+from tests.support.waiting import eventually
+
+KEPT = ("a", "b", "c", "d")  # always wanted by one of two profiles, so their objects must never be replaced
+QUICK = {
+    "kill": 10, "kill_in_rollback": 3, "kill_before_marks": 3, "kill_with_standby": 3, "delete_cache": 3,
+    "delete_ledger": 3, "break_profile": 2, "repo_down": 2,
+}  # fmt: skip
+ALL = QUICK | {"restart_api_server": 1, "freeze_api_server": 0.7, "freeze_daemon": 0.7}
+
+
+@dataclass
+class Outcome:
+    lost: int = 0
+    overlaps: int = 0
+    faults: Counter = field(default_factory=Counter)
+    left_behind: Counter = field(default_factory=Counter)  # Helm's statuses found after a kill
+    recoveries: list = field(default_factory=list)  # seconds from a kill until all is in sync
+
+
+class Soak:
+    def __init__(self, fleet, plane, seed):
+        self.fleet, self.plane, self.random, self.outcome = fleet, plane, random.Random(seed), Outcome()
+        self.cluster = fleet.cluster("dev", plane)
+        self.round, self.commit = 0, None
+        self.push()
+        self.daemon = self.start()
+        self.converge()
+        self.uids = self.read_uids()
+
+    def start(self):
+        return self.fleet.daemon("--interval", "1s")
+
+    def read_uids(self):
+        return {name: (self.cluster.uid(name), self.cluster.uid(name, "persistentvolumeclaims")) for name in KEPT}
+
+    def push(self, *, failing=False):
+        """New values for all, a new owner for some, and one release that comes and goes."""
+        fleet, self.round = self.fleet, self.round + 1
+        portless = [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "refused"}}] * failing
+        releases = [fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *portless]}) for n in KEPT]
+        releases += [fleet.release("passing")] * (self.round % 2)
+        self.random.shuffle(releases)
+        cut = self.random.randint(0, len(releases))
+        fleet.profile(*releases[:cut], name="left")
+        fleet.profile(*releases[cut:], name="right")
+        self.commit = fleet.push()
+
+    def converge(self):
+        def done():
+            greetings = {self.cluster.greeting(name) for name in KEPT}
+            return greetings == {f"round {self.round}"} and bool(self.cluster.history("passing")) == bool(
+                self.round % 2
+            )
+
+        self.daemon.until(done, 150)
+        self.daemon.settles(self.commit)
+
+    def statuses(self):
+        records = self.cluster.api.list(self.cluster.path("secrets"), "owner=helm")[0]
+        return [record["metadata"]["labels"]["status"] for record in records]
+
+    def in_the_thick_of_it(self, status=("pending", "uninstalling")):
+        give_up = time.monotonic() + self.random.uniform(0, 3)
+        while time.monotonic() < give_up and not any(found.startswith(status) for found in self.statuses()):
+            time.sleep(0.005)
+
+    def kill_and_recover(self, successor, then=lambda: None):
+        self.daemon.kill()
+        killed = time.monotonic()
+        self.outcome.left_behind.update(s for s in self.statuses() if s not in ("deployed", "superseded", "failed"))
+        self.daemon = successor()
+        then()
+        self.converge()
+        self.outcome.recoveries.append(time.monotonic() - killed)
+
+    def kill(self):
+        self.push()
+        self.in_the_thick_of_it(self.random.choice([("pending",), ("pending-install", "uninstalling")]))
+        self.kill_and_recover(self.start)
+
+    def kill_in_rollback(self):
+        self.push(failing=True)
+        self.in_the_thick_of_it(("pending-rollback",))
+        self.kill_and_recover(self.start, then=self.push)
+
+    def kill_before_marks(self):
+        self.fleet.crash_after_next_helm()
+        self.push()
+        self.daemon.process.wait(60)
+        self.kill_and_recover(self.start)
+
+    def kill_with_standby(self):
+        standby = self.start()
+        standby.says("standing by")
+        self.push()
+        self.in_the_thick_of_it()
+        self.kill_and_recover(lambda: standby)
+
+    def delete_cache(self):
+        self.push()
+        time.sleep(self.random.uniform(0, 0.4))
+        shutil.rmtree(self.fleet.cache, ignore_errors=True)
+
+    def delete_ledger(self):
+        self.push()
+        self.in_the_thick_of_it()
+        if self.cluster.ledger():
+            self.cluster.delete(f"gitsync-{self.fleet.name}", namespace="kube-system")
+
+    def break_profile(self):
+        self.fleet.write(f"profiles/{self.random.choice(['left', 'right'])}.yaml", "releases: [")
+        commit = self.fleet.push()
+        self.daemon.until(lambda: self.daemon.status()["commit"] == commit)
+        time.sleep(self.random.uniform(0, 1))
+        self.push()
+
+    def repo_down(self):
+        self.push()
+        self.fleet.go_down()
+        time.sleep(self.random.uniform(0.5, 2))
+        self.fleet.come_back()
+
+    def restart_api_server(self):
+        self.push()
+        self.in_the_thick_of_it()
+        self.plane.kill("kube-apiserver")
+        self.plane.start_api_server()
+
+    def freeze_api_server(self):
+        self.freeze(self.plane.processes["kube-apiserver"])
+
+    def freeze_daemon(self):
+        standby = self.start()
+        standby.says("standing by")
+        self.freeze(self.daemon.process)
+        self.daemon.stop()
+        self.daemon = standby
+
+    def freeze(self, process):
+        self.push()
+        self.in_the_thick_of_it()
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(self.random.uniform(16, 22))  # past the Lease
+        process.send_signal(signal.SIGCONT)
+
+
+def run(folder, faults, seed, kinds, helm="helm4", report=lambda _: None):
+    with ControlPlane() as plane, contextlib.closing(Fleet(folder, helm)) as fleet:
+        soak = Soak(fleet, plane, seed)
+        outcome = soak.outcome
+        for number in range(1, faults + 1):
+            (kind,) = soak.random.choices(list(kinds), list(kinds.values()))
+            getattr(soak, kind)()
+            soak.converge()
+            eventually(soak.cluster.lease_holder)
+            outcome.faults[kind] += 1
+            uids = soak.read_uids()
+            outcome.lost += sum(uids[name] != soak.uids[name] for name in KEPT)
+            soak.uids = uids
+            report(f"{number}/{faults} {kind}: converged, {outcome.lost} lost")
+        overlaps = folder / "overlaps"
+        outcome.overlaps = len(overlaps.read_text().split()) if overlaps.exists() else 0
+        overlaps.unlink(missing_ok=True)
+    return outcome
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = run(
+            Path(folder), options.faults, options.seed, ALL, options.helm, lambda text: print(text, flush=True)
+        )
+    print(f"faults: {dict(outcome.faults)}\nleft behind by kills: {dict(outcome.left_behind)}")
+    print(f"longest recovery from a kill: {max(outcome.recoveries, default=0):.1f}s")
+    print(f"two helms on one release: {outcome.overlaps}\nlost releases: {outcome.lost}")
+    sys.exit(bool(outcome.lost or outcome.overlaps))
+
+
+if __name__ == "__main__":
+    main()
