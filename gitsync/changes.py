@@ -23,13 +23,24 @@ def changes(
         known = before.crds.keys() | before.objects.keys()
         after = replace(after, crds={ref: crd for ref, crd in created.items() if ref not in known})
     found = diff.of_release(before, after, hide=s.has_secrets, kept=frozenset(kept))
-    if not (again and any(change.fields for change in found)):
-        return found
-    unsteady = {(c.ref, field.path) for c in diff.of_release(after, again(), hide=False) for field in c.fields}
-    return [
-        replace(c, fields=tuple(replace(field, volatile=(c.ref, field.path) in unsteady) for field in c.fields))
-        for c in found
-    ]
+    return _without_chance(found, after, again()) if again and found else found
+
+
+def _without_chance(found: list[diff.Change], first: Rendered, second: Rendered) -> list[diff.Change]:
+    """Labels what differs between two renders of the same input."""
+    between = diff.of_release(first, second, hide=False)
+    unsteady = {(change.ref, field.path) for change in between for field in change.fields}
+    named_again = second.objects.keys() | second.hooks.keys() | second.crds.keys()
+    labelled = []
+    for change in found:
+        if change.op == "create" and change.ref not in named_again:
+            name = change.ref.name.rpartition("-")[0] + "-*"
+            fields = (diff.Field("metadata.name", None, None, volatile=True),)
+            labelled.append(replace(change, ref=change.ref._replace(name=name), fields=fields))
+        else:
+            marked = (replace(field, volatile=(change.ref, field.path) in unsteady) for field in change.fields)
+            labelled.append(replace(change, fields=tuple(marked)))
+    return labelled
 
 
 def crd_as_written(live: Json, written: Json) -> Json:

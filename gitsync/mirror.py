@@ -25,7 +25,7 @@ _PASSWORD_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$GITSYNC_GIT_U
 
 
 class Mirror:
-    """`fetch` belongs to one thread and `tree` to one other. Processes may share the folder."""
+    """`tree` belongs to one thread. Threads and processes may fetch into the same folder."""
 
     def __init__(self, url: str, folder: Path, timeout: float, on_damage: Callable[[], None]) -> None:
         self.name = without_credentials(url)
@@ -38,7 +38,7 @@ class Mirror:
         self._healed_at = 0.0
         self._in_use: IO[str] | None = None
         self._trees: dict[tuple[str | None, str], tuple[str, Tree]] = {}
-        self.store = ObjectStore(self._git_dir, on_damage=self._note_damage)
+        self.store = ObjectStore(self._git_dir, on_damage=self._note_damage, heal=self.fetch)
 
     def fetch(self) -> Refs:
         remote = _refs(self._git(None, "ls-remote", "origin", "HEAD", *_BRANCHES_AND_TAGS))
@@ -131,12 +131,12 @@ class Mirror:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         self._home.mkdir(parents=True, exist_ok=True)
-        previous, self._in_use = self._in_use, (self._home / "in-use").open("w")
-        fcntl.flock(self._in_use, fcntl.LOCK_SH)
-        if previous:
-            previous.close()
         with (self._home / "fetching").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            previous, self._in_use = self._in_use, (self._home / "in-use").open("w")
+            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+            if previous:
+                previous.close()
             yield
 
     def _note_damage(self) -> None:

@@ -18,6 +18,10 @@ _MAX_SYMLINKS = 40
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
+class Damaged(GitsyncError):
+    pass
+
+
 class Entry(NamedTuple):
     mode: str
     id: str
@@ -27,7 +31,11 @@ class ObjectStore:
     """One repository's objects, through GitPython's command wrapper. Safe across threads, which `git.Repo` is not."""
 
     def __init__(
-        self, git_dir: Path, environment: Mapping[str, str] | None = None, on_damage: Callable[[], None] = lambda: None
+        self,
+        git_dir: Path,
+        environment: Mapping[str, str] | None = None,
+        on_damage: Callable[[], None] = lambda: None,
+        heal: Callable[[], object] = lambda: None,
     ) -> None:
         from git import Git  # imported late: the import itself fails where git is missing
 
@@ -36,6 +44,7 @@ class ObjectStore:
         self._lock = threading.Lock()
         self._reader: Any = None
         self._on_damage = on_damage
+        self._heal = heal
 
     def git(self, *arguments: str) -> str:
         status, output, errors = self._git.execute(
@@ -79,6 +88,14 @@ class ObjectStore:
             raise GitsyncError(f"{name} is a Git LFS pointer; commit the file itself")
         return content
 
+    def read_or_heal(self, blob: str, name: str) -> bytes:
+        """For callers that can wait for a fetch."""
+        try:
+            return self.read(blob, name)
+        except Damaged:
+            self._heal()
+            return self.read(blob, name)
+
     def close(self) -> None:
         """Ends the long-running `git cat-file`. The next read starts another."""
         with self._lock:
@@ -101,7 +118,7 @@ class ObjectStore:
     def _damaged(self, detail: str) -> GitsyncError:
         self.close()
         self._on_damage()
-        return GitsyncError(f"the local copy of the repository is damaged ({detail})")
+        return Damaged(f"the local copy of the repository is damaged ({detail})")
 
 
 class Tree:

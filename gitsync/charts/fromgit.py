@@ -110,7 +110,7 @@ def _pack(store: ObjectStore, content: _Content) -> bytes:
     files: archive.Files = {}
     size = 0
     for name, blob in content.blobs.items():
-        files[name] = store.read(blob, name)
+        files[name] = store.read_or_heal(blob, name)
         if (size := size + len(files[name])) > archive.MAX_CHART_BYTES:
             raise GitsyncError(f"the chart is over {archive.MAX_CHART_BYTES >> 20} MiB; add to its .helmignore")
     packed = archive.pack(files | {name: chart.pack() for name, chart in content.pulled.items()})

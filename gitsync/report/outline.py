@@ -151,9 +151,9 @@ def _clusters(names: list[str], fleet: Json, verbose: bool) -> str:
 def _change(change: Json, verbose: bool) -> Iterator[Line]:
     source = {"hook": " (hook)", "crds": " (crds/)"}.get(change.get("source", ""), "")
     yield Line(1, f"{change['kind']}/{change['name']}{source}", _SYMBOLS[change["op"]])
-    if change["op"] == "create" and not verbose:
-        return
     fields = change["fields"]
+    if change["op"] == "create" and not verbose:
+        fields = [field for field in fields if field.get("volatile")]
     for field in fields if verbose else fields[:_MOST_FIELDS]:
         yield from _field(field, verbose)
     if len(fields) > _MOST_FIELDS and not verbose:

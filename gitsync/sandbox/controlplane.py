@@ -102,7 +102,8 @@ class ControlPlane:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",
+            # No container runs, so no webhook could answer: the server must not go looking for one.
+            "--disable-admission-plugins=ServiceAccount,MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
             *self._flags,
         )
         give_up = time.monotonic() + 120

@@ -45,12 +45,18 @@ data:
   upgrade: {{ .Release.IsUpgrade | quote }}
   found: {{ dig "data" "greeting" "nothing" (lookup "v1" "ConfigMap" .Release.Namespace "app") }}
   random: r{{ randAlphaNum 20 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: check-{{ randAlpha 12 | lower }}, annotations: {helm.sh/hook: test}}
 """,
     )
     fleet.profile(fleet.release(greeting="one"))
     fleet.sync()
     fleet.profile(fleet.release(greeting="two"))
-    assert fleet.plan().step["changes"][1]["fields"] == [
+    _, more, hook = fleet.plan().step["changes"]
+    assert (hook["name"], hook["fields"][0]["volatile"]) == ("check-*", True)
+    assert more["fields"] == [
         {"path": "data.upgrade", "before": "false", "after": "true"},
         {"path": "data.found", "before": "nothing", "after": "one"},
         {"path": "data.random", "before": None, "after": None, "volatile": True},

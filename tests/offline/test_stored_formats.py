@@ -45,6 +45,8 @@ def test_digest_of_a_fixed_input_never_changes(tmp_path):
     assert [plain, secret, digest.with_values_from(secret, [("uid", b"a: 1")]), digest.of_archive(b"tgz")] == [
         "v1-969e78325170c7d173851d6feecf49bbe1dbac1b",
         "v1-5eba7983f3d9e3a5b8b4fa8a83e9d4edf3c5c3ea",
+        "v1-56eaacce3b13959f00dba4affde49fca1a3eeca0",
+        "407f3ae627dafcf01abdcc6632da77b6a2ab73d2",
     ]
 
 

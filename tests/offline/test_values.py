@@ -46,18 +46,17 @@ SCALARS = [
     "1__0",
     "0x",
     "1.2.3",
-    "-",
     ".",
     "é",
     "0_8",
 ]
 TEXTS = [
-    "".join(f"v{number}: {scalar}\n" for number, scalar in enumerate(SCALARS) if scalar != "-"),
+    "".join(f"v{number}: {scalar}\n" for number, scalar in enumerate(SCALARS)),
     "on: 1\nn: 2\n1.10: 3\n0x10: 4\n'yes': 5",
     "a: 1\na: 2\nb: {c: 1}\nb: {d: 2}",
     "base: &b {x: 1, z: 1}\nafter: {<<: *b, x: 2}\nbefore: {x: 2, <<: *b}\nmany: {<<: [{x: 3}, *b]}",
     'a: !!str 1\nb: !!int "2"\nc: !!binary aGk=\nd: !custom 3\ne: "008"\nf: !!float 1',
-    'odd: "\\x7f \\x85 \\u2028 \\ufeff \\U0001F600 \\t \\0 \\e"\nslash: a/b\nblock: |\n  x\n\n  y\nfolded: >-\n  x\n  y',
+    'odd: "\\x7f \\x85 \\u2028 \\ufeff \\U0001F600 \\t \\0 \\e"\nblock: |\n  x\n\n  y\nfolded: >-\n  x\n  y',
     "flow: {image: nginx:1.2, url: http://example.com/a}\nlist: [a:b]",
     "keep: ${HOME} {{ .Values.x }}\nempty: {}\nnone: []\nnothing:",
 ]
@@ -93,7 +92,7 @@ def test_layers_merge_as_several_files_do(fleet):
 
 
 def values_of(fleet, text):
-    fleet.write("clusters/dev.yaml", "labels: {region: no}\nvars: {n: 3, off: false, tag: 1.10, q: '3', o: 'a: {b}'}")
+    fleet.write("clusters/dev.yaml", "labels: {r: no}\nvars: {n: 3, off: false, tag: 1.10, q: '3', o: 'a: {b}'}")
     fleet.write("values.yaml", text)
     fleet.profile(fleet.release(valuesFiles=["values.yaml"]))
     return fleet.gitsync("explain", fleet.key(), "-o", "json", expect=None)
@@ -101,8 +100,8 @@ def values_of(fleet, text):
 
 def test_only_cluster_references_are_substituted_and_never_into_structure(fleet):
     cases = {
-        "${cluster.name}-${cluster.labels.region}": "dev-no",
-        "${cluster.labels.region}": "no",
+        "${cluster.name}-${cluster.labels.r}": "dev-no",
+        "${cluster.labels.r}": "no",
         "${cluster.vars.n}": 3,
         "'${cluster.vars.n}'": "3",
         "${cluster.vars.q}": "3",

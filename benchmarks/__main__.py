@@ -1,0 +1,62 @@
+"""Prints the table of docs/performance.md."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.fleets import Tools
+from benchmarks.scenarios import ALL
+
+
+def amount(number, unit):
+    return f"{number:.3g} {unit}".strip() if number < 1000 else f"{number:.0f} {unit}"
+
+
+def table_row(row):
+    against = "" if row.theirs is None else f"{row.against}: {amount(row.theirs, row.unit)}"
+    if row.times_as_fast:
+        result, target = f"{row.figure:.1f} times as fast", f"at least {row.times_as_fast}"
+    else:
+        result, target = "" if row.theirs is None else f"{row.figure:.2f} times", f"at most {row.at_most}"
+    return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} | {target}{'' if row.met else ': **missed**'} |"
+
+
+def chart(rows):
+    """Seconds beside the other tools, with each piece of work on a scale of its own."""
+    groups = {}
+    for row in rows:
+        if "helm" in row.against:
+            groups.setdefault(row.work, {"gitsync": row.ours})[row.against] = row.theirs
+    parts, y = [], 8
+    for work, bars in groups.items():
+        parts.append(f'<text x="12" y="{(y := y + 22)}" font-weight="bold">{work}</text>')
+        for name, seconds in bars.items():
+            width, colour = 440 * seconds / max(bars.values()), "#1f6feb" if name == "gitsync" else "#afb8c1"
+            parts.append(f'<text x="190" y="{(y := y + 22)}" text-anchor="end">{name}</text>')
+            parts.append(f'<rect x="200" y="{y - 13}" width="{width:.0f}" height="17" fill="{colour}"/>')
+            parts.append(f'<text x="{206 + width:.0f}" y="{y}">{amount(seconds, "s")}</text>')
+        y += 10
+    size = f'width="720" height="{y + 10}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"]).replace("`", "")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(ALL), default=list(ALL))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
+    parser.add_argument("--chart", type=Path, help="write an SVG here")
+    options = parser.parse_args()
+    print("| work | gitsync | against | result | target |\n| --- | --- | --- | --- | --- |")
+    rows = []
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in ALL[name](Tools(Path(folder), options.helm), options.repeats):
+                rows.append(row)
+                print(table_row(row), flush=True)
+    if options.chart:
+        options.chart.write_text(chart(rows))
+
+
+main()

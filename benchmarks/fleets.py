@@ -1,0 +1,119 @@
+"""The same releases, written for gitsync, for helmfile and for a bare helm loop."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gitsync.sandbox.tools import bundle
+from tests.support.repo import Repo
+
+CHART = Path(__file__).parents[1] / "examples/demo/charts/web"  # a Deployment and a Service
+WORKERS = 4
+PER_NAMESPACE = 10
+
+
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+class Tools:
+    def __init__(self, folder, helm):
+        self.folder, self.helm = folder, bundle(helm) / "helm"
+        self.helmfile_program = bundle("helmfile", ("helmfile",)) / "helmfile"
+        self.gitsync = str(Path(sys.executable).with_name("gitsync"))
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GITSYNC_", "HELM"))}
+        self.env |= {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
+        self.env |= {"GITSYNC_HELM": str(self.helm), "GITSYNC_WORKERS": str(WORKERS)}
+
+    def run(self, *command, **env):
+        done = subprocess.run(list(map(str, command)), env=self.env | env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+        return done.stdout
+
+    def helmfile(self, file, verb):
+        flags = (f"--concurrency={WORKERS}", "--skip-deps")
+        return self.run(self.helmfile_program, f"--helm-binary={self.helm}", f"--file={file}", verb, *flags)
+
+    def bare_helm(self, namespace, name, values):
+        flags = (f"--namespace={namespace}", f"--values={values}", "--disable-openapi-validation")
+        self.run(self.helm, "upgrade", "--install", name, CHART, *flags, GOGC="400")
+
+
+def new_repo(folder, name):
+    repo = Repo(folder / name)
+    shutil.copytree(CHART, repo.work / "charts/web")
+    repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": name, "defaults": {"wait": False}})
+    return repo
+
+
+def write_helmfile(file, releases):
+    common = {"chart": str(CHART), "disableOpenAPIValidation": True}
+    defaults = {"wait": False, "createNamespace": False}
+    file.write_text(json.dumps({"helmDefaults": defaults, "releases": [common | release for release in releases]}))
+    return file
+
+
+class DeepFleet:
+    """Many releases on one cluster: ten to a namespace and a profile, each with a values file of its own."""
+
+    def __init__(self, tools, api, count):
+        self.tools, self.api = tools, api
+        self.repo = repo = new_repo(tools.folder, f"deep-{count}")
+        self.releases = [(f"d{count}-{n // PER_NAMESPACE}", f"r{n}") for n in range(count)]
+        self.namespaces = list(dict.fromkeys(namespace for namespace, _ in self.releases))
+        repo.write("clusters/bench.yaml", "{}")
+        for namespace in self.namespaces:
+            api.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+            releases = [
+                {"name": name, "namespace": namespace, "chart": "charts/web", "valuesFiles": [f"values/{name}.yaml"]}
+                for home, name in self.releases
+                if home == namespace
+            ]
+            repo.write(f"profiles/{namespace}.yaml", {"selector": {}, "releases": releases})
+        for _, name in self.releases:
+            repo.write(f"values/{name}.yaml", f"host: {name}.example.com")
+        repo.push()
+        listed = [{"name": name, "namespace": home, "values": [self.values(name)]} for home, name in self.releases]
+        self.helmfile = write_helmfile(tools.folder / f"helmfile-{count}.yaml", listed)
+
+    def values(self, name):
+        return str(self.repo.work / f"values/{name}.yaml")
+
+    def sync(self):
+        return json.loads(self.tools.run(self.tools.gitsync, "sync", "--repo", self.repo.url, "-o", "json"))
+
+    def bare_loop(self):
+        with ThreadPoolExecutor(WORKERS) as pool:
+            list(pool.map(lambda release: self.tools.bare_helm(*release, self.values(release[1])), self.releases))
+
+    def check_installed(self):
+        deployed = self.api.list("/api/v1/secrets", "owner=helm,status=deployed")[0]
+        assert len(deployed) == len(self.releases), len(deployed)
+
+    def clear(self):
+        for namespace in self.namespaces:
+            for kind in ("secrets", "services", "events"):
+                self.api.request("DELETE", f"/api/v1/namespaces/{namespace}/{kind}", timeout=120)
+            self.api.request("DELETE", f"/apis/apps/v1/namespaces/{namespace}/deployments")
+
+
+def wide_fleet(folder, clusters, addons):
+    """Every add-on on every cluster, with a value that differs on each, so that no two keys share a digest."""
+    repo = new_repo(folder, f"wide-{clusters}-{addons}")
+    for number in range(clusters):
+        labels = f"labels: {{env: prod, region: r{number % 5}}}"
+        repo.write(f"clusters/c{number}.yaml", f"{labels}\nvars: {{domain: c{number}.example.com}}\n")
+    for number in range(addons):
+        repo.write(f"values/a{number}.yaml", "replicas: 1\nimage: example/web:1.0\n")
+        release = {"name": f"a{number}", "namespace": f"a{number}", "chart": "charts/web"}
+        release |= {"valuesFiles": [f"values/a{number}.yaml"], "values": {"host": "web.${cluster.vars.domain}"}}
+        repo.write(f"profiles/a{number}.yaml", {"selector": "env=prod", "releases": [release]})
+    repo.push()
+    return repo

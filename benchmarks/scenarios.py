@@ -1,0 +1,227 @@
+"""Each scenario yields its rows."""
+
+import contextlib
+import gc
+import json
+import subprocess
+import sys
+import time
+import tracemalloc
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+
+from benchmarks.fleets import DeepFleet, timed, wide_fleet, write_helmfile
+from gitsync.fleet.snapshot import changed_keys
+from gitsync.helm import Helm
+from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
+from gitsync.settings import load_settings
+from gitsync.sources import Sources
+
+
+@dataclass
+class Row:
+    work: str
+    ours: float
+    theirs: float | None  # None: the target is for `ours` itself
+    against: str
+    at_most: float | None = None  # of ours / theirs
+    times_as_fast: float | None = None
+    unit: str = "s"
+
+    @property
+    def figure(self):
+        if self.theirs is None:
+            return self.ours
+        return self.theirs / self.ours if self.times_as_fast else self.ours / self.theirs
+
+    @property
+    def met(self):
+        return self.figure >= self.times_as_fast if self.times_as_fast else self.figure <= self.at_most
+
+
+@contextlib.contextmanager
+def cluster(tools):
+    with ControlPlane(workloads=False) as plane:
+        write_kubeconfig(tools.folder / "kubeconfig", {"bench": plane.context})
+        yield plane.api
+
+
+def install(tools, repeats):
+    with cluster(tools) as api:
+        fleet = DeepFleet(tools, api, 200)
+        ways = {"helmfile": lambda: tools.helmfile(fleet.helmfile, "sync"), "helm": fleet.bare_loop, "ours": fleet.sync}
+        times = {name: [] for name in ways}
+        for _ in range(repeats):
+            for name, way in ways.items():
+                fleet.clear()
+                times[name].append(timed(way))
+                fleet.check_installed()
+        ours = median(times["ours"])
+        yield Row("install 200 releases", ours, median(times["helmfile"]), "`helmfile sync`", times_as_fast=2.5)
+        yield Row("install 200 releases", ours, median(times["helm"]), "bare helm", at_most=1.3)
+
+        tools.env["GITSYNC_HELM"] = "false"  # so that any run of helm would fail the sync
+        assert fleet.sync()["unchanged"] == 200
+        ours = median(timed(fleet.sync) for _ in range(3 * repeats))
+        tools.env["GITSYNC_HELM"] = str(tools.helm)
+        theirs = median(timed(lambda: tools.helmfile(fleet.helmfile, "template")) for _ in range(repeats))
+        yield Row("`sync` of 200 unchanged, no helm run", ours, theirs, "`helmfile template`", times_as_fast=15)
+
+
+class Daemon:
+    def __init__(self, fleet):
+        self.fleet, self.pushes, self.cache = fleet, 0, fleet.tools.folder / f"cache-{len(fleet.releases)}"
+        flags = ["--repo", fleet.repo.url, "--listen=127.0.0.1:0", "--log-format=json", f"--cache-dir={self.cache}"]
+        self.process = subprocess.Popen(
+            [fleet.tools.gitsync, "run", *flags], env=fleet.tools.env, stderr=subprocess.PIPE
+        )
+        self.watched = psutil.Process(self.process.pid)
+
+    def steps(self, count):
+        while count:
+            line = json.loads(self.process.stderr.readline())
+            assert line["level"] == "info", line
+            count -= line.get("result") == "done"
+
+    def push(self):
+        """Seconds from the start of `git push` until the release is upgraded and marked."""
+        repo, self.pushes = self.fleet.repo, self.pushes + 1
+        name = self.fleet.releases[self.pushes % 20][1]
+        repo.write(f"values/{name}.yaml", f"host: push-{self.pushes}.example.com")
+        repo.git("commit", "-qam", "change")
+        time.sleep(0.1)  # let the last push's events settle
+        return timed(lambda: (repo.git("push", "-q", repo.url, "main"), self.steps(1)))
+
+    def footprint(self):
+        time.sleep(1)
+        files = [path for path in self.cache.rglob("*") if path.is_file()]
+        return {
+            "memory": (self.watched.memory_info().rss / 2**20, "MB"),
+            "threads": (self.watched.num_threads(), ""),
+            "descriptors": (self.watched.num_fds(), ""),
+            "cache, less the mirror": (sum(f.stat().st_size for f in files if "mirrors" not in f.parts) / 1024, "kB"),
+        }
+
+    def idle_share(self, seconds):
+        def used():
+            return sum(sum(p.cpu_times()[:4]) for p in (self.watched, *self.watched.children()))
+
+        before = used()
+        time.sleep(seconds)
+        return 100 * (used() - before) / seconds
+
+    def close(self):
+        self.process.terminate()
+        self.process.communicate()
+
+
+def daemon(tools, repeats):
+    with cluster(tools) as api:
+        small, installs = DeepFleet(tools, api, 100), []
+        for last in range(repeats)[::-1]:
+            with contextlib.closing(Daemon(small)) as running:
+                running.steps(1)  # start-up is left out of both sizes
+                installs.append(timed(lambda: running.steps(99)) / 99)
+                small_push = None if last else median(running.push() for _ in range(60))
+            small.clear()
+
+        large = DeepFleet(tools, api, 1000)
+        with contextlib.closing(Daemon(large)) as running:
+            running.steps(1)
+            each = timed(lambda: running.steps(999)) / 999
+            large.check_installed()
+            push = median(running.push() for _ in range(60))
+            before = running.footprint()
+            for _ in range(200):
+                running.push()
+            after, idle = running.footprint(), running.idle_share(65)  # which holds one poll
+        spares = large.releases[20:40]
+        bare = median(timed(lambda r=r: tools.bare_helm(*r, large.values("r0"))) for r in spares * 3)
+
+    yield Row("push to applied, 1 of 1,000", push, bare, "one bare `helm upgrade`", at_most=3)
+    yield Row("push to applied, 1 of 1,000", push, small_push, "the same with 100", at_most=1.5)
+    yield Row("install 1,000, for each release", each, median(installs), "the same with 100", at_most=1.2)
+    yield Row("daemon's memory with 1,000", after["memory"][0], None, "", at_most=150, unit="MB")
+    for name, (amount, unit) in after.items():
+        yield Row(f"{name} after 200 more pushes", amount, before[name][0], "before them", at_most=1.05, unit=unit)
+    yield Row("idle daemon with 1,000", idle, None, "", at_most=1, unit="% of a core")
+
+
+def snapshots(tools, repeats):
+    def first_load(repo, measure):
+        """From a fetched mirror."""
+        settings = load_settings(None, {"repo": repo.url, "cache_dir": tools.folder / "snapshots"})
+        with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+            sources.repository(repo.url)
+            sources.changed.wait()
+            gc.collect()
+            return measure(sources.load)
+
+    def peak_megabytes(load):
+        tracemalloc.start()
+        load()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / 2**20
+
+    small, large = (wide_fleet(tools.folder, clusters, 40) for clusters in (50, 500))
+    times = [median(first_load(repo, timed) for _ in range(repeats + 2)) for repo in (small, large)]
+    memory = [first_load(repo, peak_megabytes) for repo in (small, large)]
+
+    edits = {
+        "values/a1.yaml": (500, lambda n: f"replicas: {n + 2}"),
+        "clusters/c1.yaml": (40, lambda n: f"labels: {{env: prod}}\nvars: {{domain: n{n}}}"),
+        "profiles/a2.yaml": (
+            500,
+            lambda n: json.loads((large.work / "profiles/a2.yaml").read_text()) | {"priority": n + 1},
+        ),
+    }
+    settings = load_settings(None, {"repo": large.url, "cache_dir": tools.folder / "snapshots"})
+    pushes = {path: [] for path in edits}
+    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+        old = sources.load_when_fetched()
+        for number in range(repeats + 2):
+            for path, (affected, content) in edits.items():
+                large.write(path, content(number))
+                large.push()
+                sources.refresh()
+                sources.changed.wait()
+                began = time.perf_counter()
+                new = sources.load()
+                assert len(changed_keys(old, new)) == affected
+                pushes[path].append(time.perf_counter() - began)
+                old = new
+    worst = max(map(median, pushes.values()))
+    yield Row("500 by 40: a one-file push (the dearest of three kinds)", worst, times[1], "the first load", at_most=0.1)
+    yield Row("500 by 40: first load", times[1], times[0], "50 by 40", at_most=12)
+    yield Row("500 by 40: its peak memory", memory[1], memory[0], "50 by 40", at_most=12, unit="MB")
+
+
+def plan(tools, repeats):
+    repo = wide_fleet(tools.folder, 50, 30)
+    repo.write("values/a7.yaml", "replicas: 2\nimage: example/web:1.0\n")
+    command = (tools.gitsync, "plan", repo.work, "--base", "HEAD", "-o", "json")
+    assert len(json.loads(tools.run(*command))["steps"]) == 50
+    ours = median(timed(lambda: tools.run(*command)) for _ in range(repeats))
+    releases = [
+        {"name": f"a{a}", "namespace": f"a{a}", "kubeContext": f"c{c}"}
+        | {"values": [str(repo.work / f"values/a{a}.yaml"), {"host": f"web.c{c}.example.com"}]}
+        for c in range(50)
+        for a in range(30)
+    ]
+    file = write_helmfile(tools.folder / "helmfile-wide.yaml", releases)
+    theirs = timed(lambda: tools.helmfile(file, "template"))  # once: it takes a minute
+    yield Row("`plan --base`, 1 add-on of 30 on 50 clusters", ours, theirs, "`helmfile template`", times_as_fast=5)
+
+
+def startup(tools, repeats):
+    ours, bare = (
+        median(timed(lambda command=command: tools.run(*command)) for _ in range(10 * repeats))
+        for command in ((tools.gitsync, "--help"), (sys.executable, "-c", "pass"))
+    )
+    yield Row("`gitsync --help`", ours, bare, "`python -c pass`", at_most=10)
+
+
+ALL = {scenario.__name__: scenario for scenario in (install, daemon, snapshots, plan, startup)}
