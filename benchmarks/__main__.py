@@ -18,7 +18,8 @@ def table_row(row):
         result, target = f"{row.figure:.1f} times as fast", f"at least {row.times_as_fast}"
     else:
         result, target = "" if row.theirs is None else f"{row.figure:.2f} times", f"at most {row.at_most}"
-    return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} | {target}{'' if row.met else ': **missed**'} |"
+    target += "" if row.met else ": **missed**"
+    return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} | {target} |"
 
 
 def chart(rows):

@@ -56,7 +56,8 @@ def new_repo(folder, name):
 def write_helmfile(file, releases):
     common = {"chart": str(CHART), "disableOpenAPIValidation": True}
     defaults = {"wait": False, "createNamespace": False}
-    file.write_text(json.dumps({"helmDefaults": defaults, "releases": [common | release for release in releases]}))
+    listed = "".join(f"  - {json.dumps(common | release)}\n" for release in releases)
+    file.write_text(f"helmDefaults: {json.dumps(defaults)}\nreleases:\n{listed}")
     return file
 
 
