@@ -8,7 +8,7 @@ demo: .venv/demo-installed
 
 test: .venv/dev-installed
 	$(BIN)/python -m tests.support.tools
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 # No control plane: for the edit loop.
 quick: .venv/dev-installed

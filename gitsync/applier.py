@@ -141,7 +141,8 @@ class Applier:
             objects = self.inspector.stored(s, version).objects
             if unready := readiness.not_ready(cluster.objects, objects, quote=not self.s.has_secrets):
                 message = f"{listing(unready, 3)}; helm: {message}"
-        self._remember(lambda memo: memo.after_failure(s.attempt, message, time.time(), version, self._good(version)))
+        facts = {"good": self._good(version), "took_ownership": s.options.take_ownership}
+        self._remember(lambda memo: memo.after_failure(s.attempt, message, time.time(), version, **facts))
         return FailedRevision(message)
 
     def _good(self, failed: int) -> int | None:
@@ -180,7 +181,7 @@ class Applier:
             said = self._discreet(error)
         if cluster.records.reread(s.key.release):
             raise GitsyncError(f"the release is still there ({said}); check that RBAC lets gitsync delete its objects")
-        if s.memo.gone_at:
+        if s.memo.rollout:
             self._remember(lambda memo: Memo(gone_at=time.time(), rollout=memo.rollout))
 
     def _correct_drift(self) -> None:

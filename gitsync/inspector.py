@@ -11,6 +11,7 @@ from gitsync.kube.api import KubeError
 from gitsync.kube.connection import Connection
 from gitsync.manifests import Json, Objects, Ref, Rendered
 from gitsync.renderer import Renderer
+from gitsync.rules.approvals import pending_takeover
 from gitsync.rules.facts import Inspection, LiveObject, Preview, Record, Situation
 from gitsync.rules.steps import Action, Code, Need, Step
 from gitsync.text import listing
@@ -118,16 +119,31 @@ class Inspector:
         assert s.record
         base = last_deployed(s.observed.history).version
         newest, deployed = self.stored(s, s.record.version), self.stored(s, base)
+        taker = pending_takeover(s)
         live = {obj.ref: obj for obj in self._live(s, deployed.objects | newest.objects)}
-        good = s.memo.failure.good if s.memo.failure else None
-        has_good = s.record.status == "failed" and any(record.version == good for record in s.observed.history)
+        if taker and taker != pending_takeover(s):  # it finished meanwhile, perhaps after we had read its objects
+            return self._inspect(s)
+        good = Rendered()
+        target = s.memo.failure.good if s.memo.failure and s.record.status == "failed" else None
+        if target and any(record.version == target for record in s.observed.history):
+            good = self.stored(s, target)
         return Inspection(
             chart=self._revisions[base][0],
             newest=tuple(live[ref] for ref in newest.objects if ref in live),
             deployed=tuple(live[ref] for ref in deployed.objects if ref in live),
-            good=frozenset(self.stored(s, good).objects if good and has_good else ()),
-            protected_hooks=any(ref.protected for ref in deployed.hooks),
+            good=frozenset(good.objects),
+            uninstall_hooks=self._existing_hooks(s, newest, "delete"),
+            rollback_hooks=self._existing_hooks(s, good, "rollback"),
+            may_have_upgrade_hooks=self._may_have_protected_hooks(s),
         )
+
+    def _may_have_protected_hooks(self, s: Situation) -> bool:
+        return bool(
+            s.wanted and s.wanted.chart and not s.up_to_date and self._renderer.may_have_protected_hooks(s.wanted)
+        )
+
+    def _existing_hooks(self, s: Situation, rendered: Rendered, verb: str) -> tuple[Ref, ...]:
+        return tuple(obj.ref for obj in self._live(s, manifests.protected_hooks(rendered, verb)))
 
     def _live(self, s: Situation, objects: Objects) -> list[LiveObject]:
         found = []
@@ -138,13 +154,13 @@ class Inspector:
         return found
 
     def _preview(self, s: Situation) -> Preview:
+        if not (s.installed or s.options.take_ownership or self._may_have_protected_hooks(s)):
+            return Preview()  # this install can touch nothing that exists
         rendered = self.rendered(s)
-        hooks = {ref: hook for ref, hook in rendered.hooks.items() if ref.protected}
-        recreated = self._live(s, {ref: hook for ref, hook in hooks.items() if manifests.recreated_on_upgrade(hook)})
         return Preview(
             objects=frozenset(rendered.objects),
             crds=frozenset(rendered.crds),
-            recreated=tuple(obj.ref for obj in recreated),
+            recreated=self._existing_hooks(s, rendered, "upgrade" if s.installed else "install"),
             adopted=tuple(self._live(s, rendered.objects)) if s.options.take_ownership else (),
         )
 

@@ -102,6 +102,10 @@ def of_template(objects: Objects) -> Rendered:
     return Rendered({ref: obj for ref, obj in objects.items() if ref not in hooks}, hooks)
 
 
-def recreated_on_upgrade(hook: Json) -> bool:
-    """Helm deletes a hook before it runs it again, by default. It spares only CRDs."""
-    return "-upgrade" in str(annotations(hook).get(marks.HELM_HOOK)) and hook["kind"] != "CustomResourceDefinition"
+def protected_hooks(rendered: Rendered, verb: str) -> Objects:
+    """Those that helm would delete, to run them again, on an install, upgrade, rollback or delete. It spares CRDs."""
+    return {
+        ref: hook
+        for ref, hook in rendered.hooks.items()
+        if ref.protected and not ref.group and f"-{verb}" in str(annotations(hook).get(marks.HELM_HOOK))
+    }

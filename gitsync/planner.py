@@ -7,7 +7,7 @@ gated, act. None means that there is nothing to do.
 from dataclasses import replace
 from typing import Any
 
-from gitsync.fleet.snapshot import Wanted
+from gitsync.fleet.snapshot import SourceState, Wanted
 from gitsync.rules import approvals, gates
 from gitsync.rules.facts import Situation, Trouble
 from gitsync.rules.remember import FIGHT_WINDOW
@@ -91,7 +91,8 @@ def _pending(s: Situation) -> Step | None:
     if wanted_back:
         ours = s.memo.removed_at is not None
     else:
-        ours = (record.by_gitsync and record.fleet == s.snapshot.fleet.name) or s.memo.rollback == record.version
+        ours = record.by_gitsync and record.fleet == s.snapshot.fleet.name
+        ours = ours or (record.status == "pending-rollback" and s.memo.rollback == record.version)
     state = f"revision {record.version} is {record.status}"
     # Helm never outlives its gitsync's Lease, and a key is never worked twice at once.
     if ours and not s.access.other_holder:
@@ -104,7 +105,7 @@ def _pending(s: Situation) -> Step | None:
 
 
 def _converge(s: Situation, wanted: Wanted, broken: gates.Closed | None) -> Step | Need:
-    if step := _owner_unreadable(s) or _roll_back(s):
+    if step := _owner_unreadable(s) or _rivals_unknown(s) or _roll_back(s):
         return step
     if wanted.problem:
         if wanted.fetching:
@@ -133,6 +134,18 @@ def _owner_unreadable(s: Situation) -> Step | None:
         return None
     reason = f'its owner "{s.owner}" may be in {listing(unreadable)}, which cannot be read; fix that'
     return _step(s, Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+
+
+def _rivals_unknown(s: Situation) -> Step | None:
+    """At start-up an include may be a moment behind, and hold the profile that should win."""
+    coming = [name for name, state in _profile_sources(s) if not (state.fetched_at or state.error)]
+    if s.owner or not coming:
+        return None
+    return _step(s, Action.WAIT, Code.FETCHING, f"{listing(coming)} is being fetched", fetch_since=s.now)
+
+
+def _profile_sources(s: Situation) -> list[tuple[str, SourceState]]:
+    return [(name, s.snapshot.sources[name]) for name in s.snapshot.profile_sources if name in s.snapshot.sources]
 
 
 def _roll_back(s: Situation) -> Step | None:
@@ -210,15 +223,15 @@ def _checked(s: Situation, change: Step) -> Step | Need:
             return Need.PREVIEW
         if conflict := _another_fleets(s, sorted({obj.owner for obj in s.preview.adopted if obj.owner})):
             return conflict
-    return approvals.check_upgrade(s, change) if s.installed else change
+    return approvals.check_upgrade(s, change) if s.installed else approvals.check_install(s, change)
 
 
 def _remove(s: Situation) -> Step:
     if not s.cluster.deleting and (unreadable := s.snapshot.unreadable_profiles):
         reason = f"not uninstalled while {listing(unreadable)} cannot be read, as a profile there may want it"
         return _step(s, Action.WAIT, Code.PROFILE_UNREADABLE, reason)
-    if approvals.is_orphan(s.snapshot, s.key):
-        reason = "no longer wanted, and listed under orphan: unmarked and left running"
+    if why := approvals.left_running(s.snapshot, s.key, s.observed.history):
+        reason = f"no longer wanted, and {why}: unmarked and left running"
         return _sibling_unknown(s, 0) or _step(s, Action.REPAIR, Code.ORPHAN, reason)
     if s.cluster.deleting:
         step = _step(s, Action.UNINSTALL, Code.CLUSTER_DELETING, "the cluster is being deleted")
@@ -228,7 +241,7 @@ def _remove(s: Situation) -> Step:
         return wait
     step = approvals.check_uninstall(s, step)
     if not step.acts:
-        return step
+        return replace(step, blocker=approvals.pending_takeover(s))
     if wait := _delayed(s, step) or _sibling_unknown(s, s.snapshot.fleet.delay):
         return wait
     gate = gates.closed_gate(s)
@@ -253,7 +266,7 @@ def _sibling_unknown(s: Situation, delay: float) -> Step | None:
     if s.cluster.deleting or s.cluster.suspend:
         return None
     since = _removed_at(s) + delay
-    states = [(name, s.snapshot.sources[name]) for name in s.snapshot.profile_sources if name in s.snapshot.sources]
+    states = _profile_sources(s)
     stale = [name for name, state in states if state.error or (state.fetched_at < since and not s.access.forecast)]
     if not stale:
         return None
@@ -266,7 +279,9 @@ def _not_fetched_since_the_lease(s: Situation) -> Step | None:
     """The last holder may have applied newer commits than we have seen."""
     if s.access.forecast or (since := s.access.writing_since) is None:
         return None
-    used = dict.fromkeys((*s.snapshot.profile_sources[:1], *(s.wanted.sources if s.wanted else ())))
+    # An include that is down must not stop what does not come from it.
+    siblings = [name for name, state in _profile_sources(s) if s.access.took_over and not state.error]
+    used = dict.fromkeys((*s.snapshot.profile_sources[:1], *siblings, *(s.wanted.sources if s.wanted else ())))
     states = [(name, s.snapshot.sources[name]) for name in used if name in s.snapshot.sources]
     # A version range costs a pull, so it is asked again only if there was another holder to get ahead of us.
     if stale := [name for name, state in states if state.fetched_at < since and (state.is_git or s.access.took_over)]:

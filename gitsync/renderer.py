@@ -13,7 +13,7 @@ from gitsync.charts.cache import ChartCache
 from gitsync.errors import GitsyncError
 from gitsync.fleet import digest
 from gitsync.fleet.snapshot import Chart, Key, Wanted
-from gitsync.fleet.values import Values
+from gitsync.fleet.values import Clear, Values
 from gitsync.goyaml import to_json
 from gitsync.helm import Helm, HelmError, Target
 from gitsync.kube.connection import Connection
@@ -24,6 +24,8 @@ _IN_CHART = r"(charts/[^/]+/)*"
 _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
+_PROTECTED_KIND = re.compile(rb"kind\W{1,5}(Namespace|PersistentVolume)")
+_HOOK = re.compile(rb"helm\.sh/hook")
 _UNKNOWN_KIND = re.compile("no matches for kind|resource mapping not found")
 _MOST_REMEMBERED = 256
 
@@ -31,7 +33,7 @@ _MOST_REMEMBERED = 256
 @dataclass(frozen=True, slots=True)
 class _Traits:
     crds_only: Chart | None  # the chart without its templates, if it has crds/
-    volatile: bool
+    mentions: set[re.Pattern[bytes]]
 
 
 @contextlib.contextmanager
@@ -87,9 +89,16 @@ class Renderer:
             return replace(self._template(key, wanted, values, cluster, new_kinds, exists), crds=crds)
 
     def is_volatile(self, wanted: Wanted) -> bool:
-        """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
-        values = to_json([getattr(layer, "values", None) for layer in wanted.layers]).encode()
-        return self._traits_of(wanted).volatile or bool(_VOLATILE.search(values))
+        """Whether two renders might differ."""
+        return self._mentions(wanted, _VOLATILE)
+
+    def may_have_protected_hooks(self, wanted: Wanted) -> bool:
+        return self._mentions(wanted, _PROTECTED_KIND) and self._mentions(wanted, _HOOK)
+
+    def _mentions(self, wanted: Wanted, pattern: re.Pattern[bytes]) -> bool:
+        """Values count too, since charts pass them to `tpl`."""
+        values = to_json([layer.values for layer in wanted.layers if isinstance(layer, Clear)]).encode()
+        return pattern in self._traits_of(wanted).mentions or bool(pattern.search(values))
 
     def _template(
         self,
@@ -125,9 +134,9 @@ class Renderer:
             if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
                 stripped = digest.of_archive(f"crds of {chart.id}".encode())
                 crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
-            traits = _Traits(
-                crds_only, any(_VOLATILE.search(text) for name, text in files.items() if _is_template(name))
-            )
+            texts = [text for name, text in files.items() if _is_template(name) or name.endswith("values.yaml")]
+            patterns = (_VOLATILE, _PROTECTED_KIND, _HOOK)
+            traits = _Traits(crds_only, {pattern for pattern in patterns if any(map(pattern.search, texts))})
             if len(self._traits) >= _MOST_REMEMBERED:
                 self._traits = {}
             self._traits[chart.id] = traits

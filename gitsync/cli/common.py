@@ -1,6 +1,8 @@
 """What the commands share: the settings as flags, output, progress and errors."""
 
+import atexit
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -51,6 +53,9 @@ class Commands(click.Group):
         for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
             os.environ.pop(name, None)
         threading.excepthook = _die_loudly
+        # Start-up makes many objects and little garbage, and the exit has none that is worth collecting.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except UsageError as error:

@@ -13,7 +13,7 @@ from gitsync.fleet.selectors import Selector
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
 from gitsync.kube.config import Kubeconfig
 from gitsync.kube.connection import Connection
-from gitsync.rules.approvals import is_orphan
+from gitsync.rules.approvals import left_running
 from gitsync.rules.facts import Observed, Trouble
 from gitsync.rules.steps import Code
 
@@ -119,6 +119,9 @@ class Clusters:
         for twin in self._by_uid.get(link.connection.uid, ()):
             twin.announce()
 
+    def in_use(self, link: Link) -> bool:
+        return link in list(self.busy.values())
+
     def twin_of(self, link: Link) -> str | None:
         twins = self._by_uid.get(link.connection.uid, ())
         return next((twin.cluster.name for twin in twins if twin is not link), None)
@@ -139,7 +142,7 @@ class Clusters:
 
     def _retire(self, link: Link) -> None:
         """A helm that is running there may finish; its successor waits for the Lease."""
-        while link in list(self.busy.values()):
+        while self.in_use(link):
             time.sleep(0.1)
         link.stop()
 
@@ -149,7 +152,7 @@ def _leaving(snapshot: Snapshot, link: Link) -> Iterable[Key]:
     for release in records.marked_by(snapshot.fleet.name):
         key, history = Key(link.cluster.name, *release), records.history(release)
         ours = bool(history) and history[-1].fleet in (snapshot.fleet.name, None)
-        if ours and not snapshot.claims(key) and not is_orphan(snapshot, key):
+        if ours and not snapshot.claims(key) and not left_running(snapshot, key, history):
             yield key
 
 

@@ -173,6 +173,7 @@ class Engine:
         for key in changed:
             self._backoff.forget(key)
         self._given_up -= changed
+        self._drift_due.update(key for key in changed if key.cluster in self.clusters.shard)  # as a late include's are
         self._enqueue(changed)
         self._enqueue(Key(key.cluster, *other) for key in changed for other in new.dependants.get(key.release, ()))
         self.queue.add(key for key in waiting if key not in self._backoff or key.cluster not in self.clusters.shard)

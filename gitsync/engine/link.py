@@ -22,6 +22,9 @@ class Neighbours(Protocol):
 
     def twin_of(self, link: "Link") -> str | None: ...
 
+    def in_use(self, link: "Link") -> bool:
+        """Whether a step is being carried out through it."""
+
     def changed(self, cluster: str, release: ReleaseId | None) -> None:
         """None: anything about the cluster may have."""
 
@@ -152,7 +155,8 @@ class Link:
 
     def _beat(self) -> None:
         lease, ledger = self.connection.lease, self.connection.ledger
-        if self.wants_lease and not (self._neighbours.twin_of(self) or self._wrong_cluster()):
+        wanted = self.wants_lease or self._neighbours.in_use(self)  # a suspension must not leave helm's lock behind
+        if wanted and not (self._neighbours.twin_of(self) or self._wrong_cluster()):
             lease.renew()
         else:
             lease.release()

@@ -166,7 +166,8 @@ class Reconciler:
         step = Step(s.key, Action.ERROR, Code.FAILED, message, s.wanted.profile if s.wanted else s.owner)
         if not self.stopping:
             self.board.record(Event(time.time(), s.snapshot.commit, step, "failed", message))
-        if s.wanted and not (s.up_to_date or s.memo.failure) and (link := self.clusters.link(s.key.cluster)):
+        blocks_others = not s.up_to_date if s.wanted else s.cluster.deleting
+        if blocks_others and not s.memo.failure and (link := self.clusters.link(s.key.cluster)):
             self._remember_failure(s, link, message)
         return step
 

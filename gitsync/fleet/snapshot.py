@@ -118,6 +118,13 @@ class Snapshot:
                     found.setdefault((namespace, name), set()).add((release.namespace, release.name))
         return found
 
+    @lazy
+    def takers(self) -> frozenset[ReleaseId]:
+        """The releases that may have takeOwnership, on some cluster."""
+        releases = (release for profile in self.profiles.values() for release in profile.releases)
+        by_default = self.fleet.defaults.take_ownership
+        return frozenset((r.namespace, r.name) for r in releases if r.take_ownership or by_default)
+
     def waves(self, rollout: tuple[Wave, ...], profile: str | None) -> list[list[str]]:
         """The profile's clusters (all, for None) by wave, with those in no wave last."""
         if (rollout, profile) not in self._waves:

@@ -15,7 +15,7 @@ from gitsync.lazy import lazy
 from gitsync.manifests import Rendered
 from gitsync.renderer import Renderer
 from gitsync.report.plan import Plan
-from gitsync.rules.approvals import is_orphan
+from gitsync.rules.approvals import left_running
 from gitsync.rules.facts import Access, Inspection, LiveObject, Observed, Preview, Record, Situation
 from gitsync.rules.memo import NO_MEMO
 from gitsync.rules.remember import needed_later
@@ -125,11 +125,12 @@ class _Base:
         return self._uninstalls
 
     def gather(self, s: Situation, need: Need) -> Situation:
+        if need is Need.PREVIEW and not s.installed:
+            return replace(s, preview=Preview())
         if need is Need.PREVIEW:
-            rendered = self._after(s)
-            hooks = rendered.hooks.keys() & self._before(s).hooks.keys()
-            recreated = (ref for ref in hooks if ref.protected and manifests.recreated_on_upgrade(rendered.hooks[ref]))
-            return replace(s, preview=Preview(frozenset(rendered.objects), frozenset(rendered.crds), tuple(recreated)))
+            after, before = self._after(s), self._before(s)
+            recreated = manifests.protected_hooks(after, "upgrade").keys() & (before.hooks | before.objects).keys()
+            return replace(s, preview=Preview(frozenset(after.objects), frozenset(after.crds), tuple(recreated)))
         was = self._installed(s.key)
         chart = (was and was.chart) or (s.wanted and s.wanted.chart)
         before = Rendered() if s.up_to_date else self._before(s)
@@ -138,9 +139,8 @@ class _Base:
             for ref, obj in before.objects.items()
         )
         hooks_at_stake = any(ref.protected for ref in before.hooks)
-        return replace(
-            s, inspection=Inspection(chart.name if chart else "", objects, objects, protected_hooks=hooks_at_stake)
-        )
+        inspection = Inspection(chart.name if chart else "", objects, objects, may_have_upgrade_hooks=hooks_at_stake)
+        return replace(s, inspection=inspection)
 
     def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
         if step.action is Action.UNINSTALL:
@@ -188,5 +188,6 @@ class _Base:
     def _uninstalls(self) -> int:
         keys = (key for name, cluster in self._head.clusters.items() if not cluster.deleting for key in self.keys(name))
         return sum(
-            not self._head.claims(key) and bool(self._installed(key)) and not is_orphan(self._head, key) for key in keys
+            not self._head.claims(key) and bool(self._installed(key)) and not left_running(self._head, key, ())
+            for key in keys
         )

@@ -1,10 +1,12 @@
 """Credentials that stay fresh.
 
-The kubernetes library reads the static ones. Exec plugins and token files are handled here, because it gives
-a plugin no deadline, goes on anonymously when one fails, and never reads a token file again.
+Exec plugins and token files are handled here, because the kubernetes library gives a plugin no deadline, goes on
+anonymously when one fails, and never reads a token file again. It is left the rest (OIDC and other auth providers,
+passwords), and is imported only for those: the import is a sixth of a sync that has nothing to do.
 """
 
 import base64
+import hashlib
 import json
 import os
 import tempfile
@@ -68,10 +70,29 @@ class Credentials:
                 user["token"] = Path(token_file).read_text().strip()
             except OSError as error:
                 raise GitsyncError(f"cannot read the token file {token_file}: {error.strerror}") from None
-        headers, tls = _read_with_library({"cluster": self._context["cluster"], "user": user})
-        if user.get("as"):  # helm honours these, and must see what we see
-            headers["Impersonate-User"] = user["as"]
-        return Credential(headers, tls, expires)
+        token = f"Bearer {user['token']}" if user.get("token") else None
+        if user.get("auth-provider") or user.get("username"):
+            token = self._ask_library()
+        # Helm honours `as`, and must see what we see.
+        headers = {
+            name: value for name, value in (("Authorization", token), ("Impersonate-User", user.get("as"))) if value
+        }
+        ca = _file(self._context["cluster"], "certificate-authority")
+        return Credential(headers, Tls(ca, _file(user, "client-certificate"), _file(user, "client-key")), expires)
+
+    def _ask_library(self) -> str | None:
+        with _library:
+            from kubernetes.client import Configuration
+            from kubernetes.config.kube_config import KubeConfigLoader
+
+            found, config = Configuration(), as_kubeconfig(self._context)
+            try:
+                KubeConfigLoader(config, temp_file_path=str(process.scratch())).load_and_set(found)
+            except Exception as error:  # it raises whatever its parsers do
+                raise GitsyncError(
+                    f"the kubeconfig's auth provider failed ({type(error).__name__}); log in again"
+                ) from None
+        return next(iter(found.api_key.values()), None)
 
     def _run_plugin(self, plugin: dict[str, Any]) -> tuple[dict[str, str], float]:
         spec: dict[str, Any] = {"interactive": False}
@@ -99,18 +120,22 @@ class Credentials:
             raise GitsyncError(f"the credential plugin {program} printed no ExecCredential; run it by hand") from None
 
 
-def _read_with_library(context: Context) -> tuple[dict[str, str], Tls]:
-    with _library:
-        from kubernetes.client import Configuration
-        from kubernetes.config.kube_config import KubeConfigLoader
-
-        found = Configuration()
-        try:
-            KubeConfigLoader(as_kubeconfig(context), temp_file_path=str(process.scratch())).load_and_set(found)
-        except Exception as error:  # it raises whatever its parsers do
-            raise GitsyncError(f"cannot use the kubeconfig's credentials: {one_line(str(error), 200)}") from None
-    token = next(iter(found.api_key.values()), None)
-    return {"Authorization": token} if token else {}, Tls(found.ssl_ca_cert, found.cert_file, found.key_file)
+def _file(entry: dict[str, Any], field: str) -> str | None:
+    """TLS takes only files. Each is named for its content, so that a rotated one makes a new connection."""
+    try:
+        if data := entry.get(f"{field}-data"):
+            content = base64.b64decode(data)
+        elif entry.get(field):
+            content = Path(entry[field]).read_bytes()
+        else:
+            return None
+    except (OSError, ValueError) as error:
+        raise GitsyncError(f"cannot read the kubeconfig's {field}: {error}") from None
+    path = process.scratch() / f"{hashlib.sha256(content).hexdigest()}.pem"
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    os.replace(file.name, path)
+    return str(path)
 
 
 def write_for_helm(context: Context) -> Path:

@@ -7,13 +7,29 @@ from fnmatch import fnmatchcase
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.manifests import Ref
-from gitsync.rules.facts import Situation
+from gitsync.rules.facts import Record, Situation
 from gitsync.rules.steps import Action, Code, Need, Step
 from gitsync.text import listing
 
 
-def is_orphan(snapshot: Snapshot, key: Key) -> bool:
-    return any(fnmatchcase(str(key), pattern) for pattern in snapshot.fleet.orphan)
+def left_running(snapshot: Snapshot, key: Key, history: tuple[Record, ...]) -> str | None:
+    """Why an unwanted release only loses its marks, if so."""
+    if any(fnmatchcase(str(key), pattern) for pattern in snapshot.fleet.orphan):
+        return "listed under orphan"
+    if any(not record.fleet for record in history) and not any(record.marked for record in history):
+        return "never fully adopted"
+    return None
+
+
+def pending_takeover(s: Situation) -> Key | None:
+    """A release that is yet to take objects over, which may be this one's. Until then they look deletable."""
+    if s.wanted and s.options.take_ownership:
+        return None
+    for release in s.snapshot.takers - {s.key.release}:
+        peer = s.of(Key(s.key.cluster, *release))
+        if peer.wanted and peer.options.take_ownership and not (peer.up_to_date or peer.suspended):
+            return peer.key
+    return None
 
 
 def too_many(s: Situation) -> bool:
@@ -25,7 +41,8 @@ def check_uninstall(s: Situation, step: Step) -> Step:
     """The step with what it must keep, or what stops it."""
     assert s.inspection and s.record
     leaving = [obj for obj in s.inspection.newest if not obj.kept_stored]
-    step = replace(step, keep=tuple(obj.ref for obj in leaving if obj.taken))
+    # Also what the chart keeps, since helm overlooks that inside a `kind: List`.
+    step = replace(step, keep=tuple(obj.ref for obj in s.inspection.newest if obj.taken or obj.kept_stored))
     if s.cluster.deleting:
         return step
     begun = s.record.status in ("uninstalling", "uninstalled")
@@ -34,7 +51,7 @@ def check_uninstall(s: Situation, step: Step) -> Step:
         return _stop(step, Action.WAIT, Code.COUNTING, "uninstalls are counted once every cluster has been tried")
     entries = [entry for entry in _entries(s) if entry.objects or not entry.chart]
     doomed = [obj.ref for obj in leaving if obj.ref.protected and not obj.taken]
-    if missing := _unapproved(doomed, entries):
+    if missing := _unapproved([*doomed, *s.inspection.uninstall_hooks], entries):
         return _hold(step, Code.PROTECTED_OBJECTS, f"would delete {listing(missing)}", objects=missing)
     if entries or begun or not too_many(s):
         return replace(step, approved_by=tuple(entries))
@@ -45,13 +62,22 @@ def check_uninstall(s: Situation, step: Step) -> Step:
     return _hold(step, Code.TOO_MANY_UNINSTALLS, f"{among}, and maxUninstalls is {limit}")
 
 
+def check_install(s: Situation, step: Step) -> Step | Need:
+    if s.preview is None:
+        return Need.PREVIEW
+    entries = [entry for entry in _entries(s) if set(entry.objects) & set(map(str, s.preview.recreated))]
+    if missing := _unapproved(s.preview.recreated, entries):
+        return _hold(step, Code.PROTECTED_OBJECTS, f"its hooks would delete {listing(missing)}", objects=missing)
+    return replace(step, approved_by=tuple(entries))
+
+
 def check_upgrade(s: Situation, step: Step) -> Step | Need:
     """A dry run costs as much as the upgrade, so it is asked for only when something is at stake."""
     assert s.inspection and s.wanted and s.wanted.chart
     deletable = [obj for obj in s.inspection.deployed if not obj.kept_live]
-    at_stake = s.inspection.protected_hooks or any(obj.ref.protected or obj.taken for obj in deletable)
+    at_stake = s.inspection.may_have_upgrade_hooks or any(obj.ref.protected or obj.taken for obj in deletable)
     doomed: list[Ref] = []
-    if at_stake:
+    if at_stake or pending_takeover(s):
         if s.preview is None:
             return Need.PREVIEW
         leaving = [obj for obj in deletable if obj.ref not in s.preview.objects]
@@ -73,10 +99,10 @@ def check_upgrade(s: Situation, step: Step) -> Step | Need:
 
 def kept_by_rollback(s: Situation) -> tuple[Ref, ...] | None:
     """What a rollback must keep, or None if it would delete what may not be ours to delete."""
-    assert s.inspection
+    assert s.inspection and s.memo.failure
     leaving = [obj for obj in s.inspection.newest if obj.ref not in s.inspection.good and not obj.kept_live]
-    # With takeOwnership, an object that is new to the release may be much older than it.
-    if any(not obj.taken and (obj.ref.protected or s.options.take_ownership) for obj in leaving):
+    precious = (obj for obj in leaving if obj.ref.protected or s.memo.failure.took_ownership)
+    if s.inspection.rollback_hooks or any(not obj.taken for obj in precious):
         return None
     return tuple(obj.ref for obj in leaving if obj.taken)
 

@@ -73,7 +73,10 @@ class Inspection:
     newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
     deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
     good: frozenset[Ref] = frozenset()  # of the revision to roll back to
-    protected_hooks: bool = False
+    # Protected objects that exist and are hooks, which helm deletes to run them again.
+    uninstall_hooks: tuple[Ref, ...] = ()
+    rollback_hooks: tuple[Ref, ...] = ()
+    may_have_upgrade_hooks: bool = False  # only a preview can tell
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,8 +199,11 @@ class Situation:
         record = self.record
         if not (record and record.status == "deployed" and record.digest == self.digest):
             return False
-        if self.memo.rollback == record.version and self.memo.failure:  # as true as the revision that it copies
-            return any(old.version == self.memo.failure.good and old.by_gitsync for old in self.observed.history)
+        if self.memo.rollback == record.version and (
+            failure := self.memo.failure
+        ):  # as true as the revision that it copies
+            copied = (old for old in self.observed.history if old.version == failure.good)
+            return any(old.by_gitsync and old.digest == self.digest for old in copied)
         return record.by_gitsync
 
     @property

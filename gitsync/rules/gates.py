@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.snapshot import Key, wave_of
-from gitsync.rules.approvals import is_orphan
+from gitsync.rules.approvals import left_running, pending_takeover
 from gitsync.rules.facts import Situation
 from gitsync.rules.steps import Action, Code
 from gitsync.text import duration, listing, timestamp
+
+_WAITS_FOR_A_KEY = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.EARLIER_WAVE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +25,7 @@ def closed_gate(s: Situation) -> Closed | None:
     """The first gate that stops this key. One that waits, through others, for itself is an error."""
     gate = _first_closed(s)
     chain, further = [s.key], gate
-    while further and further.code in (Code.DEPENDENCY, Code.DEPENDANT, Code.EARLIER_WAVE) and further.blocker:
+    while further and further.code in _WAITS_FOR_A_KEY and further.blocker:
         if further.blocker == s.key:
             if s.cluster.deleting:
                 return None
@@ -70,7 +72,7 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
 
 
 def _first_closed(s: Situation) -> Closed | None:
-    return (_dependencies(s) if s.wanted else _dependants(s)) or _waves(s)
+    return (_dependencies(s) if s.wanted else _dependants(s)) or _takeover(s) or _waves(s)
 
 
 def _dependencies(s: Situation) -> Closed | None:
@@ -96,6 +98,17 @@ def _dependants(s: Situation) -> Closed | None:
         if _is_leaving(peer) and not (s.cluster.deleting and _stopped(peer)):
             return Closed(Action.WAIT, Code.DEPENDANT, f"waits until {name}, which depends on it, is gone", key)
     return None
+
+
+def _takeover(s: Situation) -> Closed | None:
+    if s.wanted:
+        objects = s.inspection.deployed if s.inspection and s.installed else ()
+        if not (s.preview and any(obj.ref not in s.preview.objects and not obj.taken for obj in objects)):
+            return None
+    if not (taker := pending_takeover(s)):
+        return None
+    reason = f"waits for {'/'.join(taker.release)}, whose takeOwnership may be meant for objects that this would delete"
+    return Closed(Action.WAIT, Code.TAKEOVER, reason, taker)
 
 
 def _waves(s: Situation) -> Closed | None:
@@ -148,7 +161,8 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: list[str]) ->
 
 
 def _is_leaving(peer: Situation) -> bool:
-    return peer.record is not None and bool(peer.owner) and not peer.wanted and not is_orphan(peer.snapshot, peer.key)
+    ours = peer.record is not None and bool(peer.owner)
+    return ours and not peer.wanted and not left_running(peer.snapshot, peer.key, peer.observed.history)
 
 
 def _stopped(peer: Situation) -> str | None:

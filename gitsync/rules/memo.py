@@ -1,5 +1,7 @@
 """What the ledger holds for one release. A stored format: add fields, never change one."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
@@ -21,6 +23,7 @@ class Failure(_Stored):
     retry_at: float = 0
     revision: int | None = None  # the revision that failed
     good: int | None = None  # the revision to roll back to
+    took_ownership: bool = False  # so what is new in the failed revision may be much older than it
 
 
 class StoredWave(_Stored):
@@ -52,7 +55,7 @@ class Memo(_Stored):
         return self.model_copy(update=changes)
 
     def after_failure(
-        self, attempt: str, message: str, now: float, revision: int | None = None, good: int | None = None
+        self, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
     ) -> "Memo":
         """A failure that made no revision changed nothing, so it earns no back-off here."""
         count = self.failure.count if self.failure and self.failure.attempt == attempt else 0
@@ -61,7 +64,7 @@ class Memo(_Stored):
         retry_at = now + min(FIRST_RETRY * 2 ** min(count, 20), LONGEST_RETRY)
         return self.but(
             failure=Failure(
-                attempt=attempt, message=message, count=count + 1, retry_at=retry_at, revision=revision, good=good
+                attempt=attempt, message=message, count=count + 1, retry_at=retry_at, revision=revision, **of_revision
             )
         )
 

@@ -20,7 +20,7 @@ def remember(s: Situation, step: Step | None) -> Memo:
         return s.memo if s.memo.gone_at and s.now < s.memo.gone_at + soak else NO_MEMO
     if step.code is Code.ANOTHER_FLEET or (s.snapshot.unreadable_profiles and not s.cluster.deleting):
         return s.memo
-    counts = not (s.cluster.deleting or approvals.is_orphan(s.snapshot, s.key))
+    counts = not (s.cluster.deleting or approvals.left_running(s.snapshot, s.key, s.observed.history))
     return s.memo.but(
         removed_at=s.now if s.memo.removed_at is None else s.memo.removed_at,
         held=s.memo.held or (counts and approvals.too_many(s)),

@@ -58,6 +58,7 @@ class Code(StrEnum):
     BACKOFF = auto()
     DEPENDENCY = auto()
     DEPENDANT = auto()
+    TAKEOVER = auto()
     EARLIER_WAVE = auto()
     SOAK = auto()
     MAX_PARALLEL = auto()

@@ -7,15 +7,16 @@ from gitsync.text import timestamp
 
 
 def overview(engine: Engine) -> Json:
-    snapshot = engine.snapshot
+    with engine.reconciler.lock:  # the two are published together
+        snapshot, shard = engine.snapshot, engine.clusters.shard
     if snapshot is None:
         return status.document(None, [], engine.problems) | {"events": []}
-    unsettled, drift, shard = engine.board.unsettled(), engine.board.drift(), engine.clusters.shard
+    unsettled, drift = engine.board.unsettled(), engine.board.drift()
     keys = {key for name in shard for key in snapshot.keys(name)} | unsettled.keys()
     rows = (
         status.row(s, unsettled.get(key, ()), drift.get(key)) for key in keys if (s := engine.reconciler.situation(key))
     )
-    troubles = {name: engine.clusters.trouble(name) for name in shard & snapshot.clusters.keys()}
+    troubles = {name: engine.clusters.trouble(name) for name in shard}
     events = [
         {
             "time": timestamp(event.time),

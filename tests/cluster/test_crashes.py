@@ -8,7 +8,7 @@ import pytest
 
 from gitsync.errors import GitsyncError
 from tests.support import both_helms, soak
-from tests.support.cluster import rule
+from tests.support.cluster import REFUSED, rule
 from tests.support.waiting import eventually
 
 
@@ -51,8 +51,7 @@ def test_daemon_killed_during_a_rollback_rolls_back_again(fleet, dev):
     fleet.profile(fleet.release(greeting="good", values=good))
     fleet.sync()
     uid = dev.uid()
-    fleet.profile(fleet.release(greeting="bad", values=good | {"image": "Not An Image "}, timeout="1m"))
-    fleet.write("charts/app/templates/bad.yaml", "apiVersion: v1\nkind: Service\nmetadata: {name: no-ports}")
+    fleet.profile(fleet.release(greeting="bad", values=good | {"objects": [REFUSED]}))
     fleet.push()
     kill_while(fleet.daemon(), dev, "pending-rollback")
     with fleet.hooks_finishing(dev):

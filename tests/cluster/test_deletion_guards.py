@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import CRDS, crd, volume, widget
+from tests.support.cluster import CRDS, REFUSED, crd, volume, widget
 
 VOLUMES = "persistentvolumeclaims"
 
@@ -98,10 +98,12 @@ def test_volume_is_deleted_only_by_an_entry_that_names_it(fleet, dev, action):
     assert dev.uid("data", VOLUMES) is None
 
 
-def test_volume_that_the_chart_keeps_needs_no_approval(fleet, dev):
+@pytest.mark.parametrize("in_a_list", [False, True])
+def test_volume_that_the_chart_keeps_needs_no_approval(fleet, dev, in_a_list):
     kept = volume()
     kept["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
-    fleet.profile(fleet.release(values={"objects": [kept]}))
+    listed = {"apiVersion": "v1", "kind": "List", "items": [kept]}
+    fleet.profile(fleet.release(values={"objects": [listed if in_a_list else kept]}))
     fleet.sync()
     fleet.profile()
     assert fleet.sync().steps == ["uninstall not-wanted app"]
@@ -162,3 +164,28 @@ def test_release_that_is_already_gone_is_no_failure(fleet, dev):
     daemon.says("uninstall done")
     assert "ERROR" not in daemon.log
     daemon.until(lambda: set(dev.ledger()) == {"version", "cluster"})
+
+
+def test_no_kind_of_hook_replaces_an_existing_volume_without_approval(fleet, dev):
+    def hooked(name, events):
+        dev.create(VOLUMES, name, spec=volume()["spec"])
+        return {"objects": [volume(name) | {"metadata": {"name": name, "annotations": {"helm.sh/hook": events}}}]}
+
+    rolls = hooked("rolls", "pre-rollback")
+    fleet.profile(
+        fleet.release("upgrades"),
+        fleet.release("goes", values=hooked("goes", "post-delete")),
+        fleet.release("rolls", values=rolls),
+    )
+    fleet.sync()
+    fleet.profile(
+        fleet.release("installs", values=hooked("installs", "pre-install")),
+        fleet.release("upgrades", values=hooked("upgrades", "pre-upgrade")),
+        fleet.release("rolls", values={"objects": [*rolls["objects"], REFUSED]}),
+    )
+    assert fleet.sync(expect=1).steps == [
+        "hold protected-objects goes",
+        "hold protected-objects installs",
+        "upgrade values-changed rolls failed",
+        "hold protected-objects upgrades",
+    ]

@@ -66,3 +66,11 @@ def test_on_a_deleting_cluster_a_failing_uninstall_blocks_no_other(fleet, dev):
     fleet.connect("dev", dev.account(rule("get list watch create update patch"), rule("delete", "configmaps secrets")))
     fleet.cluster(deleting=True)
     assert fleet.sync(expect=1).steps == ["uninstall cluster-deleting base", "uninstall cluster-deleting top failed"]
+
+
+def test_on_a_deleting_cluster_a_dependant_that_cannot_be_read_blocks_no_other(fleet, dev):
+    fleet.profile(fleet.release("base"), fleet.release("top", dependsOn=[f"{fleet.name}/base"]))
+    fleet.sync()
+    dev.patch("sh.helm.release.v1.top.v1", {"stringData": {"release": "garbage"}}, "secrets")
+    fleet.cluster(deleting=True)
+    assert fleet.sync(expect=1).steps == ["uninstall cluster-deleting base", "error failed top failed"]

@@ -4,9 +4,7 @@ import json
 import time
 
 from tests.support import both_helms
-from tests.support.cluster import config_map, volume
-
-REFUSED = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}
+from tests.support.cluster import REFUSED, config_map, volume
 
 
 def retry_in(dev):

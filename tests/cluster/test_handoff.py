@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import servers
 from tests.support.cluster import volume
 
 
@@ -175,3 +176,16 @@ def test_cluster_whose_file_is_removed_is_left_as_it_is(fleet, dev):
     daemon.settles(fleet.push())
     daemon.until(lambda: not dev.lease_holder())
     assert dev.history() == ["deployed"]
+
+
+def test_slow_include_is_heard_before_the_first_install_and_is_checked_for_drift(fleet, dev):
+    team = fleet.other_repo()
+    fleet.profile(fleet.release(greeting="team", drift="correct"), name="b", priority=1, repo=team)
+    team.push()
+    fleet.profile(fleet.release(greeting="root"), name="a")
+    with servers.web(fleet.folder) as server:
+        server.delay = 1
+        fleet.settings(include=[{"git": f"{server.url}/team.git"}])
+        assert (fleet.sync().steps, dev.greeting()) == (["install not-installed app"], "team")
+        dev.patch("app", {"data": {"greeting": "edited"}})
+        assert fleet.sync().steps == ["repair drift app"]

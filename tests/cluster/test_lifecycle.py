@@ -1,13 +1,8 @@
-"""The daemon under a supervisor: notification, reloads, stopping, logs and credentials."""
+"""The daemon under a supervisor: notification, reloads, stopping and logs."""
 
 import json
 import signal
 import socket
-
-import pytest
-
-from gitsync.kube.api import Api, KubeError
-from tests.support.cluster import rule
 
 
 def test_systemd_hears_ready_watchdog_and_stopping_and_running_helm_may_finish(fleet, dev):
@@ -98,39 +93,6 @@ def test_each_decision_is_one_log_line_and_each_step_an_event(fleet, dev):
         "code": "not-installed",
     }
     assert "follows" in started["message"] and stopping["message"] == "stopping"
-
-
-@pytest.mark.parametrize("kind", ["tokenFile", "exec"])
-def test_credentials_that_expire_keep_working(fleet, dev, kind):
-    context, token, plugin = dev.account(rule("*")), fleet.folder / "token", fleet.folder / "plugin"
-    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}
-    plugin.write_text(f"#!/bin/sh\ntoken=$(cat $FILE) || exit 1\nprintf '{json.dumps(answer)}' $token")
-    plugin.chmod(0o755)
-    run = {"command": "./plugin", "apiVersion": answer["apiVersion"], "interactiveMode": "Never"}
-    users = {
-        "tokenFile": {"tokenFile": "token"},
-        "exec": {"exec": run | {"env": [{"name": "FILE", "value": str(token)}]}},
-    }
-    fleet.connect("dev", context | {"user": users[kind]})
-    fleet.profile(fleet.release())
-    assert "No such file" in fleet.sync(expect=1).errors  # and it does not go on anonymously
-
-    token.write_text(context["user"]["token"])
-    daemon = fleet.daemon()
-    daemon.settles()
-    token.write_text(dev.plane.context["user"]["token"])
-    dev.delete(fleet.name, "serviceaccounts")
-    daemon.until(lambda: is_refused(context))
-    fleet.profile(fleet.release(greeting="new"))
-    daemon.settles(fleet.push())
-    assert dev.greeting() == "new" and "ERROR" not in daemon.log
-
-
-def is_refused(context):
-    try:
-        Api(context).get("/version")
-    except KubeError as error:
-        return error.status == 401
 
 
 def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, own_plane):

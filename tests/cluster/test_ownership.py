@@ -1,7 +1,7 @@
 """Whose a release is, and what is done about other hands."""
 
 from tests.support import both_helms
-from tests.support.cluster import config_map
+from tests.support.cluster import REFUSED, config_map
 
 
 @both_helms
@@ -145,3 +145,53 @@ def test_shard_writes_only_to_its_own_clusters(fleet, dev, planes):
     fleet.profile(fleet.release())
     assert fleet.sync("--clusters", "env=prod").step["cluster"] == "prod"
     assert (dev.history(), dev.ledger(), prod.history()) == ([], {}, ["deployed"])
+
+
+def test_release_whose_adoption_never_succeeded_is_left_running_and_not_counted(fleet, dev):
+    dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace")
+    uid = dev.uid()
+    fleet.settings(maxUninstalls=1)
+    fleet.profile(fleet.release(values={"objects": [REFUSED]}, onFailure="keep"), fleet.release("other"))
+    fleet.sync(expect=1)
+    fleet.profile()
+    assert fleet.sync().steps == ["repair orphan app", "uninstall not-wanted other"]
+    assert dev.uid() == uid
+
+
+def test_reverting_a_failed_takeover_does_not_delete_what_it_found(fleet, dev):
+    fleet.profile(fleet.release())
+    fleet.sync()
+    uid = dev.create("configmaps", "older")["metadata"]["uid"]
+    fleet.profile(fleet.release(values={"objects": [config_map("older"), REFUSED]}, takeOwnership=True))
+    fleet.sync(expect=1)
+    fleet.profile(fleet.release())
+    assert fleet.sync().steps == ["upgrade values-changed app"]
+    assert dev.uid("older") == uid
+
+
+def test_objects_move_to_another_release_in_one_push(fleet, dev):
+    moving = [config_map("first"), config_map("second")]
+    fleet.profile(
+        fleet.release("a", values={"objects": moving[:1]}), fleet.release("b", values={"objects": moving[1:]})
+    )
+    fleet.sync()
+    uids = dev.uid("first"), dev.uid("second")
+    fleet.profile(fleet.release("a"), fleet.release("new", values={"objects": moving}, takeOwnership=True))
+    assert len(fleet.sync("--workers=1").steps) == 3
+    assert (dev.uid("first"), dev.uid("second")) == uids
+
+
+def test_suspending_a_cluster_lets_its_running_helm_finish(fleet, dev):
+    fleet.profile(fleet.release(values={"hooks": "pre-install"}))
+    fleet.push()
+    daemon = fleet.daemon()
+    daemon.until(dev.held_hook)
+    fleet.cluster(suspend=True)
+    commit = fleet.push()
+    daemon.until(lambda: daemon.status()["commit"] == commit)
+    for _ in range(2):
+        seen = dev.get(f"gitsync-{fleet.name}", "leases", "kube-system")
+        daemon.until(lambda seen=seen: dev.get(f"gitsync-{fleet.name}", "leases", "kube-system") != seen)
+    dev.finish_hook()
+    daemon.until(lambda: not dev.lease_holder())
+    assert (dev.history(), dev.owner()) == (["deployed"], f"{fleet.name}/base")

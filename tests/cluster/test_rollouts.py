@@ -1,14 +1,16 @@
 """Waves, on three real control planes."""
 
+import json
 import re
+import time
 
 import pytest
 
 from gitsync.sandbox.controlplane import free_port
+from tests.support.cluster import REFUSED
 
 WAVES = [{"selector": "env=canary"}, {"selector": "env=prod", "maxParallel": 1}]
 SOAKING = [{"selector": "env=canary", "soak": "1h"}, {"selector": "env=prod"}]
-REFUSED = {"objects": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}]}
 
 
 @pytest.fixture
@@ -60,7 +62,7 @@ def test_canary_that_is_healthy_on_the_previous_commit_opens_nothing(fleet, thre
 def test_bad_push_stops_at_the_canary_and_its_revert_touches_no_other(fleet, three):
     fleet.profile(fleet.release(greeting="good"), rollout=WAVES)
     fleet.sync()
-    fleet.profile(fleet.release(greeting="bad", values=REFUSED), rollout=WAVES)
+    fleet.profile(fleet.release(greeting="bad", values={"objects": [REFUSED]}), rollout=WAVES)
     fleet.sync(expect=1)
     assert by_cluster(fleet.sync(expect=3)) == {
         "z-canary": "wait backoff",
@@ -156,3 +158,17 @@ def test_canary_that_is_unreachable_unreadable_or_suspended_opens_nothing(fleet,
     fleet.connect("z-canary", {"cluster": {"server": f"https://127.0.0.1:{free_port()}"}, "user": {"token": "x"}})
     assert by_cluster(fleet.sync(expect=1))["eu"] == "wait earlier-wave"
     assert [cluster.history() for cluster in three] == [[]] * 3
+
+
+def test_soak_of_an_uninstall_counts_from_its_end(fleet, three):
+    canary = three[0]
+    fleet.profile(fleet.release(values={"hooks": "pre-delete"}), rollout=SOAKING)
+    fleet.sync(expect=3)
+    fleet.profile(rollout=SOAKING)
+    fleet.push()
+    daemon = fleet.daemon()
+    daemon.until(canary.held_hook)
+    still_there = time.time()
+    canary.finish_hook()
+    daemon.says("uninstall done")
+    assert json.loads(canary.ledger()[f"{fleet.name}.app"])["goneAt"] > still_there

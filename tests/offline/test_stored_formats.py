@@ -31,7 +31,7 @@ releases:
 MEMO = (
     '{"dependsOn":["ns/a"],"rollout":[{"selector":"env in (a, b)","soak":60.0,"maxParallel":"10%"}],"timeout":9.0,'
     '"wait":false,"removedAt":1.0,"held":true,"goneAt":2.0,'
-    '"failure":{"attempt":"x","message":"no","count":2,"retryAt":3.0,"revision":5,"good":4},'
+    '"failure":{"attempt":"x","message":"no","count":2,"retryAt":3.0,"revision":5,"good":4,"tookOwnership":true},'
     '"rollback":6,"putBack":[[3,4.0]]}'
 )
 

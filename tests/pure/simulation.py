@@ -19,7 +19,7 @@ CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
 KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]
 ROOT, TEAM = "/root", "/team"
 HOMES = {"p0": ROOT, "p1": ROOT, "p2": TEAM}
-DELAY, SOAK, STALE, MAX_UNINSTALLS = 60, 100, 900, 3
+DELAY, SOAK, STALE, MAX_UNINSTALLS = 60, 100, 900, 4
 MAP, VOLUME = Ref("", "ConfigMap", "n", "map"), Ref("", "PersistentVolumeClaim", "n", "data")
 
 
@@ -31,7 +31,7 @@ class Release:
     annotation: str | None = None
     values: dict = field(default_factory=dict)
     lock_is_live: bool = False
-    by_hand_only: bool = False  # gitsync has never written to it
+    by_hand_only: bool = False  # gitsync has never finished adopting it
 
 
 class Files:
@@ -164,6 +164,9 @@ class World:
             if not crash:
                 self.releases[step.key] = Release()
             return
+        if step.code is Code.ORPHAN:
+            release.history = [Record(record.version, record.status, record.changed) for record in history]
+            return
         if step.code is Code.STALE_LOCK:
             history[-1], release.lock_is_live = replace(history[-1], status="failed"), False
             return
@@ -171,10 +174,10 @@ class World:
             version = len(history) + 1
             labels = {"fleet": "us", "profile": wanted.profile, "digest": wanted.digest, "revision": version}
             history.append(Record(version, "pending-upgrade" if crash == "in helm" else "deployed", self.now, **labels))
-            release.values, release.by_hand_only = _values(wanted), False
+            release.values = _values(wanted)
             if crash:
                 return
-        release.annotation = f"us/{wanted.profile}"
+        release.annotation, release.by_hand_only = f"us/{wanted.profile}", False
         if history[-1].marked != history[-1].version:
             history[-1] = replace(history[-1], since=self.now)
         history[-1] = replace(history[-1], profile=wanted.profile, marked=history[-1].version)

@@ -20,11 +20,13 @@ def always(value):
     return property(lambda _: value, nothing)
 
 
+NO_ORPHANS = (approvals, "left_running", nothing)
 GUARDS = {
+    "unfinished adoption": ([NO_ORPHANS], "what is not ours"),
     "suspension": ([(Situation, "suspended", always(False))], "suspended cluster"),
     "another fleet": ([(planner, "_another_fleets", nothing)], "another fleet's"),
     "unmarked": (
-        [(planner, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0"))],
+        [(planner, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0")), NO_ORPHANS],
         "what is not ours",
     ),
     "pending": ([(planner, "_pending", nothing)], "pending release"),
@@ -49,6 +51,6 @@ def test_property_test_fails_without(guard, monkeypatch):
     patches, reason = GUARDS[guard]
     for patch in patches:
         monkeypatch.setattr(*patch)
-    search = settings(SETTINGS, max_examples=3000, phases=[Phase.generate], report_multiple_bugs=False)
+    search = settings(SETTINGS, max_examples=5000, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError, match=reason):
         run_state_machine_as_test(FleetMachine, settings=search)

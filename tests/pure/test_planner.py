@@ -61,6 +61,7 @@ def situation(
     history = () if record is None else (replace(IN_SYNC, version=1), replace(IN_SYNC, **dict(record)))
     live = tuple(LiveObject(ref, annotation) for ref in objects)
     facts = {"inspection": Inspection("app", live, live) if history else None, "access": Access(writing_since=1)}
+    facts["preview"] = None if history else Preview()
     return Situation(KEY, snapshot, Observed(history, memo), View(uninstalls), NOW, **facts | more)
 
 
@@ -77,7 +78,7 @@ CASES = [
     (Need.PREVIEW, {"wants": "new", "objects": [VOLUME]}),
     (Need.DRIFT, {"check_drift": {"warn"}}),
     ("install not-installed", {"record": None}),
-    ("install not-installed", {"record": {"status": "uninstalled"}, "objects": ()}),
+    ("install not-installed", {"record": {"status": "uninstalled"}, "objects": (), "preview": Preview()}),
     ("upgrade values-changed", {"wants": "new"}),
     ("upgrade chart-changed", {"wants": "new", "record": {"chart_id": "other"}}),
     ("upgrade put-back", {"record": {"version": 3}}),
@@ -89,7 +90,8 @@ CASES = [
     ("repair marks-missing", {"record": {"marked": 1}}),
     ("repair stale-lock", {"record": {"status": "pending-upgrade"}}),
     ("repair stale-lock", {"record": PENDING | {"changed": NOW - 901}}),
-    ("repair stale-lock", {"record": PENDING, "memo": NO_MEMO.but(rollback=3)}),
+    ("repair stale-lock", {"record": PENDING | {"status": "pending-rollback"}, "memo": NO_MEMO.but(rollback=3)}),
+    ("wait pending", {"record": PENDING, "memo": NO_MEMO.but(rollback=3)}),  # another took the number
     ("repair rollback", {"wants": "newer", "record": {"status": "failed"}, "memo": FAILED, "objects": ()}),
     ("repair orphan", GONE | {"fleet": {"orphan": ["*"]}, "objects": [VOLUME]}),
     ("uninstall not-wanted", GONE),

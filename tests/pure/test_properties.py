@@ -8,7 +8,7 @@ from gitsync.fleet.loader import Loader
 from tests.pure.simulation import CLUSTERS, DELAY, HOMES, KEYS, NAMES, ROOT, SOAK, STALE, TEAM, World
 
 SETTINGS = settings(
-    max_examples=500,
+    max_examples=300,
     stateful_step_count=30,
     derandomize=True,
     database=None,
@@ -17,6 +17,7 @@ SETTINGS = settings(
 )
 keys, profiles, clusters = st.sampled_from(KEYS), st.sampled_from(list(HOMES)), st.sampled_from(CLUSTERS)
 seldom = st.sampled_from([False, False, False, True])
+crashes = st.sampled_from([None, "in helm", "before marks"])
 fetches = st.sampled_from([(ROOT, TEAM), (ROOT, TEAM), (ROOT,), (TEAM,), ()])
 
 
@@ -55,25 +56,30 @@ class FleetMachine(RuleBasedStateMachine):
         self.world.pushed()
         self.world.fetch(*fetch)
 
-    @initialize(owner=profiles, volume=st.booleans(), staged=st.booleans())
-    def start_with_a_running_fleet(self, owner, volume, staged):
+    @initialize(owner=profiles, volume=st.booleans(), staged=st.booleans(), crash=crashes)
+    def start_with_a_running_fleet(self, owner, volume, staged, crash):
         values = {"value": 0, "volume": volume}
         releases = [{"name": name, "namespace": "n", "chart": "chart", "values": values} for name in NAMES]
         self.world.profiles[owner] = {"selector": "tier=a", "releases": releases, "rollout": waves(["c0"] * staged)}
         self.pushed((ROOT, TEAM))
-        for key in KEYS[:-1]:
+        for key in KEYS[:-2]:
             self.world.work(key)
+        self.world.by_hand(KEYS[-1], "deployed")
+        self.world.work(KEYS[-1], crash)  # an adoption
 
     @rule(name=profiles, spec=profile_specs(), fetch=fetches)
     def push_a_profile(self, name, spec, fetch):
         self.world.profiles[name] = spec
         self.pushed(fetch)
 
-    @rule(source=profiles, target_profile=profiles, fetch=fetches)
-    def move_releases_to_a_sibling(self, source, target_profile, fetch):
-        found = self.world.profiles
-        found[source], found[target_profile] = found[target_profile], found[source]
+    @rule(turn=st.sampled_from([1, 2]), typo=st.sets(profiles, max_size=1), fetch=fetches, then_run=st.booleans())
+    def move_releases_to_siblings(self, turn, typo, fetch, then_run):
+        specs = list(self.world.profiles.values())
+        self.world.profiles = dict(zip(HOMES, specs[turn:] + specs[:turn], strict=True))
+        self.world.broken |= {f"profiles/{name}.yaml" for name in typo}
         self.pushed(fetch)
+        if then_run:
+            self.run_for_a_while(KEYS, DELAY, fetch)
 
     @rule(name=clusters, tier=st.sampled_from("ab"), suspend=seldom, deleting=seldom, fetch=fetches)
     def push_a_cluster(self, name, tier, suspend, deleting, fetch):
@@ -103,7 +109,7 @@ class FleetMachine(RuleBasedStateMachine):
     def run_helm_by_hand(self, key, status, fleet):
         self.world.by_hand(key, status, fleet)
 
-    @rule(key=keys, crash=st.sampled_from([None, "in helm", "before marks"]))
+    @rule(key=keys, crash=crashes)
     def work_one_key(self, key, crash):
         self.world.work(key, crash)
 

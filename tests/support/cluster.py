@@ -13,6 +13,7 @@ _ROOTS = {
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
 }
+REFUSED = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}  # by the API server
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 

@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -32,7 +33,7 @@ def run(*command, **options):
 def certificate(folder):
     """Self-signed, so it is its own private CA."""
     crt, key = folder / "server.crt", folder / "server.key"
-    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    subject = ("-subj", "/CN=test/O=system:masters", "-addext", "subjectAltName=IP:127.0.0.1")
     curve = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256")
     run(program("openssl"), "req", "-x509", "-nodes", *curve, *subject, "-keyout", key, "-out", crt)
     return crt, key
@@ -45,6 +46,7 @@ class _Handler(SimpleHTTPRequestHandler):
         server = self.server
         login = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        time.sleep(server.delay)
         if server.down:
             return self.reply(503)
         if server.private and self.headers.get("Authorization") != login:
@@ -89,6 +91,7 @@ class _Handler(SimpleHTTPRequestHandler):
 def web(folder, *, tls=None, private=False, registry=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=str(folder)))
     server.private, server.registry, server.down, server.requests = private, registry, False, []
+    server.delay = 0
     if tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*tls)

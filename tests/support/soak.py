@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gitsync.sandbox.controlplane import ControlPlane
-from tests.support.cluster import volume
+from tests.support.cluster import REFUSED, volume
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
@@ -53,8 +53,9 @@ class Soak:
     def push(self, *, failing=False):
         """New values for all, a new owner for some, and one release that comes and goes."""
         fleet, self.round = self.fleet, self.round + 1
-        portless = [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "refused"}}] * failing
-        releases = [fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *portless]}) for n in KEPT]
+        releases = [
+            fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *[REFUSED] * failing]}) for n in KEPT
+        ]
         releases += [fleet.release("passing")] * (self.round % 2)
         self.random.shuffle(releases)
         cut = self.random.randint(0, len(releases))
