@@ -134,8 +134,7 @@ class Helm:
     @cached_property
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _OVERRIDES.fullmatch(name)}
-        # Helm's work is one thread's, and several run at once.
-        return {"GOGC": "400", "GOMAXPROCS": "1", "KUBECACHEDIR": str(process.scratch() / "discovery")} | inherited
+        return {"GOGC": "400", "KUBECACHEDIR": str(process.scratch() / "discovery")} | inherited
 
     def run(
         self,

@@ -53,9 +53,7 @@ class Commands(click.Group):
         for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
             os.environ.pop(name, None)
         threading.excepthook = _die_loudly
-        # Start-up makes many objects and little garbage, and the exit has none that is worth collecting.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(gc.freeze)  # or Python spends a tenth of a short command on collecting at its exit
         try:
             return super().invoke(ctx)
         except UsageError as error:

@@ -1,5 +1,6 @@
 """run, sync and status."""
 
+import gc
 import signal
 import sys
 from typing import Any
@@ -26,6 +27,7 @@ def run(config: str | None, **flags: Any) -> None:
 @settings_flags("log-format")
 def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
     """Converge once and exit."""
+    gc.set_threshold(20_000)  # start-up makes many objects and little garbage
     from gitsync import logs
     from gitsync.engine import once
     from gitsync.report.plan import Plan

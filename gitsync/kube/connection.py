@@ -42,7 +42,7 @@ class Connection:
 
     def forget(self) -> None:
         self._values = {}
-        self.objects.forget_discovery()
+        self.objects.forget()
 
     def _read_values(self, namespace: str, source: ValuesFrom) -> tuple[str, bytes] | str:
         where = f"secrets/{source.secret}" if source.secret else f"configmaps/{source.config_map}"

@@ -18,6 +18,7 @@ class LiveObjects:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._resources: dict[tuple[str, str], Json] = {}
+        self._namespaces: dict[str, float] = {}
 
     def is_namespaced(self, version: str, kind: str) -> bool | None:
         resource = self._resource(version, kind)
@@ -66,8 +67,13 @@ class LiveObjects:
         return all(self._resource(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in served)
 
     def has_namespace(self, name: str) -> bool:
+        """A yes is good for a few seconds, which serves a batch of installs; at worst one is tried again."""
+        if time.monotonic() < self._namespaces.get(name, 0):
+            return True
         with contextlib.suppress(KubeError):  # when unsure, let helm try to create it
-            return self._api.get(f"/api/v1/namespaces/{name}", METADATA) is not None
+            if self._api.get(f"/api/v1/namespaces/{name}", METADATA):
+                self._namespaces[name] = time.monotonic() + 2
+                return True
         return False
 
     def pods(self, namespace: str, labels: Json) -> list[Json]:
@@ -89,8 +95,8 @@ class LiveObjects:
                     found += [name, *(f"{name}/{kind['kind']}" for kind in kinds if kind.get("kind"))]
         return found
 
-    def forget_discovery(self) -> None:
-        self._resources = {}
+    def forget(self) -> None:
+        self._resources, self._namespaces = {}, {}
 
     def _resource(self, version: str, kind: str) -> Json | None:
         """Only hits are remembered: a CRD can appear at any moment."""

@@ -7,9 +7,11 @@ from pydantic.alias_generators import to_camel
 
 from gitsync.fleet.fields import SelectorField
 from gitsync.fleet.schema import Wave
+from gitsync.text import one_line
 
 FIRST_RETRY = 30.0
 LONGEST_RETRY = 3600.0
+_MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
 
 
 class _Stored(BaseModel):
@@ -58,6 +60,7 @@ class Memo(_Stored):
         self, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
     ) -> "Memo":
         """A failure that made no revision changed nothing, so it earns no back-off here."""
+        message = one_line(message, _MESSAGE_LENGTH)
         count = self.failure.count if self.failure and self.failure.attempt == attempt else 0
         if revision is None:
             return self.but(failure=Failure(attempt=attempt, message=message, count=count))
