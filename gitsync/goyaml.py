@@ -71,11 +71,16 @@ def parse(source: bytes | str, max_nodes: int = MAX_NODES) -> list[Node]:
             if error.problem != "found unexpected ':'":
                 raise
             # The C parser refuses {image: nginx:1.2}, which helm and the slower parser accept.
-            documents = _compose(source, max_nodes, pure=True)
+            try:
+                documents = _compose(source, max_nodes, pure=True)
+            except (ValueError, OverflowError, AssertionError):  # its answers to a bad escape or %YAML line
+                raise FileError("not valid YAML; check its \\U escapes and %YAML lines") from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         what = f"{error.problem} {error.context or ''}".strip()
-        raise FileError(f"not valid YAML: {what}; check indentation (no tabs) and quotes", line) from None
+        pasted = "\xa0" in (source if isinstance(source, str) else source.decode(errors="ignore"))
+        cure = "check indentation (no tabs) and quotes" + ", and replace the file's no-break spaces (U+00A0)" * pasted
+        raise FileError(f"not valid YAML: {what}; {cure}", line) from None
     except (YAMLError, UnicodeError):
         raise FileError("not readable as text; save it as UTF-8, without control characters") from None
     return [node for node in documents if not (isinstance(node, Plain) and node in NULLS)]

@@ -202,7 +202,7 @@ def _change(s: Situation, wanted: Wanted) -> Step:
 def _backing_off(s: Situation) -> Step | None:
     if not (failure := s.failure) or s.now >= failure.retry_at:
         return None
-    reason = f"failed, and is tried again at {timestamp(failure.retry_at)} or when it changes: {failure.message}"
+    reason = f"failed: {failure.message}; tried again at {timestamp(failure.retry_at)}, or when it changes"
     return _step(s, Action.WAIT, Code.BACKOFF, reason, until=failure.retry_at)
 
 

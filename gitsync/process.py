@@ -16,6 +16,7 @@ from gitsync.errors import GitsyncError
 from gitsync.text import duration
 
 UNFENCED = "-"
+_LONGEST_WAIT = 24 * 86400  # poll() counts milliseconds in 31 bits
 # The child starts only once the guardian knows it: it waits for one line on stdin.
 _GATE = ("/bin/sh", "-c", 'read _ && exec "$@"', "sh")
 
@@ -124,7 +125,7 @@ def run(
 ) -> subprocess.CompletedProcess[bytes]:
     child = start(command, env, fence=fence)
     try:
-        stdout, stderr = child.communicate(stdin, timeout)
+        stdout, stderr = child.communicate(stdin, min(timeout, _LONGEST_WAIT))
     except subprocess.TimeoutExpired:
         raise TimedOut(f"{Path(command[0]).name} did not finish in {duration(timeout)}") from None
     finally:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_MOST_DAYS = 3650
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?)(ms|[dhms])"
 # Control characters, and the marks that reorder or break a line without being seen.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,7 +16,10 @@ _URL_QUERY = re.compile(r"(\b[a-z+]+://[^\s?'\"]*)\?[^\s'\"]*")
 def parse_duration(text: str) -> float:
     if text != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", text):
         raise ValueError(f'"{text}" is not a duration; write one with a unit, such as 30s, 5m or 1h30m')
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    if seconds > _MOST_DAYS * _UNITS["d"]:
+        raise ValueError(f'"{text}" is too long; write at most {_MOST_DAYS}d')
+    return seconds
 
 
 def duration(seconds: float) -> str:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gitsync import diff, secrecy
-from gitsync.errors import GitsyncError
+from gitsync.errors import GitsyncError, Problems
 from gitsync.fleet.schema import ValuesFrom
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
 from gitsync.fleet.values import Clear, merge
@@ -25,6 +25,8 @@ class _Set:
 
 def explain(snapshot: Snapshot, key: Key) -> Json:
     if key.cluster not in snapshot.clusters:
+        if snapshot.unreadable_clusters:  # it may be in there
+            raise Problems(*snapshot.problems)
         raise GitsyncError(f'there is no cluster "{key.cluster}"; the fleet has {listing(snapshot.clusters, 10)}')
     claims = sorted(snapshot.claims(key), key=lambda claim: (-claim.priority, claim.profile))
     profiles = [
@@ -51,14 +53,18 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         "warnings": [],
         "profiles": profiles,
         "winner": winner and winner.profile,
-        "reason": _why(claims) if winner or not claims else "the cluster is being deleted",
+        "reason": _why(snapshot, key, claims),
         "chart": {"name": winner.chart.name, "version": winner.chart.version} if winner and winner.chart else None,
         "valuesFrom": [f"{source.key} of {source}" for source in winner.values_from] if winner else [],
         "values": _values(winner) if winner else [],
     }
 
 
-def _why(claims: list[Wanted]) -> str:
+def _why(snapshot: Snapshot, key: Key, claims: list[Wanted]) -> str:
+    if snapshot.clusters[key.cluster].deleting:
+        return "the cluster is being deleted"
+    if unreadable := snapshot.unreadable_profiles:
+        return f"so far; {listing(unreadable)} cannot be read, and may want it"
     if len(claims) < 2:
         return "the only one that matches" if claims else "no profile that lists it matches this cluster"
     if claims[0].priority > claims[1].priority:

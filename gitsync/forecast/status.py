@@ -28,7 +28,8 @@ class Query:
     def keys(self, snapshot: Snapshot) -> Callable[[Key], bool]:
         globs = [(pattern + "/*" * (2 - pattern.count("/"))).split("/", 2) for pattern in self.patterns]
         for cluster, *_ in globs:
-            if not any(fnmatchcase(name, cluster) for name in snapshot.clusters):
+            # A cluster in a broken file is reported by that file's error.
+            if not (snapshot.unreadable_clusters or any(fnmatchcase(name, cluster) for name in snapshot.clusters)):
                 raise GitsyncError(
                     f'no cluster matches "{cluster}"; a filter is CLUSTER[/NAMESPACE[/NAME]], with globs'
                 )

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gitsync.fleet.schema import Approval
 from gitsync.report.plan import Json
-from gitsync.rules.steps import HOW_TO_APPROVE, approval_text
+from gitsync.rules.steps import HOW_TO_APPROVE
 from gitsync.text import count, listing, printable
 
 _ORDER = ("hold", "uninstall", "conflict", "error", "unknown", "upgrade", "install", "handoff", "repair", "wait")
@@ -124,7 +123,7 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         lines.append(Line(1, f"not yet: {step['after']}", prose=True))
     if "allowDelete" in step:
         lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
-        lines += [Line(2, f"  - {approval_text(Approval.model_construct(**s['allowDelete']))}") for s in steps]
+        lines += [Line(2, row) for held in steps for row in _approval(held["allowDelete"])]
     for change in step["changes"] if verbose or plan["kind"] == "plan" else ():
         lines += _change(change, verbose)
     where = _clusters(clusters, plan["clusters"], verbose)
@@ -135,6 +134,15 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         [Line(line.depth, printable(line.text), line.symbol, line.prose) for line in lines],
         dangerous=step["action"] in ("hold", "uninstall", "conflict", "error") or _deletes(step),
     )
+
+
+def _approval(entry: Json) -> list[str]:
+    """In block style, which still fits a terminal when the names are long."""
+    release = json.dumps(entry["release"])
+    more = [f"    chart: {entry['chart']}"] if entry.get("chart") else []
+    if objects := entry.get("objects"):
+        more += ["    objects:", *(f"      - {name}" for name in objects)]
+    return [f"  - release: {release}", *more] if more else [f"  - {release}"]
 
 
 def _clusters(names: list[str], fleet: Json, verbose: bool) -> str:

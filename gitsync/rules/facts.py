@@ -199,9 +199,8 @@ class Situation:
         record = self.record
         if not (record and record.status == "deployed" and record.digest == self.digest):
             return False
-        if self.memo.rollback == record.version and (
-            failure := self.memo.failure
-        ):  # as true as the revision that it copies
+        failure = self.memo.failure
+        if failure and self.memo.rollback == record.version:  # as true as the revision that it copies
             copied = (old for old in self.observed.history if old.version == failure.good)
             return any(old.by_gitsync and old.digest == self.digest for old in copied)
         return record.by_gitsync
@@ -209,14 +208,11 @@ class Situation:
     @property
     def in_sync(self) -> bool:
         record, wanted = self.record, self.wanted
-        if not (
-            record and wanted and self.digest and self.up_to_date and record.marked == record.revision == record.version
-        ):
+        if not (record and wanted and self.digest and self.up_to_date):
             return False
-        fleet = self.snapshot.fleet.name
-        return (record.fleet, record.profile) == (fleet, wanted.profile) and self.owners == [
-            f"{fleet}/{wanted.profile}"
-        ]
+        owner = f"{self.snapshot.fleet.name}/{wanted.profile}"
+        finished = record.marked == record.revision == record.version
+        return finished and f"{record.fleet}/{record.profile}" == owner and self.owners == [owner]
 
     @property
     def attempt(self) -> str:

@@ -102,3 +102,8 @@ def test_error_that_made_no_revision_is_retried_by_the_daemon_soon(fleet, dev):
     assert "retryAt" not in dev.ledger()[f"{fleet.name}.app"]
     dev.delete("app")
     daemon.says("install done")
+
+
+def test_timeout_that_means_for_ever_still_installs(fleet, dev):
+    fleet.profile(fleet.release(timeout="9999h"))
+    assert fleet.sync().steps == ["install not-installed app"]

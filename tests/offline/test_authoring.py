@@ -58,6 +58,16 @@ def test_explain_names_the_winner_and_the_file_behind_each_value(fleet):
     assert f'did you mean "{fleet.name}/app"' in fleet.gitsync("explain", fleet.key("apq"), expect=1).err
 
 
+def test_explain_and_status_do_not_take_what_is_unreadable_as_absent(fleet):
+    fleet.cluster()
+    fleet.write("profiles/base.yaml", "releases: [")
+    assert "profiles/base.yaml cannot be read, and may want it" in fleet.gitsync("explain", fleet.key(), expect=1).out
+    fleet.write("clusters/dev.yaml", "labels: [")
+    assert "clusters/dev.yaml:" in fleet.gitsync("explain", fleet.key(), expect=1).err
+    fleet.push()
+    assert "clusters/dev.yaml:" in fleet.gitsync("status", "dev", expect=1).out
+
+
 def test_validate_finds_cycles_and_renders_each_distinct_input_once(fleet):
     for name in "abc":
         fleet.cluster(name)

@@ -5,6 +5,7 @@ import re
 from click import unstyle
 from markdown_it import MarkdownIt
 
+from gitsync.fleet.values import parse_values
 from gitsync.report.markdown import plan_markdown
 from gitsync.report.terminal import plan_text
 
@@ -30,6 +31,18 @@ def field(before, after, path="data.x"):
 def test_holds_and_deletions_come_first():
     steps = step("a", "install"), step("b"), step("c", op="delete"), step("d", "uninstall"), step("e", "hold")
     assert re.findall(r"ns/(\w)", plan_text(plan(*steps), None)) == list("ecdba")
+
+
+def test_printed_approvals_fit_80_columns_and_can_be_pasted():
+    entries = [
+        {"release": "prod-eu/monitoring/prometheus", "objects": ["PersistentVolumeClaim/prometheus-data"]},
+        {"release": "prod-eu/web/proxy", "objects": ["Namespace/web"], "chart": "envoy"},
+        {"release": "prod-eu/web/old"},
+    ]
+    for entry in entries:
+        rows = unstyle(plan_text(plan(step(action="hold", allowDelete=entry, changes=[])), 80)).splitlines()
+        assert max(map(len, rows)) <= 80
+        assert parse_values("\n".join(rows[3:-2])) == {"allowDelete": [entry if len(entry) > 1 else entry["release"]]}
 
 
 def test_long_text_is_a_line_diff():

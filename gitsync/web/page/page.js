@@ -64,9 +64,11 @@ function drawProblems() {
 }
 
 function drawRollouts() {
+  // Any other reason is among the problems already.
+  const why = (rollout) => rollout.state === "waiting" ? rollout.reason : `${rollout.state} on ${rollout.cluster}`;
   $("rollouts").replaceChildren(...status.rollouts.map((rollout) =>
     make("li", {}, badge(rollout.state), " ", opener(rollout, { className: "link" }, releaseOf(rollout)),
-      ` wave ${rollout.wave} of ${rollout.waves}, ${rollout.done} of ${rollout.total} clusters done: ${rollout.reason}`)));
+      ` wave ${rollout.wave} of ${rollout.waves}, ${rollout.done} of ${rollout.total} clusters done; ${why(rollout)}`)));
   $("staged").hidden = !status.rollouts.length;
 }
 
