@@ -1,9 +1,10 @@
-"""Prints the table of docs/performance.md."""
+"""Prints the tables of docs/performance.md."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
+from benchmarks import cpu
 from benchmarks.fleets import Tools
 from benchmarks.scenarios import ALL
 
@@ -48,7 +49,12 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
+    parser.add_argument("--cpu", action="store_true", help="print only where an install's CPU time goes")
     options = parser.parse_args()
+    if options.cpu:
+        with tempfile.TemporaryDirectory() as folder:
+            print(*cpu.table(Tools(Path(folder), options.helm), options.repeats), sep="\n")
+        return
     print("| work | gitsync | against | result | target |\n| --- | --- | --- | --- | --- |")
     rows = []
     for name in options.only:

@@ -1,5 +1,6 @@
 """The same releases, written for gitsync, for helmfile and for a bare helm loop."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
 from gitsync.sandbox.tools import bundle
 from tests.support.repo import Repo
 
@@ -38,12 +40,22 @@ class Tools:
         return done.stdout
 
     def helmfile(self, file, verb):
+        return self.run(*self.helmfile_command(file, verb))
+
+    def helmfile_command(self, file, verb):
         flags = (f"--concurrency={WORKERS}", "--skip-deps")
-        return self.run(self.helmfile_program, f"--helm-binary={self.helm}", f"--file={file}", verb, *flags)
+        return self.helmfile_program, f"--helm-binary={self.helm}", f"--file={file}", verb, *flags
 
     def bare_helm(self, namespace, name, values):
         flags = (f"--namespace={namespace}", f"--values={values}", "--disable-openapi-validation")
         self.run(self.helm, "upgrade", "--install", name, CHART, *flags, GOGC="400")
+
+
+@contextlib.contextmanager
+def cluster(tools):
+    with ControlPlane(workloads=False) as plane:
+        write_kubeconfig(tools.folder / "kubeconfig", {"bench": plane.context})
+        yield plane
 
 
 def new_repo(folder, name):

@@ -12,10 +12,9 @@ from statistics import median
 
 import psutil
 
-from benchmarks.fleets import DeepFleet, timed, wide_fleet, write_helmfile
+from benchmarks.fleets import DeepFleet, cluster, timed, wide_fleet, write_helmfile
 from gitsync.fleet.snapshot import changed_keys
 from gitsync.helm import Helm
-from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
 from gitsync.settings import load_settings
 from gitsync.sources import Sources
 
@@ -41,16 +40,9 @@ class Row:
         return self.figure >= self.times_as_fast if self.times_as_fast else self.figure <= self.at_most
 
 
-@contextlib.contextmanager
-def cluster(tools):
-    with ControlPlane(workloads=False) as plane:
-        write_kubeconfig(tools.folder / "kubeconfig", {"bench": plane.context})
-        yield plane.api
-
-
 def install(tools, repeats):
-    with cluster(tools) as api:
-        fleet = DeepFleet(tools, api, 200)
+    with cluster(tools) as plane:
+        fleet = DeepFleet(tools, plane.api, 200)
         ways = {"helmfile": lambda: tools.helmfile(fleet.helmfile, "sync"), "helm": fleet.bare_loop, "ours": fleet.sync}
         times = {name: [] for name in ways}
         for _ in range(repeats):
@@ -118,8 +110,8 @@ class Daemon:
 
 
 def daemon(tools, repeats):
-    with cluster(tools) as api:
-        small, installs = DeepFleet(tools, api, 100), []
+    with cluster(tools) as plane:
+        small, installs = DeepFleet(tools, plane.api, 100), []
         for last in range(repeats)[::-1]:
             with contextlib.closing(Daemon(small)) as running:
                 running.steps(1)  # start-up is left out of both sizes
@@ -127,7 +119,7 @@ def daemon(tools, repeats):
                 small_push = None if last else median(running.push() for _ in range(60))
             small.clear()
 
-        large = DeepFleet(tools, api, 1000)
+        large = DeepFleet(tools, plane.api, 1000)
         with contextlib.closing(Daemon(large)) as running:
             running.steps(1)
             each = timed(lambda: running.steps(999)) / 999

@@ -34,7 +34,9 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
         return None
     step = steps[0] if steps else None
     code, reason = (step.code.value, step.message) if step else (None, None)
-    if s.observed.busy:
+    if s.failure and (s.observed.busy or code == Code.PENDING):  # or each retry would silence an alert
+        state, code, reason = "failed", Code.PENDING.value, f"helm is running again, after: {s.failure.message}"
+    elif s.observed.busy:
         state, code, reason = "progressing", None, "being applied"
     elif step and step.acts and s.failure:
         state, reason = "failed", f"to be tried again: {s.failure.message}"

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.cluster import REFUSED
+
 
 def test_status_shows_version_commit_state_and_reason_and_filters(fleet, dev):
     fleet.profile(fleet.release("fine"), fleet.release("paused"))
@@ -41,3 +43,15 @@ def test_pipeline_can_wait_for_its_push(fleet, dev):
 
     fleet.profile(fleet.release(chart="charts/none"))
     assert "does not exist" in fleet.gitsync(*wait[:-1], fleet.push(), expect=1).out
+
+
+def test_failed_release_stays_failed_while_it_is_tried_again(fleet, dev):
+    fleet.profile(fleet.release(values={"objects": [REFUSED], "hooks": "pre-install,pre-upgrade"}))
+    with fleet.hooks_finishing(dev):
+        fleet.sync(expect=1)
+    dev.end_backoff()
+    daemon = fleet.daemon()
+    daemon.until(dev.held_hook)
+    for status in (daemon.status(), fleet.gitsync("status", "-o", "json", expect=1).json):
+        (row,) = status["releases"]
+        assert (row["state"], row["code"]) == ("failed", "pending") and "no-ports" in row["reason"]

@@ -6,7 +6,6 @@ import subprocess
 
 from gitsync.errors import GitsyncError
 from gitsync.sandbox.node import HOLD
-from tests.support.waiting import eventually
 
 _ROOTS = {
     "deployments": "/apis/apps/v1",
@@ -61,9 +60,6 @@ class Cluster:
 
     def history(self, name="app"):
         return [labels["status"] for labels in self.records(name)]
-
-    def reaches(self, status, name="app"):
-        eventually(lambda: self.history(name)[-1:] == [status], explain=lambda: self.history(name))
 
     def ledger(self):
         return (self.get(f"gitsync-{self.namespace}", namespace="kube-system") or {}).get("data", {})
