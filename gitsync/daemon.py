@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -20,6 +21,7 @@ from gitsync.settings import Settings, load_settings
 from gitsync.text import without_credentials
 from gitsync.web.metrics import Metrics
 from gitsync.web.server import Server
+from gitsync.worktree import checked_out_branch
 
 _TICK = 1.0
 
@@ -32,6 +34,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._signals.put(number))
         self._notify_socket = os.environ.pop("NOTIFY_SOCKET", None)  # our children have no business with it
+        self._first_branch = cache(checked_out_branch)
         self._metrics = Metrics(lambda: self._engine)
         settings, kubeconfig = self._read()
         logs.configure(settings.log_format)
@@ -43,7 +46,8 @@ class Daemon:
     def run(self) -> None:
         settings = self._engine.settings
         where = f"; listening on {self._server.url}" if self._server.url else ""
-        log(logging.INFO, f"gitsync {__version__} follows {without_credentials(settings.repository)}{where}")
+        followed = without_credentials(settings.repository) + (f" at {settings.ref}" if settings.ref else "")
+        log(logging.INFO, f"gitsync {__version__} follows {followed}{where}")
         self._engine.start()
         self._notify("READY=1")
         while (received := self._next_signal()) not in (signal.SIGTERM, signal.SIGINT):
@@ -68,6 +72,8 @@ class Daemon:
     def _read(self) -> tuple[Settings, Kubeconfig]:
         settings = load_settings(self._config, self._flags)
         _ = settings.repository, Helm(settings.helm).major  # say now what is missing
+        # A checkout's HEAD moves with each `git switch`, which must not deploy a scratch branch.
+        settings = settings.model_copy(update={"ref": settings.ref or self._first_branch(settings.repository)})
         for file in filter(None, (settings.token_file, settings.webhook_secret_file)):
             if not (os.access(file, os.R_OK) and file.is_file() and file.read_bytes().strip()):
                 raise GitsyncError(f"{file} cannot be read or is empty; put the secret in it")

@@ -194,7 +194,7 @@ def as_text(node: Node, is_values: Callable[[Path], bool] = lambda _: False, pat
         elif isinstance(key, Collection):
             raise FileError("a key must be text; put it in quotes", at)
         elif key in own:
-            raise FileError(f'"{key}" is set twice; keep one, or separate documents with ---', at)
+            raise FileError(f'"{key}" is set twice; merge the two, or separate documents with ---', at)
         else:
             own[str(key)] = as_text(value, is_values, (*path, str(key)))
     return merged | own

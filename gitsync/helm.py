@@ -20,6 +20,8 @@ from gitsync.text import one_line
 _OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBERNETES_MASTER")
 _OLDEST = (3, 19)
 _NOISE = re.compile(r"^(level=(INFO|WARN|DEBUG)|WARNING:|Warning:|[IWE]\d{4} |Use --debug).*$", re.MULTILINE)
+# The API server quotes a whole object before it says what is wrong with it.
+_QUOTED_OBJECT = re.compile(r'(?<=patch: )Invalid value: "(?:[^"\\]|\\.)*": ')
 
 
 class HelmError(GitsyncError):
@@ -160,6 +162,8 @@ class Helm:
             said = done.stderr.decode(errors="replace")
             if arguments[:2] == ["repo", "update"]:  # the cause is on stdout
                 said = " ".join(re.findall(r"^\t.*", done.stdout.decode(errors="replace"), re.MULTILINE)) or said
-            said = re.sub(r"Error: ((INSTALLATION|UPGRADE) FAILED: )?", "", _NOISE.sub("", said))
+            said = re.sub(
+                r"Error: ((INSTALLATION|UPGRADE) FAILED: )?", "", _NOISE.sub("", _QUOTED_OBJECT.sub("", said))
+            )
             raise HelmError(one_line(said) or f"helm {arguments[0]} exited with {done.returncode}")
         return done.stdout.decode(errors="replace")

@@ -91,6 +91,9 @@ class Inspector:
             return []
         assert s.wanted
         before, after = self.before(s, step), self.rendered(s)
+        if step.action is Action.UPGRADE and s.options.drift != "ignore":
+            edited = self._drift(s).items()
+            self.drifted = {ref: found for ref, found in edited if found.change.fields and ref in after.objects}
         live = {ref: found for ref, crd in after.crds.items() if (found := self.cluster.objects.get(ref, crd))}
         before = replace(before, crds={ref: crd_as_written(live[ref], after.crds[ref]) for ref in live})
         again = partial(self.rendered, s, again=True) if self._renderer.is_volatile(s.wanted) else None
@@ -106,14 +109,14 @@ class Inspector:
         return replace(stored, objects={ref: obj for ref, obj in stored.objects.items() if ref in existing})
 
     def drift_warning(self, s: Situation) -> Problem | None:
-        if not self.drifted or s.options.drift != "warn":
+        if not self.drifted or (s.in_sync and s.options.drift != "warn"):
             return None
         what = listing(
             f"{ref} ({listing((field.path for field in found.change.fields), 3) or 'deleted'})"
             for ref, found in self.drifted.items()
         )
-        message = f"{s.key} has drifted: {what}; set drift: correct, or add it to driftIgnore"
-        return s.snapshot.place(s.key, s.owner, message)
+        then = "set drift: correct, or add it to driftIgnore" if s.in_sync else "the upgrade may overwrite that too"
+        return s.snapshot.place(s.key, s.owner, f"{s.key} has drifted: {what}; {then}")
 
     def _inspect(self, s: Situation) -> Inspection:
         assert s.record
@@ -165,9 +168,8 @@ class Inspector:
         )
 
     def _drift(self, s: Situation) -> dict[Ref, Drifted]:
-        assert s.record
         found = {}
-        for ref, rendered in self.stored(s, s.record.version).objects.items():
+        for ref, rendered in self.stored(s, last_deployed(s.observed.history).version).objects.items():
             ignored = drift.ignored_paths(ref, s.options.drift_ignore)
             # A Job that removes itself would otherwise be run again at each resync.
             if ignored is None or "ttlSecondsAfterFinished" in (rendered.get("spec") or ()):
@@ -179,7 +181,7 @@ class Inspector:
                 live, restored := drift.restored(ref, live, rendered, ignored)
             ):
                 stored = self._as_it_would_be_stored(ref, restored)
-                change = diff.of_object(ref, _content(live), _content(stored), hide=s.record.has_secrets)
+                change = diff.of_object(ref, _content(live), _content(stored), hide=s.has_secrets)
                 if change.fields:
                     found[ref] = Drifted(restored, change)
         return found

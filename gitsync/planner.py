@@ -241,7 +241,7 @@ def _remove(s: Situation) -> Step:
         return wait
     step = approvals.check_uninstall(s, step)
     if not step.acts:
-        return replace(step, blocker=approvals.pending_takeover(s))
+        return step
     if wait := _delayed(s, step) or _sibling_unknown(s, s.snapshot.fleet.delay):
         return wait
     gate = gates.closed_gate(s)

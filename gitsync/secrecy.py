@@ -21,16 +21,17 @@ _SAFE = re.compile(
     r"|values don't meet the specifications of the schema|another operation \S+ is in progress"
     r"|\b(?:spec|metadata)(?:\.\w+|\[\d+\])+: (?:Invalid|Required|Unsupported|Duplicate) value"
 )
-# The API server quotes the whole patch of an object that it refuses.
-_ABOUT_A_SECRET = re.compile(r"(kind|Kind=) ?Secret\b|Secret (\"\S+\" is invalid|in version)|\"(stringD|d)ata\\?\"")
+# The API server quotes the whole patch of an object that it refuses, and helm names its kind before that.
+_ABOUT_A_SECRET = re.compile(r"[kK]ind\W{0,6}Secret\b|Secret (\"\S+\" is invalid|in version)|stringData")
 
 
 def helm_error(text: str, has_secrets: bool) -> str:
     """A chart can encode a secret anyhow, so searching for it is no use: only known-safe phrases are kept."""
+    cure = "; to take the object over, set takeOwnership: true" * ("exists and cannot be imported" in text)
     if not has_secrets and not _ABOUT_A_SECRET.search(text):
-        return text
+        return text + cure
     phrases = "; ".join(dict.fromkeys(_SAFE.findall(text))) or "helm failed"
-    return f"{phrases} (the rest is withheld, as it may quote a secret; see `helm history`, or run helm by hand)"
+    return f"{phrases} (the rest is withheld, as it may quote a secret; see `helm history`, or run helm by hand){cure}"
 
 
 def merged_values(

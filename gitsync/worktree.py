@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gitsync import process
 from gitsync.errors import GitsyncError, UsageError
+from gitsync.mirror import local_git_dir
 from gitsync.text import one_line
 from gitsync.tree import ObjectStore, Tree
 
@@ -58,6 +59,17 @@ class Worktree:
         if done.returncode:
             raise GitsyncError(f"git cannot read {self._folder}: {one_line(done.stderr.decode(errors='replace'))}")
         return os.fsdecode(done.stdout)
+
+
+def checked_out_branch(url: str) -> str | None:
+    """None unless the repository is a checkout on this machine."""
+    git_dir = local_git_dir(url)
+    if git_dir is None or git_dir.name != ".git":
+        return None
+    done = process.run(["git", f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD"], timeout=60)
+    if done.returncode:
+        raise GitsyncError(f"{url} has no branch checked out; name the one to follow with --ref")
+    return os.fsdecode(done.stdout).strip()
 
 
 def repository_here() -> dict[str, str]:

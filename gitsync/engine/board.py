@@ -82,7 +82,8 @@ class Board:
                 self._drift[key] = drift
         if drift and drift != before:
             release = "/".join(key.release)
-            log(logging.WARNING, drift.message, cluster=key.cluster, release=release, commit=commit, code=Code.DRIFT)
+            message = drift.message.removeprefix(f"{key} ")
+            log(logging.WARNING, message, cluster=key.cluster, release=release, commit=commit, code=Code.DRIFT)
 
     def unsettled(self) -> dict[Key, tuple[Step, ...]]:
         with self._lock:

@@ -1,13 +1,13 @@
 """From the planner's answers to a plan, whatever the releases are compared with."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from gitsync import diff, planner
 from gitsync.errors import GitsyncError, Problem
-from gitsync.fleet.snapshot import Snapshot, wave_of
+from gitsync.fleet.snapshot import Key, Snapshot, wave_of
 from gitsync.inspector import Gatherer, decide
 from gitsync.report.plan import Entry, Plan
 from gitsync.rules import gates
@@ -65,7 +65,7 @@ def _look(s: Situation, make_foresight: Callable[[Situation], Foresight], render
             return Outlook(s, [answer], [Entry(answer)])
         foresight = make_foresight(s)
         s, step = decide(s, foresight)
-        outlook = Outlook(s, drift=foresight.drift_warning(s))
+        outlook = Outlook(s)
         if step and step.code is Code.STALE_LOCK and s.record:  # `sync` would go straight on from there
             outlook.steps.append(step)
             outlook.entries.append(Entry(step))
@@ -75,6 +75,7 @@ def _look(s: Situation, make_foresight: Callable[[Situation], Foresight], render
             entry = _entry(s, step, foresight, outlook) if render else Entry(step)
             outlook.steps.append(step)
             outlook.entries.append(entry)
+        outlook.drift = foresight.drift_warning(s)
     except (GitsyncError, OSError) as error:
         failed = Step(s.key, Action.ERROR, Code.FAILED, str(error), s.wanted.profile if s.wanted else s.owner)
         outlook.steps.append(failed)
@@ -102,10 +103,26 @@ def _entry(s: Situation, step: Step, foresight: Foresight, outlook: Outlook) -> 
     return Entry(shown, changes, step.reason if delayed else None, wave_of(rollout, s.cluster) + 1 if staged else None)
 
 
+def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Problem]:
+    """A misspelt selector would send a change to the later waves with no canary before them."""
+    found = []
+    for name, profile in snapshot.profiles.items():
+        if name not in profiles or not profile.releases:
+            continue
+        first = Key("", profile.releases[0].namespace, profile.releases[0].name)
+        waves = snapshot.waves(profile.rollout, name)
+        for number, wave in enumerate(profile.rollout):
+            if not waves[number] and any(waves[number:]):
+                what = f'wave {number + 1} ({wave.selector}) of the profile "{name}" has no cluster'
+                found.append(snapshot.place(first, name, f"{what}, so it guards no later one; check its selector"))
+    return found
+
+
 def to_plan(snapshot: Snapshot, outlooks: list[Outlook], errors: Iterable[Problem] = (), *, whole: bool) -> Plan:
     """`whole`: every cluster was seen, so an approval that none of them uses is of no use."""
     entries = [entry for outlook in outlooks for entry in outlook.entries]
     warnings = [warning for outlook in outlooks for warning in (*outlook.warnings, outlook.drift) if warning]
+    warnings += empty_waves(snapshot, {entry.step.profile for entry in entries if entry.wave})
     if whole and not (snapshot.problems or any(entry.step.action is Action.ERROR for entry in entries)):
         steps = [step for outlook in outlooks for step in outlook.steps]
         used = {approval for step in steps for approval in (step.then or step).approved_by}

@@ -11,7 +11,7 @@ from gitsync.forecast import live
 from gitsync.forecast.outlook import Progress
 from gitsync.renderer import Renderer
 from gitsync.report import status
-from gitsync.report.plan import NOT_CONVERGED, OK, Json
+from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.settings import Settings
 from gitsync.sources import Sources
 
@@ -60,9 +60,11 @@ def watch(
             found["warnings"].append({"file": None, "line": None, "message": message})
             code = code or NOT_CONVERGED
         moving = [row for row in found["releases"] if row["state"] in ("progressing", "waiting", "unknown")]
+        if (query.patterns or query.profile) and arrived and not found["releases"]:
+            # A pipeline's gate must not pass on a misspelt filter.
+            level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
+            found[level].append({"file": None, "line": None, "message": "no release matches the filters"})
         if query.wait is None or code == OK or (arrived and not moving) or time.monotonic() >= give_up:
-            if (query.patterns or query.profile) and not found["releases"] and query.wait is None:
-                found["warnings"].append({"file": None, "line": None, "message": "no release matches the filters"})
             return found, code
         progress(f"waiting for {len(moving)} releases" if arrived else f"waiting for the commit {query.commit}")
         time.sleep(min(_PAUSE, max(give_up - time.monotonic(), 0)))

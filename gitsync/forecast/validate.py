@@ -7,7 +7,7 @@ from gitsync import planner
 from gitsync.errors import GitsyncError, Problem
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
 from gitsync.forecast.base import nothing_installed
-from gitsync.forecast.outlook import Progress
+from gitsync.forecast.outlook import Progress, empty_waves
 from gitsync.renderer import Renderer
 from gitsync.report.plan import Json
 from gitsync.rules import gates
@@ -51,7 +51,8 @@ def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Pro
                 else:
                     note("errors", key, claim.profile, f"does not render: {error}")
 
-    result = {"errors": list(snapshot.problems), "warnings": _idle_profiles(snapshot)}
+    doubts = _idle_profiles(snapshot) + empty_waves(snapshot, snapshot.profiles)
+    result = {"errors": list(snapshot.problems), "warnings": doubts}
     for (level, problem), clusters in found.items():
         result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))
     counts = {"clusters": len(snapshot.clusters), "profiles": len(snapshot.profiles), "rendered": len(distinct)}

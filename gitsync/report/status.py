@@ -151,4 +151,4 @@ def _total(status: Json) -> str:
     tally = Counter(release["state"] for release in status["releases"])
     parts = [count(len(outline.problems(status)), "error")] * bool(status["errors"])
     parts += [f"{tally[state]} {state}" for state in STATES if tally[state]]
-    return f"At {(status['commit'] or 'no commit')[:7]}: {', '.join(parts) or 'no releases'}."
+    return f"At {(status['commit'] or '')[:7] or 'no commit'}: {', '.join(parts) or 'no releases'}."

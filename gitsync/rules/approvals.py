@@ -52,7 +52,7 @@ def check_uninstall(s: Situation, step: Step) -> Step:
     entries = [entry for entry in _entries(s) if entry.objects or not entry.chart]
     doomed = [obj.ref for obj in leaving if obj.ref.protected and not obj.taken]
     if missing := _unapproved([*doomed, *s.inspection.uninstall_hooks], entries):
-        return _hold(step, Code.PROTECTED_OBJECTS, f"would delete {listing(missing)}", objects=missing)
+        return _protect(s, step, missing)
     if entries or begun or not too_many(s):
         return replace(step, approved_by=tuple(entries))
     if not s.snapshot.profiles:
@@ -92,7 +92,7 @@ def check_upgrade(s: Situation, step: Step) -> Step | Need:
         reason = f"would replace the chart {s.inspection.chart} with {chart}{also}"
         return _hold(step, Code.CHART_REPLACED, reason, objects=missing, chart=chart)
     if missing:
-        return _hold(step, Code.PROTECTED_OBJECTS, f"would delete {listing(missing)}", objects=missing)
+        return _protect(s, step, missing)
     used = (e for e in entries if (replaced and e.chart == chart) or set(e.objects) & set(map(str, doomed)))
     return replace(step, approved_by=tuple(used))
 
@@ -117,6 +117,13 @@ def _unapproved(doomed: Iterable[Ref], entries: list[Approval]) -> tuple[str, ..
 
 def _stop(step: Step, action: Action, code: Code, reason: str) -> Step:
     return Step(step.key, action, code, reason, step.profile, step.previous_profile, then=step)
+
+
+def _protect(s: Situation, step: Step, missing: tuple[str, ...]) -> Step:
+    reason = f"would delete {listing(missing)}"
+    if taker := pending_takeover(s):
+        reason += f"; what {'/'.join(taker.release)} takes over first is kept, and needs no approval"
+    return replace(_hold(step, Code.PROTECTED_OBJECTS, reason, objects=missing), blocker=taker)
 
 
 def _hold(step: Step, code: Code, reason: str, objects: tuple[str, ...] = (), chart: str | None = None) -> Step:

@@ -142,8 +142,8 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: list[str]) ->
     for cluster in clusters:
         peer = s.of(s.key.on(cluster))
         if peer.observed.trouble:
-            unseen = peer.observed.trouble.code is not Code.CONNECTING
-            reason = f"waits for {name}" + f", where {cluster} cannot be seen" * unseen
+            code = peer.observed.trouble.code
+            reason = f"waits for {name}" + f", where {cluster} cannot be seen ({code})" * (code is not Code.CONNECTING)
             behind = behind or Closed(Action.WAIT, Code.EARLIER_WAVE, reason, peer.key)
         elif s.wanted and peer.in_sync and peer.record:
             since = max(since, peer.record.since)

@@ -68,3 +68,13 @@ def test_each_resync_corrects_or_warns_once(fleet, dev):
         daemon.until(lambda: dev.greeting("mended") == "default")
     daemon.settles(states={"dev/watched": "drift"})
     assert daemon.log.count("has drifted") == 1
+
+
+def test_plan_warns_of_the_edits_that_an_upgrade_will_overwrite(fleet, dev):
+    fleet.profile(fleet.release(values={"image": "app:1"}))
+    fleet.sync()
+    dev.patch("app", {"spec": {"replicas": 4}}, "deployments")
+    fleet.profile(fleet.release(greeting="new", values={"image": "app:1"}))
+    assert "has drifted: Deployment/app (spec.replicas); the upgrade may overwrite" in fleet.plan().warnings
+    fleet.sync()
+    assert dev.get("app", "deployments")["spec"]["replicas"] == 1

@@ -110,3 +110,23 @@ def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, own_plane):
         fleet.profile(stuck, fleet.release(greeting="new"))
         daemon.settles(fleet.push(), unseen | {"dev/a-stuck": "fetching"})
         assert (dev.greeting(), daemon.stop()) == ("new", 0)
+
+
+def test_daemon_on_a_checkout_stays_on_its_branch(fleet, dev):
+    fleet.profile(fleet.release())
+    commit = fleet.push()
+    daemon = fleet.daemon("--repo", fleet.work, "--interval=0.2s", repo=False)
+    daemon.settles(commit)
+    assert f"follows {fleet.work} at refs/heads/main" in daemon.log
+
+    fleet.git("switch", "-c", "scratch")
+    fleet.git("rm", "profiles/base.yaml")
+    fleet.git("commit", "-m", "try something")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.says("reloaded")
+    seen = daemon.status()["sources"]
+    daemon.until(lambda: daemon.status()["sources"] != seen)
+    assert (daemon.status()["commit"], daemon.states()) == (commit, {"dev/app": "synced"})
+
+    fleet.git("switch", "--detach")
+    assert "name the one to follow with --ref" in fleet.gitsync("run", "--repo", ".", expect=1).err

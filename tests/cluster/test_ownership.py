@@ -1,7 +1,7 @@
 """Whose a release is, and what is done about other hands."""
 
 from tests.support import both_helms
-from tests.support.cluster import REFUSED, config_map
+from tests.support.cluster import REFUSED, config_map, volume
 
 
 @both_helms
@@ -93,7 +93,7 @@ def test_object_taken_over_survives_the_old_releases_upgrade_and_uninstall(fleet
     uids = dev.uid("first"), dev.uid("second")
 
     fleet.profile(fleet.release("new", values={"objects": moving}), name="new")
-    assert "invalid ownership metadata" in fleet.sync(expect=1).errors
+    assert "set takeOwnership: true" in fleet.sync(expect=1).errors
     fleet.profile(fleet.release("new", takeOwnership=True, values={"objects": moving}), name="new")
     fleet.sync()
 
@@ -195,3 +195,15 @@ def test_suspending_a_cluster_lets_its_running_helm_finish(fleet, dev):
     dev.finish_hook()
     daemon.until(lambda: not dev.lease_holder())
     assert (dev.history(), dev.owner()) == (["deployed"], f"{fleet.name}/base")
+
+
+def test_hold_on_a_volume_that_is_being_taken_over_says_so_and_lifts_by_itself(fleet, dev):
+    fleet.profile(fleet.release("old", values={"objects": [volume()]}))
+    daemon = fleet.daemon()
+    daemon.settles(fleet.push())
+    uid = dev.uid("data", "persistentvolumeclaims")
+    fleet.profile(fleet.release("old"), fleet.release("new", values={"objects": [volume()]}, takeOwnership=True))
+    reasons = [step["reason"] for step in fleet.plan(expect=3).json["steps"] if step["action"] == "hold"]
+    assert f"what {fleet.name}/new takes over first is kept" in reasons[0]
+    daemon.settles(fleet.push())
+    assert dev.uid("data", "persistentvolumeclaims") == uid

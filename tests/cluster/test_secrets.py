@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.support import both_helms
 from tests.support.cluster import config_map
 from tests.support.tools import program
 
@@ -73,6 +74,7 @@ def test_helms_errors_do_not_quote_secret_values(fleet, dev, encrypt):
     assert_no_leak(fleet, dev, *outputs, fleet.gitsync("status", expect=1))
 
 
+@both_helms
 def test_data_of_a_secret_is_hidden_even_when_it_comes_from_plain_values(fleet, dev):
     def with_secret(data):
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "data": {"password": data}}
@@ -109,3 +111,11 @@ def test_values_from_the_cluster_are_merged_in_order_and_followed_at_each_resync
     assert (dev.greeting(), len(dev.history())) == (PASSWORD, 2)
     assert PASSWORD not in daemon.log + str(daemon.status())
     assert_no_leak(fleet, dev)
+
+
+@both_helms
+def test_error_about_a_config_map_is_not_withheld(fleet, dev):
+    fleet.profile(fleet.release(values={"objects": [config_map("data", number="5")]}))
+    fleet.sync()
+    fleet.profile(fleet.release(values={"objects": [config_map("data", number=5)]}))
+    assert "cannot unmarshal number" in fleet.sync(expect=1).errors

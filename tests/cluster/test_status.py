@@ -26,6 +26,7 @@ def test_status_shows_version_commit_state_and_reason_and_filters(fleet, dev):
         "synced",
     ]
     assert 'no cluster matches "prod"' in fleet.gitsync("status", "prod", expect=1).out
+    assert "no release matches" in fleet.gitsync("status", "dev/misspelt", "--wait", expect=1).out
 
 
 def test_pipeline_can_wait_for_its_push(fleet, dev):

@@ -74,3 +74,11 @@ def test_ignored_files_count_for_nothing(fleet):
     for path in ("templates/all.yaml.swp", "README.md", "ci/values.yaml", "templates/.hidden"):
         fleet.write(f"charts/app/{path}", "{{ broken")
     assert fleet.plan("--base", "HEAD").steps == []
+
+
+def test_wave_with_no_cluster_is_warned_of(fleet):
+    fleet.push()
+    fleet.profile(fleet.release(), rollout=[{"selector": "env=stagign"}, {"selector": "env"}, {"selector": "last"}])
+    for result in (fleet.validate(), fleet.plan("--base", "main")):
+        (warning,) = result.json["warnings"]
+        assert 'wave 1 (env=stagign) of the profile "base" has no cluster' in warning["message"]
