@@ -1,6 +1,7 @@
 """Prints the tables of docs/performance.md."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def main():
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument("--cpu", action="store_true", help="print only where an install's CPU time goes")
     options = parser.parse_args()
+    # As pip does for all but an editable install.
+    compileall.compile_dir(Path(__file__).parents[1] / "gitsync", quiet=1)
     if options.cpu:
         with tempfile.TemporaryDirectory() as folder:
             print(*cpu.table(Tools(Path(folder), options.helm), options.repeats), sep="\n")

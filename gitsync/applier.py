@@ -48,7 +48,8 @@ class Applier:
                 self._uninstall()
             case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
                 self.confirm()
-                self._finish(self._record, taken=self._taken)
+                record = self._record
+                self._finish(record.version, is_new=record.marked != record.version, taken=self._taken)
             case _, Code.STALE_LOCK:
                 self.confirm()
                 self._mark_failed(self._record, "Interrupted; unlocked by gitsync")
@@ -75,7 +76,7 @@ class Applier:
         self._confirm_with_helm_history()
         self._keep_live(self.step.keep)
         try:
-            self.helm.deploy(
+            made = self.helm.deploy(
                 cluster.target(s.key, writing=True),
                 chart,
                 values,
@@ -86,10 +87,11 @@ class Applier:
             )
         except HelmError as error:
             raise self._failure(self._discreet(error), version) from None
-        self.inspector.stored(s, version)  # also brings the record into the cache
-        made = cluster.records.history(s.key.release)[-1]
-        if made.version == version and made.by_gitsync and made.status == "deployed":
-            self._finish(made, taken=())
+        if made["version"] == version:
+            self.inspector.note_stored(s, version, made)
+            self._finish(version, is_new=True, taken=())
+        else:  # another helm got in first, so our labels are wrong; the planner will see that
+            cluster.records.reread(s.key.release)
 
     def _labels(self, version: int) -> dict[str, str]:
         s, wanted = self.s, self.s.wanted
@@ -106,28 +108,27 @@ class Applier:
             marks.COMMIT: s.snapshot.commit[:40],
         }
 
-    def _finish(self, record: Record, taken: Iterable[Ref]) -> None:
+    def _finish(self, version: int, *, is_new: bool, taken: Iterable[Ref]) -> None:
         """Tests, then the objects' marks, and last the label that says that all of it was done."""
         s, cluster = self.s, self.inspector.cluster
         assert s.wanted
-        is_new = record.marked != record.version
         if is_new and s.options.test:
-            self._test(record)
+            self._test(version)
         fleet, profile = s.snapshot.fleet.name, s.wanted.profile
-        self._annotate(self.inspector.stored(s, record.version).objects, f"{fleet}/{profile}", taken)
+        self._annotate(self.inspector.stored(s, version).objects, f"{fleet}/{profile}", taken)
         labels = {marks.FLEET: fleet, marks.PROFILE: profile}
-        labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(record.version))
+        labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(version))
         since = {marks.SINCE: str(int(time.time()) + 1)} if is_new else {}  # rounded up: a soak is never short
-        cluster.records.label(s.key.release, record.version, labels, since)
+        cluster.records.label(s.key.release, version, labels, since)
 
-    def _test(self, record: Record) -> None:
+    def _test(self, version: int) -> None:
         cluster = self.inspector.cluster
         try:
             self.helm.test(cluster.target(self.s.key, writing=True), self.s.options)
         except HelmError as error:
             history = cluster.records.reread(self.s.key.release)
-            failure = self._failure(f"the chart's tests failed: {self._discreet(error)}", record.version)
-            if history and history[-1].version == record.version:
+            failure = self._failure(f"the chart's tests failed: {self._discreet(error)}", version)
+            if history and history[-1].version == version:
                 self._mark_failed(history[-1], "The chart's tests failed")
             raise failure from None
         cluster.records.reread(self.s.key.release)  # helm has written the results into the record

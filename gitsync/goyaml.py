@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ruamel.yaml import YAML, events
+from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gitsync.errors import FileError
@@ -91,7 +92,8 @@ def _compose(source: bytes | str, max_nodes: int, *, pure: bool) -> list[Node]:
     stack: list[tuple[Collection, str | None]] = [(stream, None)]
     anchors: dict[str, Node] = {}
     node: Node
-    for event in YAML(typ="safe", pure=pure).parse(source):  # a YAML() is not thread-safe: one a call
+    # One parser a call, as they are not thread-safe. Setting up a YAML() costs more than a small file's parse.
+    for event in YAML(typ="safe", pure=True).parse(source) if pure else iter(CParser(source).get_event, None):
         kind, line, anchor = type(event), event.start_mark.line + 1 if event.start_mark else 1, None
         if kind is events.ScalarEvent:
             node, anchor = _scalar(event, line), event.anchor

@@ -73,18 +73,20 @@ class Helm:
         *,
         exists: bool,
         create_namespace: bool,
-    ) -> None:
-        """Never --atomic: that uninstalls a first install when it fails or is interrupted."""
+    ) -> dict[str, Any]:
+        """Returns the release as stored. Never --atomic: that uninstalls a first install that fails."""
         flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}"]
         flags += ["--create-namespace"] * create_namespace + self._waiting(options)
         flags += [f"--history-max={options.max_history}"] * exists
-        self._with_chart([*self._deploying(options, exists), *flags], target, chart, values, deadline(options))
+        command = [*self._deploying(options, exists), *flags]
+        release: dict[str, Any] = json.loads(self._with_chart(command, target, chart, values, deadline(options)))
+        return release
 
     def dry_run(
         self, target: Target, chart: Path, values: Mapping[str, Any], options: Options, *, exists: bool
     ) -> dict[str, Any]:
         """The release as helm would store it, rendered with the cluster's `lookup` and capabilities."""
-        command = [*self._deploying(options, exists), "--dry-run=server", "--output=json"]
+        command = [*self._deploying(options, exists), "--dry-run=server"]
         release: dict[str, Any] = json.loads(self._with_chart(command, target, chart, values))
         return release
 
@@ -110,6 +112,7 @@ class Helm:
             "--skip-crds",  # gitsync applies them: helm ignores them on upgrade, and 3 and 4 differ on install
             "--disable-openapi-validation",  # half of helm's CPU, and the API server checks the same
             "--hide-notes",
+            "--output=json",
             *self._client_side(),
             *["--take-ownership"] * options.take_ownership,
         ]

@@ -61,11 +61,13 @@ class Inspector:
 
     def stored(self, s: Situation, version: int) -> Rendered:
         if version not in self._revisions:
-            payload = self.cluster.records.payload(s.key.release, version)
-            chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
-            rendered = manifests.of_release(payload, s.key.namespace, self.cluster.objects.is_namespaced)
-            self._revisions[version] = chart, rendered
+            self.note_stored(s, version, self.cluster.records.payload(s.key.release, version))
         return self._revisions[version][1]
+
+    def note_stored(self, s: Situation, version: int, payload: Json) -> None:
+        chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
+        rendered = manifests.of_release(payload, s.key.namespace, self.cluster.objects.is_namespaced)
+        self._revisions[version] = chart, rendered
 
     def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
         assert s.wanted
