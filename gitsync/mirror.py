@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import hashlib
 import os
 import re
@@ -149,7 +150,8 @@ class Mirror:
 
 def remove_unused(folder: Path, idle_for: float) -> None:
     """Removes the mirrors that no process has open, and that none has fetched for so long."""
-    for marker in folder.glob("*/in-use"):
+    # Unlike Path.glob, this passes over a folder that vanishes meanwhile.
+    for marker in (folder / name for name in glob.glob("*/in-use", root_dir=folder)):
         with contextlib.suppress(OSError), marker.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.time() - marker.stat().st_mtime >= idle_for:

@@ -125,14 +125,14 @@ class Engine:
             snapshot = self.sources.load()
         except NotFetchedYet:
             return
-        except GitsyncError as error:
+        except (GitsyncError, OSError) as error:
             self._keep_last_good(error)
         else:
             self._report(snapshot.problems, snapshot.commit)
             self._publish(snapshot)
             self.sources.prune(snapshot)
 
-    def _keep_last_good(self, error: GitsyncError) -> None:
+    def _keep_last_good(self, error: Exception) -> None:
         """The old snapshot goes on, with its repository marked as failing, which stops every uninstall."""
         self._report(tuple(problems_of(error)), None)
         if old := self.snapshot:

@@ -1,5 +1,14 @@
+import contextlib
+import subprocess
+
+from gitsync import process
 from gitsync.charts import cache
+from gitsync.errors import GitsyncError
 from gitsync.fleet.snapshot import Chart
+from gitsync.helm import Helm
+from gitsync.settings import load_settings
+from gitsync.sources import Sources
+from tests.support.waiting import eventually
 
 
 def test_cache_keeps_what_is_in_use_and_a_bounded_number_of_others(tmp_path):
@@ -15,3 +24,27 @@ def test_archive_that_was_cut_short_is_packed_again(tmp_path):
     charts, chart = cache.ChartCache(tmp_path), Chart("0" * 40, "app", "1", lambda: b"whole")
     charts.path(chart).write_bytes(b"who")
     assert charts.path(chart).read_bytes() == b"whole"
+
+
+def test_cache_may_vanish_at_any_moment_of_a_load(fleet):
+    fleet.cluster()
+    fleet.profile(fleet.release())
+    commit = fleet.push()
+    settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache, "interval": "10ms"})
+    with contextlib.closing(Sources(settings, Helm("false"), lasting=True)) as sources:
+        snapshot = sources.load_when_fetched()
+        vanish = 'while :; do mkdir -p "$0/mirrors/a" "$0/charts"; rm -rf "$0"; done'
+        deleter = process.start(["sh", "-c", vanish, str(fleet.cache)], output=subprocess.DEVNULL)
+        try:
+            for _ in range(20_000):
+                with contextlib.suppress(GitsyncError):
+                    sources.load()
+                sources.prune(snapshot)
+        finally:
+            process.end(deleter)
+
+        def healed():
+            with contextlib.suppress(GitsyncError):
+                return not (again := sources.load()).problems and again.commit
+
+        assert eventually(healed) == commit
