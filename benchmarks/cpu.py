@@ -11,10 +11,10 @@ from benchmarks.fleets import DeepFleet, cluster
 RELEASES = 200
 
 
-def own_and_children(tools, *command, **env):
+def own_and_children(tools, *command):
     """CPU seconds, read after the process has ended and before it is reaped."""
     quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    with subprocess.Popen(list(map(str, command)), env=tools.env | env, **quiet) as child:
+    with subprocess.Popen(list(map(str, command)), env=tools.env, **quiet) as child:
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         used = psutil.Process(child.pid).cpu_times()
     assert child.returncode == 0, command

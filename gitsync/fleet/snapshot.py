@@ -107,6 +107,11 @@ class Snapshot:
         file, line = self.places.get((profile or "", *key.release), (None, None))
         return Problem(file, line, message)
 
+    def place_of_profile(self, name: str, message: str) -> Problem:
+        """At its first release, so it must have one."""
+        first = self.profiles[name].releases[0]
+        return Problem(*self.places[name, first.namespace, first.name], message)
+
     @lazy
     def dependants(self) -> Mapping[ReleaseId, set[ReleaseId]]:
         """Who names a release in dependsOn, on any cluster."""

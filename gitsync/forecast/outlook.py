@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gitsync import diff, planner
 from gitsync.errors import GitsyncError, Problem
-from gitsync.fleet.snapshot import Key, Snapshot, wave_of
+from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.inspector import Gatherer, decide
 from gitsync.report.plan import Entry, Plan
 from gitsync.rules import gates
@@ -109,12 +109,11 @@ def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Pro
     for name, profile in snapshot.profiles.items():
         if name not in profiles or not profile.releases:
             continue
-        first = Key("", profile.releases[0].namespace, profile.releases[0].name)
         waves = snapshot.waves(profile.rollout, name)
         for number, wave in enumerate(profile.rollout):
             if not waves[number] and any(waves[number:]):
                 what = f'wave {number + 1} ({wave.selector}) of the profile "{name}" has no cluster'
-                found.append(snapshot.place(first, name, f"{what}, so it guards no later one; check its selector"))
+                found.append(snapshot.place_of_profile(name, f"{what}, so it guards no later one; check its selector"))
     return found
 
 

@@ -70,8 +70,7 @@ def document(errors: list[Problem], warnings: list[Problem]) -> Json:
 
 def _idle_profiles(snapshot: Snapshot) -> list[Problem]:
     return [
-        snapshot.place(
-            Key("", profile.releases[0].namespace, profile.releases[0].name),
+        snapshot.place_of_profile(
             name,
             f'the profile "{name}" matches no cluster, so its charts and values were not checked',
         )

@@ -93,7 +93,8 @@ def test_object_taken_over_survives_the_old_releases_upgrade_and_uninstall(fleet
     uids = dev.uid("first"), dev.uid("second")
 
     fleet.profile(fleet.release("new", values={"objects": moving}), name="new")
-    assert "set takeOwnership: true" in fleet.sync(expect=1).errors
+    refusal = fleet.sync(expect=1).errors
+    assert "invalid ownership metadata" in refusal and "set takeOwnership: true" in refusal
     fleet.profile(fleet.release("new", takeOwnership=True, values={"objects": moving}), name="new")
     fleet.sync()
 
