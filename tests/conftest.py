@@ -1,10 +1,13 @@
 import contextlib
 import functools
+import re
+import subprocess
 
 import pytest
 
 from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.fleet import Fleet
+from tests.support.tools import program
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +38,18 @@ def fleet(tmp_path, helm_version):
 @pytest.fixture
 def dev(fleet, planes):
     return fleet.cluster("dev", planes(0), labels={"env": "dev"})
+
+
+@pytest.fixture
+def encrypt(fleet):
+    """Writes text to the fleet's secret.yaml, encrypted with a key that gitsync is given."""
+    key = fleet.folder / "age.key"
+    subprocess.run([program("age-keygen"), "-o", key], check=True, capture_output=True)
+    recipient = re.search(r"age1\w+", key.read_text())[0]
+    fleet.env |= {"SOPS_AGE_KEY_FILE": str(key), "PATH": f"{fleet.env['PATH']}:{program('sops').parent}"}
+
+    def write(text):
+        fleet.write("secret.yaml", text)
+        subprocess.run([program("sops"), "-e", "-i", "--age", recipient, "secret.yaml"], cwd=fleet.work, check=True)
+
+    return write

@@ -17,12 +17,17 @@ BUNDLES = {
 }
 
 
+def tools_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    folder = Path(os.environ.get("GITSYNC_TOOLS_DIR") or cache / "gitsync-tools").absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def bundle(name: str, specs: tuple[str, ...] = ()) -> Path:
     """The folder with the bundle's programs."""
     specs = specs or BUNDLES[name]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    home = Path(os.environ.get("GITSYNC_TOOLS_DIR") or cache / "gitsync-tools").absolute()
-    home.mkdir(parents=True, exist_ok=True)
+    home = tools_folder()
     done = home / name / "installed"
     with (home / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -4,16 +4,9 @@ import hmac
 import re
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from gitsync.sandbox.controlplane import free_port
 from tests.support import servers
 from tests.support.browser import firefox
-
-
-def samples(daemon):
-    families = text_string_to_metric_families(daemon.http("/metrics").data.decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def test_ready_once_the_fleet_is_loaded_though_a_cluster_is_dead(fleet, dev):
@@ -28,8 +21,8 @@ def test_ready_once_the_fleet_is_loaded_though_a_cluster_is_dead(fleet, dev):
 
     fleet.profile(fleet.release(greeting="new"))
     fleet.push()
-    daemon.until(lambda: samples(daemon).get(("gitsync_steps_total", "upgrade", "done")))
-    found = samples(daemon)
+    daemon.until(lambda: daemon.metrics().get(("gitsync_steps_total", "upgrade", "done")))
+    found = daemon.metrics()
     assert (found["gitsync_releases", "dev", "synced"], found["gitsync_releases", "dead", "unknown"]) == (1, 1)
     assert (found["gitsync_cluster_up", "dev"], found["gitsync_cluster_up", "dead"]) == (1, 0)
     assert found["gitsync_helm_duration_seconds_count", "upgrade", "done"] == 1

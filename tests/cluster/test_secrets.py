@@ -2,31 +2,12 @@
 
 import base64
 import gzip
-import re
-import subprocess
-
-import pytest
 
 from tests.support import both_helms
 from tests.support.cluster import config_map
-from tests.support.tools import program
 
 PASSWORD = "correct-horse-7"
 DISGUISES = (PASSWORD, base64.b64encode(PASSWORD.encode()).decode(), PASSWORD.upper())
-
-
-@pytest.fixture
-def encrypt(fleet):
-    key = fleet.folder / "age.key"
-    subprocess.run([program("age-keygen"), "-o", key], check=True, capture_output=True)
-    recipient = re.search(r"age1\w+", key.read_text())[0]
-    fleet.env |= {"SOPS_AGE_KEY_FILE": str(key), "PATH": f"{fleet.env['PATH']}:{program('sops').parent}"}
-
-    def write(text):
-        fleet.write("secret.yaml", text)
-        subprocess.run([program("sops"), "-e", "-i", "--age", recipient, "secret.yaml"], cwd=fleet.work, check=True)
-
-    return write
 
 
 def assert_no_leak(fleet, dev, *outputs):

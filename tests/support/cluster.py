@@ -68,11 +68,22 @@ class Cluster:
         lease = self.get(f"gitsync-{self.namespace}", "leases", "kube-system")
         return lease and lease["spec"].get("holderIdentity")
 
+    def ledger_entry(self, name="app"):
+        return json.loads(self.ledger().get(f"{self.namespace}.{name}", "{}"))
+
     def end_backoff(self, name="app"):
-        """Moves the ledger's next retry to now, as if the time had passed."""
-        memo = json.loads(self.ledger()[key := f"{self.namespace}.{name}"])
-        memo["failure"]["retryAt"] = 0
-        self.patch(f"gitsync-{self.namespace}", {"data": {key: json.dumps(memo)}}, namespace="kube-system")
+        """Moves the ledger's next retry into the past, as if the time had gone by."""
+        self._set_retry(name, 0)
+
+    def prolong_backoff(self, name="app"):
+        """Moves the ledger's next retry an hour on, so that a slow test cannot outlast it."""
+        self._set_retry(name, self.ledger_entry(name)["failure"]["retryAt"] + 3600)
+
+    def _set_retry(self, name, moment):
+        entry = self.ledger_entry(name)
+        entry["failure"]["retryAt"] = moment
+        data = {f"{self.namespace}.{name}": json.dumps(entry)}
+        self.patch(f"gitsync-{self.namespace}", {"data": data}, namespace="kube-system")
 
     def held_hook(self, name="app"):
         pod = self.get(f"{name}-hook", "pods")

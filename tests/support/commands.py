@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import urllib3
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import eventually
 
@@ -78,10 +79,10 @@ def gitsync(arguments, env, folder, expect):
 
 
 class Daemon:
-    def __init__(self, arguments, env, log):
+    def __init__(self, arguments, env, log, program=None):
         self._log = log
         with log.open("w") as file:
-            command = [sys.executable, "-m", "gitsync", "run", *map(str, arguments)]
+            command = [*([program] if program else [sys.executable, "-m", "gitsync"]), "run", *map(str, arguments)]
             self.process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
 
     @property
@@ -103,6 +104,11 @@ class Daemon:
 
     def status(self):
         return self.http("/api/v1/status").json()
+
+    def metrics(self):
+        """Each sample's value, by its name and then its labels' values."""
+        families = text_string_to_metric_families(self.http("/metrics").data.decode())
+        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
     def states(self):
         return {f"{row['cluster']}/{row['name']}": row["code"] or row["state"] for row in self.status()["releases"]}

@@ -94,9 +94,10 @@ class Fleet(Repo):
     def validate(self, expect=0, **env):
         return self.gitsync("validate", "-o", "json", expect=expect, **env)
 
-    def daemon(self, *flags, repo=True, **env):
+    def daemon(self, *flags, repo=True, program=None, **env):
         arguments = [*(["--repo", self.url] if repo else []), *flags]
-        self._daemons.append(Daemon(arguments, self.env | env, self.folder / f"daemon-{len(self._daemons)}.log"))
+        log = self.folder / f"daemon-{len(self._daemons)}.log"
+        self._daemons.append(Daemon(arguments, self.env | env, log, program))
         return self._daemons[-1]
 
     def helm_calls(self):
