@@ -14,9 +14,9 @@ import psutil
 
 from benchmarks.fleets import DeepFleet, cluster, timed, wide_fleet, write_helmfile
 from gitsync.fleet.snapshot import changed_keys
-from gitsync.helm import Helm
+from gitsync.helm.program import Helm
 from gitsync.settings import load_settings
-from gitsync.sources import Sources
+from gitsync.sources.sources import Sources
 
 
 @dataclass

@@ -6,19 +6,20 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gitsync import manifests, marks, secrecy
-from gitsync.errors import GitsyncError
-from gitsync.goyaml import to_json
-from gitsync.helm import Helm, HelmError, Killed
-from gitsync.inspector import Inspector, last_deployed
+from gitsync.base.errors import GitsyncError
+from gitsync.base.goyaml import to_json
+from gitsync.base.text import listing
+from gitsync.helm import redaction
+from gitsync.helm.program import Helm, HelmError, Killed
 from gitsync.kube import readiness
 from gitsync.kube.api import KubeError
-from gitsync.manifests import Json, Objects, Ref
-from gitsync.renderer import Renderer
-from gitsync.rules.facts import Record, Situation
-from gitsync.rules.memo import Memo
+from gitsync.objects import manifests, marks
+from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.observe.inspector import Inspector, last_deployed
+from gitsync.observe.renderer import Renderer
+from gitsync.rules.ledger_entry import LedgerEntry
+from gitsync.rules.situation import Record, Situation
 from gitsync.rules.steps import Action, Code, Step
-from gitsync.text import listing
 
 
 class Superseded(Exception):
@@ -143,7 +144,7 @@ class Applier:
             if unready := readiness.not_ready(cluster.objects, objects, quote=not self.s.has_secrets):
                 message = f"{listing(unready, 3)}; helm: {message}"
         facts = {"good": self._good(version), "took_ownership": s.options.take_ownership}
-        self._remember(lambda memo: memo.after_failure(s.attempt, message, time.time(), version, **facts))
+        self._remember(lambda entry: entry.after_failure(s.attempt, message, time.time(), version, **facts))
         return FailedRevision(message)
 
     def _good(self, failed: int) -> int | None:
@@ -154,7 +155,7 @@ class Applier:
         return max(deployed or finished, default=None) if self.s.installed else None
 
     def _roll_back(self) -> None:
-        s, failure = self.s, self.s.memo.failure
+        s, failure = self.s, self.s.entry.failure
         assert failure and failure.good
         self._confirm_with_helm_history()
         self._keep_live(self.step.keep)
@@ -162,7 +163,7 @@ class Applier:
             self.helm.rollback(self.inspector.cluster.target(s.key, writing=True), failure.good, s.options)
         except HelmError as error:
             # Once is enough: the next retry upgrades from wherever this left it.
-            self._remember(lambda memo: memo.but(failure=failure.model_copy(update={"good": None})))
+            self._remember(lambda entry: entry.but(failure=failure.model_copy(update={"good": None})))
             raise FailedRevision(f"the rollback failed: {self._discreet(error)}") from None
         finally:
             with contextlib.suppress(KubeError):
@@ -182,8 +183,8 @@ class Applier:
             said = self._discreet(error)
         if cluster.records.reread(s.key.release):
             raise GitsyncError(f"the release is still there ({said}); check that RBAC lets gitsync delete its objects")
-        if s.memo.rollout:
-            self._remember(lambda memo: Memo(gone_at=time.time(), rollout=memo.rollout))
+        if s.entry.rollout:
+            self._remember(lambda entry: LedgerEntry(gone_at=time.time(), rollout=entry.rollout))
 
     def _correct_drift(self) -> None:
         s, objects = self.s, self.inspector.cluster.objects
@@ -231,7 +232,7 @@ class Applier:
             raise Superseded
         self.confirm()
 
-    def _remember(self, change: Callable[[Memo], Memo]) -> None:
+    def _remember(self, change: Callable[[LedgerEntry], LedgerEntry]) -> None:
         self._require_lease()
         ledger = self.inspector.cluster.ledger
         ledger.put(self.s.key.release, change(ledger.get(self.s.key.release)))
@@ -241,7 +242,7 @@ class Applier:
             raise Killed("the cluster's Lease was lost")
 
     def _discreet(self, error: HelmError) -> str:
-        return secrecy.helm_error(str(error), self.s.has_secrets)
+        return redaction.redacted(str(error), self.s.has_secrets)
 
     @property
     def _record(self) -> Record:

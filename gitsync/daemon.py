@@ -11,17 +11,18 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from gitsync import __version__, logs
+from gitsync import __version__
+from gitsync.base import logs
+from gitsync.base.errors import GitsyncError
+from gitsync.base.logs import log
+from gitsync.base.text import without_credentials
 from gitsync.engine.engine import Engine
-from gitsync.errors import GitsyncError
-from gitsync.helm import Helm
+from gitsync.helm.program import Helm
 from gitsync.kube.config import Kubeconfig, kubeconfig_paths
-from gitsync.logs import log
 from gitsync.settings import Settings, load_settings
-from gitsync.text import without_credentials
+from gitsync.sources.worktree import checked_out_branch
 from gitsync.web.metrics import Metrics
 from gitsync.web.server import Server
-from gitsync.worktree import checked_out_branch
 
 _TICK = 1.0
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from gitsync import process
-from gitsync.errors import GitsyncError
-from gitsync.text import listing, one_line, without_credentials
-from gitsync.tree import ObjectStore, Tree
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import listing, one_line, without_credentials
+from gitsync.git.tree import ObjectStore, Tree
 
 Refs: TypeAlias = dict[str, str]
 

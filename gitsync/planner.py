@@ -7,12 +7,12 @@ gated, act. None means that there is nothing to do.
 from dataclasses import replace
 from typing import Any
 
+from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.snapshot import SourceState, Wanted
 from gitsync.rules import approvals, gates
-from gitsync.rules.facts import Situation, Trouble
 from gitsync.rules.remember import FIGHT_WINDOW
+from gitsync.rules.situation import Situation, Trouble
 from gitsync.rules.steps import Action, Code, Need, Step
-from gitsync.text import duration, listing, timestamp
 
 _STALE_AFTER_TIMEOUTS = 3
 _PUT_BACKS_BEFORE_CONFLICT = 2
@@ -89,10 +89,10 @@ def _pending(s: Situation) -> Step | None:
     if not record or not (record.status.startswith("pending") or wanted_back):
         return None
     if wanted_back:
-        ours = s.memo.removed_at is not None
+        ours = s.entry.removed_at is not None
     else:
         ours = record.by_gitsync and record.fleet == s.snapshot.fleet.name
-        ours = ours or (record.status == "pending-rollback" and s.memo.rollback == record.version)
+        ours = ours or (record.status == "pending-rollback" and s.entry.rollback == record.version)
     state = f"revision {record.version} is {record.status}"
     # Helm never outlives its gitsync's Lease, and a key is never worked twice at once.
     if ours and not s.access.other_holder:
@@ -150,7 +150,7 @@ def _profile_sources(s: Situation) -> list[tuple[str, SourceState]]:
 
 def _roll_back(s: Situation) -> Step | None:
     """Before any newer change, too: an upgrade would orphan what only the failed revision made."""
-    failure, record = s.memo.failure, s.record
+    failure, record = s.entry.failure, s.record
     if not (failure and record and record.status == "failed" and failure.revision == record.version):
         return None
     if s.options.on_failure != "rollback" or all(old.version != failure.good for old in s.observed.history):
@@ -184,7 +184,7 @@ def _change(s: Situation, wanted: Wanted) -> Step:
         return _step(s, Action.INSTALL, Code.NOT_INSTALLED, f"new, from {wanted.chart.name} {wanted.chart.version}")
     if not s.owner:
         code, reason = Code.ADOPT, "installed outside gitsync; adopted in place"
-    elif not record.by_gitsync and s.memo.rollback != record.version:
+    elif not record.by_gitsync and s.entry.rollback != record.version:
         code, reason = Code.PUT_BACK, f"revision {record.version} was not made by gitsync; put back to Git"
     elif s.failure or record.digest == s.digest:
         code, reason = Code.RETRY, "the last attempt did not succeed; tried again in place"
@@ -209,7 +209,7 @@ def _backing_off(s: Situation) -> Step | None:
 def _fought_over(s: Situation, change: Step) -> Step | None:
     if change.code is not Code.PUT_BACK or not s.record:
         return None
-    times = [at for version, at in s.memo.put_back if version != s.record.version and s.now - at < FIGHT_WINDOW]
+    times = [at for version, at in s.entry.put_back if version != s.record.version and s.now - at < FIGHT_WINDOW]
     if len(times) < _PUT_BACKS_BEFORE_CONFLICT:
         return None
     until = min(times) + FIGHT_WINDOW
@@ -249,14 +249,14 @@ def _remove(s: Situation) -> Step:
 
 
 def _removed_at(s: Situation) -> float:
-    return s.now if s.memo.removed_at is None else s.memo.removed_at
+    return s.now if s.entry.removed_at is None else s.entry.removed_at
 
 
 def _delayed(s: Situation, step: Step) -> Step | None:
     delay = s.snapshot.fleet.delay
     if s.cluster.deleting or s.now >= (until := _removed_at(s) + delay):
         return None
-    end = "" if s.memo.removed_at is None else f", until {timestamp(until)}"
+    end = "" if s.entry.removed_at is None else f", until {timestamp(until)}"
     reason = f"uninstallDelay gives another profile {duration(delay)} to take it over{end}"
     return _step(s, Action.WAIT, Code.UNINSTALL_DELAY, reason, then=step, until=until)
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from gitsync import goyaml
-from gitsync.errors import FileError, GitsyncError, Problem, UsageError
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, GitsyncError, Problem, UsageError
 from gitsync.fleet.documents import explain_faults
 from gitsync.fleet.fields import Duration, Model, RepoPath, SelectorField, Text
 from gitsync.fleet.selectors import Selector

@@ -12,8 +12,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gitsync import goyaml
-from gitsync.errors import FileError, GitsyncError
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, GitsyncError
 
 Files: TypeAlias = dict[str, bytes]
 

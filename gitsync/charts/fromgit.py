@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from gitsync.base.errors import FileError, GitsyncError
 from gitsync.charts import archive
 from gitsync.charts.archive import Dependency, Metadata
 from gitsync.charts.helmignore import Helmignore
 from gitsync.charts.remote import RemoteRef
-from gitsync.errors import FileError, GitsyncError
 from gitsync.fleet import digest
-from gitsync.fleet.inputs import Recent
+from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.snapshot import Chart
-from gitsync.tree import MAX_FOLDER_FILES, ObjectStore, Tree
+from gitsync.git.tree import MAX_FOLDER_FILES, ObjectStore, Tree
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _Content:
 
 
 class GitCharts:
-    def __init__(self, seen: Recent, remote: Callable[[RemoteRef], Chart]) -> None:
+    def __init__(self, seen: TwoRoundCache, remote: Callable[[RemoteRef], Chart]) -> None:
         self._seen = seen
         self._remote = remote
 

@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gitsync import process
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.charts import archive
 from gitsync.charts.cache import ChartCache
-from gitsync.errors import GitsyncError
 from gitsync.fleet import digest
 from gitsync.fleet.fields import check_url
 from gitsync.fleet.schema import ChartSpec
 from gitsync.fleet.snapshot import Chart
-from gitsync.helm import Helm, HelmError
+from gitsync.helm.program import Helm, HelmError
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+(-[-\w.]+)?(\+[-\w.]+)?")
 _PULLS_PER_HOST = 4  # each helm holds the repository's whole index in memory

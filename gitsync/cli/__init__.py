@@ -3,7 +3,7 @@
 import click
 
 from gitsync import __version__
-from gitsync.cli import author, operate, review, tryout
+from gitsync.cli import completion, demo, explain, init, plan, run, sandbox, schema, status, sync, validate
 from gitsync.cli.common import Commands
 
 
@@ -17,16 +17,16 @@ def main() -> None:
 
 
 for _command in (
-    operate.run,
-    operate.sync,
-    operate.status,
-    review.plan,
-    review.validate,
-    review.explain,
-    author.init,
-    author.schema,
-    author.completion,
-    tryout.demo,
-    tryout.sandbox,
+    run.run,
+    sync.sync,
+    status.status,
+    plan.plan,
+    validate.validate,
+    explain.explain,
+    init.init,
+    schema.schema,
+    completion.completion,
+    demo.demo,
+    sandbox.sandbox,
 ):
     main.add_command(_command)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gitsync.errors import GitsyncError, UsageError
-from gitsync.text import printable
+from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.base.text import printable
 
 if TYPE_CHECKING:
     from gitsync.report.plan import Json, Plan
@@ -89,6 +89,10 @@ def settings_flags(last: str) -> Callable[[F], F]:
 
 output_flag = click.option(
     "-o", "--output", type=click.Choice(["text", "json", "markdown"]), default="text", help="[default: text]"
+)
+folder_argument = click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
+kube_version_flag = click.option(
+    "--kube-version", metavar="X.Y.Z", help="What charts are told when there is no cluster.  [default: 1.34.0]"
 )
 verbose_flag = click.option("-v", "--verbose", is_flag=True, help="Every field and cluster, with nothing shortened.")
 

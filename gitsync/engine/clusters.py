@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from gitsync.engine.link import Link
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
+from gitsync.engine.cluster_watch import Link
 from gitsync.fleet import digest
 from gitsync.fleet.selectors import Selector
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
 from gitsync.kube.config import Kubeconfig
 from gitsync.kube.connection import Connection
 from gitsync.rules.approvals import left_running
-from gitsync.rules.facts import Observed, Trouble
+from gitsync.rules.situation import Observed, Trouble
 from gitsync.rules.steps import Code
 
 
@@ -85,7 +85,7 @@ class Clusters:
         """Every key that may need a decision: wanted, marked or remembered."""
         keys = set(snapshot.keys(cluster))
         if link := self.link(cluster):
-            known = (*link.connection.records.marked_by(snapshot.fleet.name), *link.connection.ledger.memos)
+            known = (*link.connection.records.marked_by(snapshot.fleet.name), *link.connection.ledger.entries)
             keys.update(Key(cluster, *release) for release in known)
         return keys
 
@@ -184,8 +184,8 @@ class View:
 
     def installed_dependants(self, key: Key) -> Iterable[Key]:
         link, name = self.clusters.link(key.cluster), "/".join(key.release)
-        memos = link.connection.ledger.memos if link else {}
-        return [Key(key.cluster, *release) for release, memo in memos.items() if name in memo.depends_on]
+        entries = link.connection.ledger.entries if link else {}
+        return [Key(key.cluster, *release) for release, entry in entries.items() if name in entry.depends_on]
 
     def uninstalls(self, key: Key) -> int | None:
         return self.clusters.uninstalls(self.snapshot, key)

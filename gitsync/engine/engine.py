@@ -7,19 +7,19 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from gitsync.engine.board import Board, Event
+from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem, problems_of
+from gitsync.base.logs import log
 from gitsync.engine.clusters import Clusters
+from gitsync.engine.queue import Backoff, Closed, WorkQueue
 from gitsync.engine.reconciler import Reconciler
-from gitsync.errors import GitsyncError, NotFetchedYet, Problem, problems_of
+from gitsync.engine.results import Board, Event
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, changed_keys
-from gitsync.helm import Helm, deadline
+from gitsync.helm.program import Helm, deadline
 from gitsync.kube.config import Kubeconfig
-from gitsync.logs import log
-from gitsync.queue import Backoff, Closed, WorkQueue
-from gitsync.renderer import Renderer
+from gitsync.observe.renderer import Renderer
 from gitsync.rules.steps import Action, Code, Step
 from gitsync.settings import Settings
-from gitsync.sources import Sources
+from gitsync.sources.sources import Sources
 
 LOOK_AGAIN = 5.0  # seconds, for waits
 _STALLED = 300.0

@@ -8,20 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gitsync import diff, planner
+from gitsync import planner
 from gitsync.applier import Applier, FailedRevision, Superseded
-from gitsync.engine.board import Board, Event
+from gitsync.base.errors import GitsyncError
+from gitsync.base.logs import log
+from gitsync.engine.cluster_watch import Link
 from gitsync.engine.clusters import Clusters, View
-from gitsync.engine.link import Link
-from gitsync.errors import GitsyncError
+from gitsync.engine.results import Board, Event
 from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.helm import Helm, Killed
-from gitsync.inspector import Inspector, decide
+from gitsync.helm.program import Helm, Killed
 from gitsync.kube import events
-from gitsync.logs import log
-from gitsync.renderer import Renderer
-from gitsync.rules.facts import Access, Inspection, Preview, Situation
+from gitsync.objects import diff
+from gitsync.observe.inspector import Inspector, decide
+from gitsync.observe.renderer import Renderer
 from gitsync.rules.remember import remember
+from gitsync.rules.situation import Access, Inspection, Preview, Situation
 from gitsync.rules.steps import Action, Code, Step
 
 _MOST_STEPS = 8  # unlock, roll back, upgrade and mark make four; beyond this, something is undoing our work
@@ -155,7 +156,7 @@ class Reconciler:
             if self.stopping or s is None or self.clusters.link(step.key.cluster) is not link:
                 raise Superseded
             facts = {name: getattr(planned, name) for name in ("inspection", "preview", "drifted")}
-            s = replace(s, observed=replace(s.observed, memo=planned.memo), **facts)
+            s = replace(s, observed=replace(s.observed, entry=planned.entry), **facts)
             again = planner.plan(s)
             same_input = (s.wanted, s.digest, s.record) == (planned.wanted, planned.digest, planned.record)
             if not (same_input and isinstance(again, Step) and (again.code, again.keep) == (step.code, step.keep)):
@@ -167,7 +168,7 @@ class Reconciler:
         if not self.stopping:
             self.board.record(Event(time.time(), s.snapshot.commit, step, "failed", message))
         blocks_others = not s.up_to_date if s.wanted else s.cluster.deleting
-        if blocks_others and not s.memo.failure and (link := self.clusters.link(s.key.cluster)):
+        if blocks_others and not s.entry.failure and (link := self.clusters.link(s.key.cluster)):
             self._remember_failure(s, link, message)
         return step
 

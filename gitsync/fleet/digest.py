@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
+from gitsync.base.goyaml import to_json
 from gitsync.fleet.schema import ValuesFrom
-from gitsync.fleet.values import Clear, Encrypted, Layer, merge
-from gitsync.goyaml import to_json
+from gitsync.fleet.values import EncryptedValues, Layer, PlainValues, merge
 
 
 def _hash(value: Any) -> str:
@@ -26,16 +26,16 @@ def of_archive(archive: bytes) -> str:
 
 def of_values(layers: Sequence[Layer]) -> str:
     """Merging is not associative, so only the layers before the first secret one can be merged here."""
-    leading = [layer.values for layer in takewhile(_is_clear, layers) if isinstance(layer, Clear)]
+    leading = [layer.values for layer in takewhile(_is_clear, layers) if isinstance(layer, PlainValues)]
     return _hash([merge(leading), *map(_stand_in, layers[len(leading) :])])
 
 
 def _is_clear(layer: Layer) -> bool:
-    return isinstance(layer, Clear)
+    return isinstance(layer, PlainValues)
 
 
 def _stand_in(layer: Layer) -> Any:
-    if isinstance(layer, Encrypted):
+    if isinstance(layer, EncryptedValues):
         return ["sops", of_archive(layer.ciphertext)]
     return ["from"] if isinstance(layer, ValuesFrom) else layer.values
 

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gitsync import goyaml
-from gitsync.errors import FileError, Problem
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, Problem
 from gitsync.fleet.fields import Model
 from gitsync.fleet.schema import Cluster, Profile
 

@@ -16,9 +16,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gitsync.base.goyaml import NULLS, Plain
+from gitsync.base.text import parse_duration, without_credentials
 from gitsync.fleet.selectors import Requirement, Selector
-from gitsync.goyaml import NULLS, Plain
-from gitsync.text import parse_duration, without_credentials
 
 
 class Model(BaseModel):

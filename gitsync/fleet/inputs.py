@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from gitsync.errors import FileError, GitsyncError
+from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.goyaml import to_json
 from gitsync.fleet.schema import ChartSpec
 from gitsync.fleet.snapshot import Chart
-from gitsync.fleet.values import MARKER, Clear, Encrypted, read_layer
-from gitsync.goyaml import to_json
-from gitsync.tree import Tree
+from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
+from gitsync.git.tree import Tree
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class SourceView(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Home:
+class ProfileRepo:
     """The repository that holds a profile. Its `prefix` goes before file names in messages."""
 
     tree: Tree
@@ -31,7 +31,7 @@ class Home:
     prefix: str = ""
 
 
-class Recent:
+class TwoRoundCache:
     """A cache that keeps what the last two rounds used, and so stays as large as the fleet."""
 
     def __init__(self) -> None:
@@ -49,12 +49,12 @@ class Recent:
 
 
 class Inputs:
-    def __init__(self, sources: SourceView, parsed: Recent) -> None:
+    def __init__(self, sources: SourceView, parsed: TwoRoundCache) -> None:
         self._sources = sources
         self._parsed = parsed
         self._charts: dict[tuple[str, ChartSpec], Chart | GitsyncError] = {}
 
-    def chart(self, spec: ChartSpec, home: Home) -> Chart:
+    def chart(self, spec: ChartSpec, home: ProfileRepo) -> Chart:
         found = self._charts.get((home.prefix, spec))
         if found is None:
             try:
@@ -66,16 +66,16 @@ class Inputs:
             raise found.with_traceback(None)
         return found
 
-    def values(self, path: str, blob: str, home: Home) -> tuple[Clear | Encrypted, bool]:
+    def values(self, path: str, blob: str, home: ProfileRepo) -> tuple[PlainValues | EncryptedValues, bool]:
         """The file as a layer, and whether it holds anything to substitute."""
         name = home.prefix + path
 
-        def read() -> tuple[Clear | Encrypted, bool] | FileError:
+        def read() -> tuple[PlainValues | EncryptedValues, bool] | FileError:
             try:
                 layer = read_layer(home.tree.store.read(blob, name), name)
             except FileError as error:
                 return FileError(str(error), error.line, name)
-            return layer, isinstance(layer, Clear) and MARKER in to_json(layer.values)
+            return layer, isinstance(layer, PlainValues) and MARKER in to_json(layer.values)
 
         found = self._parsed.get(("values", name, blob), read)
         if isinstance(found, FileError):

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from gitsync.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems
-from gitsync.fleet.columns import ColumnBuilder
+from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems
+from gitsync.base.text import listing, without_credentials
 from gitsync.fleet.documents import Document, ParsedFile, read_documents
 from gitsync.fleet.fields import Model
-from gitsync.fleet.inputs import Home, Inputs, Recent, SourceView
+from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
+from gitsync.fleet.resolver import ReleaseResolver
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, Release
-from gitsync.fleet.snapshot import Column, ReleaseId, Snapshot, Wanted
-from gitsync.text import listing, without_credentials
-from gitsync.tree import FOLDER, Tree
+from gitsync.fleet.snapshot import Claims, ReleaseId, Snapshot, Wanted
+from gitsync.git.tree import FOLDER, Tree
 
 M = TypeVar("M", bound=Model)
 Named = TypeVar("Named", Cluster, Profile)
@@ -31,7 +31,7 @@ class NoFleet(BrokenFleet):
 
 @dataclass
 class _Found(Generic[M]):
-    documents: list[tuple[Document[M], Home]] = field(default_factory=list)
+    documents: list[tuple[Document[M], ProfileRepo]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
@@ -44,14 +44,14 @@ class Loader:
     """Remembers the last load, so the next costs what changed. Not safe across threads."""
 
     def __init__(self) -> None:
-        self._parsed = Recent()
-        self._builders = Recent()
+        self._parsed = TwoRoundCache()
+        self._resolvers = TwoRoundCache()
         self._members: dict[str, Mapping[str, Cluster]] = {}
         self._clusters: dict[str, Cluster] = {}
 
     def load(self, root: Tree, root_source: str, sources: SourceView) -> Snapshot:
         self._parsed.next_round()
-        home = Home(root, root_source)
+        home = ProfileRepo(root, root_source)
         fleet = self._fleet(home)
         clusters: _Found[Cluster] = _Found()
         self._read_folder(home, "clusters", Cluster, clusters)
@@ -67,13 +67,13 @@ class Loader:
         places: dict[tuple[str, ...], tuple[str, int]] = {
             (document.model.name,): (document.file, document.line) for document, _ in clusters.documents
         }
-        columns, release_problems = self._columns(fleet, profiles, Inputs(sources, self._parsed), places)
+        releases, release_problems = self._resolve(fleet, profiles, Inputs(sources, self._parsed), places)
         return Snapshot(
             commit=root.commit,
             fleet=fleet,
             clusters=self._clusters,
             profiles={document.model.name: document.model for document, _ in profiles.documents},
-            columns=columns,
+            releases=releases,
             members={name: tuple(members) for name, members in self._members.items()},
             places=places,
             problems=tuple(dict.fromkeys(clusters.problems + profiles.problems + release_problems)),
@@ -82,7 +82,7 @@ class Loader:
             profile_sources=(root_source, *(without_credentials(include.git) for include in fleet.include)),
         )
 
-    def _fleet(self, home: Home) -> Fleet:
+    def _fleet(self, home: ProfileRepo) -> Fleet:
         try:
             names = [name for name in ("fleet.yaml", "fleet.yml") if home.tree.blob(name)]
             if len(names) > 1:
@@ -99,13 +99,13 @@ class Loader:
             raise BrokenFleet(Problem(names[0], 1, "must hold one YAML document, with apiVersion and name"))
         return parsed.documents[0].model
 
-    def _parse(self, home: Home, path: str, blob: str, model: type[M]) -> ParsedFile[M]:
+    def _parse(self, home: ProfileRepo, path: str, blob: str, model: type[M]) -> ParsedFile[M]:
         name = home.prefix + path
         return self._parsed.get(
             (model, name, blob), lambda: read_documents(home.tree.store.read(blob, "the file"), name, model)
         )
 
-    def _read_folder(self, home: Home, folder: str, model: type[M], found: _Found[M]) -> None:
+    def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: _Found[M]) -> None:
         try:
             files = sorted(home.tree.walk(folder, lambda path, _: posixpath.basename(path)[0] in ".#"))
         except GitsyncError as error:
@@ -136,7 +136,7 @@ class Loader:
             except GitsyncError as error:
                 found.fault(Problem("fleet.yaml", None, f"include: {error}"), include.git)
             else:
-                self._read_folder(Home(tree, include.git, prefix), include.path, Profile, found)
+                self._read_folder(ProfileRepo(tree, include.git, prefix), include.path, Profile, found)
 
     def _match(self, clusters: dict[str, Cluster], profiles: list[Profile]) -> None:
         """Keeps each profile's mapping of clusters the same object for as long as it is the same."""
@@ -152,11 +152,11 @@ class Loader:
             )[0]
         self._members = members
 
-    def _columns(
+    def _resolve(
         self, fleet: Fleet, profiles: _Found[Profile], inputs: Inputs, places: dict[tuple[str, ...], tuple[str, int]]
-    ) -> tuple[dict[ReleaseId, tuple[Column, ...]], list[Problem]]:
-        self._builders.next_round()
-        columns: dict[ReleaseId, tuple[Column, ...]] = {}
+    ) -> tuple[dict[ReleaseId, tuple[Claims, ...]], list[Problem]]:
+        self._resolvers.next_round()
+        releases: dict[ReleaseId, tuple[Claims, ...]] = {}
         problems = []
         for document, home in sorted(profiles.documents, key=lambda found: found[0].model.name):
             profile = document.model
@@ -165,15 +165,15 @@ class Loader:
             texts = self._parsed.get(("texts", id(profile)), partial(_fingerprints, profile))[0]
             for release, text, line in zip(profile.releases, texts, document.release_lines, strict=True):
                 identity: Hashable = (context, text)
-                builder = self._builders.get(identity, partial(_builder, fleet, profile, release))
+                resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release))
                 place = places[profile.name, release.namespace, release.name] = document.file, line
-                builder.update(self._members[profile.name], home, inputs, place)
-                columns[release.namespace, release.name] = (
-                    *columns.get((release.namespace, release.name), ()),
-                    builder.cells,
+                resolver.update(self._members[profile.name], home, inputs, place)
+                releases[release.namespace, release.name] = (
+                    *releases.get((release.namespace, release.name), ()),
+                    resolver.claims,
                 )
-                problems += _problems(builder)
-        return columns, problems
+                problems += _problems(resolver)
+        return releases, problems
 
 
 def _matching(profile: Profile, clusters: Mapping[str, Cluster]) -> tuple[dict[str, Cluster], object]:
@@ -188,7 +188,7 @@ def _fingerprints(profile: Profile) -> tuple[list[str], object]:
     ], profile
 
 
-def _builder(fleet: Fleet, profile: Profile, release: Release) -> ColumnBuilder:
+def _resolver(fleet: Fleet, profile: Profile, release: Release) -> ReleaseResolver:
     own = {name: getattr(release, name) for name in release.model_fields_set & Options.model_fields.keys()}
     if profile.suspend:
         own["suspend"] = True
@@ -196,13 +196,13 @@ def _builder(fleet: Fleet, profile: Profile, release: Release) -> ColumnBuilder:
     blank = Wanted(
         profile.name, profile.priority, options, release.depends_on, profile.rollout, values_from=release.values_from
     )
-    return ColumnBuilder(release, blank)
+    return ReleaseResolver(release, blank)
 
 
-def _problems(builder: ColumnBuilder) -> list[Problem]:
+def _problems(resolver: ReleaseResolver) -> list[Problem]:
     clusters: dict[Problem, list[str]] = {}
-    for name in sorted(builder.failed):
-        wanted = builder.cells[name]
+    for name in sorted(resolver.failed):
+        wanted = resolver.claims[name]
         if wanted.problem and not wanted.fetching:
             clusters.setdefault(wanted.problem, []).append(name)
     return [

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from gitsync.errors import Problem
+from gitsync.base.errors import Problem
+from gitsync.base.lazy import lazy
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
-from gitsync.fleet.values import Clear, Layer
-from gitsync.lazy import lazy
+from gitsync.fleet.values import Layer, PlainValues
 
 ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
 
@@ -65,7 +65,7 @@ class Wanted:
 
     @property
     def has_secrets(self) -> bool:
-        return not all(isinstance(layer, Clear) for layer in self.layers)
+        return not all(isinstance(layer, PlainValues) for layer in self.layers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class SourceState:
     is_git: bool = True
 
 
-Column: TypeAlias = Mapping[str, Wanted]  # one release of one profile, by cluster
+Claims: TypeAlias = Mapping[str, Wanted]  # one release of one profile, by cluster
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class Snapshot:
     fleet: Fleet
     clusters: Mapping[str, Cluster]
     profiles: Mapping[str, Profile]
-    # A column that did not change is the same object as in the snapshot before.
-    columns: Mapping[ReleaseId, tuple[Column, ...]]
+    # Each profile's claims on a release. Those that did not change are the same object as in the snapshot before.
+    releases: Mapping[ReleaseId, tuple[Claims, ...]]
     members: Mapping[str, tuple[str, ...]]  # profile -> the clusters that it matches
     places: Mapping[tuple[str, ...], tuple[str, int]]  # (cluster,) or (profile, namespace, name) -> file, line
     problems: tuple[Problem, ...] = ()
@@ -96,11 +96,11 @@ class Snapshot:
     serial: int = 0  # grows when anything but the time of a fetch changes
 
     def claims(self, key: Key) -> list[Wanted]:
-        return [column[key.cluster] for column in self.columns.get(key.release, ()) if key.cluster in column]
+        return [claims[key.cluster] for claims in self.releases.get(key.release, ()) if key.cluster in claims]
 
     def keys(self, cluster: str) -> Iterator[Key]:
-        for release, columns in self.columns.items():
-            if any(cluster in column for column in columns):
+        for release, by_profile in self.releases.items():
+            if any(cluster in claims for claims in by_profile):
                 yield Key(cluster, *release)
 
     def place(self, key: Key, profile: str | None, message: str) -> Problem:
@@ -152,15 +152,15 @@ def wave_of(rollout: tuple[Wave, ...], cluster: Cluster) -> int:
 def changed_keys(old: Snapshot, new: Snapshot) -> set[Key]:
     """The keys whose digest, owner or options differ. The cost follows the change, not the fleet."""
     changed = set()
-    for release in old.columns.keys() | new.columns.keys():
-        before, after = old.columns.get(release, ()), new.columns.get(release, ())
+    for release in old.releases.keys() | new.releases.keys():
+        before, after = old.releases.get(release, ()), new.releases.get(release, ())
         if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
             continue
         if len(before) == len(after) == 1:
             was, now = before[0].get, after[0].get
             suspects = {name for name in before[0].keys() | after[0].keys() if was(name) is not now(name)}
         else:
-            suspects = {name for column in before + after for name in column}
+            suspects = {name for claims in before + after for name in claims}
         keys = (Key(name, *release) for name in suspects)
         changed |= {key for key in keys if old.claims(key) != new.claims(key)}
     return changed

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, TypeAlias
 
-from gitsync import goyaml
-from gitsync.errors import FileError, GitsyncError
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.text import listing
 from gitsync.fleet.schema import Cluster, ValuesFrom
-from gitsync.text import listing
 
 Values: TypeAlias = dict[str, Any]
 
@@ -20,7 +20,7 @@ _UNAMBIGUOUS = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
 
 
 @dataclass(frozen=True, slots=True)
-class Clear:
+class PlainValues:
     """Values that stand in Git as they are."""
 
     origin: str
@@ -28,14 +28,14 @@ class Clear:
 
 
 @dataclass(frozen=True, slots=True)
-class Encrypted:
+class EncryptedValues:
     """A SOPS file. Only the worker that needs it decrypts it."""
 
     origin: str
     ciphertext: bytes = field(repr=False)
 
 
-Layer: TypeAlias = Clear | Encrypted | ValuesFrom
+Layer: TypeAlias = PlainValues | EncryptedValues | ValuesFrom
 
 
 def parse_values(content: bytes | str) -> Values:
@@ -51,11 +51,11 @@ def parse_values(content: bytes | str) -> Values:
     return values
 
 
-def read_layer(content: bytes, origin: str) -> Clear | Encrypted:
+def read_layer(content: bytes, origin: str) -> PlainValues | EncryptedValues:
     values = parse_values(content)
     if isinstance(values.get("sops"), dict) and "mac" in values["sops"]:
-        return Encrypted(origin, content)
-    return Clear(origin, values)
+        return EncryptedValues(origin, content)
+    return PlainValues(origin, values)
 
 
 def merge(layers: Iterable[Values]) -> Values:

@@ -14,10 +14,10 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from gitsync import __version__
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import one_line, without_credentials
 from gitsync.kube.config import Context
 from gitsync.kube.credentials import Credentials, Tls, write_for_helm
-from gitsync.text import one_line, without_credentials
 
 Json: TypeAlias = dict[str, Any]
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gitsync import goyaml
-from gitsync.errors import FileError, GitsyncError
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.text import listing
 from gitsync.fleet.schema import Cluster
-from gitsync.text import listing
 
 Context: TypeAlias = dict[str, dict[str, Any]]  # {"cluster": ..., "user": ...}
 

@@ -2,10 +2,10 @@
 
 import base64
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.schema import Fleet, ValuesFrom
 from gitsync.fleet.snapshot import Key
-from gitsync.helm import Target
+from gitsync.helm.program import Target
 from gitsync.kube.api import METADATA, Api, KubeError
 from gitsync.kube.config import Context
 from gitsync.kube.lease import Lease

@@ -17,10 +17,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from gitsync import process
-from gitsync.errors import GitsyncError
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import one_line
 from gitsync.kube.config import Context, as_kubeconfig
-from gitsync.text import one_line
 
 _REREAD = 60.0  # seconds, for files that are rotated in place
 _library = threading.Lock()  # it keeps its temporary files in an unguarded global

@@ -3,11 +3,11 @@
 import contextlib
 import time
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import timestamp
 from gitsync.kube.api import METADATA, Api
 from gitsync.kube.records import secret_name
 from gitsync.rules.steps import Step
-from gitsync.text import timestamp
 
 
 def announce(api: Api, step: Step, revision: int, commit: str, error: str | None) -> None:

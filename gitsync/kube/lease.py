@@ -13,7 +13,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gitsync import process
+from gitsync.base import process
 from gitsync.kube.api import Api, Json, KubeError
 
 DURATION = 15  # how long others wait

@@ -5,10 +5,10 @@ import threading
 
 from pydantic import ValidationError
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
 from gitsync.kube.api import METADATA, Api, Json, KubeError
-from gitsync.rules.memo import NO_MEMO, Memo
+from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry
 
 VERSION = "1"
 
@@ -18,7 +18,7 @@ class Ledger:
 
     def __init__(self, api: Api, namespace: str, fleet: str) -> None:
         self.cluster: str | None = None
-        self.memos: dict[ReleaseId, Memo] = {}  # replaced, never changed, so it can be read without the lock
+        self.entries: dict[ReleaseId, LedgerEntry] = {}  # replaced, never changed, so it can be read without the lock
         self._api = api
         self._name = f"gitsync-{fleet}"
         self._folder = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -27,7 +27,7 @@ class Ledger:
         self._seen: str | None = None
 
     def load(self) -> set[ReleaseId]:
-        """Returns the releases whose memo changed."""
+        """Returns the releases whose entry changed."""
         with self._lock:
             found = self._api.get(self._path) or {}
             seen = found.get("metadata", {}).get("resourceVersion")
@@ -36,14 +36,14 @@ class Ledger:
             data = found.get("data") or {}
             if data.get("version", VERSION) != VERSION:
                 raise GitsyncError(f"ConfigMap/{self._name} has format {data['version']}; upgrade this gitsync")
-            memos = {}
+            entries = {}
             for key, text in data.items():
                 namespace, _, name = key.partition(".")
                 with contextlib.suppress(ValidationError):  # as good as lost, which is safe
                     if name:
-                        memos[namespace, name] = Memo.model_validate_json(text)
-            before, self.memos, self.cluster, self._seen = self.memos, memos, data.get("cluster"), seen
-        return {release for release in before.keys() | memos.keys() if before.get(release) != memos.get(release)}
+                        entries[namespace, name] = LedgerEntry.model_validate_json(text)
+            before, self.entries, self.cluster, self._seen = self.entries, entries, data.get("cluster"), seen
+        return {release for release in before.keys() | entries.keys() if before.get(release) != entries.get(release)}
 
     def claim(self, cluster: str) -> None:
         """Names the cluster, and writes the ledger again if it has been deleted."""
@@ -51,20 +51,20 @@ class Ledger:
             self._write({"version": VERSION, "cluster": cluster})
             self.cluster = cluster
 
-    def get(self, release: ReleaseId) -> Memo:
-        return self.memos.get(release, NO_MEMO)
+    def get(self, release: ReleaseId) -> LedgerEntry:
+        return self.entries.get(release, NO_ENTRY)
 
-    def put(self, release: ReleaseId, memo: Memo) -> None:
+    def put(self, release: ReleaseId, entry: LedgerEntry) -> None:
         """Only for the worker that has the key."""
         before = self.get(release)
-        if memo is before or memo == before:
+        if entry is before or entry == before:
             return
         with self._lock:
-            self._write({".".join(release): None if memo == NO_MEMO else _encode(memo)})
-            memos = self.memos | {release: memo}
-            if memo == NO_MEMO:
-                del memos[release]
-            self.memos = memos
+            self._write({".".join(release): None if entry == NO_ENTRY else _encode(entry)})
+            entries = self.entries | {release: entry}
+            if entry == NO_ENTRY:
+                del entries[release]
+            self.entries = entries
 
     def _write(self, changes: Json) -> None:
         self._seen = None
@@ -73,11 +73,11 @@ class Ledger:
         except KubeError as error:
             if error.status != 404:
                 raise
-            data: Json = {".".join(release): _encode(memo) for release, memo in self.memos.items()}
+            data: Json = {".".join(release): _encode(entry) for release, entry in self.entries.items()}
             data |= {"version": VERSION, "cluster": self.cluster} | changes
             body = {"metadata": {"name": self._name}, "data": {key: text for key, text in data.items() if text}}
             self._api.request("POST", self._folder, body, accept=METADATA)
 
 
-def _encode(memo: Memo) -> str:
-    return memo.model_dump_json(by_alias=True, exclude_defaults=True)
+def _encode(entry: LedgerEntry) -> str:
+    return entry.model_dump_json(by_alias=True, exclude_defaults=True)

@@ -4,10 +4,10 @@ import contextlib
 import time
 from urllib.parse import quote
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
+from gitsync.base.lazy import lazy
 from gitsync.kube.api import METADATA, Api, Json, KubeError
-from gitsync.lazy import lazy
-from gitsync.manifests import Objects, Ref
+from gitsync.objects.manifests import Objects, Ref
 
 _MANAGER = {"fieldManager": "gitsync"}
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"

@@ -4,7 +4,7 @@ import contextlib
 
 from gitsync.kube.api import Json, KubeError
 from gitsync.kube.objects import LiveObjects
-from gitsync.manifests import Objects, Ref
+from gitsync.objects.manifests import Objects, Ref
 
 _NEVER_UNREADY = {"ConfigMap", "Secret", "ServiceAccount", "CustomResourceDefinition"}
 

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
-from gitsync import marks
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
-from gitsync.rules.facts import Record
+from gitsync.objects import marks
+from gitsync.rules.situation import Record
 
 _SELECTOR = "owner=helm"
 _PREFIX = "sh.helm.release.v1."

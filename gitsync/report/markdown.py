@@ -3,9 +3,9 @@
 import html
 import re
 
+from gitsync.base.text import count
 from gitsync.report import outline
 from gitsync.report.plan import Json
-from gitsync.text import count
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters
 _PROBLEM_BYTES = 15_000

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gitsync.base.text import count, listing, printable
 from gitsync.report.plan import Json
 from gitsync.rules.steps import HOW_TO_APPROVE
-from gitsync.text import count, listing, printable
 
 _ORDER = ("hold", "uninstall", "conflict", "error", "unknown", "upgrade", "install", "handoff", "repair", "wait")
 _SYMBOLS = dict(zip(_ORDER, "!-!x?~+>*.", strict=True)) | {"create": "+", "update": "~", "delete": "-"}

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gitsync.diff import Change, Field
-from gitsync.errors import Problem
+from gitsync.base.errors import Problem
+from gitsync.base.text import timestamp
 from gitsync.fleet.snapshot import Snapshot
-from gitsync.rules.facts import Trouble
+from gitsync.objects.diff import Change, Field
+from gitsync.rules.situation import Trouble
 from gitsync.rules.steps import Action, Code, Step
-from gitsync.text import timestamp
 
 Json = dict[str, Any]
 

@@ -6,14 +6,14 @@ from dataclasses import asdict
 
 from click import style, unstyle
 
-from gitsync.errors import Problem
+from gitsync.base.errors import Problem
+from gitsync.base.text import count, printable, timestamp
 from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
-from gitsync.rules.facts import Situation
+from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Action, Code, Step
-from gitsync.text import count, printable, timestamp
 
 # Worst first.
 STATES = ("failed", "unknown", "held", "conflict", "suspended", "waiting", "progressing", "drifted", "synced")
@@ -51,7 +51,7 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
         state = "synced"
     running = next((record for record in reversed(s.observed.history) if record.status == "deployed"), None)
     # A revision made by hand has inherited labels, which may describe anything.
-    labelled = running if running and (running.by_gitsync or s.memo.rollback == running.version) else None
+    labelled = running if running and (running.by_gitsync or s.entry.rollback == running.version) else None
     rollout = gates.rollout_of(s)
     return {
         **s.key._asdict(),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from click import style
 
+from gitsync.base.text import printable
 from gitsync.report import outline
 from gitsync.report.plan import Json
-from gitsync.text import printable
 
 _COLOURS = {"!": "magenta", "-": "red", "x": "red", "?": "red", "~": "yellow", "+": "green", ">": "cyan", "*": "cyan"}
 _LEVELS = {"error": "red", "warning": "yellow"}

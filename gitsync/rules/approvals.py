@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from gitsync.base.text import listing
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.manifests import Ref
-from gitsync.rules.facts import Record, Situation
+from gitsync.objects.manifests import Ref
+from gitsync.rules.situation import Record, Situation
 from gitsync.rules.steps import Action, Code, Need, Step
-from gitsync.text import listing
 
 
 def left_running(snapshot: Snapshot, key: Key, history: tuple[Record, ...]) -> str | None:
@@ -34,7 +34,7 @@ def pending_takeover(s: Situation) -> Key | None:
 
 def too_many(s: Situation) -> bool:
     """Once true for a key it stays true, however the count falls."""
-    return s.memo.held or not s.snapshot.profiles or (s.view.uninstalls(s.key) or 0) > s.snapshot.fleet.max_uninstalls
+    return s.entry.held or not s.snapshot.profiles or (s.view.uninstalls(s.key) or 0) > s.snapshot.fleet.max_uninstalls
 
 
 def check_uninstall(s: Situation, step: Step) -> Step:
@@ -99,9 +99,9 @@ def check_upgrade(s: Situation, step: Step) -> Step | Need:
 
 def kept_by_rollback(s: Situation) -> tuple[Ref, ...] | None:
     """What a rollback must keep, or None if it would delete what may not be ours to delete."""
-    assert s.inspection and s.memo.failure
+    assert s.inspection and s.entry.failure
     leaving = [obj for obj in s.inspection.newest if obj.ref not in s.inspection.good and not obj.kept_live]
-    precious = (obj for obj in leaving if obj.ref.protected or s.memo.failure.took_ownership)
+    precious = (obj for obj in leaving if obj.ref.protected or s.entry.failure.took_ownership)
     if s.inspection.rollback_hooks or any(not obj.taken for obj in precious):
         return None
     return tuple(obj.ref for obj in leaving if obj.taken)

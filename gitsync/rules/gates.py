@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.snapshot import Key, wave_of
 from gitsync.rules.approvals import left_running, pending_takeover
-from gitsync.rules.facts import Situation
+from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Action, Code
-from gitsync.text import duration, listing, timestamp
 
 _WAITS_FOR_A_KEY = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.EARLIER_WAVE)
 
@@ -68,7 +68,7 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
     if s.cluster.deleting:
         return ()
     profile = s.snapshot.profiles.get(s.owner or "")
-    return profile.rollout if profile else s.memo.waves
+    return profile.rollout if profile else s.entry.waves
 
 
 def _first_closed(s: Situation) -> Closed | None:
@@ -89,7 +89,7 @@ def _dependants(s: Situation) -> Closed | None:
     declared = (Key(s.key.cluster, *release) for release in s.snapshot.dependants.get(s.key.release, ()))
     for key in sorted({*declared, *s.view.installed_dependants(s.key)} - {s.key}):
         peer, name = s.of(key), "/".join(key.release)
-        needs = peer.wanted.depends_on if peer.wanted else peer.memo.depends_on
+        needs = peer.wanted.depends_on if peer.wanted else peer.entry.depends_on
         if "/".join(s.key.release) not in needs or not peer.installed:
             continue
         if peer.wanted:
@@ -148,7 +148,7 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: list[str]) ->
         elif s.wanted and peer.in_sync and peer.record:
             since = max(since, peer.record.since)
         elif not s.wanted and not _is_leaving(peer):
-            since = max(since, peer.memo.gone_at or 0)
+            since = max(since, peer.entry.gone_at or 0)
         elif why := _stopped(peer):
             cure = "resume it" if peer.suspended else "fix or revert the change"
             return Closed(Action.HOLD, Code.ROLLOUT_STOPPED, f"it {why} on {cluster}, in {name}; {cure}", peer.key)

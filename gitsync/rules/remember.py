@@ -2,29 +2,29 @@
 
 from gitsync.fleet.snapshot import Wanted
 from gitsync.rules import approvals
-from gitsync.rules.facts import Situation
-from gitsync.rules.memo import NO_MEMO, Memo, StoredWave
+from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
+from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Action, Code, Step
 
 FIGHT_WINDOW = 3600.0
 
 
-def remember(s: Situation, step: Step | None) -> Memo:
+def remember(s: Situation, step: Step | None) -> LedgerEntry:
     """To be stored before the step is carried out."""
     if s.observed.trouble:
-        return s.memo
+        return s.entry
     if s.wanted:
         return _while_wanted(s, s.wanted, step)
     if step is None:
-        soak = max((wave.soak for wave in s.memo.rollout), default=0)
-        return s.memo if s.memo.gone_at and s.now < s.memo.gone_at + soak else NO_MEMO
+        soak = max((wave.soak for wave in s.entry.rollout), default=0)
+        return s.entry if s.entry.gone_at and s.now < s.entry.gone_at + soak else NO_ENTRY
     if step.code is Code.ANOTHER_FLEET or (s.snapshot.unreadable_profiles and not s.cluster.deleting):
-        return s.memo
+        return s.entry
     counts = not (s.cluster.deleting or approvals.left_running(s.snapshot, s.key, s.observed.history))
-    return s.memo.but(
-        removed_at=s.now if s.memo.removed_at is None else s.memo.removed_at,
-        held=s.memo.held or (counts and approvals.too_many(s)),
-        gone_at=s.now if step.action is Action.UNINSTALL and s.memo.rollout else s.memo.gone_at,
+    return s.entry.but(
+        removed_at=s.now if s.entry.removed_at is None else s.entry.removed_at,
+        held=s.entry.held or (counts and approvals.too_many(s)),
+        gone_at=s.now if step.action is Action.UNINSTALL and s.entry.rollout else s.entry.gone_at,
     )
 
 
@@ -34,10 +34,10 @@ def needed_later(wanted: Wanted) -> dict[str, object]:
     return {"depends_on": wanted.depends_on, "rollout": waves}
 
 
-def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> Memo:
-    memo, record, defaults = s.memo, s.record, s.snapshot.fleet.defaults
-    put_back = {version: at for version, at in memo.put_back if s.now - at < FIGHT_WINDOW}
-    failure, rollback = (None, None) if s.in_sync else (memo.failure, memo.rollback)
+def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntry:
+    entry, record, defaults = s.entry, s.record, s.snapshot.fleet.defaults
+    put_back = {version: at for version, at in entry.put_back if s.now - at < FIGHT_WINDOW}
+    failure, rollback = (None, None) if s.in_sync else (entry.failure, entry.rollback)
     if step and record:
         if step.code is Code.PUT_BACK:
             put_back.setdefault(record.version, s.now)
@@ -50,9 +50,9 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> Memo:
         "timeout": None if wanted.options.timeout == defaults.timeout else wanted.options.timeout,
         "wait": None if wanted.options.wait == defaults.wait else wanted.options.wait,
         # While our own uninstall is cut short, this is how we know that it was ours.
-        "removed_at": memo.removed_at if record and record.status == "uninstalling" else None,
+        "removed_at": entry.removed_at if record and record.status == "uninstalling" else None,
         "failure": failure,
         "rollback": rollback,
         "put_back": tuple(put_back.items()),
     }
-    return NO_MEMO.but(**fields) if any(value not in (None, ()) for value in fields.values()) else NO_MEMO
+    return NO_ENTRY.but(**fields) if any(value not in (None, ()) for value in fields.values()) else NO_ENTRY

@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
-from gitsync.manifests import Ref
+from gitsync.objects.manifests import Ref
 
 HOW_TO_APPROVE = "; to approve, add to allowDelete in fleet.yaml: "
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gitsync import process
-from gitsync.errors import GitsyncError
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import Api
 from gitsync.kube.config import Context
 from gitsync.sandbox.node import PretendNode

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import click
 
-from gitsync import process
-from gitsync.errors import GitsyncError
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.sandbox.controlplane import write_kubeconfig
 from gitsync.sandbox.session import NO_CONTAINERS, control_planes
 from gitsync.sandbox.tools import bundle

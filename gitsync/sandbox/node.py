@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from itertools import chain
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import Api, Json
 
 HOLD = "sandbox.gitsync.dev/hold"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from gitsync import process
-from gitsync.errors import GitsyncError
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
 from gitsync.sandbox.tools import bundle
 

@@ -6,8 +6,8 @@ import os
 import sys
 from pathlib import Path
 
-from gitsync.errors import GitsyncError
-from gitsync.text import one_line
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import one_line
 
 # Ranges, since not every platform has every version.
 BUNDLES = {

@@ -9,8 +9,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 
-from gitsync.engine.board import Event
 from gitsync.engine.engine import Engine, Hooks
+from gitsync.engine.results import Event
 from gitsync.report.status import STATES
 from gitsync.web.overview import overview
 

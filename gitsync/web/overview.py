@@ -1,9 +1,9 @@
 """The daemon's status, from its memory alone."""
 
+from gitsync.base.text import timestamp
 from gitsync.engine.engine import Engine
 from gitsync.report import status
 from gitsync.report.plan import Json, cluster_problems
-from gitsync.text import timestamp
 
 
 def overview(engine: Engine) -> Json:

@@ -15,8 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from waitress import wasyncore
 from waitress.server import create_server
 
+from gitsync.base.errors import GitsyncError
 from gitsync.engine.engine import Engine
-from gitsync.errors import GitsyncError
 from gitsync.web.metrics import Metrics
 from gitsync.web.overview import overview
 

@@ -46,7 +46,6 @@ def test_sync_with_nothing_to_do_runs_no_helm_even_with_an_empty_cache(fleet, de
 
 
 def test_push_runs_helm_only_for_the_releases_of_the_chart_that_changed(fleet, dev):
-    """Case 8."""
     fleet.chart("charts/other")
     releases = [fleet.release("a"), fleet.release("b"), fleet.release("c", chart="charts/other")]
     fleet.profile(*releases)
@@ -68,7 +67,6 @@ def test_push_runs_helm_only_for_the_releases_of_the_chart_that_changed(fleet, d
 
 
 def test_release_changed_or_removed_while_queued_never_gets_its_old_version(fleet, dev):
-    """Case 7."""
     slow = fleet.release("a-slow", values={"hooks": "pre-install"})
     fleet.profile(slow, fleet.release("changed", "old"), fleet.release("removed"))
     fleet.push()
@@ -85,7 +83,7 @@ def test_release_changed_or_removed_while_queued_never_gets_its_old_version(flee
 
 
 def test_push_that_arrives_while_values_are_being_prepared_is_seen_before_helm_runs(fleet, dev):
-    """Case 7, at its last moment: sops stands for any slow preparation."""
+    """A slow sops stands for any slow preparation."""
     gate = fleet.folder / "gate"
     sops = fleet.folder / "bin" / "sops"
     sops.parent.mkdir()
@@ -106,7 +104,6 @@ def test_push_that_arrives_while_values_are_being_prepared_is_seen_before_helm_r
 
 @both_helms
 def test_edit_of_a_file_dependency_upgrades_exactly_its_dependants(fleet, dev):
-    """Case 17."""
     template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: child}, data: {greeting: %s}}"
     fleet.write("charts/child/Chart.yaml", {"apiVersion": "v2", "name": "child", "version": "1.0.0"})
     fleet.write("charts/child/templates/map.yaml", "# child\n" + template % "one")
@@ -119,7 +116,6 @@ def test_edit_of_a_file_dependency_upgrades_exactly_its_dependants(fleet, dev):
 
 
 def test_symlinked_template_is_rendered_and_follows_its_target(fleet, dev):
-    """Case 18."""
     template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: linked}\ndata: {greeting: %s}"
     fleet.write("shared/map.yaml", template % "one")
     fleet.link("charts/app/templates/linked.yaml", "../../../shared/map.yaml")
@@ -134,7 +130,6 @@ def test_symlinked_template_is_rendered_and_follows_its_target(fleet, dev):
 
 @both_helms
 def test_removing_the_last_override_brings_the_default_back(fleet, dev):
-    """Case 19."""
     fleet.profile(fleet.release(greeting="override"))
     fleet.sync()
     fleet.profile(fleet.release())
@@ -144,7 +139,6 @@ def test_removing_the_last_override_brings_the_default_back(fleet, dev):
 
 @both_helms
 def test_null_and_quoted_numbers_reach_the_chart_as_with_plain_helm(fleet, dev):
-    """Case 20."""
     fleet.write("values.yaml", 'greeting: null\necho: {id: "008", mode: 0755, enabled: yes}')
     fleet.profile(fleet.release(valuesFiles=["values.yaml"]))
     fleet.sync()

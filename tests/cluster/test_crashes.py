@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from tests.support import both_helms, soak
 from tests.support.cluster import REFUSED, rule
 from tests.support.waiting import eventually
@@ -32,7 +32,7 @@ def kill_while(daemon, dev, status):
 @both_helms
 @pytest.mark.parametrize("verb", ["install", "upgrade"])
 def test_daemon_killed_during_helm_recovers_in_place(fleet, dev, verb):
-    """Case 11. The successor must not wait for the Lease or for pendingTimeout."""
+    """The successor must not wait for the Lease or for pendingTimeout."""
     if verb == "upgrade":
         fleet.profile(fleet.release())
         fleet.sync()

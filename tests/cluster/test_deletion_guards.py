@@ -9,7 +9,6 @@ VOLUMES = "persistentvolumeclaims"
 
 
 def test_no_broken_commit_deletes_anything(fleet, dev):
-    """Case 13."""
     fleet.profile(fleet.release())
     fleet.sync()
     uid, good = dev.uid(), fleet.git("rev-parse", "HEAD")
@@ -36,7 +35,6 @@ def test_no_broken_commit_deletes_anything(fleet, dev):
 
 @pytest.mark.parametrize("fault", ["server", "fleet.yaml"])
 def test_daemon_keeps_the_last_good_state_and_shows_it_as_stale(fleet, dev, fault):
-    """Case 12."""
     fleet.profile(fleet.release(greeting="git"))
     commit = fleet.push()
     daemon = fleet.daemon("--interval", "0.3s")
@@ -120,7 +118,6 @@ def test_volume_that_is_a_hook_is_not_recreated_without_approval(fleet, dev):
 
 
 def test_another_chart_under_an_existing_name_is_held(fleet, dev):
-    """Case 15."""
     fleet.profile(fleet.release())
     fleet.sync()
     fleet.chart("charts/other", name="other")
@@ -133,7 +130,6 @@ def test_another_chart_under_an_existing_name_is_held(fleet, dev):
 
 @both_helms
 def test_crd_that_moves_to_the_crds_folder_survives_with_its_objects(fleet, dev):
-    """Case 16."""
     group = f"{fleet.name}.example.com"
     widgets = f"/apis/{group}/v1/namespaces/{fleet.name}/widgets"
     fleet.profile(fleet.release(values={"objects": [crd(group)]}))
@@ -150,7 +146,7 @@ def test_crd_that_moves_to_the_crds_folder_survives_with_its_objects(fleet, dev)
 
 
 def test_release_that_is_already_gone_is_no_failure(fleet, dev):
-    """Case 10: its objects are gone, and then its record vanishes while helm is uninstalling it."""
+    """Its objects are gone, and then its record vanishes while helm is uninstalling it."""
     fleet.profile(fleet.release("before", timeout="1m"), fleet.release(values={"hooks": "pre-delete"}))
     fleet.sync()
     dev.helm("uninstall", "before")

@@ -31,7 +31,7 @@ def test_upgrade_that_never_gets_ready_is_explained_and_rolled_back(fleet, dev):
 
 
 def test_repeated_failure_backs_off_across_restarts_and_converges_when_its_cause_goes(fleet, dev):
-    """Case 23. The cause is outside Git: an immutable ConfigMap."""
+    """The cause is outside Git: an immutable ConfigMap."""
     fleet.profile(fleet.release(greeting="one"))
     fleet.sync()
     dev.patch("app", {"immutable": True})

@@ -15,7 +15,6 @@ def two_profiles(fleet, repo=None):
 
 
 def test_relabelled_cluster_keeps_its_release(fleet, dev):
-    """Case 1."""
     two_profiles(fleet)
     fleet.sync()
     uid = dev.uid()
@@ -34,7 +33,6 @@ def test_relabelled_cluster_keeps_its_release(fleet, dev):
 
 
 def test_handoff_waits_while_the_siblings_file_is_broken(fleet, dev):
-    """Case 2."""
     two_profiles(fleet)
     fleet.sync()
     uid = dev.uid()
@@ -47,7 +45,7 @@ def test_handoff_waits_while_the_siblings_file_is_broken(fleet, dev):
 
 
 def test_handoff_waits_while_the_siblings_repo_is_unreachable(fleet, dev):
-    """Case 2: the daemon has a copy of that repo, but the profile was pushed after it."""
+    """The daemon has a copy of that repo, but the profile was pushed after it."""
     team = fleet.other_repo()
     fleet.profile(name="b", repo=team)
     team.push()
@@ -112,7 +110,6 @@ def test_uninstall_delay_runs_across_restarts_and_then_ends(fleet, dev):
 
 
 def test_deleting_cluster_loses_everything_owned_with_no_wait_or_approval(fleet, dev):
-    """Case 3."""
     fleet.settings(maxUninstalls=0, uninstallDelay="1h")
     fleet.profile(fleet.release("a", values={"objects": [volume()]}), fleet.release("b"))
     fleet.sync()
@@ -125,7 +122,6 @@ def test_deleting_cluster_loses_everything_owned_with_no_wait_or_approval(fleet,
 
 
 def test_two_profiles_with_one_release_have_one_owner_and_then_the_other(fleet, dev):
-    """Cases 4 and 5."""
     fleet.profile(fleet.release(greeting="from m"), name="m")
     fleet.sync()
     uid = dev.uid()
@@ -154,7 +150,6 @@ def test_release_does_not_fall_to_another_profile_while_its_owner_is_unreadable(
 
 
 def test_renaming_a_profile_or_its_file_changes_only_the_owner(fleet, dev):
-    """Case 14."""
     fleet.profile(fleet.release(), name="old")
     fleet.sync()
     uid = dev.uid()

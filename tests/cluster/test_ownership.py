@@ -6,7 +6,6 @@ from tests.support.cluster import REFUSED, config_map, volume
 
 @both_helms
 def test_manual_release_is_adopted_and_put_back_after_a_manual_rollback(fleet, dev):
-    """Case 6."""
     dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace", "--set", "greeting=manual")
     uid = dev.uid()
     fleet.profile(fleet.release(greeting="git"))
@@ -82,7 +81,6 @@ def test_one_object_marked_by_another_fleet_overrules_our_labels(fleet, dev):
 
 @both_helms
 def test_object_taken_over_survives_the_old_releases_upgrade_and_uninstall(fleet, dev):
-    """Case 24."""
     moving = [config_map("first", a="1"), config_map("second", a="1")]
     old = [
         fleet.release("old-a", values={"objects": moving[:1]}),

@@ -8,7 +8,6 @@ from tests.support.waiting import eventually
 
 @pytest.mark.parametrize("verb", ["install", "upgrade"])
 def test_release_pending_in_another_process_is_neither_upgraded_nor_uninstalled(fleet, dev, verb):
-    """Case 9."""
     fleet.profile(fleet.release())
     if verb == "upgrade":
         fleet.sync()

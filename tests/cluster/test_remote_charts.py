@@ -5,7 +5,6 @@ from tests.support import both_helms, servers
 
 @both_helms
 def test_range_over_v_prefixed_oci_tags_gives_helms_answer_on_every_cluster(fleet, dev, planes):
-    """Case 21."""
     prod, publisher = fleet.cluster("prod", planes(1)), servers.Publisher(fleet)
     with servers.registry() as host:
         for version in ("1.2.0", "v1.10.0", "v1.9.0", "1.11.0-rc.1", "2.0.0"):

@@ -47,7 +47,7 @@ def test_installs_upgrades_and_uninstalls_go_wave_by_wave(fleet, three):
 
 
 def test_canary_that_is_healthy_on_the_previous_commit_opens_nothing(fleet, three):
-    """Case 22, across two replicas that share the fleet."""
+    """Across two replicas that share the fleet."""
     fleet.profile(fleet.release(greeting="one"), rollout=WAVES)
     fleet.sync()
     fleet.profile(fleet.release(greeting="two"), rollout=WAVES)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from gitsync import goyaml
+from gitsync.base import goyaml
 from gitsync.rules.steps import Code
 from gitsync.settings import Settings, load_settings
 

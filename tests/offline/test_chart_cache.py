@@ -1,13 +1,13 @@
 import contextlib
 import subprocess
 
-from gitsync import process
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.charts import cache
-from gitsync.errors import GitsyncError
 from gitsync.fleet.snapshot import Chart
-from gitsync.helm import Helm
+from gitsync.helm.program import Helm
 from gitsync.settings import load_settings
-from gitsync.sources import Sources
+from gitsync.sources.sources import Sources
 from tests.support.waiting import eventually
 
 

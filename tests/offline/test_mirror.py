@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from gitsync import mirror
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.mirror import Mirror
 from tests.support.repo import Repo
 

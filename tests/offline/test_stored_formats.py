@@ -1,10 +1,10 @@
 """What gitsync leaves in clusters. If one of these fails, a released fleet would be upgraded or misread."""
 
-from gitsync import marks
+from gitsync.commands.workspace import Workspace
 from gitsync.fleet import digest
 from gitsync.fleet.snapshot import Key
-from gitsync.forecast.workspace import Workspace
-from gitsync.rules.memo import Memo
+from gitsync.objects import marks
+from gitsync.rules.ledger_entry import LedgerEntry
 from gitsync.settings import load_settings
 
 FILES = {
@@ -28,7 +28,7 @@ releases:
     values: {last: 1}
 """,
 }
-MEMO = (
+ENTRY = (
     '{"dependsOn":["ns/a"],"rollout":[{"selector":"env in (a, b)","soak":60.0,"maxParallel":"10%"}],"timeout":9.0,'
     '"wait":false,"removedAt":1.0,"held":true,"goneAt":2.0,'
     '"failure":{"attempt":"x","message":"no","count":2,"retryAt":3.0,"revision":5,"good":4,"tookOwnership":true},'
@@ -51,9 +51,9 @@ def test_digest_of_a_fixed_input_never_changes(tmp_path):
 
 
 def test_ledger_entry_of_version_1_opens_whole_and_ignores_later_fields():
-    memo = Memo.model_validate_json(MEMO.replace("{", '{"fromTheFuture":1,'))
-    assert memo.model_dump_json(by_alias=True, exclude_defaults=True) == MEMO
-    assert memo.waves[0].selector.matches({"env": "b"})
+    entry = LedgerEntry.model_validate_json(ENTRY.replace("{", '{"fromTheFuture":1,'))
+    assert entry.model_dump_json(by_alias=True, exclude_defaults=True) == ENTRY
+    assert entry.waves[0].selector.matches({"env": "b"})
 
 
 def test_names_of_the_marks():

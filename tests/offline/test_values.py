@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gitsync import goyaml
+from gitsync.base import goyaml
 from gitsync.fleet.values import merge, parse_values
 from tests.support import both_helms
 

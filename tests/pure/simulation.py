@@ -4,16 +4,16 @@ import hashlib
 import json
 from dataclasses import dataclass, field, replace
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.loader import Loader
 from gitsync.fleet.snapshot import Chart, Key, SourceState
-from gitsync.inspector import decide
-from gitsync.manifests import Ref
-from gitsync.rules.facts import Access, Inspection, LiveObject, Observed, Preview, Record, Situation, Trouble
-from gitsync.rules.memo import NO_MEMO
+from gitsync.git.tree import FOLDER, Entry, Tree
+from gitsync.objects.manifests import Ref
+from gitsync.observe.inspector import decide
+from gitsync.rules.ledger_entry import NO_ENTRY
 from gitsync.rules.remember import remember
+from gitsync.rules.situation import Access, Inspection, LiveObject, Observed, Preview, Record, Situation, Trouble
 from gitsync.rules.steps import Action, Code, Need
-from gitsync.tree import FOLDER, Entry, Tree
 
 CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
 KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]
@@ -61,7 +61,7 @@ class World:
         self.broken, self.approved, self.team_is_down = set(), False, False
         # What the daemon has.
         self.files, self.loader, self.fetched, self.states = Files(), Loader(), {}, {}
-        self.memos, self.releases, self.unreachable = {}, {key: Release() for key in KEYS}, set()
+        self.entries, self.releases, self.unreachable = {}, {key: Release() for key in KEYS}, set()
         # What the oracle keeps.
         self.wanting_since, self.unwanted_since = {}, {}
         self.fetch(ROOT, TEAM)
@@ -118,13 +118,13 @@ class World:
     def observed(self, key):
         if key.cluster in self.unreachable:
             return Observed(trouble=Trouble(Code.CLUSTER_UNREACHABLE, "down"))
-        return Observed(tuple(self.releases[key].history), self.memos.get(key, NO_MEMO))
+        return Observed(tuple(self.releases[key].history), self.entries.get(key, NO_ENTRY))
 
     def digest(self, key, wanted):
         return wanted.digest
 
     def installed_dependants(self, key):
-        return [other for other in self.memos if other.cluster == key.cluster]
+        return [other for other in self.entries if other.cluster == key.cluster]
 
     def uninstalls(self, key):
         return sum(self.is_ours(other) and not self.snapshot.claims(other) for other in KEYS)
@@ -150,7 +150,7 @@ class World:
                 self.unwanted_since.pop(key, None)
             else:
                 self.unwanted_since.setdefault(key, self.now)
-        self.memos[key] = remember(s, step)
+        self.entries[key] = remember(s, step)
         if step and step.acts:
             self.check(step, s.wanted)
             self.apply(step, s.wanted, crash)

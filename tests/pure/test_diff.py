@@ -2,9 +2,9 @@
 
 import pytest
 
-from gitsync import diff, drift
 from gitsync.fleet.schema import DriftIgnore
-from gitsync.manifests import Ref
+from gitsync.objects import diff, drift
+from gitsync.objects.manifests import Ref
 
 REF = Ref("apps", "Deployment", "ns", "app")
 

@@ -7,7 +7,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from gitsync import planner
 from gitsync.fleet.snapshot import Snapshot
 from gitsync.rules import approvals, gates
-from gitsync.rules.facts import Situation
+from gitsync.rules.situation import Situation
 from tests.pure.test_properties import SETTINGS, FleetMachine
 
 

@@ -7,16 +7,16 @@ import pytest
 from gitsync import planner
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile
 from gitsync.fleet.snapshot import Chart, Key, Snapshot, SourceState, Wanted
-from gitsync.manifests import Ref
-from gitsync.rules.facts import Access, Inspection, LiveObject, Observed, Preview, Record, Situation
-from gitsync.rules.memo import NO_MEMO
+from gitsync.objects.manifests import Ref
+from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.rules.situation import Access, Inspection, LiveObject, Observed, Preview, Record, Situation
 from gitsync.rules.steps import Need
 
 KEY, NOW = Key("dev", "ns", "app"), 100_000.0
 MAP, VOLUME = Ref("", "ConfigMap", "ns", "app"), Ref("", "PersistentVolumeClaim", "ns", "data")
 IN_SYNC = Record(2, "deployed", NOW, fleet="us", profile="a", digest="old", revision=2, marked=2, chart_id="c")
-REMOVED = NO_MEMO.but(removed_at=NOW - 5)
-FAILED = NO_MEMO.after_failure("new 300 100", "no", NOW, revision=2, good=1)
+REMOVED = NO_ENTRY.but(removed_at=NOW - 5)
+FAILED = NO_ENTRY.after_failure("new 300 100", "no", NOW, revision=2, good=1)
 
 
 class View:
@@ -33,7 +33,7 @@ class View:
 def situation(
     wants="old",
     record=(),
-    memo=NO_MEMO,
+    entry=NO_ENTRY,
     objects=(MAP,),
     annotation="us/a",
     profile="a",
@@ -62,10 +62,10 @@ def situation(
     live = tuple(LiveObject(ref, annotation) for ref in objects)
     facts = {"inspection": Inspection("app", live, live) if history else None, "access": Access(writing_since=1)}
     facts["preview"] = None if history else Preview()
-    return Situation(KEY, snapshot, Observed(history, memo), View(uninstalls), NOW, **facts | more)
+    return Situation(KEY, snapshot, Observed(history, entry), View(uninstalls), NOW, **facts | more)
 
 
-GONE = {"wants": None, "memo": REMOVED}
+GONE = {"wants": None, "entry": REMOVED}
 PENDING = {"version": 3, "status": "pending-upgrade"}
 CASES = [
     (None, {}),
@@ -90,9 +90,9 @@ CASES = [
     ("repair marks-missing", {"record": {"marked": 1}}),
     ("repair stale-lock", {"record": {"status": "pending-upgrade"}}),
     ("repair stale-lock", {"record": PENDING | {"changed": NOW - 901}}),
-    ("repair stale-lock", {"record": PENDING | {"status": "pending-rollback"}, "memo": NO_MEMO.but(rollback=3)}),
-    ("wait pending", {"record": PENDING, "memo": NO_MEMO.but(rollback=3)}),  # another took the number
-    ("repair rollback", {"wants": "newer", "record": {"status": "failed"}, "memo": FAILED, "objects": ()}),
+    ("repair stale-lock", {"record": PENDING | {"status": "pending-rollback"}, "entry": NO_ENTRY.but(rollback=3)}),
+    ("wait pending", {"record": PENDING, "entry": NO_ENTRY.but(rollback=3)}),  # another took the number
+    ("repair rollback", {"wants": "newer", "record": {"status": "failed"}, "entry": FAILED, "objects": ()}),
     ("repair orphan", GONE | {"fleet": {"orphan": ["*"]}, "objects": [VOLUME]}),
     ("uninstall not-wanted", GONE),
     ("uninstall not-wanted", GONE | {"uninstalls": 5}),
@@ -100,7 +100,7 @@ CASES = [
     ("uninstall not-wanted", GONE | {"uninstalls": 6, "fleet": {"allowDelete": ["dev/*"]}}),
     ("wait pending", {"record": PENDING | {"changed": NOW - 899}}),
     ("wait pending", {"record": {"status": "uninstalling"}}),  # someone else's
-    ("wait backoff", {"wants": "new", "record": {"version": 3}, "memo": FAILED}),
+    ("wait backoff", {"wants": "new", "record": {"version": 3}, "entry": FAILED}),
     ("wait lease-held", {"wants": "new", "access": Access(other_holder="x")}),
     ("wait fetching", {"wants": "new", "access": Access(writing_since=NOW + 1)}),
     ("wait fetching", GONE | {"fetched": NOW - 6}),
@@ -109,7 +109,7 @@ CASES = [
     ("wait counting", GONE | {"uninstalls": None}),
     ("wait profile-unreadable", {"profile": "b", "unreadable": ("a.yaml",)}),
     ("hold too-many-uninstalls", GONE | {"uninstalls": 6}),
-    ("hold too-many-uninstalls", GONE | {"memo": REMOVED.but(held=True)}),
+    ("hold too-many-uninstalls", GONE | {"entry": REMOVED.but(held=True)}),
     ("hold too-many-uninstalls", GONE | {"uninstalls": 6, "fleet": {"allowDelete": [{"release": "*", "chart": "x"}]}}),
     ("hold protected-objects", {"wants": "new", "objects": [VOLUME], "preview": Preview()}),
     ("hold chart-replaced", {"wants": "new", "chart": "other"}),
@@ -137,8 +137,8 @@ def test_rule(expected, facts):
 
 
 def test_backoff_doubles_from_half_a_minute_to_an_hour_and_starts_again_for_a_new_attempt():
-    memo, delays = NO_MEMO, []
+    entry, delays = NO_ENTRY, []
     for attempt in "aaaaaaaaab":
-        memo = memo.after_failure(attempt, "no", 0, revision=1)
-        delays.append(memo.failure.retry_at)
+        entry = entry.after_failure(attempt, "no", 0, revision=1)
+        delays.append(entry.failure.retry_at)
     assert delays == [30, 60, 120, 240, 480, 960, 1920, 3600, 3600, 30]

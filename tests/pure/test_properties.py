@@ -99,7 +99,7 @@ class FleetMachine(RuleBasedStateMachine):
         elif fault == "cluster":
             world.unreachable ^= {"c0"}
         elif fault == "ledger":
-            world.memos.clear()
+            world.entries.clear()
         elif fault == "restart":
             world.restart()
         else:
@@ -126,7 +126,7 @@ class FleetMachine(RuleBasedStateMachine):
         world = self.world
         world.settle()
         fresh = Loader().load(world.fetched[ROOT], ROOT, world)
-        assert fresh.columns == world.snapshot.columns, "the incremental snapshot differs from a fresh one"
+        assert fresh.releases == world.snapshot.releases, "the incremental snapshot differs from a fresh one"
 
 
 TestFleet = FleetMachine.TestCase

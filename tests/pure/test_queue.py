@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from gitsync.queue import Backoff, Closed, WorkQueue
+from gitsync.engine.queue import Backoff, Closed, WorkQueue
 
 
 class Clock:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import subprocess
 
-from gitsync.errors import GitsyncError
+from gitsync.base.errors import GitsyncError
 from gitsync.sandbox.node import HOLD
 
 _ROOTS = {

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
-from gitsync import process
+from gitsync.base import process
 from gitsync.sandbox.controlplane import free_port
 from tests.support.tools import program
 from tests.support.waiting import eventually

@@ -1,0 +1,1 @@
+"""What any program needs: errors, logs, text, time, child processes, and YAML as Helm reads it."""

@@ -1,0 +1,52 @@
+"""One line for each decision, on stderr, as text or JSON."""
+
+import json
+import logging
+import sys
+
+from gitsync.base.text import printable, timestamp
+
+_logger = logging.getLogger("gitsync")
+
+
+def log(level: int, message: str, *, exc_info: bool = False, **fields: str | None) -> None:
+    known = {name: str(value) for name, value in fields.items() if value is not None}
+    _logger.log(level, "%s", message, exc_info=exc_info, extra={"fields": known})
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = dict(getattr(record, "fields", {}))
+        what = " ".join(filter(None, (fields.pop("action", ""), fields.pop("result", ""))))
+        where = "/".join(filter(None, (fields.pop("cluster", ""), fields.pop("release", ""))))
+        subject = " ".join(filter(None, (what, where)))
+        rest = "".join(f" {name}={value[:12] if name == 'commit' else value}" for name, value in fields.items())
+        line = f"{timestamp(record.created)} {record.levelname:<7} {subject}{': ' * bool(subject)}"
+        line = printable(line + record.getMessage() + rest)
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": timestamp(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry | getattr(record, "fields", {}))
+
+
+class _Stderr(logging.Handler):
+    """Looks sys.stderr up each time, since the progress display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
+        except (OSError, ValueError):
+            self.handleError(record)
+
+
+def configure(style: str) -> None:
+    handler = _Stderr()
+    handler.setFormatter(_Json() if style == "json" else _Text())
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    _logger.setLevel(logging.INFO)

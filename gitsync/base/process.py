@@ -1,0 +1,133 @@
+"""Child processes that have a deadline, cannot prompt, and never outlive gitsync. Safe across threads."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import duration
+
+UNFENCED = "-"
+_LONGEST_WAIT = 24 * 86400  # poll() counts milliseconds in 31 bits
+# The child starts only once the guardian knows it: it waits for one line on stdin.
+_GATE = ("/bin/sh", "-c", 'read _ && exec "$@"', "sh")
+
+
+class TimedOut(GitsyncError):
+    pass
+
+
+class _Guardian:
+    """Our end of gitsync.guardian."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._scratch: Path | None = None
+        self._standing: dict[str, str] = {}  # orders to repeat should the guardian itself be killed
+
+    def scratch(self) -> Path:
+        with self._lock:
+            if self._scratch is None:
+                self._scratch = Path(tempfile.mkdtemp(prefix="gitsync-"))
+                self._send("")
+            self._scratch.mkdir(mode=0o700, exist_ok=True)  # cleaners of /tmp remove old folders
+            return self._scratch
+
+    def order(self, subject: str, order: str, *, final: bool = False) -> None:
+        with self._lock:
+            self._standing[subject] = order
+            if final:
+                del self._standing[subject]
+            self._send(order)
+
+    def _send(self, order: str) -> None:
+        scratch = self._scratch or self.scratch()
+        if self._process is None or self._process.poll() is not None:
+            script = str(Path(__file__).with_name("guardian.py"))
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", script, str(scratch)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+            order = "\n".join(sorted(self._standing.values()))  # "fence" sorts before "watch"
+        assert self._process.stdin
+        self._process.stdin.write(f"{order}\n".encode())
+
+
+_guardian = _Guardian()
+
+
+def scratch() -> Path:
+    """A private folder outside the cache, which is removed however this process ends."""
+    return _guardian.scratch()
+
+
+def set_fence(fence: str, lapses: float) -> None:
+    """Children started under this fence are killed at that monotonic time, unless it is set again."""
+    _guardian.order(fence, f"fence {fence} {lapses}", final=lapses == 0)
+
+
+def find(program: str, cure: str) -> str:
+    if path := shutil.which(program):
+        return os.path.abspath(path)
+    where = "is not an executable file" if os.sep in program else "is not on PATH"
+    raise GitsyncError(f"{program} {where}; {cure}")
+
+
+def start(
+    command: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    output: int | IO[bytes] = subprocess.PIPE,
+    fence: str = UNFENCED,
+) -> subprocess.Popen[bytes]:
+    """Starts a child in a session of its own, so with no terminal to prompt on. End it with `end`."""
+    child = subprocess.Popen(
+        [*_GATE, *command], stdin=subprocess.PIPE, stdout=output, stderr=output, env=env, start_new_session=True
+    )
+    _guardian.order(str(child.pid), f"watch {child.pid} {fence}")
+    assert child.stdin
+    with contextlib.suppress(BrokenPipeError):  # already killed, under a fence that has lapsed
+        os.write(child.stdin.fileno(), b"\n")
+    return child
+
+
+def end(child: subprocess.Popen[bytes]) -> None:
+    if child.returncode is None:
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+    _guardian.order(str(child.pid), f"forget {child.pid}", final=True)
+    child.wait()
+    for pipe in (child.stdin, child.stdout, child.stderr):
+        if pipe:
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+def run(
+    command: Sequence[str],
+    *,
+    timeout: float,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    fence: str = UNFENCED,
+) -> subprocess.CompletedProcess[bytes]:
+    child = start(command, env, fence=fence)
+    try:
+        stdout, stderr = child.communicate(stdin, min(timeout, _LONGEST_WAIT))
+    except subprocess.TimeoutExpired:
+        raise TimedOut(f"{Path(command[0]).name} did not finish in {duration(timeout)}") from None
+    finally:
+        end(child)
+    return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)

@@ -1,0 +1,35 @@
+"""`gitsync explain`: its flags and its output."""
+
+import sys
+from typing import Any
+
+import click
+
+from gitsync.base.errors import UsageError
+from gitsync.cli.common import (
+    folder_argument,
+    output_flag,
+    progress,
+    settings_flags,
+    show,
+)
+
+
+@click.command()
+@click.argument("release", metavar="CLUSTER/NAMESPACE/NAME")
+@folder_argument
+@output_flag
+@settings_flags("fetch-timeout")
+def explain(config: str | None, release: str, folder: str | None, output: str, **flags: Any) -> None:
+    """Show who wants a release, and which file set each value."""
+    from gitsync.commands import explain as explaining
+    from gitsync.commands.workspace import Workspace
+    from gitsync.fleet.snapshot import Key
+    from gitsync.settings import load_settings
+
+    if release.count("/") != 2:
+        raise UsageError(f'"{release}" is not CLUSTER/NAMESPACE/NAME')
+    with progress():
+        found = explaining.explain(Workspace(load_settings(config, flags), folder).head(), Key(*release.split("/")))
+    show(found, output, lambda width: explaining.explanation_text(found, width))
+    sys.exit(bool(found["errors"]))

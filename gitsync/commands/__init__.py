@@ -1,0 +1,1 @@
+"""What each command does. Its flags are in `gitsync.cli`."""

@@ -1,0 +1,83 @@
+"""A new fleet repository, and the JSON Schemas that give editors completion in it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.fleet.fields import Model
+from gitsync.fleet.schema import Cluster, Fleet, Profile
+
+_FILES = {
+    "fleet.yaml": """\
+# yaml-language-server: $schema=.schemas/fleet.json
+apiVersion: gitsync.dev/v1
+name: @name@ # marks this fleet's releases in the clusters, so do not change it later
+""",
+    "clusters/dev.yaml": """\
+# yaml-language-server: $schema=../.schemas/cluster.json
+context: @context@ # in your kubeconfig
+labels: {env: dev}
+vars: {domain: dev.example.com}
+""",
+    "profiles/hello.yaml": """\
+# yaml-language-server: $schema=../.schemas/profile.json
+selector: env=dev
+releases:
+  - name: hello
+    namespace: hello
+    chart: charts/hello
+    values:
+      greeting: Hello from ${cluster.vars.domain}
+""",
+    "charts/hello/Chart.yaml": "apiVersion: v2\nname: hello\nversion: 0.1.0\n",
+    "charts/hello/values.yaml": "greeting: Hello\n",
+    "charts/hello/templates/configmap.yaml": """\
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}
+data:
+  greeting: {{ .Values.greeting | quote }}
+""",
+}
+
+
+def scaffold(folder: Path, name: str, context: str | None) -> list[Path]:
+    try:
+        Fleet.model_validate({"apiVersion": "gitsync.dev/v1", "name": name})
+    except ValidationError:
+        raise UsageError(f'--name "{name}" is not a name: use lower-case letters, digits and hyphens') from None
+    files = {
+        folder / path: text.replace("@name@", json.dumps(name)).replace("@context@", json.dumps(context or "dev"))
+        for path, text in _FILES.items()
+    }
+    files |= {folder / f".schemas/{kind}.json": json.dumps(s, indent=2) + "\n" for kind, s in json_schemas().items()}
+    for path in (*files, folder / "fleet.yml"):
+        if path.exists():
+            raise GitsyncError(f"{path} exists already, so nothing was written; choose another folder")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return list(files)
+
+
+def json_schemas() -> dict[str, Any]:
+    models: dict[str, type[Model]] = {"fleet": Fleet, "cluster": Cluster, "profile": Profile}
+    dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    return {kind: dialect | _for_editors(model.model_json_schema()) for kind, model in models.items()}
+
+
+def _for_editors(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_for_editors(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = {key: _for_editors(value) for key, value in schema.items()}
+    if result.get("additionalProperties") is False:
+        result["patternProperties"] = {"^x-": {}}
+    if result.get("type") == "string" and not (isinstance(result.get("default"), str) and result["default"]):
+        result.pop("default", None)  # seconds, or a name that comes from the file's
+    return result

@@ -1,0 +1,79 @@
+"""`validate`: every fault that shows without a cluster, all at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+from gitsync import planner
+from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.text import listing
+from gitsync.commands.forecast import Progress, empty_waves
+from gitsync.commands.plan_base import nothing_installed
+from gitsync.fleet.snapshot import Key, Snapshot, Wanted
+from gitsync.observe.renderer import Renderer
+from gitsync.report.plan import Json
+from gitsync.rules import gates
+from gitsync.rules.steps import Action
+
+
+def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Progress) -> Json:
+    found: dict[tuple[str, Problem], list[str]] = {}  # by level: the clusters where it holds
+    distinct: dict[object, list[tuple[Key, Wanted]]] = {}
+
+    def note(level: str, key: Key, profile: str | None, message: str) -> None:
+        problem = snapshot.place(key, profile, f'release "{key.name}": {message}')
+        found.setdefault((level, problem), []).append(key.cluster)
+
+    situations = nothing_installed(snapshot, renderer)
+    for s in situations:
+        if s.wanted and (gate := gates.broken_dependencies(s) or gates.closed_gate(s)) and gate.action is Action.ERROR:
+            note("errors", s.key, s.wanted.profile, gate.reason)
+        for rival in planner.rivals(s):
+            note("warnings", s.key, rival.profile, rival.reason)
+        for claim in s.claims:
+            if not claim.problem:
+                distinct.setdefault((s.key.release, claim.digest), []).append((s.key, claim))
+
+    def render(users: list[tuple[Key, Wanted]]) -> str | None:
+        try:
+            renderer.render(*users[0], None)
+        except GitsyncError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(workers) as pool:
+        for number, (users, error) in enumerate(
+            zip(distinct.values(), pool.map(render, distinct.values()), strict=True)
+        ):
+            progress(f"rendered {number + 1} of {len(distinct)}")
+            for key, claim in users if error else ():
+                if claim.has_secrets:
+                    note("warnings", key, claim.profile, f"does not render without its secret values: {error}")
+                else:
+                    note("errors", key, claim.profile, f"does not render: {error}")
+
+    doubts = _idle_profiles(snapshot) + empty_waves(snapshot, snapshot.profiles)
+    result = {"errors": list(snapshot.problems), "warnings": doubts}
+    for (level, problem), clusters in found.items():
+        result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))
+    counts = {"clusters": len(snapshot.clusters), "profiles": len(snapshot.profiles), "rendered": len(distinct)}
+    return (
+        document(result["errors"], result["warnings"]) | counts | {"releases": sum(bool(s.wanted) for s in situations)}
+    )
+
+
+def document(errors: list[Problem], warnings: list[Problem]) -> Json:
+    def in_order(problems: list[Problem]) -> list[Json]:
+        return [asdict(problem) for problem in sorted(problems, key=lambda p: (p.file or "", p.line or 0))]
+
+    return {"version": 1, "errors": in_order(errors), "warnings": in_order(warnings)}
+
+
+def _idle_profiles(snapshot: Snapshot) -> list[Problem]:
+    return [
+        snapshot.place_of_profile(
+            name,
+            f'the profile "{name}" matches no cluster, so its charts and values were not checked',
+        )
+        for name, profile in snapshot.profiles.items()
+        if profile.releases and not snapshot.members[name]
+    ]

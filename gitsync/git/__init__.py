@@ -1,0 +1,1 @@
+"""Trees and blobs, read from a repository's objects."""

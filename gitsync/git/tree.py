@@ -1,0 +1,206 @@
+"""The files of one commit, read from Git's objects. Never `git archive`, which rewrites and omits files."""
+
+import posixpath
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from subprocess import PIPE
+from typing import Any, NamedTuple
+
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import one_line
+
+FOLDER, SYMLINK, SUBMODULE = "040000", "120000", "160000"
+MAX_FILE_BYTES = 5 * 2**20  # helm's own limit for a file of a chart
+MAX_FOLDER_FILES = 100_000
+_MAX_SYMLINKS = 40
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+class Damaged(GitsyncError):
+    pass
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+
+class ObjectStore:
+    """One repository's objects, through GitPython's command wrapper. Safe across threads, which `git.Repo` is not."""
+
+    def __init__(
+        self,
+        git_dir: Path,
+        environment: Mapping[str, str] | None = None,
+        on_damage: Callable[[], None] = lambda: None,
+        heal: Callable[[], object] = lambda: None,
+    ) -> None:
+        from git import Git  # imported late: the import itself fails where git is missing
+
+        self._git: Any = Git()
+        self._git.update_environment(GIT_DIR=str(git_dir), GIT_NO_REPLACE_OBJECTS="1", **(environment or {}))
+        self._lock = threading.Lock()
+        self._reader: Any = None
+        self._on_damage = on_damage
+        self._heal = heal
+
+    def git(self, *arguments: str) -> str:
+        status, output, errors = self._git.execute(
+            ["git", *arguments], with_extended_output=True, with_exceptions=False
+        )
+        if status:
+            raise GitsyncError(f"git {arguments[0]} failed: {one_line(errors)}")
+        return str(output)
+
+    def commit(self, revision: str) -> str | None:
+        try:
+            return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        except GitsyncError:
+            return None
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        found = self.commit(ancestor)
+        return found is not None and not self.git("rev-list", "-1", found, f"^{commit}")
+
+    def tree(self, revision: str, folder: str = "", *, commit: str | None = None) -> "Tree":
+        try:
+            rows = self.git("ls-tree", "-r", "-t", "-z", "--full-tree", revision)
+        except GitsyncError as error:
+            raise self._damaged(str(error)) from None
+        prefix = f"{folder}/" if folder else ""
+        entries = {}
+        for row in rows.split("\0")[:-1]:
+            facts, _, path = row.partition("\t")
+            if path.startswith(prefix):
+                entries[path[len(prefix) :]] = Entry(facts[:6], facts.rpartition(" ")[2])
+        return Tree(self, entries, commit or revision)
+
+    def read(self, blob: str, name: str) -> bytes:
+        with self._lock:
+            size, content = self._cat_file(blob)
+        if size > MAX_FILE_BYTES:
+            raise GitsyncError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; split or remove it")
+        if len(content) != size:
+            raise self._damaged(f"cannot read {name}")
+        if content.startswith(_LFS_POINTER):
+            raise GitsyncError(f"{name} is a Git LFS pointer; commit the file itself")
+        return content
+
+    def read_or_heal(self, blob: str, name: str) -> bytes:
+        """For callers that can wait for a fetch."""
+        try:
+            return self.read(blob, name)
+        except Damaged:
+            self._heal()
+            return self.read(blob, name)
+
+    def close(self) -> None:
+        """Ends the long-running `git cat-file`. The next read starts another."""
+        with self._lock:
+            self._reader = None  # GitPython ends the process
+
+    def _cat_file(self, blob: str) -> tuple[int, bytes]:
+        """Not GitPython's own reader, which refuses SHA-256 ids."""
+        try:
+            self._reader = reader = self._reader or self._git.cat_file("--batch", istream=PIPE, as_process=True)
+            reader.stdin.write(f"{blob}\n".encode())
+            reader.stdin.flush()
+            size = int(reader.stdout.readline().split()[2])
+            if size <= MAX_FILE_BYTES:
+                return size, reader.stdout.read(size + 1)[:-1]
+        except (IndexError, ValueError, OSError):
+            size = 1
+        self._reader = None
+        return size, b""
+
+    def _damaged(self, detail: str) -> GitsyncError:
+        self.close()
+        self._on_damage()
+        return Damaged(f"the local copy of the repository is damaged ({detail})")
+
+
+class Tree:
+    """Immutable. Paths are relative to the root; symlinks are followed for as long as they stay below it."""
+
+    def __init__(self, store: ObjectStore, entries: dict[str, Entry], commit: str) -> None:
+        self.store = store
+        self.commit = commit
+        self._entries = entries
+
+    def find(self, path: str) -> tuple[str, Entry] | None:
+        """The real path and its entry, or None if nothing is there."""
+        entry = self._entries.get(path)
+        if entry and entry.mode not in (SYMLINK, SUBMODULE):
+            return path, entry
+        if path.startswith("/"):
+            raise GitsyncError(f"{path} is absolute; write it from the repository's root")
+        return self._follow("", path, path, [])
+
+    def _follow(self, here: str, path: str, asked: str, links: list[str]) -> tuple[str, Entry] | None:
+        for part in path.split("/"):
+            if part in ("", "."):
+                continue
+            if part == ".." and not here:
+                raise GitsyncError(f"{asked} leads out of the repository; keep the file inside it")
+            here = posixpath.dirname(here) if part == ".." else posixpath.join(here, part)
+            entry = self._entries.get(here) if here else Entry(FOLDER, "")
+            if entry is None:
+                return None
+            if entry.mode == SUBMODULE:
+                raise GitsyncError(f"{here} is a submodule; name its repository with `git:`, or commit the files")
+            if entry.mode == SYMLINK:
+                here = self._target(here, entry, asked, links)
+        return here, self._entries.get(here, Entry(FOLDER, ""))
+
+    def _target(self, link: str, entry: Entry, asked: str, links: list[str]) -> str:
+        links.append(link)
+        if len(links) > _MAX_SYMLINKS:
+            raise GitsyncError(f"{asked} is a loop of symlinks; point it at a real file")
+        target = self.store.read(entry.id, link).decode(errors="surrogateescape")
+        if target.startswith("/"):
+            raise GitsyncError(f"the symlink {link} leads out of the repository; keep its target inside it")
+        found = self._follow(posixpath.dirname(link), target, asked, links)
+        if found is None:
+            raise GitsyncError(f"the symlink {link} points at {target}, which is missing; fix or remove it")
+        return found[0]
+
+    def blob(self, path: str) -> str | None:
+        found = self.find(path)
+        if found and found[1].mode == FOLDER:
+            raise GitsyncError(f"{path} is a folder; name a file")
+        return found[1].id if found else None
+
+    def walk(self, folder: str, skip: Callable[[str, bool], bool]) -> Iterator[tuple[str, str, bool]]:
+        """Each file as (path below the folder, blob, whether a symlink led to it).
+
+        `skip` is asked with the path and whether it is a folder.
+        """
+        start = self.find(folder)
+        pending = [(start[0], "", False)] if start else []
+        visited = 0
+        while pending:
+            real, shown, linked = pending.pop()
+            for name in self._children.get(real, ()):
+                child, path = posixpath.join(real, name), shown + name
+                mode = self._entries[child].mode
+                if skip(path, mode in (FOLDER, SUBMODULE)):
+                    continue
+                if (visited := visited + 1) > MAX_FOLDER_FILES or path.count("/") > 100:
+                    raise GitsyncError(f"{folder} holds a loop of symlinks, or over {MAX_FOLDER_FILES:,} files")
+                found = self.find(child)
+                assert found
+                if found[1].mode != FOLDER:
+                    yield path, found[1].id, linked or mode == SYMLINK
+                elif not skip(path, True):
+                    pending.append((found[0], f"{path}/", linked or mode == SYMLINK))
+
+    @cached_property
+    def _children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {}
+        for path in self._entries:
+            parent, _, name = path.rpartition("/")
+            if name not in (".", ".."):  # git refuses to write these, but a crafted tree can hold them
+                children.setdefault(parent, []).append(name)
+        return children

@@ -1,0 +1,1 @@
+"""The helm process, and the redaction of what it says."""

@@ -1,0 +1,1 @@
+"""Pure functions over Kubernetes objects: parse, marks, diff and drift."""

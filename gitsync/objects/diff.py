@@ -1,0 +1,124 @@
+"""Field by field differences between objects, with lists matched by name where Kubernetes does so. Pure."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+
+# Where `name` is not what identifies an item, or not the only thing that may.
+_KEYS = {
+    "ports": ("name", "containerPort", "port"),
+    "volumeMounts": ("mountPath",),
+    "volumeDevices": ("devicePath",),
+    "hostAliases": ("ip",),
+    "topologySpreadConstraints": ("topologyKey",),
+}
+_SIMPLE = re.compile(r"[-\w]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    path: str
+    before: Any
+    after: Any
+    hidden: bool = False
+    volatile: bool = False  # it differs on every render
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    op: str  # create, update or delete
+    ref: Ref
+    fields: tuple[Field, ...] = ()
+    source: str | None = None  # "hook" or "crds"
+
+
+def child(path: str, key: str) -> str:
+    if _SIMPLE.fullmatch(key):
+        return f"{path}.{key}" if path else key
+    return f"{path}[{json.dumps(key, ensure_ascii=False)}]"
+
+
+def list_key(path: str, *lists: list[Any]) -> str | None:
+    """The field that tells the items of all these lists apart, if there is one."""
+    for key in _KEYS.get(path.rpartition(".")[2], ("name",)):
+        named = [[item.get(key) if isinstance(item, dict) else None for item in items] for items in lists]
+        if all(isinstance(name, str | int) for names in named for name in names) and all(
+            len(set(names)) == len(names) for names in named
+        ):
+            return key
+    return None
+
+
+def same(a: Any, b: Any) -> bool:
+    """To Python `true` equals `1`; to Kubernetes it does not."""
+    return bool(a == b) and json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
+
+
+def fields(before: Any, after: Any, path: str = "") -> Iterator[Field]:
+    if same(before, after):
+        return
+    sides = [side for side in (before, after) if side is not None]
+    if all(isinstance(side, dict) for side in sides) and any(sides):
+        old, new = before or {}, after or {}
+        for key in new | old:
+            yield from fields(old.get(key), new.get(key), child(path, key))
+    elif all(isinstance(side, list) for side in sides) and any(sides):
+        yield from _items(before or [], after or [], path)
+    else:
+        yield Field(path, before, after)
+
+
+def _items(before: list[Any], after: list[Any], path: str) -> Iterator[Field]:
+    if key := list_key(path, before, after):
+        old, new = ({item[key]: item for item in items} for items in (before, after))
+        for name in new | old:
+            item_path = f"{path}[{key}={name}]"
+            if name in old and name in new:
+                yield from fields(old[name], new[name], item_path)
+            else:
+                yield Field(item_path, old.get(name), new.get(name))
+        order = [name for name in old if name in new], [name for name in new if name in old]
+        if order[0] != order[1]:  # it matters for init containers and variables
+            yield Field(f"{path} (order)", *order)
+    elif len(before) == len(after) and all(isinstance(item, dict) for item in before + after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from fields(*pair, f"{path}[{index}]")
+    else:
+        yield Field(path, before or None, after or None)
+
+
+def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, source: str | None = None) -> Change:
+    if after is None:
+        return Change("delete", ref, source=source)
+    found = fields(before or {}, after)
+    if before is None:
+        is_crd = ref.kind == "CustomResourceDefinition"  # thousands of fields that tell a reviewer nothing
+        found = (f for f in found if not is_crd and f.path not in ("kind", "metadata.name", "metadata.namespace"))
+    is_secret = (ref.group, ref.kind) == ("", "Secret")
+    # Even a Secret's annotations can repeat its data.
+    shown = ("apiVersion", "type", "metadata.labels")
+    found_fields = tuple(
+        Field(field.path, None, None, hidden=True)
+        if hide or (is_secret and not field.path.startswith(shown))
+        else field
+        for field in found
+    )
+    return Change("create" if before is None else "update", ref, found_fields, source)
+
+
+def of_release(before: Rendered, after: Rendered, *, hide: bool, kept: frozenset[Ref] = frozenset()) -> list[Change]:
+    """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
+    everything = before.crds | before.hooks | before.objects
+    remaining = after.crds.keys() | after.hooks.keys() | after.objects.keys() | kept
+    changes = [Change("delete", ref) for ref in before.objects if ref not in remaining]
+    groups: list[tuple[Objects, str | None]] = [(after.crds, "crds"), (after.objects, None), (after.hooks, "hook")]
+    for objects, source in groups:
+        for ref, obj in objects.items():
+            change = of_object(ref, everything.get(ref), obj, hide=hide, source=source)
+            if change.fields or change.op == "create":
+                changes.append(change)
+    return changes

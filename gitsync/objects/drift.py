@@ -1,0 +1,114 @@
+"""Lays a manifest over its live object. What the server defaulted and what others added is no drift. Pure."""
+
+import base64
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Any
+
+from gitsync.fleet.schema import DriftIgnore
+from gitsync.objects import diff
+from gitsync.objects.manifests import Json, Ref
+
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([numkMGTPE]|[KMGTPE]i)?")
+_SCALES = {
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate("num-kMGTPE", -3)},
+    **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
+}
+_HOLDS_QUANTITIES = re.compile(r"\b(requests|limits|hard|capacity|overhead|sizeLimit|divisor|target)\b")
+_TEXT_MAPS = re.compile(r"(data|binaryData|metadata\.(labels|annotations))\b")
+# The server's to set, or helm's, which overwrites the chart's label.
+_NOT_OURS = (
+    "status", "apiVersion", "metadata.namespace", "metadata.creationTimestamp", "metadata.resourceVersion",
+    "metadata.uid", "metadata.generation", 'metadata.labels["app.kubernetes.io/managed-by"]',
+)  # fmt: skip
+
+
+def ignored_paths(ref: Ref, rules: Sequence[DriftIgnore]) -> list[str] | None:
+    """None if the whole object is ignored."""
+    matching = [rule for rule in rules if fnmatchcase(ref.kind, rule.kind) and fnmatchcase(ref.name, rule.name)]
+    if any(not rule.paths for rule in matching):
+        return None
+    return [_from_pointer(path) if path.startswith("/") else path for rule in matching for path in rule.paths]
+
+
+def _from_pointer(pointer: str) -> str:
+    path = ""
+    for part in pointer.split("/")[1:]:
+        path = f"{path}[*]" if part.isdecimal() else diff.child(path, part.replace("~1", "/").replace("~0", "~"))
+    return path
+
+
+def restored(ref: Ref, live: Json, rendered: Json, ignored: Sequence[str]) -> Json:
+    """The live object with every drifted field put back: equal to `live` if there is none."""
+    if (ref.group, ref.kind) == ("", "Secret"):
+        rendered = _as_stored(rendered)
+        ignored = [re.sub("^stringData", "data", path) for path in ignored]
+    patterns = (re.escape(path).replace(r"\[\*\]", r"\[[^]]*\]") for path in (*_NOT_OURS, *ignored))
+    result: Json = _overlay(live, rendered, "", re.compile("|".join(patterns)))
+    return result
+
+
+def with_empty_values_of(stored: Any, written: Any) -> Any:
+    """The stored value with the empty fields that were written, and that the server omits."""
+    if isinstance(stored, dict) and isinstance(written, dict):
+        kept = {key: with_empty_values_of(value, written.get(key)) for key, value in stored.items()}
+        return {key: value for key, value in written.items() if not value} | kept
+    if isinstance(stored, list) and isinstance(written, list) and len(stored) == len(written):
+        return list(map(with_empty_values_of, stored, written))
+    return stored
+
+
+def _as_stored(secret: Json) -> Json:
+    data = {key: re.sub(r"[\r\n]", "", str(text or "")) for key, text in (secret.get("data") or {}).items()}
+    for key, text in (secret.get("stringData") or {}).items():
+        data[key] = base64.b64encode(str(text or "").encode()).decode()
+    return secret | {"data": data, "stringData": None}
+
+
+def _overlay(live: Any, wanted: Any, path: str, ignored: re.Pattern[str]) -> Any:
+    if wanted is None or ignored.fullmatch(path):
+        return live
+    if isinstance(wanted, dict) and isinstance(live, dict | None):
+        result = dict(live or {})
+        for key, value in wanted.items():
+            if (merged := _overlay(result.get(key), value, diff.child(path, key), ignored)) is not None:
+                result[key] = merged
+        return result or live
+    if isinstance(wanted, list) and isinstance(live, list | None):
+        return _overlay_list(live or [], wanted, path, ignored) or live
+    if not wanted and live is None:  # the server omits empty values
+        return None
+    if wanted == "" and not _TEXT_MAPS.match(path):  # left for the server or a controller to fill in
+        return live
+    if diff.same(live, wanted) or (_HOLDS_QUANTITIES.search(path) and _same_quantity(live, wanted)):
+        return live
+    return wanted
+
+
+def _overlay_list(live: list[Any], wanted: list[Any], path: str, ignored: re.Pattern[str]) -> list[Any]:
+    if key := diff.list_key(path, live, wanted):
+        items = {item[key]: item for item in live}
+        for item in wanted:
+            name = item[key]
+            if merged := _overlay(items.get(name), item, f"{path}[{key}={name}]", ignored):
+                items[name] = merged
+        return list(items.values())
+    if not all(isinstance(item, dict) for item in wanted) and path != "metadata.finalizers":
+        return live if diff.same(live, wanted) else wanted
+
+    def fits(index: int, have: Any) -> bool:
+        return diff.same(have, _overlay(have, wanted[index], f"{path}[{index}]", ignored))
+
+    if all(any(fits(index, have) for have in live) for index in range(len(wanted))):
+        return live
+    if len(live) == len(wanted):
+        return [have if fits(index, have) else wanted[index] for index, have in enumerate(live)]
+    return wanted
+
+
+def _same_quantity(a: Any, b: Any) -> bool:
+    matches = [_QUANTITY.fullmatch(str(value)) for value in (a, b)]
+    amounts = [Decimal(match[1]) * _SCALES[match[2] or "-"] for match in matches if match]
+    return len(amounts) == 2 and amounts[0] == amounts[1]

@@ -1,0 +1,1 @@
+"""Gathers the facts that the planner asks for. Only reads."""

@@ -1,0 +1,76 @@
+"""What the ledger holds for one release. A stored format: add fields, never change one."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from gitsync.base.text import one_line
+from gitsync.fleet.fields import SelectorField
+from gitsync.fleet.schema import Wave
+
+FIRST_RETRY = 30.0
+LONGEST_RETRY = 3600.0
+_MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, defer_build=True)
+
+
+class Failure(_Stored):
+    attempt: str  # what was tried: a digest and its options, or "uninstall"
+    message: str
+    count: int = 0  # failures in a row that made a revision
+    retry_at: float = 0
+    revision: int | None = None  # the revision that failed
+    good: int | None = None  # the revision to roll back to
+    took_ownership: bool = False  # so what is new in the failed revision may be much older than it
+
+
+class StoredWave(_Stored):
+    selector: SelectorField
+    soak: float = 0
+    max_parallel: str | None = None
+
+
+class LedgerEntry(_Stored):
+    # What an uninstall needs to know, once Git no longer says it.
+    depends_on: tuple[str, ...] = ()
+    rollout: tuple[StoredWave, ...] = ()
+    timeout: float | None = None
+    wait: bool | None = None
+
+    removed_at: float | None = None  # when it was first seen to be unwanted
+    held: bool = False  # it was part of too many uninstalls
+    gone_at: float | None = None  # when it was uninstalled; kept while its wave soaks
+
+    failure: Failure | None = None
+    rollback: int | None = None  # the revision made by gitsync's own rollback
+    put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
+
+    @property
+    def waves(self) -> tuple[Wave, ...]:
+        return tuple(Wave.model_construct(**dict(wave)) for wave in self.rollout)
+
+    def but(self, **changes: object) -> "LedgerEntry":
+        return self.model_copy(update=changes)
+
+    def after_failure(
+        self, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
+    ) -> "LedgerEntry":
+        """A failure that made no revision changed nothing, so it earns no back-off here."""
+        message = one_line(message, _MESSAGE_LENGTH)
+        count = self.failure.count if self.failure and self.failure.attempt == attempt else 0
+        if revision is None:
+            return self.but(failure=Failure(attempt=attempt, message=message, count=count))
+        retry_at = now + min(FIRST_RETRY * 2 ** min(count, 20), LONGEST_RETRY)
+        return self.but(
+            failure=Failure(
+                attempt=attempt, message=message, count=count + 1, retry_at=retry_at, revision=revision, **of_revision
+            )
+        )
+
+
+NO_ENTRY = LedgerEntry.model_construct()
+UNINSTALL = "uninstall"

@@ -1,0 +1,73 @@
+"""Fetches one source on a thread of its own, so that a slow one delays no other."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from gitsync.base.errors import GitsyncError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Reading(Generic[T]):
+    """The last good value. Times are when a fetch *began*: it holds all that was pushed before then."""
+
+    value: T | None = None
+    fetched_at: float = 0
+    tried_at: float = 0
+    error: str | None = None
+
+
+class Poller(Generic[T]):
+    """Pokes that arrive during a fetch fold into one more. With no `interval`, it ends at the first success."""
+
+    def __init__(
+        self, fetch: Callable[[], T], interval: float | None, retry: float, notify: Callable[[], None]
+    ) -> None:
+        self.reading: Reading[T] = Reading()
+        self._fetch = fetch
+        self._interval = interval
+        self._retry = retry
+        self._notify = notify
+        self._wake = threading.Condition()
+        self._poked = True
+        self._fetching_since: float | None = None
+        self._stopped = False
+        threading.Thread(target=self._poll, name="poller", daemon=True).start()
+
+    @property
+    def busy(self) -> bool:
+        with self._wake:
+            return not self._stopped and (self._poked or self._fetching_since is not None)
+
+    def poke(self, unless_tried_since: float = float("inf")) -> None:
+        with self._wake:
+            if (self._fetching_since or self.reading.tried_at) < unless_tried_since:
+                self._poked = True
+                self._wake.notify()
+
+    def stop(self) -> None:
+        with self._wake:
+            self._stopped = True
+            self._wake.notify()
+
+    def _poll(self) -> None:
+        while True:
+            with self._wake:
+                self._fetching_since = None
+                pause = self._retry if self.reading.error else self._interval
+                if pause is None and self.reading.tried_at:
+                    self._stopped = True
+                self._wake.wait_for(lambda: self._poked or self._stopped, pause)
+                if self._stopped:
+                    return
+                self._poked = False
+                began = self._fetching_since = time.time()
+            try:
+                self.reading = Reading(self._fetch(), began, began)
+            except (GitsyncError, OSError) as error:
+                self.reading = Reading(self.reading.value, self.reading.fetched_at, began, str(error))
+            self._notify()

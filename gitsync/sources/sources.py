@@ -1,0 +1,181 @@
+"""Every repository and remote chart that the fleet names, each polled on its own, and snapshots made of them."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from gitsync import mirror
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem
+from gitsync.base.text import timestamp, without_credentials
+from gitsync.charts.cache import ChartCache
+from gitsync.charts.fromgit import GitCharts
+from gitsync.charts.remote import RemoteCharts, RemoteRef
+from gitsync.fleet.inputs import TwoRoundCache
+from gitsync.fleet.loader import Loader
+from gitsync.fleet.schema import ChartSpec
+from gitsync.fleet.snapshot import Chart, Snapshot, SourceState
+from gitsync.git.tree import Tree
+from gitsync.helm.program import Helm
+from gitsync.mirror import Mirror, Refs
+from gitsync.settings import Settings
+from gitsync.sources.poller import Poller, Reading
+
+_WEEK = 7 * 86400
+
+
+@dataclass
+class _Source:
+    poller: Poller[Any]
+    mirror: Mirror | None = None
+    stop_watching: Callable[[], None] = lambda: None
+
+
+class Sources:
+    """`load` and `prune` belong to one thread; the rest is safe across threads."""
+
+    def __init__(self, settings: Settings, helm: Helm, *, lasting: bool = False) -> None:
+        process.find("git", "install Git 2.31 or later")
+        self.cache = ChartCache(settings.cache_dir / "charts")
+        self.changed = threading.Event()  # a fetch has ended since the last load
+        self._settings = settings
+        self._lasting = lasting
+        self._remote = RemoteCharts(helm, self.cache)
+        self._sources: dict[str, _Source] = {}
+        self._loader = Loader()
+        self._seen_charts = TwoRoundCache()
+        self._view = _View(self, self._seen_charts)
+
+    def load(self, root: Tree | None = None) -> Snapshot:
+        """A snapshot of the given tree or of the configured repo, with what has been fetched so far."""
+        self.changed.clear()
+        self._seen_charts.next_round()
+        view = self._view = _View(self, self._seen_charts)
+        settings = self._settings
+        tree = root or view.tree(settings.repository, settings.ref, settings.path)
+        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view)
+        stale = [
+            Problem(None, None, f"{reading.error} (stale: using what was fetched at {timestamp(reading.fetched_at)})")
+            for reading in view.readings.values()
+            if reading.error and reading.value is not None
+        ]
+        states = {
+            name: SourceState(r.fetched_at, r.error, bool(self._sources[name].mirror))
+            for name, r in view.readings.items()
+        }
+        return replace(snapshot, sources=states, problems=(*snapshot.problems, *stale))
+
+    def load_when_fetched(self, root: Tree | None = None) -> Snapshot:
+        while True:
+            try:
+                snapshot = self.load(root)
+                if not self.busy:  # with a first fetch, or with healing what this load found damaged
+                    return snapshot
+            except GitsyncError:
+                if not self.busy:
+                    raise
+            self.changed.wait(0.02)
+
+    def tree(self, ref: str | None) -> Tree:
+        """The fleet's folder at a ref of its repository, which has been fetched."""
+        return self._view.tree(self._settings.repository, ref, self._settings.path)
+
+    @property
+    def busy(self) -> bool:
+        return any(source.poller.busy for source in list(self._sources.values())) or self.changed.is_set()
+
+    def refresh(self, names: Iterable[str] | None = None, since: float = float("inf")) -> None:
+        """Fetches these sources, or all, unless a fetch of them began since then."""
+        for name in list(self._sources) if names is None else names:
+            if source := self._sources.get(name):
+                source.poller.poke(since)
+
+    def refresh_repositories(self) -> None:
+        self.refresh([name for name, source in list(self._sources.items()) if source.mirror])
+
+    def prune(self, snapshot: Snapshot) -> None:
+        """Lets go of what the last load did not use. A broken file may hide a use, so then nothing goes."""
+        if not snapshot.unreadable_profiles:
+            for name in self._sources.keys() - self._view.readings.keys():
+                _close(self._sources.pop(name))
+            mirror.remove_unused(self._settings.cache_dir / "mirrors", 0 if self._lasting else _WEEK)
+        self.cache.prune(self._view.charts)
+
+    def close(self) -> None:
+        for source in list(self._sources.values()):
+            _close(source)
+
+    def repository(self, url: str) -> _Source:
+        name = without_credentials(url)
+        if name not in self._sources:
+            settings = self._settings
+            poke = partial(self.refresh, [name])
+            copy = Mirror(url, settings.cache_dir / "mirrors", settings.fetch_timeout, on_damage=poke)
+            stop_watching = self._watch(url, poke)
+            poller = Poller(copy.fetch, settings.interval, min(settings.interval, 10), self.changed.set)
+            self._sources[name] = _Source(poller, copy, stop_watching)
+        return self._sources[name]
+
+    def remote_chart(self, ref: RemoteRef) -> _Source:
+        if str(ref) not in self._sources:
+            interval = None if ref.exact else self._settings.resync
+            retry = min(self._settings.interval, self._settings.resync)
+            self._sources[str(ref)] = _Source(
+                Poller(partial(self._remote.resolve, ref), interval, retry, self.changed.set)
+            )
+        return self._sources[str(ref)]
+
+    def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None]:
+        if self._lasting and (git_dir := mirror.local_git_dir(url)):
+            from gitsync.sources.pushwatch import PushWatch  # only the daemon pays for this import
+
+            return PushWatch(git_dir, on_push).stop
+        return lambda: None
+
+
+class _View:
+    """Pins each source at its first use, so that a snapshot's content and its times of fetch belong together."""
+
+    def __init__(self, sources: Sources, seen_charts: TwoRoundCache) -> None:
+        self.readings: dict[str, Reading[Any]] = {}
+        self.charts: set[str] = set()
+        self._sources = sources
+        self._git_charts = GitCharts(seen_charts, self._remote_chart)
+
+    def tree(self, url: str, ref: str | None, folder: str = "") -> Tree:
+        source = self._sources.repository(url)
+        assert source.mirror
+        refs: Refs = self._read(source.mirror.name, source)
+        return source.mirror.tree(refs, ref, folder)
+
+    def chart(self, spec: ChartSpec, home: Tree) -> Chart:
+        if spec.git:
+            chart = self._git_charts.chart(self.tree(spec.git, spec.ref), spec.path or "", (spec.git,))
+        elif spec.path is not None:
+            chart = self._git_charts.chart(home, spec.path)
+        else:
+            chart = self._remote_chart(RemoteRef.of(spec))
+        self.charts.add(chart.id)
+        return chart
+
+    def _remote_chart(self, ref: RemoteRef) -> Chart:
+        chart: Chart = self._read(str(ref), self._sources.remote_chart(ref))
+        self.charts.add(chart.id)
+        return chart
+
+    def _read(self, name: str, source: _Source) -> Any:
+        reading = self.readings.setdefault(name, source.poller.reading)
+        if reading.value is not None:
+            return reading.value
+        if reading.error:
+            raise GitsyncError(reading.error)
+        raise NotFetchedYet(f"{name} is being fetched")
+
+
+def _close(source: _Source) -> None:
+    source.poller.stop()
+    source.stop_watching()
+    if source.mirror:
+        source.mirror.close()
