@@ -59,6 +59,19 @@ class Selector:
             position = term.end()
         return cls(tuple(requirements))
 
+    @classmethod
+    def parse_loosely(cls, text: str) -> "Selector":
+        """Reads what `str` makes of a selector whose labels hold characters that kubectl would refuse."""
+        requirements = []
+        for term in re.split(r",(?![^(]*\))", text):
+            if found := re.fullmatch(r"(.+?) (in|notin) \((.*)\)", term):
+                requirements.append(Requirement(found[1], tuple(found[3].split(", ")), found[2] == "notin"))
+            elif found := re.fullmatch("(.+?)(!?=)(.*)", term):
+                requirements.append(Requirement(found[1], (found[3],), found[2] == "!="))
+            else:
+                requirements.append(Requirement(term.removeprefix("!"), None, term.startswith("!")))
+        return cls(tuple(requirements))
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)
 

@@ -1,54 +1,74 @@
-"""Requests to one API server, as plain dicts, each with a deadline and no hidden retries. Safe across threads."""
+"""Requests to one API server, as plain dicts, each with a deadline. Safe across threads.
+
+Retries follow client-go: a 429, or a 5xx with Retry-After, says that the server did nothing, so any request is sent
+again. A connection that breaks says nothing, so only a GET is.
+"""
 
 import contextlib
 import json
-import threading
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import urlencode
 
 import urllib3
 
 from gitsync import __version__
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import one_line, without_credentials
-from gitsync.kube.config import Context
-from gitsync.kube.credentials import Credentials, Tls, write_for_helm
+from gitsync.kube.config import Context, server_url
+from gitsync.kube.credentials import Credential, Credentials
+from gitsync.kube.transport import Transport
 
 Json: TypeAlias = dict[str, Any]
 
-TIMEOUT = 10.0
+TIMEOUT = 65.0  # the server gives a request a minute, and should be the one to say that it is over
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_WATCH_SECONDS = 120
+_CONNECT_TIMEOUT = 10.0
+_MOST_RETRIES = 10
+_DEFAULT_PAUSE = 1.0
+_WATCH_SECONDS = (120, 240)  # a range, so that the watches of many clusters do not all end together
 
 
 class KubeError(GitsyncError):
+    """`status` is the HTTP status, or 0 if no answer came."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
 
+class NoAnswer(KubeError):
+    """The deadline passed with the server silent."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    method: str
+    path: str
+    query: Mapping[str, str] | None
+    headers: dict[str, str]
+    body: bytes | None = None
+    is_watch: bool = False
+
+
 class Api:
     def __init__(self, context: Context) -> None:
-        self.server = str(context["cluster"]["server"]).rstrip("/")
-        self._context = context
+        self.server = server_url(context)
         self._credentials = Credentials(context)
-        self._lock = threading.Lock()
-        self._pools: tuple[Tls, urllib3.PoolManager] | None = None
-        self._kubeconfig: Path | None = None
-        self._date: tuple[str, float] | None = None
+        self._transport = Transport(self.server, context["cluster"])
+        # Each of these is replaced whole, by any thread.
+        self._date: tuple[str, float] | None = None  # the last Date header, and our monotonic time then
+        self._given_up_at = 0.0
 
     @property
     def kubeconfig(self) -> Path:
-        with self._lock:
-            if self._kubeconfig is None or not self._kubeconfig.exists():
-                self._kubeconfig = write_for_helm(self._context)
-            return self._kubeconfig
+        return self._credentials.kubeconfig_for_helm()
 
     def now(self) -> float:
         """The server's clock, to the second: the one clock that all replicas share."""
@@ -57,7 +77,7 @@ class Api:
         return parsedate_to_datetime(self._date[0]).timestamp() + 0.5 + time.monotonic() - self._date[1]
 
     def get(self, path: str, accept: str = "application/json", timeout: float = TIMEOUT) -> Json | None:
-        """None only when the server says that it does not exist."""
+        """The object, or None if the server says that it does not exist."""
         try:
             return self.request("GET", path, accept=accept, timeout=timeout)
         except KubeError as error:
@@ -74,10 +94,12 @@ class Api:
         query = {"labelSelector": selector, "limit": "2000"}
         while True:
             page = self.request("GET", path, query=query, accept=accept)
+            if not (metadata := page.get("metadata")):
+                raise self.not_kubernetes()
             items += page.get("items") or ()
-            if not page["metadata"].get("continue"):
-                return items, page["metadata"].get("resourceVersion", "")
-            query["continue"] = page["metadata"]["continue"]
+            if not metadata.get("continue"):
+                return items, metadata.get("resourceVersion", "")
+            query["continue"] = metadata["continue"]
 
     def request(
         self,
@@ -90,118 +112,128 @@ class Api:
         content: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> Json:
+        """Sends a request, again if that is safe, for at most `timeout` seconds in all."""
         headers = {"Accept": accept, "Content-Type": content, "Accept-Encoding": "gzip"}
-        data = None if body is None else json.dumps(body).encode()
+        request = _Request(method, path, query, headers, None if body is None else json.dumps(body).encode())
         with self._translated():
-            result: Json = self._open(method, path, query, headers, data, timeout, stream=False).json()
+            result = self._accepted(request, self._send_with_retries(request, timeout)).json()
+        if not isinstance(result, dict):
+            raise self.not_kubernetes()
         return result
 
     def watch(
         self, path: str, query: Mapping[str, str], accept: str, opened: Callable[[Callable[[], None]], None]
     ) -> Iterator[Json]:
         """Events until the server ends the watch. `opened` gets a function that ends it from another thread."""
-        query = {**query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        seconds = random.randint(*_WATCH_SECONDS)
+        query = {**query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        request = _Request("GET", path, query, {"Accept": accept}, is_watch=True)
         with self._translated():
-            response = self._open("GET", path, query, {"Accept": accept}, None, _WATCH_SECONDS + 15, stream=True)
+            response = self._accepted(request, self._send(request, seconds + 15))  # the caller backs off
             try:
                 opened(lambda: _interrupt(response))
                 for line in response:
-                    event = json.loads(line)
-                    if event["type"] == "ERROR":  # an expired watch is HTTP 200 with such an event
-                        raise KubeError(event["object"].get("message", ""), event["object"].get("code", 0))
-                    yield event
+                    match event := json.loads(line):
+                        case {"type": "ERROR", "object": dict(status)}:  # an expired watch is HTTP 200 with this
+                            raise KubeError(status.get("message", ""), status.get("code", 0))
+                        case {"type": str(), "object": {"metadata": dict()}}:
+                            yield event
+                        case _:
+                            raise self.not_kubernetes()
             finally:
                 response.close()
                 response.release_conn()
 
-    def close(self) -> None:
-        with self._lock:
-            if self._pools:
-                self._pools[1].clear()
-            if self._kubeconfig:
-                self._kubeconfig.unlink(missing_ok=True)
+    def give_up(self) -> None:
+        """Fails every request that is under way. For a server that is known to hang, so that no worker waits on it."""
+        self._given_up_at = time.monotonic()
+        self._transport.cut_off()
 
-    def _open(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        headers: dict[str, str],
-        data: bytes | None,
-        timeout: float,
-        *,
-        stream: bool,
-    ) -> Any:
-        url = self.server + path + (f"?{urlencode(query)}" if query else "")
-        for last_try in (False, True):
-            credential = self._credentials.current()
-            response = self._pool(credential.tls).urlopen(
-                method,
-                url,
-                body=data,
-                headers=headers | credential.headers | {"User-Agent": f"gitsync/{__version__}"},
-                timeout=urllib3.Timeout(connect=min(timeout, TIMEOUT), read=timeout),
-                retries=False,
-                preload_content=not stream,
-            )
-            if response.status != 401 or last_try:
-                break
+    def close(self) -> None:
+        self._given_up_at = time.monotonic()
+        self._transport.close()
+        self._credentials.close()
+
+    def not_kubernetes(self) -> KubeError:
+        server = without_credentials(self.server)
+        return KubeError(f"{server} does not answer as a Kubernetes API server; check the kubeconfig's server")
+
+    def _send_with_retries(self, request: _Request, timeout: float) -> Any:
+        self._credentials.current()  # a plugin's first run has a deadline of its own
+        began, retries = time.monotonic(), 0
+
+        def may_retry_after(pause: float) -> bool:
+            in_time = time.monotonic() + pause + _DEFAULT_PAUSE < began + timeout
+            return in_time and retries < _MOST_RETRIES and self._given_up_at < began
+
+        while True:
+            try:
+                response = self._send(request, max(began + timeout - time.monotonic(), _DEFAULT_PAUSE))
+                pause = _pause_asked_for(response)
+                if pause is None or not may_retry_after(pause):
+                    return response
+            except urllib3.exceptions.ProtocolError:  # reset, or closed before the answer was whole
+                pause = _DEFAULT_PAUSE
+                if request.method != "GET" or not may_retry_after(pause):
+                    raise
+            retries += 1
+            time.sleep(pause)
+
+    def _send(self, request: _Request, timeout: float) -> Any:
+        credential = self._credentials.current()
+        response = self._send_as(credential, request, timeout)
+        if response.status == 401:  # it may have been rotated or revoked early
             response.drain_conn()
-            self._credentials.refused(credential)  # it may have been rotated or revoked early
+            response = self._send_as(self._credentials.instead_of(credential), request, timeout)
         if date := response.headers.get("Date"):
             self._date = date, time.monotonic()
-        if response.status >= 300:
-            raise _refusal(method, path, response.status, response.data)
         return response
 
-    def _pool(self, tls: Tls) -> urllib3.PoolManager:
-        with self._lock:
-            if self._pools is None or self._pools[0] != tls:
-                cluster = self._context["cluster"]
-                options: Json = {"maxsize": 16}
-                if self.server.startswith("https:"):
-                    options |= {"ca_certs": tls.ca, "cert_file": tls.certificate, "key_file": tls.key}
-                    options["server_hostname"] = cluster.get("tls-server-name")
-                    if cluster.get("insecure-skip-tls-verify"):
-                        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-                        options["cert_reqs"] = "CERT_NONE"
-                proxy = cluster.get("proxy-url") or _proxy_from_environment(self.server)
-                self._pools = tls, _through(proxy, options) if proxy else urllib3.PoolManager(**options)
-            return self._pools[1]
+    def _send_as(self, credential: Credential, request: _Request, timeout: float) -> Any:
+        headers = urllib3.HTTPHeaderDict(request.headers | {"User-Agent": f"gitsync/{__version__}"})
+        headers.extend(credential.headers)
+        return self._transport.manager(credential.tls).urlopen(
+            request.method,
+            self.server + request.path + (f"?{urlencode(request.query)}" if request.query else ""),
+            body=request.body,
+            headers=headers,
+            timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout),
+            retries=False,
+            preload_content=not request.is_watch,
+        )
+
+    def _accepted(self, request: _Request, response: Any) -> Any:
+        if response.status < 300:
+            return response
+        cure = {401: "; check the kubeconfig's credentials", 403: "; grant it in RBAC"}.get(response.status, "")
+        if self.server.startswith("http:") and response.status in (400, 401, 403):
+            cure = "; credentials are sent only over TLS, so begin the kubeconfig's server with https://"
+        reason = _reason_for_refusal(request.method, response.status, response.data)
+        message = f"{request.method} {request.path} was refused ({response.status}): {reason}{cure}"
+        raise KubeError(message, response.status)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            kind = KubeError
             if isinstance(error, urllib3.exceptions.NewConnectionError):
                 cause = str(error).rpartition(": ")[2]
             elif isinstance(error, urllib3.exceptions.TimeoutError):
-                cause = "no answer in time"
+                kind, cause = NoAnswer, "no answer in time"
             else:
                 cause = "the answer is not JSON" if type(error) is json.JSONDecodeError else one_line(str(error), 200)
             server = without_credentials(self.server)
-            raise KubeError(f"cannot reach {server}: {cause}; check the cluster and its kubeconfig context") from None
+            raise kind(f"cannot reach {server}: {cause}; check the cluster and its kubeconfig context") from None
 
 
-def _proxy_from_environment(server: str) -> str | None:
-    """As helm does: HTTPS_PROXY, unless NO_PROXY covers the host by name or by network."""
-    url = urlsplit(server)
-    proxy, host = getproxies().get(url.scheme), url.hostname or ""
-    if not proxy or host == "localhost" or proxy_bypass(host):
-        return None
-    import ipaddress
-
-    for network in ("127.0.0.0/8", "::1/128", *getproxies().get("no", "").split(",")):
-        with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
-                return None
-    return proxy
-
-
-def _through(proxy: str, options: Json) -> urllib3.PoolManager:
-    login = urllib3.util.parse_url(proxy).auth
-    return urllib3.ProxyManager(proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **options)
+def _pause_asked_for(response: Any) -> float | None:
+    """The seconds after which the server wants the request again, or None if it does not."""
+    after = response.headers.get("Retry-After", "")
+    if after.isdecimal() and (response.status == 429 or response.status >= 500):
+        return float(after)
+    return _DEFAULT_PAUSE if response.status == 429 else None
 
 
 def _interrupt(response: Any) -> None:
@@ -209,7 +241,7 @@ def _interrupt(response: Any) -> None:
         response.shutdown()
 
 
-def _refusal(method: str, path: str, status: int, body: bytes) -> KubeError:
+def _reason_for_refusal(method: str, status: int, body: bytes) -> str:
     message = ""
     with contextlib.suppress(ValueError, AttributeError):
         details = json.loads(body)
@@ -218,5 +250,4 @@ def _refusal(method: str, path: str, status: int, body: bytes) -> KubeError:
             message = ", ".join(f"{cause.get('field')}: {cause.get('reason')}" for cause in causes)
         else:
             message = details.get("message", "")
-    cure = {401: "; check the kubeconfig's credentials", 403: "; grant it in RBAC"}.get(status, "")
-    return KubeError(f"{method} {path} was refused ({status}): {one_line(message) or 'no reason given'}{cure}", status)
+    return one_line(message) or "no reason given"

@@ -1,17 +1,22 @@
 """Kubeconfig files, merged as kubectl does, and cut down to one context for each cluster."""
 
+import base64
+import hashlib
 import os
+import tempfile
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gitsync.base import goyaml
+from gitsync.base import goyaml, process
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.text import listing
 from gitsync.fleet.schema import Cluster
 
-Context: TypeAlias = dict[str, dict[str, Any]]  # {"cluster": ..., "user": ...}
+# The kubeconfig's "cluster" and "user" entries. A user with an auth provider also has an "origin": its file and name.
+Context: TypeAlias = dict[str, dict[str, Any]]
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+OIDC_TOKENS = ("id-token", "refresh-token")
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -26,6 +31,7 @@ class Kubeconfig:
     def __init__(self, setting: str | None) -> None:
         self._paths = kubeconfig_paths(setting)
         self._entries: dict[tuple[str, str], dict[str, Any]] = {}
+        self._files: dict[tuple[str, str], Path] = {}
         for path in self._paths:
             if setting or path.exists():
                 self._read(path)
@@ -36,8 +42,9 @@ class Kubeconfig:
             config = goyaml.typed(documents[0]) if documents else {}
             for kind in ("cluster", "user", "context"):
                 for entry in config.get(f"{kind}s") or ():
-                    found = _with_absolute_paths(entry.get(kind) or {}, path.parent)
+                    found = _without_oidc_tokens(_with_absolute_paths(entry.get(kind) or {}, path.parent))
                     self._entries.setdefault((kind, str(entry["name"])), found)
+                    self._files.setdefault((kind, str(entry["name"])), path)
         except OSError as error:
             raise GitsyncError(f"cannot read the kubeconfig {path}: {error.strerror}; check --kubeconfig") from None
         except FileError as error:
@@ -62,7 +69,41 @@ class Kubeconfig:
         server = self._entries.get(("cluster", str(context.get("cluster"))), {})
         if not server.get("server"):
             raise GitsyncError(f'the kubeconfig context "{name}" names no cluster with a server; fix it')
-        return {"cluster": server, "user": self._entries.get(("user", str(context.get("user"))), {})}
+        user_name = str(context.get("user"))
+        found = {"cluster": server, "user": self._entries.get(("user", user_name), {})}
+        if found["user"].get("auth-provider"):
+            found["origin"] = {"file": str(self._files["user", user_name]), "user": user_name}
+        return found
+
+
+def server_url(context: Context) -> str:
+    """The server's address. One with no scheme is plain HTTP, as it is for helm."""
+    server = str(context["cluster"]["server"]).rstrip("/")
+    scheme, has_scheme, rest = server.partition("://")
+    return f"{scheme.lower()}://{rest}" if has_scheme else f"http://{server}"
+
+
+def pem_file(entry: dict[str, Any], field: str) -> str | None:
+    """A private file with the entry's certificate or key, since TLS takes only files. It is named for its content."""
+    try:
+        if data := entry.get(f"{field}-data"):
+            content = base64.b64decode(data)
+        elif entry.get(field):
+            content = Path(entry[field]).read_bytes()
+        else:
+            return None
+    except (OSError, ValueError) as error:
+        raise GitsyncError(f"cannot read the kubeconfig's {field}: {error}") from None
+    path = process.scratch() / f"{hashlib.sha256(content).hexdigest()}.pem"
+    write_private(path, content)
+    return str(path)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces a file in one step, with one that only this user can read."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    os.replace(file.name, path)
 
 
 def as_kubeconfig(context: Context) -> dict[str, Any]:
@@ -81,6 +122,14 @@ def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     if os.sep in (entry.get("exec") or {}).get("command", ""):
         entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
     return entry
+
+
+def _without_oidc_tokens(entry: dict[str, Any]) -> dict[str, Any]:
+    """They are read from the file when needed, so that saving new ones does not make this another context."""
+    if not (provider := entry.get("auth-provider")):
+        return entry
+    config = {name: value for name, value in (provider.get("config") or {}).items() if name not in OIDC_TOKENS}
+    return entry | {"auth-provider": provider | {"config": config}}
 
 
 def _in_cluster() -> Context:

@@ -1,145 +1,148 @@
-"""Credentials that stay fresh.
+"""A kubeconfig user's credentials, read as client-go reads them, and renewed before they expire."""
 
-Exec plugins and token files are handled here, because the kubernetes library gives a plugin no deadline, goes on
-anonymously when one fails, and never reads a token file again. It is left the rest (OIDC and other auth providers,
-passwords), and is imported only for those: the import is a sixth of a sync that has nothing to do.
-"""
-
-import base64
-import hashlib
+import contextlib
 import json
-import os
-import tempfile
+import secrets
 import threading
 import time
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+
+import urllib3
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
-from gitsync.base.text import one_line
-from gitsync.kube.config import Context, as_kubeconfig
+from gitsync.kube.config import Context, as_kubeconfig, pem_file, server_url, write_private
+from gitsync.kube.exec_plugin import run_plugin
+from gitsync.kube.transport import Tls
 
 _REREAD = 60.0  # seconds, for files that are rotated in place
-_library = threading.Lock()  # it keeps its temporary files in an unguarded global
-
-
-@dataclass(frozen=True, slots=True)
-class Tls:
-    ca: str | None
-    certificate: str | None
-    key: str | None
+_LONGEST_LEAD = 300.0
+_AFTER_A_FAILURE = 5.0
+# With any of these, client-go does not run the exec plugin.
+_STATIC = ("token", "tokenFile", "username", "client-certificate", "client-certificate-data")
 
 
 @dataclass(frozen=True, slots=True)
 class Credential:
-    headers: dict[str, str]
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
     tls: Tls
-    expires: float
+    renew_at: float
 
 
 class Credentials:
-    """Safe across threads."""
+    """Safe across threads. A caller waits only if there is no credential yet, or the server has refused it."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._lock = threading.Lock()
+        self._loading = threading.Lock()  # held during a load; only its holder writes `_current`
         self._current: Credential | None = None
+        self._name = secrets.token_hex(8)  # of the files for helm
 
     def current(self) -> Credential:
-        with self._lock:
-            if self._current is None or time.time() >= self._current.expires:
+        credential = self._current
+        if credential is None:
+            return self.instead_of(None)
+        if time.time() >= credential.renew_at and self._loading.acquire(blocking=False):
+            threading.Thread(target=self._renew, args=(credential,), name="credentials", daemon=True).start()
+        return credential
+
+    def instead_of(self, refused: Credential | None) -> Credential:
+        """Loads a new credential, unless another thread has just done so."""
+        with self._loading:
+            if self._current is None or self._current is refused:
                 self._current = self._load()
             return self._current
 
-    def refused(self, credential: Credential) -> None:
-        with self._lock:
-            if self._current is credential:
-                self._current = None
+    def kubeconfig_for_helm(self) -> Path:
+        """A private copy of the one context, so that helm cannot reach another cluster than we do."""
+        path, user = self._file("kubeconfig"), self._context["user"]
+        if not path.exists():
+            if user.get("auth-provider"):  # or helm would spend the refresh token, and save the next in its copy
+                self.instead_of(self._current)
+                user = user | {"auth-provider": None, "tokenFile": str(self._file("token"))}
+            write_private(path, json.dumps(as_kubeconfig(self._context | {"user": user})).encode())
+        return path
+
+    def close(self) -> None:
+        for kind in ("kubeconfig", "token"):
+            self._file(kind).unlink(missing_ok=True)
+
+    def _file(self, kind: str) -> Path:
+        return process.scratch() / f"{self._name}.{kind}"
+
+    def _renew(self, old: Credential) -> None:
+        """Runs with `_loading` held. After a failure the old one serves until it is refused, which shows the error."""
+        renewed = replace(old, renew_at=time.time() + _AFTER_A_FAILURE)
+        with contextlib.suppress(Exception):
+            renewed = self._load()
+        self._current = renewed
+        self._loading.release()
 
     def _load(self) -> Credential:
-        user = dict(self._context["user"])
-        expires = time.time() + _REREAD
-        if plugin := user.pop("exec", None):
-            issued, expires = self._run_plugin(plugin)
-            user |= issued
-        if token_file := user.pop("tokenFile", None):
-            try:
-                user["token"] = Path(token_file).read_text().strip()
-            except OSError as error:
-                raise GitsyncError(f"cannot read the token file {token_file}: {error.strerror}") from None
-        token = f"Bearer {user['token']}" if user.get("token") else None
-        if user.get("auth-provider") or user.get("username"):
-            token = self._ask_library()
-        # Helm honours `as`, and must see what we see.
-        headers = {
-            name: value for name, value in (("Authorization", token), ("Impersonate-User", user.get("as"))) if value
-        }
-        ca = _file(self._context["cluster"], "certificate-authority")
-        return Credential(headers, Tls(ca, _file(user, "client-certificate"), _file(user, "client-key")), expires)
+        cluster, user = self._context["cluster"], self._context["user"]
+        if not server_url(self._context).startswith("https:"):  # client-go sends no secret in clear either
+            return Credential(_impersonation(user), Tls(), float("inf"))
+        began, expires = time.time(), None
+        if provider := user.get("auth-provider"):
+            token, expires = self._ask_provider(provider)
+            user = user | {"token": token, "tokenFile": None}
+        elif user.get("exec") and not any(map(user.get, _STATIC)):
+            issued, expires = run_plugin(user["exec"], cluster)
+            user = user | issued
+        tls = Tls(
+            pem_file(cluster, "certificate-authority"),
+            pem_file(user, "client-certificate"),
+            pem_file(user, "client-key"),
+        )
+        return Credential(
+            (*_authorization(user), *_impersonation(user)), tls, renewal_time(began, time.time(), expires)
+        )
 
-    def _ask_library(self) -> str | None:
-        with _library:
-            from kubernetes.client import Configuration
-            from kubernetes.config.kube_config import KubeConfigLoader
+    def _ask_provider(self, provider: dict[str, Any]) -> tuple[str, float]:
+        if provider.get("name") != "oidc":
+            raise GitsyncError(f'helm knows no auth-provider "{provider.get("name")}"; use its exec plugin instead')
+        from gitsync.kube.oidc import login_of  # few kubeconfigs need it
 
-            found, config = Configuration(), as_kubeconfig(self._context)
-            try:
-                KubeConfigLoader(config, temp_file_path=str(process.scratch())).load_and_set(found)
-            except Exception as error:  # it raises whatever its parsers do
-                raise GitsyncError(
-                    f"the kubeconfig's auth provider failed ({type(error).__name__}); log in again"
-                ) from None
-        return next(iter(found.api_key.values()), None)
+        origin = self._context["origin"]
+        token, expires = login_of(origin["file"], origin["user"]).id_token(provider.get("config") or {})
+        write_private(self._file("token"), token.encode())
+        return token, expires
 
-    def _run_plugin(self, plugin: dict[str, Any]) -> tuple[dict[str, str], float]:
-        spec: dict[str, Any] = {"interactive": False}
-        if plugin.get("provideClusterInfo"):
-            cluster = self._context["cluster"]
-            extensions = {item["name"]: item["extension"] for item in cluster.get("extensions") or ()}
-            spec["cluster"] = cluster | {"config": extensions.get("client.authentication.k8s.io/exec")}
-        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-        env = os.environ | {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
-        program = process.find(plugin.get("command", ""), "the kubeconfig needs it for credentials")
-        command = [program, *map(str, plugin.get("args") or ())]
-        done = process.run(command, timeout=30, env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)})
-        if done.returncode:
-            said = one_line(done.stderr.decode(errors="replace"), 300)
-            raise GitsyncError(f"the credential plugin {program} failed: {said}; log in again")
+
+def renewal_time(began: float, now: float, expires: float | None) -> float:
+    """When to load a credential again: early enough that a load as slow as the last one ends before it expires."""
+    if expires is None:
+        return now + _REREAD
+    lead = max(min((expires - now) / 2, _LONGEST_LEAD), 2 * (now - began) + _AFTER_A_FAILURE)
+    return max(expires - lead, now + 1)
+
+
+def _authorization(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    token = user.get("token")
+    if file := user.get("tokenFile"):
         try:
-            status = json.loads(done.stdout)["status"]
-            issued = {"token": status["token"]} if status.get("token") else {}
-            if not issued or status.get("clientKeyData"):
-                issued["client-certificate-data"] = base64.b64encode(status["clientCertificateData"].encode()).decode()
-                issued["client-key-data"] = base64.b64encode(status["clientKeyData"].encode()).decode()
-            expiry = status.get("expirationTimestamp")
-            return issued, datetime.fromisoformat(expiry).timestamp() - 10 if expiry else float("inf")
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise GitsyncError(f"the credential plugin {program} printed no ExecCredential; run it by hand") from None
+            token = Path(file).read_text().strip()
+        except OSError as error:
+            if not token:
+                raise GitsyncError(f"cannot read the token file {file}: {error.strerror}") from None
+    if token:
+        # The HTTP library would refuse such a token too, and quote it in its error.
+        if not (str(token).isascii() and str(token).isprintable()):
+            raise GitsyncError("the kubeconfig's token holds a line break or another stray character; remove it")
+        return (("Authorization", f"Bearer {token}"),)
+    if user.get("username"):
+        login = f"{user['username']}:{user.get('password', '')}"
+        return tuple(urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8").items())
+    return ()
 
 
-def _file(entry: dict[str, Any], field: str) -> str | None:
-    """TLS takes only files. Each is named for its content, so that a rotated one makes a new connection."""
-    try:
-        if data := entry.get(f"{field}-data"):
-            content = base64.b64decode(data)
-        elif entry.get(field):
-            content = Path(entry[field]).read_bytes()
-        else:
-            return None
-    except (OSError, ValueError) as error:
-        raise GitsyncError(f"cannot read the kubeconfig's {field}: {error}") from None
-    path = process.scratch() / f"{hashlib.sha256(content).hexdigest()}.pem"
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    os.replace(file.name, path)
-    return str(path)
-
-
-def write_for_helm(context: Context) -> Path:
-    """Helm gets a private copy of the one context, so it cannot reach another cluster than we do."""
-    with tempfile.NamedTemporaryFile("w", dir=process.scratch(), suffix=".kubeconfig", delete=False) as file:
-        json.dump(as_kubeconfig(context), file)
-    return Path(file.name)
+def _impersonation(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    """Helm honours these fields, and we must see what it sees."""
+    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for name, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
+    return tuple((name, str(value)) for name, value in headers if value)

@@ -1,10 +1,11 @@
 """One writer for each cluster and fleet.
 
-Not the library's leader election, which goes on leading while the API hangs. The holder trusts its Lease for
-less time than others wait for it, and the guardian kills its helm processes when that time is up.
+The holder trusts its Lease for less time than others wait for it, and the guardian kills its helm processes when that
+time is up. So it stops even while the API hangs, or while it is frozen itself.
 """
 
 import contextlib
+import math
 import os
 import secrets
 import socket
@@ -14,11 +15,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gitsync.base import process
-from gitsync.kube.api import Api, Json, KubeError
+from gitsync.kube.api import TIMEOUT, Api, Json, KubeError, NoAnswer
 
-DURATION = 15  # how long others wait
-TRUSTED = 10.0  # how long the holder goes on without renewing
-RENEW_EVERY = 3.0
+RENEW_EVERY = 3.0  # seconds, at most
+HEARTBEAT_TIMEOUT = 15.0  # a server that takes longer to read one small object is hung
+_SHORTEST_TRUST = 10  # how long the holder goes on without renewing
+_MARGIN = 5  # how much longer others wait
 _PROCESS = "gitsync.dev/process"
 
 
@@ -34,9 +36,11 @@ class Lease:
         self._namespace = namespace
         self._name = f"gitsync-{fleet}"
         self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._lock = threading.RLock()
+        self._path = f"{self._folder}/{self._name}"
+        self._lock = threading.Lock()  # held while the Lease is being written
         self._ours: Json | None = None
         self._trusted_until = 0.0
+        self._write_took = 0.0
         self._closed = False
 
     @property
@@ -44,37 +48,57 @@ class Lease:
         return time.monotonic() < self._trusted_until
 
     def look(self) -> Json | None:
-        lease = self._api.get(f"{self._folder}/{self._name}")
+        """Reads the Lease, and notes who holds it."""
+        lease = self._api.get(self._path, timeout=HEARTBEAT_TIMEOUT)
         self.other_holder = self._live_holder(lease) if lease else None
-        self.contested |= bool(self.other_holder or self.acquired_at)
+        self.contested |= bool(self.other_holder or (self.acquired_at and not self.held))
         return lease
 
     def renew(self) -> None:
         """Renews the Lease, or takes it if it is free."""
         with self._lock:
-            for _ in range(3):
-                lease = self._ours if self.held else self.look()
+            lease = self._ours if self.held else self._look_again()
+            for _ in range(4):
                 if self.other_holder or self._closed:
                     return
                 try:
                     self._write(lease)
-                    return
+                except NoAnswer:
+                    pass  # the read below tells a server that is slow to write from one that hangs
                 except KubeError as error:
                     if error.status not in (404, 409):
                         raise
-                    self._lapse()  # someone changed or deleted it
                     if error.status == 404 and lease is None:
                         self._api.request("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
+                else:
+                    if self.held:
+                        return
+                lease = self._look_again()
+            raise KubeError(f"Lease/{self._name} cannot be written in time; check the API server's load")
 
     def release(self, *, for_good: bool = False) -> None:
         """Kills any helm that still runs under it, then lets the next holder in."""
         self._closed |= for_good
-        with self._lock:
+        patience = min(3 + 2 * self._write_took, HEARTBEAT_TIMEOUT)
+        if not self._lock.acquire(timeout=patience):  # a renewal hangs; the Lease will expire
+            self._lapse()
+            return
+        try:
             lease, was_held = self._ours, self.held
             self._lapse()
             if lease and was_held:
                 with contextlib.suppress(KubeError):  # then it expires
-                    self._api.request("PUT", f"{self._folder}/{self._name}", lease | {"spec": {}}, timeout=3)
+                    self._api.request("PUT", self._path, lease | {"spec": {}}, timeout=patience)
+        finally:
+            self._lock.release()
+
+    def _look_again(self) -> Json | None:
+        """Reads the Lease, and stops trusting it unless it still names us. An edited label, say, changes nothing."""
+        lease = self.look()
+        if ((lease or {}).get("spec") or {}).get("holderIdentity") != self.identity:
+            self._lapse()
+            self.contested |= bool(self.acquired_at)
+        return lease
 
     def _lapse(self) -> None:
         if self._trusted_until:
@@ -83,20 +107,27 @@ class Lease:
 
     def _write(self, lease: Json | None) -> None:
         began = time.monotonic()
+        # Where writes are slow the Lease lasts longer, or each renewal would come too late.
+        trust = max(_SHORTEST_TRUST, math.ceil(4 * self._write_took + RENEW_EVERY))
         now = datetime.fromtimestamp(self._api.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata = (lease["metadata"] if lease else {"name": self._name}) | {"annotations": {_PROCESS: _this_process()}}
         spec = {
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": DURATION,
-            "acquireTime": lease["spec"]["acquireTime"] if lease and self.held else now,
+            "leaseDurationSeconds": trust + _MARGIN,
+            "acquireTime": lease["spec"].get("acquireTime", now) if lease and self.held else now,
             "renewTime": now,
         }
-        method, path = ("PUT", f"{self._folder}/{self._name}") if lease else ("POST", self._folder)
-        self._ours = self._api.request(method, path, {"metadata": metadata, "spec": spec}, timeout=TRUSTED / 2)
+        method, path = ("PUT", self._path) if lease else ("POST", self._folder)
+        timeout = max(self._trusted_until - began, 1) if self.held else TIMEOUT
+        try:
+            self._ours = self._api.request(method, path, {"metadata": metadata, "spec": spec}, timeout=timeout)
+        finally:
+            # Forgets a slow write only gradually, since the next may be slow again.
+            self._write_took = max(min(time.monotonic() - began, HEARTBEAT_TIMEOUT), self._write_took * 0.9)
         if not self.held:
             self.acquired_at = time.time()
-        process.set_fence(self.identity, began + TRUSTED)
-        self._trusted_until = began + TRUSTED
+        process.set_fence(self.identity, began + trust)
+        self._trusted_until = began + trust
 
     def _live_holder(self, lease: Json) -> str | None:
         spec = lease.get("spec") or {}
@@ -104,7 +135,7 @@ class Lease:
         if not holder or holder == self.identity:
             return None
         renewed = datetime.fromisoformat(spec.get("renewTime") or lease["metadata"]["creationTimestamp"])
-        if self._api.now() > renewed.timestamp() + spec.get("leaseDurationSeconds", DURATION):
+        if self._api.now() > renewed.timestamp() + spec.get("leaseDurationSeconds", _SHORTEST_TRUST + _MARGIN):
             return None
         return (
             None if _provably_dead((lease["metadata"].get("annotations") or {}).get(_PROCESS, ""), holder) else holder

@@ -1,9 +1,6 @@
 """The ledger: a ConfigMap with what fits in no label. A stored format; losing it loses no release."""
 
-import contextlib
 import threading
-
-from pydantic import ValidationError
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
@@ -39,9 +36,8 @@ class Ledger:
             entries = {}
             for key, text in data.items():
                 namespace, _, name = key.partition(".")
-                with contextlib.suppress(ValidationError):  # as good as lost, which is safe
-                    if name:
-                        entries[namespace, name] = LedgerEntry.model_validate_json(text)
+                if name:
+                    entries[namespace, name] = LedgerEntry.decode(text)
             before, self.entries, self.cluster, self._seen = self.entries, entries, data.get("cluster"), seen
         return {release for release in before.keys() | entries.keys() if before.get(release) != entries.get(release)}
 
@@ -60,7 +56,7 @@ class Ledger:
         if entry is before or entry == before:
             return
         with self._lock:
-            self._write({".".join(release): None if entry == NO_ENTRY else _encode(entry)})
+            self._write({".".join(release): None if entry == NO_ENTRY else entry.encode()})
             entries = self.entries | {release: entry}
             if entry == NO_ENTRY:
                 del entries[release]
@@ -73,11 +69,7 @@ class Ledger:
         except KubeError as error:
             if error.status != 404:
                 raise
-            data: Json = {".".join(release): _encode(entry) for release, entry in self.entries.items()}
+            data: Json = {".".join(release): entry.encode() for release, entry in self.entries.items()}
             data |= {"version": VERSION, "cluster": self.cluster} | changes
             body = {"metadata": {"name": self._name}, "data": {key: text for key, text in data.items() if text}}
             self._api.request("POST", self._folder, body, accept=METADATA)
-
-
-def _encode(entry: LedgerEntry) -> str:
-    return entry.model_dump_json(by_alias=True, exclude_defaults=True)

@@ -1,17 +1,19 @@
-"""Objects of any kind, found through discovery. Safe across threads, which the library's DynamicClient is not."""
+"""Objects of any kind, found through discovery. Safe across threads."""
 
 import contextlib
 import time
 from urllib.parse import quote
 
 from gitsync.base.errors import GitsyncError
-from gitsync.base.lazy import lazy
 from gitsync.kube.api import METADATA, Api, Json, KubeError
 from gitsync.objects.manifests import Objects, Ref
 
 _MANAGER = {"fieldManager": "gitsync"}
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
-_LARGE = 60.0  # seconds, for objects as big as CRDs get
+# Kubernetes 1.29 knows only the beta.
+_AGGREGATED = ",".join(
+    f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
+)
+_TO_BE_ESTABLISHED = 60.0  # seconds
 
 
 class LiveObjects:
@@ -39,11 +41,11 @@ class LiveObjects:
                 raise
 
     def create(self, ref: Ref, obj: Json) -> None:
-        self._api.request("POST", self._served(ref, obj).rpartition("/")[0], obj, query=_MANAGER, timeout=_LARGE)
+        self._api.request("POST", self._served(ref, obj).rpartition("/")[0], obj, query=_MANAGER)
 
     def replace(self, ref: Ref, obj: Json, *, dry_run: bool = False) -> Json:
         query = _MANAGER | {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {})
-        return self._api.request("PUT", self._served(ref, obj), obj, query=query, timeout=_LARGE)
+        return self._api.request("PUT", self._served(ref, obj), obj, query=query)
 
     def apply_crds(self, crds: Objects, *, overwrite: bool) -> None:
         """Server-side, since a large CRD does not fit in kubectl's annotation. Waits until each is served."""
@@ -53,8 +55,8 @@ class LiveObjects:
                 body = {field: value for field, value in crd.items() if field != "status"}
                 content = "application/apply-patch+yaml"
                 path = self._served(ref, crd)
-                self._api.request("PATCH", path, body, query=query, accept=METADATA, content=content, timeout=_LARGE)
-        give_up = time.monotonic() + _LARGE
+                self._api.request("PATCH", path, body, query=query, accept=METADATA, content=content)
+        give_up = time.monotonic() + _TO_BE_ESTABLISHED
         for ref, crd in crds.items():
             while ref.kind == "CustomResourceDefinition" and not self._is_served(crd):
                 if time.monotonic() > give_up:
@@ -80,8 +82,8 @@ class LiveObjects:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return self._api.list(f"/api/v1/namespaces/{namespace}/pods", selector)[0]
 
-    @lazy
     def kube_version(self) -> str:
+        """Asked each time, since a cluster can be upgraded under a running daemon."""
         return str(self._api.request("GET", "/version")["gitVersion"])
 
     def api_versions(self) -> list[str]:

@@ -125,7 +125,7 @@ class Renderer:
         return manifests.of_template(manifests.parse(text, key.namespace, *scope))
 
     def _kube_version(self, cluster: Connection | None) -> str:
-        return f"--kube-version={cluster.objects.kube_version if cluster else self._offline_version}"
+        return f"--kube-version={cluster.objects.kube_version() if cluster else self._offline_version}"
 
     def _traits_of(self, wanted: Wanted) -> _Traits:
         chart = wanted.chart

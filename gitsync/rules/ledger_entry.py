@@ -1,13 +1,23 @@
 """What the ledger holds for one release. A stored format: add fields, never change one."""
 
-from typing import Any
+import contextlib
+import json
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 from pydantic.alias_generators import to_camel
 
 from gitsync.base.text import one_line
 from gitsync.fleet.fields import SelectorField
 from gitsync.fleet.schema import Wave
+from gitsync.fleet.selectors import Selector
 
 FIRST_RETRY = 30.0
 LONGEST_RETRY = 3600.0
@@ -28,8 +38,32 @@ class Failure(_Stored):
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
 
 
+def _write_selector(selector: Selector) -> Any:
+    """As kubectl's text where that says the same. A label such as `eu/west` fits only the structured form."""
+    with contextlib.suppress(ValueError):
+        if not selector.requirements or Selector.parse(str(selector)) == selector:
+            return str(selector)
+    operators = {(True, False): "In", (True, True): "NotIn", (False, False): "Exists", (False, True): "DoesNotExist"}
+    return {
+        "matchExpressions": [
+            {"key": term.key, "operator": operators[bool(term.values), term.negated], "values": term.values or ()}
+            for term in selector.requirements
+        ]
+    }
+
+
+def _read_selector(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Also reads the text that earlier releases wrote for labels that kubectl's syntax cannot hold."""
+    try:
+        return validate(value)
+    except ValidationError:
+        if not isinstance(value, str):
+            raise
+        return Selector.parse_loosely(value)
+
+
 class StoredWave(_Stored):
-    selector: SelectorField
+    selector: Annotated[SelectorField, WrapValidator(_read_selector), PlainSerializer(_write_selector)]
     soak: float = 0
     max_parallel: str | None = None
 
@@ -48,6 +82,22 @@ class LedgerEntry(_Stored):
     failure: Failure | None = None
     rollback: int | None = None  # the revision made by gitsync's own rollback
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
+
+    @classmethod
+    def decode(cls, text: str) -> "LedgerEntry":
+        """Reads a stored entry. A field that cannot be read is left out, and does not take a hold with it."""
+        try:
+            fields = dict(json.loads(text))
+        except (ValueError, TypeError):
+            return NO_ENTRY
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            unreadable = {fault["loc"][0] for fault in error.errors()}
+            return cls.model_validate({name: value for name, value in fields.items() if name not in unreadable})
+
+    def encode(self) -> str:
+        return json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), separators=(",", ":"))
 
     @property
     def waves(self) -> tuple[Wave, ...]:

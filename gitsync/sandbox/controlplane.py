@@ -34,11 +34,15 @@ def free_port() -> int:
 
 
 class ControlPlane:
-    """`workloads` adds the controllers and a pretend node, without which nothing ever becomes ready."""
+    """`workloads` adds the controllers and a pretend node, without which nothing ever becomes ready.
 
-    def __init__(self, *, workloads: bool = True, flags: Iterable[str] = ()) -> None:
+    `kubernetes` is a folder with another version of the Kubernetes programs.
+    """
+
+    def __init__(self, *, workloads: bool = True, flags: Iterable[str] = (), kubernetes: Path | None = None) -> None:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._programs = bundle("control-plane")
+        self._kubernetes = kubernetes or self._programs
         self._folder = Path(tempfile.mkdtemp(dir=process.scratch()))
         self._workloads = workloads
         self._flags = list(flags)
@@ -104,6 +108,10 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/16",
             # No container runs, so no webhook could answer: the server must not go looking for one.
             "--disable-admission-plugins=ServiceAccount,MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
+            # Nor for the Service of an APIService or a conversion webhook. With the first flag it looks for endpoints,
+            # of which there are none. The second sends what is left, such as an ExternalName, to a dead socket.
+            "--enable-aggregator-routing=true",
+            f"--egress-selector-config-file={self._no_egress()}",
             *self._flags,
         )
         give_up = time.monotonic() + 120
@@ -123,6 +131,17 @@ class ControlPlane:
         for program in reversed(list(self.processes)):
             self.kill(program)
 
+    def _no_egress(self) -> Path:
+        dead_end = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(self._folder / "no-egress")}}}
+        config = {
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{"name": "cluster", "connection": dead_end}],
+        }
+        path = self._folder / "egress.json"
+        path.write_text(json.dumps(config))
+        return path
+
     def _is_ready(self) -> bool:
         with contextlib.suppress(GitsyncError):
             # The last things that a new server makes.
@@ -134,7 +153,8 @@ class ControlPlane:
 
     def _spawn(self, program: str, *flags: str) -> None:
         with (self._folder / f"{program}.log").open("ab") as log:
-            self.processes[program] = process.start([str(self._programs / program), *flags], output=log)
+            folder = self._programs if program == "etcd" else self._kubernetes
+            self.processes[program] = process.start([str(folder / program), *flags], output=log)
 
 
 def write_kubeconfig(path: Path, contexts: Mapping[str, Context]) -> Path:

@@ -1,0 +1,120 @@
+"""The connections to one API server: TLS, the proxy, and a way to cut them all off. Safe across threads."""
+
+import contextlib
+import os
+import socket
+import ssl
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import without_credentials
+from gitsync.kube.proxies import proxy_from_environment
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    """Files, each named for its content, so that a rotated one makes new connections."""
+
+    ca: str | None = None
+    certificate: str | None = None
+    key: str | None = None
+
+
+class Transport:
+    def __init__(self, server: str, cluster: dict[str, Any]) -> None:
+        self._server = server
+        self._cluster = cluster
+        self._lock = threading.Lock()  # guards the two fields below
+        self._current: tuple[Tls, urllib3.PoolManager] | None = None
+        self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def manager(self, tls: Tls) -> urllib3.PoolManager:
+        """The pool of connections that are made with these certificates."""
+        with self._lock:
+            if self._current is None or self._current[0] != tls:
+                self._current = tls, self._new_manager(tls)
+            return self._current[1]
+
+    def cut_off(self) -> None:
+        """Makes every request that is waiting for an answer fail now."""
+        with self._lock:
+            sockets = [connection.sock for connection in self._connections]
+        for found in sockets:
+            if isinstance(found, socket.socket):
+                with contextlib.suppress(OSError):  # it is closed already
+                    # Not the TLS socket's own method, after which another thread's write would go out in clear.
+                    socket.socket.shutdown(found, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.cut_off()
+        with self._lock:
+            if self._current:
+                self._current[1].clear()
+
+    def _new_manager(self, tls: Tls) -> urllib3.PoolManager:
+        options: dict[str, Any] = {"maxsize": 16}
+        insecure = bool(self._cluster.get("insecure-skip-tls-verify"))
+        if self._server.startswith("https:"):
+            options["ssl_context"] = tls_context(tls, insecure=insecure)
+            options["server_hostname"] = self._cluster.get("tls-server-name")
+            if insecure:
+                urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+                options["cert_reqs"] = "CERT_NONE"
+        manager = pool_manager(self._server, self._cluster.get("proxy-url"), options)
+        pool = manager.connection_from_url(self._server)
+        pool.ConnectionCls = self._tracked(pool.ConnectionCls)
+        return manager
+
+    def _tracked(self, base: Any) -> Any:
+        """A connection class that tells us of each instance. urllib3 has no way to reach those that are in use."""
+        lock, connections = self._lock, self._connections
+
+        class Tracked(base):  # type: ignore[misc]
+            def connect(self) -> None:
+                with lock:
+                    connections.add(self)
+                super().connect()
+
+        return Tracked
+
+
+def tls_context(tls: Tls, *, insecure: bool = False) -> ssl.SSLContext:
+    """Verifies as Go does: any certificate in the CA file is trusted, also one that is not a root."""
+    context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE if insecure else ssl.CERT_REQUIRED)
+    context.verify_flags = (context.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
+    try:
+        if tls.ca:
+            context.load_verify_locations(tls.ca)
+        else:
+            context.load_default_certs()
+        if tls.certificate:
+            context.load_cert_chain(tls.certificate, tls.key, password="")  # never prompt
+    except ssl.SSLError as error:
+        raise GitsyncError(f"the kubeconfig has a certificate or key that is not sound PEM ({error}); fix it") from None
+    return context
+
+
+def pool_manager(url: str, proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
+    """Connections to the URL's host: through the given proxy, through the environment's, or direct."""
+    proxy = proxy or proxy_from_environment(url, os.environ)
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    parts = urllib3.util.parse_url(proxy)
+    user, _, password = (unquote(part) for part in (parts.auth or "").partition(":"))
+    if parts.scheme in ("socks5", "socks5h"):
+        from urllib3.contrib.socks import SOCKSProxyManager
+
+        # Go always lets the proxy look the name up, which for urllib3 is socks5h.
+        return SOCKSProxyManager(f"socks5h://{parts.netloc}", user or None, password or None, **options)
+    if parts.scheme not in ("http", "https"):
+        raise GitsyncError(f"the proxy {without_credentials(proxy)} is not http://, https:// or socks5://; fix it")
+    headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if parts.auth else None)
+    trust = options.get("ssl_context") if parts.scheme == "https" else None
+    address = f"{parts.scheme}://{parts.netloc}"
+    return urllib3.ProxyManager(address, proxy_headers=headers, proxy_ssl_context=trust, **options)
