@@ -178,7 +178,7 @@ def snapshots(tools, repeats):
             for path, (affected, content) in edits.items():
                 large.write(path, content(number))
                 large.push()
-                sources.refresh()
+                sources.refresh_repositories()
                 sources.changed.wait()
                 began = time.perf_counter()
                 new = sources.load()

@@ -1,25 +1,30 @@
 """Carries out one step. The only code that changes a release, and it decides nothing."""
 
 import contextlib
-import re
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
 from gitsync.base.text import listing
 from gitsync.helm import redaction
-from gitsync.helm.program import Helm, HelmError, Killed
+from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube import readiness
 from gitsync.kube.api import KubeError
-from gitsync.objects import manifests, marks
+from gitsync.kube.fleet_state import FleetState
+from gitsync.kube.objects import LiveObjects
+from gitsync.kube.records import Records
+from gitsync.objects import diff, manifests, marks
 from gitsync.objects.manifests import Json, Objects, Ref
-from gitsync.observe.inspector import Inspector, last_deployed
-from gitsync.observe.renderer import Renderer
+from gitsync.observe.inspector import Inspector
+from gitsync.rules import backoff
+from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import LedgerEntry
-from gitsync.rules.situation import Record, Situation
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.outcome import record_for
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
 
 
 class Superseded(Exception):
@@ -30,6 +35,10 @@ class FailedRevision(GitsyncError):
     """Helm made a revision and it failed. The ledger has the back-off, and the planner takes it from there."""
 
 
+class LeaseLost(GitsyncError):
+    """The step was cut short, which says nothing about the release."""
+
+
 @dataclass(frozen=True)
 class Applier:
     """Lives for one step. `confirm` raises `Superseded` unless the step still stands and the Lease is ours."""
@@ -37,8 +46,9 @@ class Applier:
     s: Situation
     step: Step
     inspector: Inspector
+    fleet_state: FleetState
     helm: Helm
-    renderer: Renderer
+    clock: Clock
     confirm: Callable[[], None]
 
     def apply(self) -> None:
@@ -64,54 +74,36 @@ class Applier:
                 raise AssertionError(f"{self.step.code} is nothing to carry out")
 
     def _deploy(self) -> None:
-        s, cluster, wanted = self.s, self.inspector.cluster, self.s.wanted
-        assert wanted
-        values = self.renderer.values(s.key, wanted, cluster)
-        if wanted.options.crds != "skip" and (crds := self.renderer.crds(s.key, wanted, values, cluster)):
+        s, prepared = self.s, self.inspector.prepared(self.s)
+        if prepared.crds:
             self.confirm()
-            cluster.objects.apply_crds(crds, overwrite=wanted.options.crds == "upgrade")
+            self._objects.apply_crds(prepared.crds, overwrite=prepared.input.crds == "upgrade")
         new_namespace = not s.installed and s.options.create_namespace
-        new_namespace = new_namespace and not cluster.objects.has_namespace(s.key.namespace)
+        new_namespace = new_namespace and not self._objects.has_namespace(s.key.namespace)
         version = s.record.version + 1 if s.record else 1
-        chart = self.renderer.chart_file(wanted)
         self._confirm_with_helm_history()
         self._keep_live(self.step.keep)
         try:
             made = self.helm.deploy(
-                cluster.target(s.key, writing=True),
-                chart,
-                values,
+                self._target,
+                prepared.chart_file,
+                prepared.values,
                 s.options,
-                self._labels(version),
+                _labels(record_for(s, version)),
                 exists=s.record is not None,
                 create_namespace=new_namespace,
             )
         except HelmError as error:
-            raise self._failure(self._discreet(error), version) from None
+            raise self._failure(self._explained(error), version) from None
         if made["version"] == version:
             self.inspector.note_stored(s, version, made)
             self._finish(version, is_new=True, taken=())
         else:  # another helm got in first, so our labels are wrong; the planner will see that
-            cluster.records.reread(s.key.release)
-
-    def _labels(self, version: int) -> dict[str, str]:
-        s, wanted = self.s, self.s.wanted
-        assert wanted and wanted.chart and isinstance(s.digest, str)
-        return {
-            marks.FLEET: s.snapshot.fleet.name,
-            marks.PROFILE: wanted.profile,
-            marks.DIGEST: s.digest,
-            marks.REVISION: str(version),
-            marks.CHART: wanted.chart.id,
-            marks.VALUES: wanted.values_id,
-            marks.SECRETS: str(wanted.has_secrets).lower(),
-            marks.VERSION: re.sub(r"[^-\w.]", "_", wanted.chart.version, flags=re.ASCII)[:63].strip("-_.") or "0",
-            marks.COMMIT: s.snapshot.commit[:40],
-        }
+            self._records.reread(s.key.release)
 
     def _finish(self, version: int, *, is_new: bool, taken: Iterable[Ref]) -> None:
-        """Tests, then the objects' marks, and last the label that says that all of it was done."""
-        s, cluster = self.s, self.inspector.cluster
+        """Runs the tests, marks the objects, and last writes the label that says that all of it was done."""
+        s = self.s
         assert s.wanted
         if is_new and s.options.test:
             self._test(version)
@@ -119,39 +111,40 @@ class Applier:
         self._annotate(self.inspector.stored(s, version).objects, f"{fleet}/{profile}", taken)
         labels = {marks.FLEET: fleet, marks.PROFILE: profile}
         labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(version))
-        since = {marks.SINCE: str(int(time.time()) + 1)} if is_new else {}  # rounded up: a soak is never short
-        cluster.records.label(s.key.release, version, labels, since)
+        since = {marks.SINCE: str(int(self.clock.time()) + 1)} if is_new else {}  # rounded up: a soak is never short
+        self._records.label(s.key.release, version, labels, since)
 
     def _test(self, version: int) -> None:
-        cluster = self.inspector.cluster
         try:
-            self.helm.test(cluster.target(self.s.key, writing=True), self.s.options)
+            self.helm.test(self._target, self.s.options)
         except HelmError as error:
-            history = cluster.records.reread(self.s.key.release)
-            failure = self._failure(f"the chart's tests failed: {self._discreet(error)}", version)
+            failure = self._failure(f"the chart's tests failed: {self._explained(error)}", version)
+            history = self._records.history(self.s.key.release)
             if history and history[-1].version == version:
                 self._mark_failed(history[-1], "The chart's tests failed")
             raise failure from None
-        cluster.records.reread(self.s.key.release)  # helm has written the results into the record
+        self._records.reread(self.s.key.release)  # helm has written the results into the record
 
     def _failure(self, message: str, version: int) -> GitsyncError:
-        s, cluster = self.s, self.inspector.cluster
-        history = cluster.records.reread(s.key.release)
+        s = self.s
+        history = self._records.reread(s.key.release)
         if not any(record.version == version and record.by_gitsync for record in history):
             return GitsyncError(message)
         with contextlib.suppress(GitsyncError):
             objects = self.inspector.stored(s, version).objects
-            if unready := readiness.not_ready(cluster.objects, objects, quote=not self.s.has_secrets):
+            if unready := readiness.not_ready(self._objects, objects, quote=not self.s.has_secrets):
                 message = f"{listing(unready, 3)}; helm: {message}"
         facts = {"good": self._good(version), "took_ownership": s.options.take_ownership}
-        self._remember(lambda entry: entry.after_failure(s.attempt, message, time.time(), version, **facts))
+        self._remember(
+            lambda entry: backoff.after_failure(entry, s.attempt, message, self.clock.time(), version, **facts)
+        )
         return FailedRevision(message)
 
     def _good(self, failed: int) -> int | None:
-        """What was deployed before. By now helm may call it superseded."""
-        earlier = [record for record in self.s.observed.history if record.version < failed]
-        deployed = [record.version for record in earlier if record.status == "deployed"]
-        finished = [r.version for r in earlier if r.status == "superseded" and r.marked == r.version]
+        """The revision that was deployed before the failed one. By now helm may call it superseded."""
+        earlier = [record for record in self.s.history if record.version < failed]
+        deployed = [record.version for record in earlier if record.status is RecordStatus.DEPLOYED]
+        finished = [r.version for r in earlier if r.status is RecordStatus.SUPERSEDED and r.marked == r.version]
         return max(deployed or finished, default=None) if self.s.installed else None
 
     def _roll_back(self) -> None:
@@ -160,37 +153,38 @@ class Applier:
         self._confirm_with_helm_history()
         self._keep_live(self.step.keep)
         try:
-            self.helm.rollback(self.inspector.cluster.target(s.key, writing=True), failure.good, s.options)
+            self.helm.rollback(self._target, failure.good, s.options)
         except HelmError as error:
             # Once is enough: the next retry upgrades from wherever this left it.
             self._remember(lambda entry: entry.but(failure=failure.model_copy(update={"good": None})))
-            raise FailedRevision(f"the rollback failed: {self._discreet(error)}") from None
+            raise FailedRevision(f"the rollback failed: {self._explained(error)}") from None
         finally:
             with contextlib.suppress(KubeError):
-                self.inspector.cluster.records.reread(s.key.release)
+                self._records.reread(s.key.release)
 
     def _uninstall(self) -> None:
-        s, cluster = self.s, self.inspector.cluster
+        s = self.s
         self._confirm_with_helm_history()
         if self.step.keep:  # an uninstall reads the policy from the stored manifest only
             objects = self.inspector.stored(s, self._record.version).objects
             manifest = _manifest_keeping(objects, self.step.keep)
-            cluster.records.rewrite(s.key.release, self._record, lambda payload: payload.update(manifest=manifest))
+            self._records.rewrite(s.key.release, self._record, lambda payload: payload.update(manifest=manifest))
         said = "helm reported success"
         try:
-            self.helm.uninstall(cluster.target(s.key, writing=True), s.options)
+            self.helm.uninstall(self._target, s.options)
         except HelmError as error:
-            said = self._discreet(error)
-        if cluster.records.reread(s.key.release):
-            raise GitsyncError(f"the release is still there ({said}); check that RBAC lets gitsync delete its objects")
+            said = self._explained(error)
+        if self._records.reread(s.key.release):
+            cure = "check its delete hooks, and that RBAC lets gitsync delete its objects"
+            raise GitsyncError(f"the release is still there ({said}); {cure}")
         if s.entry.rollout:
-            self._remember(lambda entry: LedgerEntry(gone_at=time.time(), rollout=entry.rollout))
+            self._remember(lambda entry: LedgerEntry(gone_at=self.clock.time(), rollout=entry.rollout))
 
     def _correct_drift(self) -> None:
-        s, objects = self.s, self.inspector.cluster.objects
+        s, objects = self.s, self._objects
         self.confirm()
         for ref, drifted in self.inspector.drifted.items():
-            if drifted.change.op == "update":
+            if drifted.change.op is diff.Op.UPDATE:
                 objects.replace(ref, drifted.restored)
                 continue
             metadata = drifted.restored["metadata"]
@@ -200,49 +194,66 @@ class Applier:
             objects.create(ref, drifted.restored | {"metadata": metadata})
 
     def _orphan(self) -> None:
-        """Objects first and the newest record last: until then, a crash leaves it ours, to be tried again."""
+        """Takes the marks off. The newest record comes last, so a crash leaves it ours, to be tried again."""
         s = self.s
         self.confirm()
-        for record in {last_deployed(s.observed.history), self._record}:
+        for record in {last_deployed(s.history), self._record}:
             self._annotate(self.inspector.stored(s, record.version).objects, None, self._taken)
-        for record in s.observed.history:
+        for record in s.history:
             if record.fleet:
-                self.inspector.cluster.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS))
+                self._records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS))
 
     def _mark_failed(self, record: Record, description: str) -> None:
-        """Helm reads the status from the payload and selects by the label, so `rewrite` sets both."""
-        self.inspector.cluster.records.rewrite(
-            self.s.key.release, record, lambda payload: payload["info"].update(status="failed", description=description)
+        """Sets a revision's status. Helm reads it from the payload and selects by the label, so `rewrite` sets both."""
+        self._records.rewrite(
+            self.s.key.release,
+            record,
+            lambda payload: payload["info"].update(status=RecordStatus.FAILED, description=description),
         )
 
     def _annotate(self, objects: Objects, owner: str | None, taken: Iterable[Ref]) -> None:
         for ref in objects.keys() - set(taken):
             self._require_lease()
-            self.inspector.cluster.objects.annotate(ref, objects[ref], {marks.OWNER: owner})
+            self._objects.annotate(ref, objects[ref], {marks.OWNER: owner})
 
     def _keep_live(self, refs: Iterable[Ref]) -> None:
         for ref in refs:
-            known = self.inspector.stored(self.s, last_deployed(self.s.observed.history).version).objects
+            known = self.inspector.stored(self.s, last_deployed(self.s.history).version).objects
             rendered = known.get(ref) or self.inspector.stored(self.s, self._record.version).objects[ref]
-            self.inspector.cluster.objects.annotate(ref, rendered, {marks.HELM_POLICY: "keep"})
+            self._objects.annotate(ref, rendered, {marks.HELM_POLICY: "keep"})
 
     def _confirm_with_helm_history(self) -> None:
-        """Helm's uninstall and rollback would not notice another helm that has begun since we looked."""
-        if self.s.record and self.inspector.cluster.records.reread(self.s.key.release)[-1:] != (self.s.record,):
+        """Confirms, with the records read again. Helm's uninstall and rollback would not notice another helm."""
+        if self.s.record and self._records.reread(self.s.key.release)[-1:] != (self.s.record,):
             raise Superseded
         self.confirm()
 
     def _remember(self, change: Callable[[LedgerEntry], LedgerEntry]) -> None:
         self._require_lease()
-        ledger = self.inspector.cluster.ledger
+        ledger = self.fleet_state.ledger
         ledger.put(self.s.key.release, change(ledger.get(self.s.key.release)))
 
     def _require_lease(self) -> None:
-        if not self.inspector.cluster.lease.held:
-            raise Killed("the cluster's Lease was lost")
+        lease = self.fleet_state.lease
+        if not (lease.held and lease.acquired_at == self.s.access.writing_since):
+            raise LeaseLost("the cluster's Lease was lost, so the step was stopped; its next holder finishes it")
 
-    def _discreet(self, error: HelmError) -> str:
+    def _explained(self, error: HelmError) -> str:
+        """Helm's error without secrets. Raises `LeaseLost` if helm may only have been killed for that."""
+        self._require_lease()
         return redaction.redacted(str(error), self.s.has_secrets)
+
+    @property
+    def _target(self) -> Target:
+        return self.inspector.client.target(self.s.key, self.fleet_state.lease.identity)
+
+    @property
+    def _objects(self) -> LiveObjects:
+        return self.inspector.client.objects
+
+    @property
+    def _records(self) -> Records:
+        return self.fleet_state.records
 
     @property
     def _record(self) -> Record:
@@ -253,6 +264,22 @@ class Applier:
     def _taken(self) -> list[Ref]:
         inspection = self.s.inspection
         return [obj.ref for obj in inspection.newest + inspection.deployed if obj.taken] if inspection else []
+
+
+def _labels(record: Record) -> dict[str, str]:
+    """What helm is to put on a new record: every mark but the one that is written last."""
+    labels = {
+        marks.FLEET: record.fleet,
+        marks.PROFILE: record.profile,
+        marks.DIGEST: record.digest,
+        marks.REVISION: record.revision,
+        marks.CHART: record.chart_id,
+        marks.VALUES: record.values_id,
+        marks.SECRETS: "true" if record.has_secrets else "false",
+        marks.VERSION: record.chart_version,
+        marks.COMMIT: record.commit,
+    }
+    return {name: str(value) for name, value in labels.items()}
 
 
 def _manifest_keeping(objects: Objects, keep: Iterable[Ref]) -> str:

@@ -39,7 +39,7 @@ class Daemon:
         self._metrics = Metrics(lambda: self._engine)
         settings, kubeconfig = self._read()
         logs.configure(settings.log_format)
-        self._engine = Engine(settings, kubeconfig, self._metrics.hooks)
+        self._engine = Engine(settings, kubeconfig, [self._metrics.count])
         self._server = Server(settings.listen, lambda: self._engine, self._metrics)
         self._files = self._candidate = self._file_states(settings)
         self._successor: tuple[Settings, Kubeconfig] | None = None
@@ -102,7 +102,11 @@ class Daemon:
         self._files = self._candidate
         try:
             settings, kubeconfig = self._read()
-            if self._engine.kubeconfig.contexts and not kubeconfig.contexts and settings == self._engine.settings:
+            if (
+                self._engine.publisher.kubeconfig.contexts
+                and not kubeconfig.contexts
+                and settings == self._engine.settings
+            ):
                 raise GitsyncError("the kubeconfig has lost all its contexts")
             if settings.listen != self._server.address:
                 server = Server(settings.listen, lambda: self._engine, self._metrics)
@@ -112,7 +116,7 @@ class Daemon:
             log(logging.ERROR, f"the new settings are refused, and the old ones stay: {error}")
             return
         if settings == self._engine.settings and not self._successor:
-            self._engine.use(kubeconfig)
+            self._engine.publisher.use(kubeconfig)
             self._engine.sources.refresh_repositories()
             log(logging.INFO, "reloaded")
         else:
@@ -122,7 +126,7 @@ class Daemon:
     def _replace_engine(self, settings: Settings, kubeconfig: Kubeconfig) -> None:
         self._engine.stop(settings.grace_period)
         logs.configure(settings.log_format)
-        self._engine, self._successor = Engine(settings, kubeconfig, self._metrics.hooks), None
+        self._engine, self._successor = Engine(settings, kubeconfig, [self._metrics.count]), None
         self._engine.start()
         log(logging.INFO, "reloaded, with new settings")
 

@@ -109,7 +109,9 @@ class Mirror:
         else:
             self._git(git_dir, "update-ref", "-d", _HEAD)
         if remote:
-            self._git(git_dir, "fetch", "--quiet", "--prune", "--no-write-fetch-head", "origin", *specs)
+            # Without --update-shallow, git skips every ref of a shallow clone, and still succeeds.
+            flags = ("--quiet", "--prune", "--update-shallow", "--no-write-fetch-head")
+            self._git(git_dir, "fetch", *flags, "origin", *specs)
         return self._local_refs(git_dir) if remote else {}
 
     def _local_refs(self, git_dir: Path) -> Refs:
@@ -125,7 +127,10 @@ class Mirror:
         except process.TimedOut as error:
             raise process.TimedOut(f"cannot fetch {self.name}: {error}; check the server and network") from None
         if done.returncode:
-            detail = one_line(done.stderr.decode(errors="replace").split("\n\n")[0]).rstrip(".")
+            said = done.stderr.decode(errors="replace")
+            if "safe.directory" in said:  # Git's own cure follows the first paragraph
+                raise GitsyncError(f"cannot fetch {self.name}: {one_line(said.partition('fatal: Could not read')[0])}")
+            detail = one_line(said.split("\n\n")[0]).rstrip(".")
             raise GitsyncError(f"cannot fetch {self.name}: {detail}; check the URL and git's credentials")
         return done.stdout.decode(errors="surrogateescape")
 

@@ -80,7 +80,9 @@ def parse(source: bytes | str, max_nodes: int = MAX_NODES) -> list[Node]:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         what = f"{error.problem} {error.context or ''}".strip()
         pasted = "\xa0" in (source if isinstance(source, str) else source.decode(errors="ignore"))
-        cure = "check indentation (no tabs) and quotes" + ", and replace the file's no-break spaces (U+00A0)" * pasted
+        cure = "check indentation (no tabs) and quotes"
+        if pasted:
+            cure += ", and replace the file's no-break spaces (U+00A0)"
         raise FileError(f"not valid YAML: {what}; {cure}", line) from None
     except (YAMLError, UnicodeError):
         raise FileError("not readable as text; save it as UTF-8, without control characters") from None

@@ -21,7 +21,7 @@ class _Text(logging.Formatter):
         where = "/".join(filter(None, (fields.pop("cluster", ""), fields.pop("release", ""))))
         subject = " ".join(filter(None, (what, where)))
         rest = "".join(f" {name}={value[:12] if name == 'commit' else value}" for name, value in fields.items())
-        line = f"{timestamp(record.created)} {record.levelname:<7} {subject}{': ' * bool(subject)}"
+        line = f"{timestamp(record.created)} {record.levelname:<7} {subject}{': ' if subject else ''}"
         line = printable(line + record.getMessage() + rest)
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 

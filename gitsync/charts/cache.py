@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gitsync.fleet import digest
-from gitsync.fleet.snapshot import Chart
+from gitsync.fleet.release_input import Chart
 
 MAX_UNUSED_BYTES = 256 * 2**20
 MAX_UNUSED_FILES = 50

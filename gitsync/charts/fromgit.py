@@ -13,7 +13,7 @@ from gitsync.charts.helmignore import Helmignore
 from gitsync.charts.remote import RemoteRef
 from gitsync.fleet import digest
 from gitsync.fleet.inputs import TwoRoundCache
-from gitsync.fleet.snapshot import Chart
+from gitsync.fleet.release_input import Chart
 from gitsync.git.tree import MAX_FOLDER_FILES, ObjectStore, Tree
 
 

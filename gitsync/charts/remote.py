@@ -1,14 +1,16 @@
 """Charts from Helm repositories and OCI registries. Helm resolves ranges: semver libraries disagree with it."""
 
+import contextlib
 import json
 import re
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
@@ -16,8 +18,8 @@ from gitsync.charts import archive
 from gitsync.charts.cache import ChartCache
 from gitsync.fleet import digest
 from gitsync.fleet.fields import check_url
+from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import Chart
 from gitsync.helm.program import Helm, HelmError
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+(-[-\w.]+)?(\+[-\w.]+)?")
@@ -48,7 +50,7 @@ class RemoteRef:
             raise GitsyncError(f'the dependency "{dependency.name}": {error}') from None
         if repository.startswith("oci://"):
             # Chart.yaml has no way to say plainHttp; like Docker, assume it for this machine alone.
-            local = urlsplit(repository).hostname in ("localhost", "127.0.0.1", "::1")
+            local = _url(repository).hostname in ("localhost", "127.0.0.1", "::1")
             ref = cls(f"{repository}/{dependency.name}", version=dependency.version, plain_http=local)
         elif re.match("https?://|@", repository):
             ref = cls(repository, dependency.name, dependency.version)
@@ -74,42 +76,67 @@ class RemoteRef:
         return " ".join(filter(None, (self.location, self.name, self.version)))
 
 
-class RemoteCharts:
-    """Safe across threads."""
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    chart: Chart
+    from_cache: bool = False  # the registry was not asked
+    republished: bool = False  # the registry has had other content under this version
 
-    def __init__(self, helm: Helm, cache: ChartCache) -> None:
+
+class RemoteCharts:
+    """Safe across threads. `on_republished` hears of a chart that is no longer what `resolve` said."""
+
+    def __init__(self, helm: Helm, cache: ChartCache, on_republished: Callable[[RemoteRef], None]) -> None:
         self._helm = helm
         self._cache = cache
+        self._on_republished = on_republished
         self._slots: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_PULLS_PER_HOST))
+        self._known: dict[RemoteRef, Resolved] = {}  # pinned charts; each is written by its own poller
 
-    def resolve(self, ref: RemoteRef) -> Chart:
-        content = self._cache.recall(str(ref)) if ref.exact else None
-        content = content or self._pull(ref)
+    def resolve(self, ref: RemoteRef) -> Resolved:
+        """Finds the chart. A pinned one comes from the cache the first time, and from its registry after that."""
+        if not ref.exact:
+            return Resolved(self._chart(ref, self._pull(ref)))
+        known = self._known.get(ref)
+        if not known:
+            cached = self._cache.recall(str(ref))
+            resolved = Resolved(self._chart(ref, cached or self._pull(ref)), from_cache=bool(cached))
+        else:
+            resolved = replace(known, from_cache=False)
+            with contextlib.suppress(GitsyncError):  # a registry that is down must not stop what is pinned
+                chart = self._chart(ref, self._pull(ref))
+                resolved = Resolved(chart, republished=known.republished or chart != known.chart)
+        self._known[ref] = resolved
+        return resolved
+
+    def _chart(self, ref: RemoteRef, content: bytes) -> Chart:
         files = archive.unpack(content)
         if "Chart.yaml" not in files:
             raise GitsyncError(f"{ref} holds no Chart.yaml; check that it is a Helm chart")
         metadata = archive.read_metadata(files["Chart.yaml"], f"{ref}: Chart.yaml")
         chart_id = self._cache.remember(str(ref), content)
         again = partial(self._content, ref, metadata.version, chart_id)
-        return Chart(chart_id, metadata.name, metadata.version, again, () if ref.exact else (str(ref),))
+        return Chart(chart_id, metadata.name, metadata.version, again, (str(ref),), pulled=True)
 
     def _content(self, ref: RemoteRef, version: str, chart_id: str) -> bytes:
         content = self._cache.read(chart_id) or self._pull(ref)
         if digest.of_archive(content) != chart_id and not ref.exact:
             content = self._pull(replace(ref, version=version))  # the range has moved on since
         if digest.of_archive(content) != chart_id:
-            raise GitsyncError(f"{ref} was published again with other content; restart gitsync to accept it")
+            self._on_republished(ref)
+            raise GitsyncError(f"{ref} was published again with other content, which is being fetched")
         return content
 
     def _pull(self, ref: RemoteRef) -> bytes:
         # Indexes and helm's own copies go to a scratch folder, and leave no credentials in the cache.
-        slot = self._slots[urlsplit(ref.location).netloc]
+        slot = self._slots[_url(ref.location).netloc]
         with slot, tempfile.TemporaryDirectory(dir=process.scratch()) as folder:
             env = {"HELM_REPOSITORY_CACHE": f"{folder}/index", "HELM_CONTENT_CACHE": f"{folder}/content"}
-            flags = [f"--destination={folder}", *([f"--version={ref.version}"] if ref.version else [])]
+            flags = [f"--destination={folder}/pulled", *([f"--version={ref.version}"] if ref.version else [])]
+            Path(folder, "pulled").mkdir()
             try:
                 if ref.location.startswith("oci://"):
-                    flags += ["--plain-http"] * ref.plain_http + ["--", ref.location]
+                    flags += [*(["--plain-http"] if ref.plain_http else []), "--", ref.location]
                 elif known := self._known_repository(ref.location):
                     # Only by its name does helm use a repository's saved password and CA.
                     self._helm.run(["repo", "update", "--", known], env=env)
@@ -123,7 +150,7 @@ class RemoteCharts:
                 if ref.locked:
                     cure += ", and that Chart.lock still fits Chart.yaml"
                 raise GitsyncError(f"cannot pull {ref}: {error}; {cure}") from None
-            pulled = next(Path(folder).glob("*.tgz"), None)
+            pulled = next(Path(folder, "pulled").iterdir(), None)  # named as in the index, with any ending
             if pulled is None or pulled.stat().st_size > archive.MAX_CHART_BYTES:
                 raise GitsyncError(f"{ref} is not a chart's archive of at most {archive.MAX_CHART_BYTES >> 20} MiB")
             return pulled.read_bytes()
@@ -137,3 +164,10 @@ class RemoteCharts:
         if not names and location.startswith("@"):
             raise GitsyncError(f"helm knows no repository {location}; run `helm repo add`, or write its URL")
         return next(iter(names), None)
+
+
+def _url(location: str) -> SplitResult:
+    try:
+        return urlsplit(location)
+    except ValueError as error:
+        raise GitsyncError(f"{location} is not a URL ({error}); fix the chart's address") from None

@@ -55,11 +55,12 @@ def plan(
         settings = load_settings(config, flags)
         with progress() as report:
             workspace = Workspace(settings, folder, kube_version)
-            _, head = workspace.helm.path, workspace.head()
+            _ = workspace.helm.path  # say now if it is missing
             if base is not None:
+                head = workspace.head()
                 result = plan_against_base(settings, head, workspace.base(base, head), workspace.renderer, report)
             else:
-                result = plan_against_clusters(settings, head, workspace.renderer, report, drift=drift)
+                result = plan_against_clusters(settings, workspace, report, drift=drift)
     except UsageError:
         raise
     except GitsyncError as error:

@@ -35,9 +35,9 @@ def status(
     Reads Git and the clusters, so it needs no daemon. Filters take shell globs. Without --repo it reads the
     last commit of the repository in this folder.
     """
-    from gitsync.commands.status import Query, watch
+    from gitsync.commands.status import Query, report_status
     from gitsync.commands.workspace import Workspace
-    from gitsync.report.status import document, status_markdown, status_text
+    from gitsync.report.status import State, document, status_markdown, status_text
     from gitsync.settings import load_settings
     from gitsync.sources.worktree import repository_here
 
@@ -48,12 +48,12 @@ def status(
         with progress() as report:
             workspace = Workspace(settings, None)
             query = Query(filters, profile, commit, timeout if wait else None)
-            found, code = watch(settings, workspace.sources, workspace.renderer, query, report)
+            found, code = report_status(settings, workspace, query, report)
     except UsageError:
         raise
     except GitsyncError as error:
         found, code = document(None, [], problems_of(error)), 1
     if problems:
-        found["releases"] = [row for row in found["releases"] if row["state"] != "synced"]
+        found["releases"] = [row for row in found["releases"] if row["state"] is not State.SYNCED]
     show(found, output, lambda width: status_text(found, width), lambda: status_markdown(found))
     sys.exit(code)

@@ -8,6 +8,7 @@ from typing import Any
 
 from gitsync.base.errors import GitsyncError, Problems
 from gitsync.base.text import listing, printable
+from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.schema import ValuesFrom
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
 from gitsync.fleet.values import PlainValues, merge
@@ -47,6 +48,7 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(known, 10)}"
         raise GitsyncError(f"no profile lists {'/'.join(key.release)}; {cure}")
     winner = claims[0] if claims and not snapshot.clusters[key.cluster].deleting else None
+    made_from = winner.input if winner else None
     return {
         "version": 1,
         **key._asdict(),
@@ -55,9 +57,9 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         "profiles": profiles,
         "winner": winner and winner.profile,
         "reason": _why(snapshot, key, claims),
-        "chart": {"name": winner.chart.name, "version": winner.chart.version} if winner and winner.chart else None,
+        "chart": {"name": made_from.chart.name, "version": made_from.chart.version} if made_from else None,
         "valuesFrom": [f"{source.key} of {source}" for source in winner.values_from] if winner else [],
-        "values": _values(winner) if winner else [],
+        "values": _values(made_from) if made_from else [],
     }
 
 
@@ -73,12 +75,12 @@ def _why(snapshot: Snapshot, key: Key, claims: list[Wanted]) -> str:
     return "first by name in a tie, which is a conflict; if another of them owns the release already, that one keeps it"
 
 
-def _values(wanted: Wanted) -> list[Json]:
+def _values(made_from: ReleaseInput) -> list[Json]:
     layers = [
         _tagged(layer.values, layer.origin, False)
         if isinstance(layer, PlainValues)
         else _tagged(decryption.stand_ins(layer), layer.origin, True)
-        for layer in wanted.layers
+        for layer in made_from.layers
         if not isinstance(layer, ValuesFrom)
     ]
     return sorted(_leaves(merge(layers), ""), key=lambda leaf: leaf["path"])

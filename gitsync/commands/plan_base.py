@@ -1,25 +1,27 @@
 """`plan --base`: the same planner, with another commit standing in for the clusters."""
 
 import threading
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
-from gitsync.base.lazy import lazy
-from gitsync.commands.forecast import Progress, look_at, to_plan
-from gitsync.fleet.snapshot import Key, Snapshot, Wanted
-from gitsync.objects import diff, manifests
+from gitsync.commands.forecast import Forecaster, Progress, to_plan
+from gitsync.fleet.release_input import ClusterValues
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
+from gitsync.objects import diff, manifests, marks
 from gitsync.objects.manifests import Rendered
 from gitsync.observe.changes import changes
+from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
 from gitsync.report.plan import Plan
-from gitsync.rules.approvals import left_running
+from gitsync.rules.cluster_state import ClusterState, Record, RecordStatus
+from gitsync.rules.codes import Action
 from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.rules.needs import CheckDrift, Costly, Inspection, LiveObject, Preview, ReadValues, Render
 from gitsync.rules.remember import needed_later
-from gitsync.rules.situation import Access, Inspection, LiveObject, Observed, Preview, Record, Situation
-from gitsync.rules.steps import Action, Need, Step
+from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
 from gitsync.settings import Settings
 
 _CANNOT_KNOW = (
@@ -32,27 +34,27 @@ _SECRETS = "SOPS values were replaced by stand-ins, and valuesFrom was left out.
 def plan_against_base(
     settings: Settings, head: Snapshot, base: Snapshot, renderer: Renderer, progress: Progress
 ) -> Plan:
-    fleet = _Base(head, base, renderer)
+    fleet = ClustersAtBase(head, base)
+    reader = _OfflineReader(fleet, renderer)
     shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.labels)]
-    outlooks = look_at(fleet.situations(shard), lambda _: fleet, settings.workers, progress, render=True)
-    result = to_plan(head, outlooks, whole=len(shard) == len(head.clusters))
-    warnings = [*result.warnings, *fleet.warnings]
+    forecaster = Forecaster(fleet.observer, lambda _: reader, whole_way=True)
+    forecasts = forecaster.look_at(fleet.situations(shard), settings.workers, progress)
+    result = to_plan(head, forecasts, whole=len(shard) == len(head.clusters))
+    warnings = [*result.warnings, *reader.warnings]
     warnings += [replace(problem, message=f"at the base commit: {problem.message}") for problem in base.problems]
     if not head.unreadable_clusters:
         warnings += [
             Problem(base.places[name,][0], None, f"the cluster {name} is removed; its releases are left as they are")
             for name in sorted(base.clusters.keys() - set(fleet.names.values()))
         ]
-    secrets = any(o.entries and o.s.wanted and o.s.wanted.has_secrets for o in outlooks)
-    return replace(result, warnings=warnings, base=base.commit, notes=[_CANNOT_KNOW, *[_SECRETS] * secrets])
+    notes = [_CANNOT_KNOW]
+    if any(found.entries and found.s.wanted and found.s.wanted.has_secrets for found in forecasts):
+        notes.append(_SECRETS)
+    return replace(result, warnings=warnings, base=base.commit, notes=notes)
 
 
 def before_the_first_commit(head: Snapshot, commit: str = "") -> Snapshot:
     return Snapshot(commit, head.fleet, clusters={}, profiles={}, releases={}, members={}, places={})
-
-
-def nothing_installed(snapshot: Snapshot, renderer: Renderer) -> list[Situation]:
-    return _Base(snapshot, before_the_first_commit(snapshot), renderer).situations(snapshot.clusters)
 
 
 class _Renders:
@@ -64,11 +66,11 @@ class _Renders:
         self._results: dict[object, Rendered | GitsyncError] = {}
 
     def of(self, key: Key, wanted: Wanted, *, exists: bool, again: bool = False) -> Rendered:
-        inputs = (key.release, wanted.digest, exists, again)
+        inputs = (key.release, wanted.input, exists, again)
         with self._locks.setdefault(inputs, threading.Lock()):
             if inputs not in self._results:
                 try:
-                    self._results[inputs] = self._renderer.render(key, wanted, None, exists=exists)
+                    self._results[inputs] = self._renderer.render_offline(key, wanted, exists=exists)
                 except GitsyncError as error:
                     self._results[inputs] = error
         if isinstance(result := self._results[inputs], GitsyncError):
@@ -76,86 +78,109 @@ class _Renders:
         return result
 
 
-class _Base:
-    """A `FleetView` and a `Foresight` for clusters that are in sync with the base commit."""
+class ClustersAtBase:
+    """Stands in for the clusters: each runs exactly what the base commit wants."""
 
-    def __init__(self, head: Snapshot, base: Snapshot, renderer: Renderer) -> None:
-        self.names = {
+    def __init__(self, head: Snapshot, base: Snapshot) -> None:
+        self.names = {  # each cluster's name at the base commit
             name: cluster.previous_name if name not in base.clusters and cluster.previous_name else name
             for name, cluster in head.clusters.items()
         }
-        self.warnings: list[Problem] = []
-        self._head = head
         self._base = base
+        self._states = {name: self._state(name) for name in head.clusters}
+        self.observer = Observer(self, Mode(forecast=True, offline=True))
+        self.observer.use(head)
+
+    def situations(self, clusters: Iterable[str]) -> list[Situation]:
+        def keys(name: str) -> set[Key]:
+            return {
+                *self.observer.snapshot.keys(name),
+                *(Key(name, *release) for release in self.state(name).histories),
+            }
+
+        return [self.observer.situation(key) for name in clusters for key in sorted(keys(name))]
+
+    def installed(self, key: Key) -> Wanted | None:
+        """The claim that won at the base commit."""
+        name = self.names[key.cluster]
+        if name not in self._base.clusters or self._base.clusters[name].deleting:
+            return None
+        return min(self._base.claims(key.on(name)), key=lambda claim: (-claim.priority, claim.profile), default=None)
+
+    def connect(self, names: list[str]) -> None:
+        """There is nothing to connect to."""
+
+    def state(self, name: str) -> ClusterState:
+        return self._states[name]
+
+    state_if_connected = state
+
+    def read_values(self, need: ReadValues) -> ClusterValues:
+        raise AssertionError("offline, the rules leave valuesFrom out")
+
+    def _state(self, name: str) -> ClusterState:
+        installed: dict[ReleaseId, Wanted] = {
+            key.release: was for key in self._base.keys(self.names[name]) if (was := self.installed(key.on(name)))
+        }
+        return ClusterState(
+            {release: (self._record(was),) for release, was in installed.items()},
+            {r: NO_ENTRY.but(**needed_later(was)) for r, was in installed.items() if was.depends_on or was.rollout},
+        )
+
+    def _record(self, was: Wanted) -> Record:
+        record = Record(
+            1, RecordStatus.DEPLOYED, fleet=self._base.fleet.name, profile=was.profile, revision=1, marked=1
+        )
+        if not was.input:
+            return record
+        return replace(
+            record,
+            digest=was.input.digest,
+            chart_id=was.input.chart.id,
+            values_id=was.input.values_id,
+            has_secrets=was.has_secrets,
+            chart_version=marks.version_label(was.input.chart.version),
+        )
+
+
+class _OfflineReader:
+    """Gathers the costly facts, and finds the changes, by rendering both commits."""
+
+    def __init__(self, fleet: ClustersAtBase, renderer: Renderer) -> None:
+        self.warnings: list[Problem] = []
+        self._installed = fleet.installed
         self._renderer = renderer
         self._renders = _Renders(renderer)
         self._diffs: dict[object, list[diff.Change]] = {}
 
-    def situations(self, clusters: Iterable[str]) -> list[Situation]:
-        now, access = time.time(), Access(forecast=True)
-        keys = (key for name in clusters for key in sorted(self.keys(name)))
-        return [Situation(key, self._head, self.observed(key), self, now, access) for key in keys]
-
-    def keys(self, cluster: str) -> set[Key]:
-        return {*self._head.keys(cluster), *(key.on(cluster) for key in self._base.keys(self.names[cluster]))}
-
-    def observed(self, key: Key) -> Observed:
-        if not (was := self._installed(key)):
-            return Observed()
-        record = Record(
-            version=1,
-            status="deployed",
-            fleet=self._base.fleet.name,
-            profile=was.profile,
-            digest=was.digest,
-            revision=1,
-            marked=1,
-            chart_id=was.chart.id if was.chart else None,
-            values_id=was.values_id,
-            has_secrets=was.has_secrets,
-            chart_version=was.chart.version if was.chart else None,
-        )
-        return Observed((record,), NO_ENTRY.but(**needed_later(was)) if was.depends_on or was.rollout else NO_ENTRY)
-
-    def digest(self, key: Key, wanted: Wanted) -> str:
-        return wanted.digest
-
-    def installed_dependants(self, key: Key) -> Iterable[Key]:
-        return [Key(key.cluster, *release) for release in self._base.dependants.get(key.release, ())]
-
-    def uninstalls(self, key: Key) -> int:
-        return self._uninstalls
-
-    def gather(self, s: Situation, need: Need) -> Situation:
-        if need is Need.PREVIEW and not s.installed:
-            return replace(s, preview=Preview())
-        if need is Need.PREVIEW:
-            after, before = self._after(s), self._before(s)
-            recreated = manifests.protected_hooks(after, "upgrade").keys() & (before.hooks | before.objects).keys()
-            return replace(s, preview=Preview(frozenset(after.objects), frozenset(after.crds), tuple(recreated)))
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        if isinstance(need, CheckDrift):
+            return s.knowing(need, ())
+        if isinstance(need, Render):
+            return s.knowing(need, self._preview(s))
         was = self._installed(s.key)
-        chart = (was and was.chart) or (s.wanted and s.wanted.chart)
+        made_from = (was and was.input) or s.input
         before = Rendered() if s.up_to_date else self._before(s)
         objects = tuple(
             LiveObject(ref, kept_live=manifests.is_kept(obj), kept_stored=manifests.is_kept(obj))
             for ref, obj in before.objects.items()
         )
         hooks_at_stake = any(ref.protected for ref in before.hooks)
-        inspection = Inspection(chart.name if chart else "", objects, objects, may_have_upgrade_hooks=hooks_at_stake)
-        return replace(s, inspection=inspection)
+        chart = made_from.chart.name if made_from else ""
+        return s.knowing(need, Inspection(chart, objects, objects, may_have_upgrade_hooks=hooks_at_stake))
 
     def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
         if step.action is Action.UNINSTALL:
             return changes(s, step, self._before(s), Rendered())
-        if step.action not in (Action.INSTALL, Action.UPGRADE) or not s.wanted:
+        if step.action not in (Action.INSTALL, Action.UPGRADE) or not s.input:
             return []
-        inputs = (s.key.release, s.record and s.record.digest, s.wanted.digest)
+        inputs = (s.key.release, s.record and s.record.digest, s.digest)
         if inputs not in self._diffs:
-            again = partial(self._after, s, again=True) if self._renderer.is_volatile(s.wanted) else None
+            again = partial(self._after, s, again=True) if self._renderer.is_volatile(s.input) else None
             try:
                 self._diffs[inputs] = changes(s, step, self._before(s), self._after(s), again)
             except GitsyncError as error:
-                if not s.wanted.has_secrets:
+                if not s.input.has_secrets:
                     raise
                 self._warn(s, f"cannot be rendered without its secret values, so its changes are not known: {error}")
                 return []
@@ -163,6 +188,13 @@ class _Base:
 
     def drift_warning(self, s: Situation) -> None:
         return None
+
+    def _preview(self, s: Situation) -> Preview:
+        if not s.installed:
+            return Preview()
+        after, before = self._after(s), self._before(s)
+        recreated = manifests.protected_hooks(after, "upgrade").keys() & (before.hooks | before.objects).keys()
+        return Preview(frozenset(after.objects), frozenset(after.crds), tuple(recreated))
 
     def _after(self, s: Situation, *, again: bool = False) -> Rendered:
         assert s.wanted
@@ -179,17 +211,3 @@ class _Base:
     def _warn(self, s: Situation, message: str) -> None:
         profile = s.wanted.profile if s.wanted else None
         self.warnings.append(s.snapshot.place(s.key, profile, f"{'/'.join(s.key.release)} {message}"))
-
-    def _installed(self, key: Key) -> Wanted | None:
-        name = self.names[key.cluster]
-        if name not in self._base.clusters or self._base.clusters[name].deleting:
-            return None
-        return min(self._base.claims(key.on(name)), key=lambda claim: (-claim.priority, claim.profile), default=None)
-
-    @lazy
-    def _uninstalls(self) -> int:
-        keys = (key for name, cluster in self._head.clusters.items() if not cluster.deleting for key in self.keys(name))
-        return sum(
-            not self._head.claims(key) and bool(self._installed(key)) and not left_running(self._head, key, ())
-            for key in keys
-        )

@@ -1,21 +1,25 @@
 """`status`, and waiting for a push to arrive."""
 
+import contextlib
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gitsync.base.errors import GitsyncError
-from gitsync.commands import plan as live
 from gitsync.commands.forecast import Progress
-from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.observe.renderer import Renderer
+from gitsync.commands.survey import KeyFilter, Survey
+from gitsync.commands.workspace import Workspace
+from gitsync.engine.cluster_watch import Role
+from gitsync.fleet.schema import DriftMode
+from gitsync.fleet.snapshot import Snapshot
 from gitsync.report import status
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
+from gitsync.report.status import State
 from gitsync.settings import Settings
-from gitsync.sources.sources import Sources
 
-_PAUSE = 2.0
+_BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
+_BETWEEN_LOOKS = 0.2  # so that a burst of changes costs one look
+_MOVING = (State.PROGRESSING, State.WAITING, State.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Query:
     commit: str | None = None
     wait: float | None = None  # for at most so many seconds
 
-    def keys(self, snapshot: Snapshot) -> Callable[[Key], bool]:
+    def keys(self, snapshot: Snapshot) -> KeyFilter:
         globs = [(pattern + "/*" * (2 - pattern.count("/"))).split("/", 2) for pattern in self.patterns]
         for cluster, *_ in globs:
             # A cluster in a broken file is reported by that file's error.
@@ -43,31 +47,57 @@ class Query:
         )
 
 
-def watch(
-    settings: Settings, sources: Sources, renderer: Renderer, query: Query, progress: Progress
-) -> tuple[Json, int]:
-    """Returns the last status and its exit code. Waiting ends early once only a person can help."""
+@dataclass(frozen=True)
+class _Look:
+    document: Json
+    exit_code: int
+    waiting_for: str | None  # None once all is in sync, or only a person can help
+    next_change: float  # when the first soak, delay or back-off ends
+
+
+def report_status(settings: Settings, workspace: Workspace, query: Query, progress: Progress) -> tuple[Json, int]:
+    """Returns the last status and its exit code. While it waits, the clusters are watched and not listed again."""
     give_up = time.monotonic() + (query.wait or 0)
-    while True:
-        snapshot = sources.load_when_fetched()
-        arrived = not query.commit or sources.tree(settings.ref).store.contains(snapshot.commit, query.commit)
-        found = live.status_of(settings, snapshot, renderer, progress, query.keys(snapshot), drift=query.wait is None)
-        for section in ("releases", "rollouts"):
-            found[section] = [row for row in found[section] if query.profile in (None, row["profile"])]
-        code = status.exit_code(found)
-        if not arrived:
-            message = f"the commit {query.commit} is not in the fleet's branch yet"
-            found["warnings"].append({"file": None, "line": None, "message": message})
-            code = code or NOT_CONVERGED
-        moving = [row for row in found["releases"] if row["state"] in ("progressing", "waiting", "unknown")]
-        if (query.patterns or query.profile) and arrived and not found["releases"]:
-            # A pipeline's gate must not pass on a misspelt filter.
-            level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
-            found[level].append({"file": None, "line": None, "message": "no release matches the filters"})
-        if query.wait is None or code == OK or (arrived and not moving) or time.monotonic() >= give_up:
-            return found, code
-        progress(f"waiting for {len(moving)} releases" if arrived else f"waiting for the commit {query.commit}")
-        time.sleep(min(_PAUSE, max(give_up - time.monotonic(), 0)))
-        sources.changed.clear()
-        sources.refresh_repositories()
-        sources.changed.wait(_PAUSE)
+    check_drift: frozenset[DriftMode] = frozenset({"correct", "warn"} if query.wait is None else ())
+    role = Role.WATCH if query.wait else Role.READ_ONCE
+    with contextlib.closing(Survey(settings, workspace, role, check_drift)) as survey:
+        survey.load()
+        next_fetch = time.monotonic() + _BETWEEN_FETCHES
+        while True:
+            look = _look(settings, workspace, survey, query, progress)
+            if not look.waiting_for or time.monotonic() >= give_up:
+                return look.document, look.exit_code
+            progress(f"waiting for {look.waiting_for}")
+            time.sleep(_BETWEEN_LOOKS)
+            seen = survey.snapshot.commit, survey.snapshot.problems
+            until = min(give_up, time.monotonic() + look.next_change - time.time())
+            while time.monotonic() < until and seen == (survey.snapshot.commit, survey.snapshot.problems):
+                if time.monotonic() >= next_fetch:
+                    workspace.sources.refresh_repositories()
+                    survey.load()
+                    next_fetch = time.monotonic() + _BETWEEN_FETCHES
+                elif survey.changed.wait(min(until, next_fetch) - time.monotonic()):
+                    break
+
+
+def _look(settings: Settings, workspace: Workspace, survey: Survey, query: Query, progress: Progress) -> _Look:
+    include = query.keys(survey.snapshot)
+    forecasts = survey.forecasts(include, progress, whole_way=False)
+    snapshot = survey.snapshot
+    rows = (status.row(forecast.s, forecast.steps, forecast.drift) for forecast in forecasts)
+    found = status.document(snapshot, rows, [*snapshot.problems, *survey.problems(include)])
+    for section in ("releases", "rollouts"):
+        found[section] = [row for row in found[section] if query.profile in (None, row["profile"])]
+    code = status.exit_code(found)
+    ends = (step.until for forecast in forecasts for step in forecast.steps if step.until)
+    next_change = min(ends, default=float("inf"))
+    if query.commit and not workspace.sources.tree(settings.ref).store.contains(snapshot.commit, query.commit):
+        message = f"the commit {query.commit} is not in the fleet's branch yet"
+        found["warnings"].append({"file": None, "line": None, "message": message})
+        return _Look(found, code or NOT_CONVERGED, f"the commit {query.commit}", next_change)
+    if (query.patterns or query.profile) and not found["releases"]:
+        # A pipeline's gate must not pass on a misspelt filter.
+        level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
+        found[level].append({"file": None, "line": None, "message": "no release matches the filters"})
+    moving = sum(row["state"] in _MOVING for row in found["releases"])
+    return _Look(found, code, f"{moving} releases" if moving and code != OK else None, next_change)

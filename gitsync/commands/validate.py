@@ -4,15 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from gitsync import planner
-from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.errors import Problem
+from gitsync.base.faults import describe
 from gitsync.base.text import listing
 from gitsync.commands.forecast import Progress, empty_waves
-from gitsync.commands.plan_base import nothing_installed
+from gitsync.commands.plan_base import ClustersAtBase, before_the_first_commit
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
 from gitsync.observe.renderer import Renderer
 from gitsync.report.plan import Json
 from gitsync.rules import gates
-from gitsync.rules.steps import Action
+from gitsync.rules.codes import Action
 
 
 def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Progress) -> Json:
@@ -23,21 +24,23 @@ def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Pro
         problem = snapshot.place(key, profile, f'release "{key.name}": {message}')
         found.setdefault((level, problem), []).append(key.cluster)
 
-    situations = nothing_installed(snapshot, renderer)
+    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot))
+    situations = empty.situations(snapshot.clusters)
     for s in situations:
-        if s.wanted and (gate := gates.broken_dependencies(s) or gates.closed_gate(s)) and gate.action is Action.ERROR:
+        _, gate = empty.observer.ask(lambda s: gates.broken_dependencies(s) or gates.closed_gate(s), s)
+        if s.wanted and gate and gate.action is Action.ERROR:
             note("errors", s.key, s.wanted.profile, gate.reason)
         for rival in planner.rivals(s):
             note("warnings", s.key, rival.profile, rival.reason)
         for claim in s.claims:
             if not claim.problem:
-                distinct.setdefault((s.key.release, claim.digest), []).append((s.key, claim))
+                distinct.setdefault((s.key.release, claim.input), []).append((s.key, claim))
 
     def render(users: list[tuple[Key, Wanted]]) -> str | None:
         try:
-            renderer.render(*users[0], None)
-        except GitsyncError as error:
-            return str(error)
+            renderer.render_offline(*users[0])
+        except Exception as error:
+            return describe(error)
         return None
 
     with ThreadPoolExecutor(workers) as pool:

@@ -1,122 +1,246 @@
-"""Keeps one cluster known: its records by a watch, and its identity, ledger and Lease by a heartbeat."""
+"""Keeps one cluster known: its records by a watch, and its identity, ledger and Lease by a heartbeat.
+
+Each cluster has two threads of its own, so clusters start and fail independently. One repeats `beat` and the other
+`follow`. Each of those does one round and returns the pause before the next, so a test can run them in any order.
+"""
 
 import contextlib
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
+from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.base.logs import log
-from gitsync.fleet.schema import Cluster
+from gitsync.base.faults import describe
+from gitsync.engine.events import Event, Notice
+from gitsync.fleet.schema import Cluster, Fleet
 from gitsync.fleet.snapshot import ReleaseId
-from gitsync.kube.connection import Connection
+from gitsync.kube.api import KubeError, NoAnswer
+from gitsync.kube.client import Client
+from gitsync.kube.config import Context
+from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
-from gitsync.rules.situation import Access, Trouble
-from gitsync.rules.steps import Code
+from gitsync.rules.backoff import Schedule
+from gitsync.rules.cluster_state import Access, Trouble
+from gitsync.rules.codes import Code
+
+CONNECTING = Trouble(Code.CONNECTING, "connecting to the cluster")
+_TOO_SHORT = 1.0  # seconds; a watch that ends sooner has failed, whatever the server says
+_HEALTHY = 10.0  # a watch that lasts so long ends the back-off
+
+
+class Role(Enum):
+    READ_ONCE = auto()  # `plan`, `status`
+    WATCH = auto()  # `status --wait`
+    WRITE = auto()  # `run`, `sync`
+
+
+# Between lists, while the watch fails. `status --wait` may have no right to watch, and someone is waiting for it.
+_BACKOFF = {Role.WRITE: Schedule(0.8, 30), Role.WATCH: Schedule(0.8, 4), Role.READ_ONCE: Schedule(0, 0)}
 
 
 class Neighbours(Protocol):
-    def identified(self, link: "Link") -> None:
+    """What one watch needs from the set of all of them."""
+
+    def identified(self, watch: "ClusterWatch") -> None:
         """Returns once it is known whether another entry reaches the same cluster."""
 
-    def twin_of(self, link: "Link") -> str | None: ...
+    def twin_of(self, watch: "ClusterWatch") -> str | None: ...
 
-    def in_use(self, link: "Link") -> bool:
+    def in_use(self, watch: "ClusterWatch") -> bool:
         """Whether a step is being carried out through it."""
 
     def changed(self, cluster: str, release: ReleaseId | None) -> None:
-        """None: anything about the cluster may have."""
+        """None stands for the cluster's trouble or Lease."""
+
+    def notify(self, event: Event) -> None: ...
 
 
-class Link:
-    """Each link has two threads of its own, so clusters start and fail independently."""
+@dataclass(frozen=True, slots=True)
+class _Announced:
+    trouble: Trouble | None = CONNECTING
+    access: Access = field(default_factory=Access)
+    warning: str | None = None
 
-    def __init__(self, cluster: Cluster, connection: Connection, neighbours: Neighbours, *, live: bool) -> None:
-        self.cluster = cluster
-        self.connection = connection
-        self.wants_lease = False
-        self.listings = 0
+
+class ClusterWatch:
+    def __init__(
+        self, cluster: Cluster, context: Context, fleet: Fleet, neighbours: Neighbours, role: Role, clock: Clock
+    ) -> None:
+        self.client = Client(context)
+        self.fleet_state = FleetState(self.client.api, fleet, self._release_changed)
         self.asked_for_identity = threading.Event()
+        self.stopped = False
         self._neighbours = neighbours
-        self._live = live  # otherwise it reads once, and writes nothing
-        self._beaten, self._listed, self._stopped = threading.Event(), threading.Event(), threading.Event()
+        self._role = role
+        self._clock = clock
+        # Set from outside, and read by the heartbeat.
+        self.cluster = cluster
+        self._wants_lease = self._retired = False
+        # The heartbeat's own.
+        self._identified = self._beaten = False
         self._beat_error: str | None = None
-        self._list_error: str | None = None
         self._writing_since: float | None = None
-        self._claim_again = False
-        self._relist = True
+        # The follower's own. Others may set `_relist` and call `_end_watch`; the heartbeat may set `_list_error`.
+        self._listed, self._relist = False, True
+        self._list_error: str | None = None
+        self._version = ""
         self._end_watch: Callable[[], None] = lambda: None
+        self._watching_since: float | None = None
+        self._watch_error: str | None = None
+        self._failures = 0
+        # What the rest of gitsync sees changes only in `announce`, so it is told of every state that it can see.
         self._announcing = threading.Lock()
-        self._announced: tuple[Trouble | None, Access] = (self.trouble, Access())
+        self._announced = _Announced()
+        self._tried = threading.Event()
+        self._beat_now, self._follow_now = threading.Event(), threading.Event()
 
     def start(self) -> None:
-        for loop in (self._heartbeat, self._watch):
-            threading.Thread(target=loop, name=f"{self.cluster.name}{loop.__name__}", daemon=True).start()
+        for one_round, wake in ((self.beat, self._beat_now), (self.follow, self._follow_now)):
+            name = f"{self.cluster.name}-{one_round.__name__}"
+            threading.Thread(target=self._repeat, args=(one_round, wake), name=name, daemon=True).start()
 
     def stop(self) -> None:
-        self._stopped.set()
-        self._end_watch()
-        self.connection.lease.release(for_good=True)
-        self.connection.api.close()
+        """Frees the Lease, which kills any helm that runs under it, and ends both threads."""
+        self.stopped = True
+        self.fleet_state.lease.release(for_good=True)
+        self.client.api.close()
+        for event in (self._beat_now, self._follow_now, self._tried, self.asked_for_identity):
+            event.set()
+
+    def retire(self) -> None:
+        """Has the heartbeat stop it, as soon as no step is being carried out through it."""
+        self._retired = True
+        self._beat_now.set()
+
+    def configure(self, cluster: Cluster, *, wants_lease: bool) -> None:
+        if (cluster, wants_lease) != (self.cluster, self._wants_lease):
+            self.cluster, self._wants_lease = cluster, wants_lease
+            if self._beaten:
+                self._beat_now.set()
 
     def resync(self) -> None:
-        self.connection.forget()
+        """Reads again what no watch would tell us of, and writes the ledger again if it has been deleted."""
+        self.client.objects.forget()
         self._list_again()
-        self._claim_again = True  # in case the ledger has been deleted
+        if self.access.writing_since and not self.trouble:
+            with contextlib.suppress(GitsyncError):  # the heartbeat will say why
+                self.fleet_state.ledger.claim(self.cluster.name)
 
     def wait_until_tried(self) -> None:
-        self._beaten.wait()
-        self._listed.wait()
-
-    @property
-    def tried(self) -> bool:
-        return self._beaten.is_set() and self._listed.is_set()
+        self._tried.wait()
 
     @property
     def settled(self) -> bool:
-        """Tried, and all who care have been told."""
-        return self.tried and self._announced == (self.trouble, self.access) and not self._announcing.locked()
+        """True once the cluster has been tried, and all who care have been told how that went."""
+        return self._tried.is_set() and self._announced == self._current() and not self._announcing.locked()
 
     @property
     def trouble(self) -> Trouble | None:
-        if twin := self._neighbours.twin_of(self):
-            return Trouble(Code.DUPLICATE_CLUSTER, f'the entry "{twin}" reaches the same cluster; fix a context')
-        if error := self._beat_error or self._list_error:
-            return Trouble(Code.CLUSTER_UNREACHABLE, error)
-        if not self.tried:
-            return Trouble(Code.CONNECTING, "connecting to the cluster")
-        return self._wrong_cluster()
+        return self._announced.trouble
+
+    @property
+    def warning(self) -> str | None:
+        """Why changes to the cluster's releases are seen late, if they are."""
+        return self._announced.warning
 
     @property
     def access(self) -> Access:
-        lease = self.connection.lease
+        """Not as announced, since a Lease runs out whether or not any thread is there to say so."""
+        lease = self.fleet_state.lease
         writing = lease.held and self._writing_since == lease.acquired_at
         return Access(self._writing_since if writing else None, lease.other_holder, lease.contested)
 
-    def announce(self, *, always: bool = False) -> None:
-        with self._announcing:
-            (was_trouble, was_access), now = self._announced, (self.trouble, self.access)
-            if self._stopped.is_set() or not (always or now != self._announced):
-                return
-            self._announced = trouble, access = now
-            if self._live:
-                self._log(was_trouble, trouble, was_access, access)
-            self._neighbours.changed(self.cluster.name, None)
+    def beat(self) -> float:
+        """Finds out which cluster this is, and renews or reads its Lease."""
+        if self._retired and not self._neighbours.in_use(self):
+            self.stop()
+            return 0
+        was_known = self._identified
+        try:
+            if not self._identified:
+                self._identify()
+            self._tend_lease()
+            if self._beat_error:
+                self._follow_now.set()
+            self._identified, self._beat_error = True, None
+        except Exception as error:
+            self._identified, self._beat_error = False, describe(error, cluster=self.cluster.name)
+            if was_known:  # the watch of a frozen server only falls silent
+                self._list_error = self._beat_error
+                self._list_again()
+            if isinstance(error, NoAnswer):
+                self.client.api.give_up()
+        self._beaten = True
+        self.announce()
+        return self._clock.jitter(RENEW_EVERY if self._identified else RENEW_EVERY / 2)
 
-    def _log(self, was_trouble: Trouble | None, trouble: Trouble | None, was: Access, access: Access) -> None:
-        name = self.cluster.name
-        if trouble and trouble != was_trouble and trouble.code is not Code.CONNECTING:
-            log(logging.ERROR, trouble.reason, cluster=name, code=trouble.code)
-        elif was_trouble and not trouble and was_trouble.code is not Code.CONNECTING:
-            log(logging.INFO, "the cluster is back", cluster=name)
-        if access.other_holder and access.other_holder != was.other_holder:
-            log(logging.INFO, f"standing by: the Lease is held by {access.other_holder}", cluster=name)
-        elif access.writing_since and was.other_holder:
-            log(logging.INFO, "took the Lease", cluster=name)
+    def follow(self) -> float:
+        """Lists Helm's records if need be, and then follows one watch of them to its end."""
+        if self._relist and not self._list():
+            return self._back_off()
+        if self._role is Role.READ_ONCE:
+            return 0
+        began, failure = self._clock.monotonic(), None
+        try:
+            self._version = self.fleet_state.records.watch(self._version, self._opened, self._before_deletion)
+        except Exception as error:
+            failure = error, describe(error, cluster=self.cluster.name)
+        lasted, self._watching_since = self._clock.monotonic() - began, None
+        if lasted >= _HEALTHY:
+            self._failures, self._watch_error = 0, None
+        if self._relist or self.stopped or (not failure and lasted >= _TOO_SHORT):
+            return 0  # we ended it ourselves, or the server did at its time
+        status = failure[0].status if failure and isinstance(failure[0], KubeError) else 0
+        if status == 403 or (self._failures and status != 410):  # one failure is common, and so is an expired watch
+            self._watch_error = self._watch_error or (failure[1] if failure else "the server ends each watch at once")
+            self.announce()
+        return self._back_off()
+
+    def announce(self) -> None:
+        """Makes the present trouble, access and warning known, if they are new."""
+        with self._announcing:
+            before, now = self._announced, self._current()
+            if self.stopped or now == before:
+                return
+            self._announced = now
+            if not self._retired:
+                for level, message, code in _news(before, now):
+                    self._neighbours.notify(Notice(level, message, self.cluster.name, code=code))
+                if (now.trouble, now.access) != (before.trouble, before.access):
+                    self._neighbours.changed(self.cluster.name, None)
+            if now.trouble != CONNECTING:
+                self._tried.set()
+
+    def _repeat(self, one_round: Callable[[], float], wake: threading.Event) -> None:
+        while not self.stopped:
+            pause = one_round()
+            if self._role is Role.READ_ONCE:
+                return
+            wake.wait(pause)
+            wake.clear()
+
+    def _current(self) -> _Announced:
+        trouble, warning = self._current_trouble(), None
+        since = self._watching_since
+        recovered = since is not None and self._clock.monotonic() - since >= _HEALTHY
+        if self._watch_error and not (trouble or recovered):
+            longest = _BACKOFF[self._role].longest
+            warning = f"cannot watch Helm's records, so changes are seen up to {longest:g}s late: {self._watch_error}"
+        return _Announced(trouble, self.access, warning)
+
+    def _current_trouble(self) -> Trouble | None:
+        if twin := self._neighbours.twin_of(self):
+            return Trouble(Code.DUPLICATE_CLUSTER, f'the entry "{twin}" reaches the same cluster; fix a context')
+        if error := self._beat_error or (self._beaten and self._list_error):
+            return Trouble(Code.CLUSTER_UNREACHABLE, error)
+        return self._wrong_cluster() if self._beaten and self._listed else CONNECTING
 
     def _wrong_cluster(self) -> Trouble | None:
-        named = self.connection.ledger.cluster
+        named = self.fleet_state.ledger.cluster
         if named in (None, self.cluster.name, self.cluster.previous_name):
             return None
         return Trouble(
@@ -125,92 +249,80 @@ class Link:
             f"add previousName: {named}",
         )
 
-    def _heartbeat(self) -> None:
-        identified = False
-        while not self._stopped.is_set():
-            try:
-                if not identified:
-                    self._identify()
-                self._beat()
-                identified, self._beat_error = True, None
-            except (GitsyncError, OSError) as error:
-                if identified:  # the watch of a frozen server only falls silent
-                    self._list_error = str(error)
-                    self._list_again()
-                identified, self._beat_error = False, str(error)
-            self._beaten.set()
-            self.announce()
-            if not self._live:
-                return
-            self._stopped.wait(RENEW_EVERY if identified else RENEW_EVERY / 2)
-
     def _identify(self) -> None:
         try:
-            self.connection.identify()
+            self.fleet_state.identify()
         finally:
             self.asked_for_identity.set()
         self._neighbours.identified(self)
         if not self.access.writing_since:
-            self.connection.ledger.load()
+            self.fleet_state.ledger.load()
 
-    def _beat(self) -> None:
-        lease, ledger = self.connection.lease, self.connection.ledger
-        wanted = self.wants_lease or self._neighbours.in_use(self)  # a suspension must not leave helm's lock behind
+    def _tend_lease(self) -> None:
+        lease, ledger = self.fleet_state.lease, self.fleet_state.ledger
+        wanted = self._wants_lease or self._neighbours.in_use(self)  # a suspension must not leave helm's lock behind
         if wanted and not (self._neighbours.twin_of(self) or self._wrong_cluster()):
             lease.renew()
         else:
             lease.release()
             lease.look()
-        if not self.access.writing_since and self._live:
-            self._reload_ledger()
+        if not self.access.writing_since and self._role is not Role.READ_ONCE:
+            ledger.load()
         if lease.held and not self._wrong_cluster():
-            if self._claim_again or ledger.cluster != self.cluster.name:
-                self._claim_again = False
+            if ledger.cluster != self.cluster.name:
                 ledger.claim(self.cluster.name)
             self._writing_since = lease.acquired_at
 
-    def _reload_ledger(self) -> None:
-        for release in self.connection.ledger.load():
-            self._neighbours.changed(self.cluster.name, release)
-
-    def _before_deletion(self) -> None:
-        """Another replica has uninstalled something, and the ledger says from when its wave soaks."""
-        if not self.access.writing_since:
-            self._reload_ledger()
+    def _list(self) -> bool:
+        self._relist = False
+        try:
+            self._version = self.fleet_state.records.list_all()
+        except Exception as error:
+            self._relist, self._list_error = True, describe(error, cluster=self.cluster.name)
+            self.announce()
+            return False
+        if self._list_error:  # the cluster was down, which is not the watch's fault
+            self._failures, self._watch_error = 0, None
+        self._listed, self._list_error = True, None
+        self.announce()
+        return True
 
     def _list_again(self) -> None:
         self._relist = True
         self._end_watch()
 
-    def _watch(self) -> None:
-        version = ""
-        while not self._stopped.is_set():
-            if self._relist and not (version := self._list()):
-                self._relist = True
-            if not self._live:
-                return
-            with contextlib.suppress(GitsyncError):  # expired or cut off; if the cluster is down, the list says so
-                while version and not (self._relist or self._stopped.is_set()):
-                    version = self.connection.records.watch(version, self._opened, self._before_deletion, self._seen)
-            if not (self._relist and version):
-                self._relist = True
-                self._stopped.wait(1)
-
-    def _list(self) -> str:
-        self._relist = False
-        try:
-            version, self._list_error = self.connection.records.list_all(), None
-            self.listings += 1
-        except (GitsyncError, OSError) as error:
-            version, self._list_error = "", str(error)
-        self._listed.set()
-        self.announce(always=bool(version))
-        return version
+    def _back_off(self) -> float:
+        self._relist = True
+        self._failures += 1
+        return self._clock.jitter(_BACKOFF[self._role].delay(self._failures - 1))
 
     def _opened(self, end_watch: Callable[[], None]) -> None:
-        self._end_watch = end_watch
-        if self._relist or self._stopped.is_set():
+        self._end_watch, self._watching_since = end_watch, self._clock.monotonic()
+        if self._relist or self.stopped:
             end_watch()
 
-    def _seen(self, release: ReleaseId) -> None:
-        self._neighbours.changed(self.cluster.name, release)
+    def _before_deletion(self) -> None:
+        """Reads the ledger when another replica has uninstalled something. It says from when that wave soaks."""
+        if not self.access.writing_since:
+            self.fleet_state.ledger.load()
+
+    def _release_changed(self, release: ReleaseId) -> None:
+        if not (self.trouble or self._retired):  # the end of a trouble is announced for all releases at once
+            self._neighbours.changed(self.cluster.name, release)
+
+
+def _news(before: _Announced, now: _Announced) -> list[tuple[int, str, Code | None]]:
+    news: list[tuple[int, str, Code | None]] = []
+    if now.trouble and now.trouble not in (before.trouble, CONNECTING):
+        news.append((logging.ERROR, now.trouble.reason, now.trouble.code))
+    elif not now.trouble and before.trouble not in (None, CONNECTING):
+        news.append((logging.INFO, "the cluster is back", None))
+    if now.access.other_holder and now.access.other_holder != before.access.other_holder:
+        news.append((logging.INFO, f"standing by: the Lease is held by {now.access.other_holder}", None))
+    elif now.access.writing_since and before.access.other_holder:
+        news.append((logging.INFO, "took the Lease", None))
+    if now.warning and not before.warning:
+        news.append((logging.WARNING, now.warning, None))
+    elif before.warning and not (now.warning or now.trouble):
+        news.append((logging.INFO, "Helm's records are being watched again", None))
+    return news

@@ -1,191 +1,210 @@
-"""The links to all clusters, and the planner's view of the fleet through them. Safe across threads."""
+"""The watches of all clusters. Safe across threads."""
 
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from gitsync.base.errors import GitsyncError
-from gitsync.engine.cluster_watch import Link
-from gitsync.fleet import digest
+from gitsync.base.clock import Clock
+from gitsync.base.errors import Problem
+from gitsync.base.faults import describe
+from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
+from gitsync.engine.events import Sink
+from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.selectors import Selector
-from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
-from gitsync.kube.config import Kubeconfig
-from gitsync.kube.connection import Connection
-from gitsync.rules.approvals import left_running
-from gitsync.rules.situation import Observed, Trouble
-from gitsync.rules.steps import Code
-
-
-class Clusters:
-    """Connects to the clusters of this shard at once, and to others only when a gate or a count needs them."""
-
-    def __init__(
-        self, shard: Selector, *, live: bool, on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None
-    ) -> None:
-        self.changed = on_change
-        self.shard: frozenset[str] = frozenset()
-        self.busy: dict[Key, Link] = {}  # the keys on which a step is being carried out
-        self._selector = shard
-        self._live = live
-        self._lock = threading.RLock()
-        self._links: dict[str, Link] = {}
-        self._addresses: dict[str, object] = {}
-        self._unreachable: dict[str, Trouble] = {}  # the kubeconfig has no way to them
-        self._started: set[Link] = set()
-        self._by_uid: dict[str | None, list[Link]] = {}
-        self._counted: tuple[int, dict[Link, int], set[Key]] = (-1, {}, set())
-
-    def update(self, snapshot: Snapshot, kubeconfig: Kubeconfig) -> None:
-        with self._lock:
-            links, unreachable = {}, {}
-            for name, cluster in snapshot.clusters.items():
-                try:
-                    context = kubeconfig.context(cluster)
-                except GitsyncError as error:
-                    unreachable[name] = Trouble(Code.CLUSTER_UNREACHABLE, str(error))
-                    continue
-                address = (context, snapshot.fleet.name, snapshot.fleet.state_namespace)
-                if name in self._links and self._addresses[name] == address:
-                    links[name] = self._links[name]
-                    links[name].cluster = cluster
-                else:
-                    links[name] = Link(cluster, Connection(context, snapshot.fleet), self, live=self._live)
-                    self._addresses[name] = address
-            retired = self._started - set(links.values())
-            self._links, self._unreachable = links, unreachable
-            self._started -= retired
-            self._index()
-            self.shard = frozenset(n for n, c in snapshot.clusters.items() if self._selector.matches(c.labels))
-            for name, link in links.items():
-                link.wants_lease = self._live and name in self.shard and not link.cluster.suspend
-            self._start(self.shard)
-        for link in retired:
-            threading.Thread(target=self._retire, args=(link,), name="retire", daemon=True).start()
-
-    def link(self, name: str) -> Link | None:
-        link = self._links.get(name)
-        if link and link not in self._started:
-            self._start([name])
-        if link and not self._live:
-            link.wait_until_tried()
-        return link
-
-    def trouble(self, name: str) -> Trouble | None:
-        if link := self.link(name):
-            return link.trouble
-        return self._unreachable.get(name) or Trouble(Code.CONNECTING, "the cluster's entry has just changed")
-
-    def started(self) -> list[Link]:
-        with self._lock:
-            return list(self._started)
-
-    def keys(self, snapshot: Snapshot, cluster: str) -> set[Key]:
-        """Every key that may need a decision: wanted, marked or remembered."""
-        keys = set(snapshot.keys(cluster))
-        if link := self.link(cluster):
-            known = (*link.connection.records.marked_by(snapshot.fleet.name), *link.connection.ledger.entries)
-            keys.update(Key(cluster, *release) for release in known)
-        return keys
-
-    def uninstalls(self, snapshot: Snapshot, key: Key) -> int | None:
-        """A count only grows while the snapshot stands, so it does not matter which uninstall goes first."""
-        self._start(snapshot.clusters)
-        links = [link for name in snapshot.clusters if (link := self.link(name))]
-        if not all(link.tried for link in links):
-            return None
-        with self._lock:
-            if self._counted[0] != snapshot.serial:
-                self._counted = snapshot.serial, {}, set()
-            _, listings, leaving = self._counted
-            for link in links:
-                if listings.get(link) != link.listings and not link.cluster.deleting:
-                    listings[link] = link.listings
-                    leaving.update(_leaving(snapshot, link))
-            leaving.add(key)
-            return len(leaving)
-
-    def close(self) -> None:
-        with ThreadPoolExecutor(32) as pool:
-            list(pool.map(Link.stop, self.started()))
-
-    def identified(self, link: Link) -> None:
-        for other in self.started():
-            if other.connection.api.server == link.connection.api.server:
-                other.asked_for_identity.wait()
-        with self._lock:
-            self._index()
-        for twin in self._by_uid.get(link.connection.uid, ()):
-            twin.announce()
-
-    def in_use(self, link: Link) -> bool:
-        return link in list(self.busy.values())
-
-    def twin_of(self, link: Link) -> str | None:
-        twins = self._by_uid.get(link.connection.uid, ())
-        return next((twin.cluster.name for twin in twins if twin is not link), None)
-
-    def _index(self) -> None:
-        by_uid: dict[str | None, list[Link]] = {}
-        for link in self._links.values():
-            if link.connection.uid:
-                by_uid.setdefault(link.connection.uid, []).append(link)
-        self._by_uid = by_uid
-
-    def _start(self, names: Iterable[str]) -> None:
-        with self._lock:
-            new = [link for name in names if (link := self._links.get(name)) and link not in self._started]
-            self._started.update(new)
-            for link in new:
-                link.start()
-
-    def _retire(self, link: Link) -> None:
-        """A helm that is running there may finish; its successor waits for the Lease."""
-        while self.in_use(link):
-            time.sleep(0.1)
-        link.stop()
-
-
-def _leaving(snapshot: Snapshot, link: Link) -> Iterable[Key]:
-    records = link.connection.records
-    for release in records.marked_by(snapshot.fleet.name):
-        key, history = Key(link.cluster.name, *release), records.history(release)
-        ours = bool(history) and history[-1].fleet in (snapshot.fleet.name, None)
-        if ours and not snapshot.claims(key) and not left_running(snapshot, key, history):
-            yield key
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
+from gitsync.kube.config import Context, Kubeconfig
+from gitsync.rules.cluster_state import ClusterState, Trouble
+from gitsync.rules.codes import Code
+from gitsync.rules.needs import ReadValues
 
 
 @dataclass(frozen=True, slots=True)
-class View:
-    """A `FleetView`, answered from memory."""
+class Address:
+    """Where a fleet's state is. A change to any part needs a new watch."""
 
-    clusters: Clusters
-    snapshot: Snapshot
+    context: Context
+    fleet: str
+    namespace: str
 
-    def observed(self, key: Key) -> Observed:
-        link, trouble = self.clusters.link(key.cluster), self.clusters.trouble(key.cluster)
-        if trouble or not link:
-            return Observed(trouble=trouble)
-        history = link.connection.records.history(key.release)
-        return Observed(history, link.connection.ledger.get(key.release), busy=key in self.clusters.busy)
 
-    def digest(self, key: Key, wanted: Wanted) -> str | Trouble:
-        if not wanted.values_from:
-            return wanted.digest
-        link, trouble = self.clusters.link(key.cluster), self.clusters.trouble(key.cluster)
-        if trouble or not link:
-            return trouble or Trouble(Code.CONNECTING, "")
+def addresses_of(snapshot: Snapshot, kubeconfig: Kubeconfig) -> dict[str, Address | Trouble]:
+    found: dict[str, Address | Trouble] = {}
+    for name, cluster in snapshot.clusters.items():
         try:
-            contents = [link.connection.values_from(key.namespace, source) for source in wanted.values_from]
-        except GitsyncError as error:
-            return Trouble(Code.VALUES_FROM, str(error))
-        return digest.with_values_from(wanted.digest, contents)
+            found[name] = Address(kubeconfig.context(cluster), snapshot.fleet.name, snapshot.fleet.state_namespace)
+        except Exception as error:
+            found[name] = Trouble(Code.CLUSTER_UNREACHABLE, describe(error, cluster=name))
+    return found
 
-    def installed_dependants(self, key: Key) -> Iterable[Key]:
-        link, name = self.clusters.link(key.cluster), "/".join(key.release)
-        entries = link.connection.ledger.entries if link else {}
-        return [Key(key.cluster, *release) for release, entry in entries.items() if name in entry.depends_on]
 
-    def uninstalls(self, key: Key) -> int | None:
-        return self.clusters.uninstalls(self.snapshot, key)
+class Clusters:
+    """Connects to the clusters of this shard at once, and to others only while a gate or a count needs them.
+
+    For any role but `WRITE`, asking for a cluster's state waits until it has been tried.
+    """
+
+    def __init__(
+        self,
+        shard: Selector,
+        role: Role,
+        on_change: Callable[[str, ReleaseId | None], None],
+        notify: Sink = lambda _: None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.changed = on_change
+        self.notify = notify
+        self._selector = shard
+        self._role = role
+        self._clock = clock or Clock()
+        # The fields below are replaced under this lock and never changed, so they can be read without it.
+        self._lock = threading.Condition()
+        self.shard: frozenset[str] = frozenset()
+        self.connected: Mapping[str, ClusterWatch] = {}
+        self.busy: Mapping[Key, ClusterWatch] = {}  # the keys on which a step is being carried out
+        self._snapshot: Snapshot | None = None
+        self._addresses: Mapping[str, Address | Trouble] = {}
+        self._retired: tuple[ClusterWatch, ...] = ()
+        self._by_uid: Mapping[str | None, list[ClusterWatch]] = {}
+        self._closed = False
+
+    def update(self, snapshot: Snapshot, addresses: Mapping[str, Address | Trouble]) -> None:
+        """Follows the snapshot's clusters. It sends no request and waits for nothing."""
+        with self._lock:
+            self._retire([name for name in self.connected if addresses.get(name) != self._addresses[name]])
+            self._snapshot, self._addresses = snapshot, addresses
+            self.shard = frozenset(n for n, c in snapshot.clusters.items() if self._selector.matches(c.labels))
+            for name, watch in self.connected.items():
+                watch.configure(snapshot.clusters[name], wants_lease=self._wants_lease(name))
+            self.connect(self.shard)
+
+    def connect(self, names: Iterable[str]) -> None:
+        with self._lock:
+            new = {}
+            for name in sorted(set(names) - self.connected.keys()):
+                address = self._addresses.get(name)
+                if self._snapshot and isinstance(address, Address) and not self._closed:
+                    cluster, fleet = self._snapshot.clusters[name], self._snapshot.fleet
+                    new[name] = ClusterWatch(cluster, address.context, fleet, self, self._role, self._clock)
+                    new[name].configure(cluster, wants_lease=self._wants_lease(name))
+            if new:
+                self.connected = {**self.connected, **new}
+            for watch in new.values():
+                watch.start()
+
+    def disconnect_all_but(self, needed: set[str]) -> None:
+        """Lets go of other shards' clusters. One that is also a cluster of ours stays, as the proof of that mistake."""
+        with self._lock:
+            idle = [
+                name for name in self.connected.keys() - self.shard - needed if not self.twin_of(self.connected[name])
+            ]
+            self._retire(idle)
+        for name in idle:
+            self.changed(name, None)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            watches = [*self.connected.values(), *self._retired]
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(ClusterWatch.stop, watches))
+
+    def state(self, name: str) -> ClusterState:
+        if name not in self.connected:
+            self.connect([name])
+        if self._role is not Role.WRITE and (watch := self.connected.get(name)):
+            watch.wait_until_tried()
+        return self.state_if_connected(name) or ClusterState(trouble=CONNECTING)
+
+    def state_if_connected(self, name: str) -> ClusterState | None:
+        watch = self.connected.get(name)
+        if watch is None:
+            address = self._addresses.get(name)
+            return ClusterState(trouble=address) if isinstance(address, Trouble) else None
+        # In this order: the rest is up to date by the time that a trouble ends, or that the Lease becomes ours.
+        trouble, access, kept = watch.trouble, watch.access, watch.fleet_state
+        busy = frozenset(key.release for key in self.busy if key.cluster == name)
+        return ClusterState(kept.records.histories, kept.ledger.entries, trouble, access, busy)
+
+    def read_values(self, need: ReadValues) -> ClusterValues | Trouble:
+        if not (watch := self.connected.get(need.key.cluster)):
+            return CONNECTING
+        try:
+            return tuple(watch.client.read_values(need.key.namespace, source) for source in need.sources)
+        except Exception as error:
+            return Trouble(Code.VALUES_FROM, f"valuesFrom: {describe(error, cluster=need.key.cluster)}")
+
+    def keys(self, snapshot: Snapshot, cluster: str) -> set[Key]:
+        """Every key of a cluster that may need a decision: wanted, marked or remembered."""
+        state = self.state_if_connected(cluster) or ClusterState()
+        known = (*state.marked_by(snapshot.fleet.name), *state.entries)
+        return {*snapshot.keys(cluster), *(Key(cluster, *release) for release in known)}
+
+    def troubles(self) -> dict[str, Trouble | None]:
+        """For each cluster of the shard."""
+        return {name: self.state(name).trouble for name in sorted(self.shard)}
+
+    def warnings(self, snapshot: Snapshot) -> list[Problem]:
+        return [
+            Problem(*snapshot.places[name,], f"cluster {name}: {watch.warning}")
+            for name, watch in sorted(self.connected.items())
+            if watch.warning and name in snapshot.clusters
+        ]
+
+    def begin_step(self, key: Key, watch: ClusterWatch) -> None:
+        with self._lock:
+            self.busy = {**self.busy, key: watch}
+        self.changed(key.cluster, key.release)
+
+    def end_step(self, key: Key) -> None:
+        with self._lock:
+            if not (watch := self.busy.get(key)):
+                return
+            self.busy = {other: through for other, through in self.busy.items() if other != key}
+            if watch in self._retired:
+                watch.retire()
+            self._lock.notify_all()
+        self.changed(key.cluster, key.release)
+
+    def wait_for_steps(self, seconds: float) -> None:
+        """Waits until no step is being carried out, or for so long."""
+        with self._lock:
+            self._lock.wait_for(lambda: not self.busy, seconds)
+
+    def identified(self, watch: ClusterWatch) -> None:
+        for other in self.connected.values():
+            if other.client.api.server == watch.client.api.server:
+                other.asked_for_identity.wait()
+        with self._lock:
+            self._index()
+        for twin in self._by_uid.get(watch.fleet_state.uid, ()):
+            twin.announce()
+
+    def in_use(self, watch: ClusterWatch) -> bool:
+        return watch in self.busy.values()
+
+    def twin_of(self, watch: ClusterWatch) -> str | None:
+        twins = self._by_uid.get(watch.fleet_state.uid, ())
+        return next((twin.cluster.name for twin in twins if twin is not watch), None) if watch in twins else None
+
+    def _wants_lease(self, name: str) -> bool:
+        assert self._snapshot
+        return self._role is Role.WRITE and name in self.shard and not self._snapshot.clusters[name].suspend
+
+    def _retire(self, names: list[str]) -> None:
+        """Drops these watches. A helm that runs through one may finish; its successor waits for the Lease."""
+        if not names:
+            return
+        leaving = [self.connected[name] for name in names]
+        self.connected = {name: watch for name, watch in self.connected.items() if name not in names}
+        self._retired = tuple(watch for watch in (*self._retired, *leaving) if not watch.stopped)
+        self._index()
+        for watch in leaving:
+            watch.retire()
+
+    def _index(self) -> None:
+        by_uid: dict[str | None, list[ClusterWatch]] = {}
+        for watch in self.connected.values():
+            if watch.fleet_state.uid:
+                by_uid.setdefault(watch.fleet_state.uid, []).append(watch)
+        self._by_uid = by_uid

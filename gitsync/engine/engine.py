@@ -1,258 +1,160 @@
-"""Pushes, resyncs, watch events and retries only put keys in the queue; workers take them out."""
+"""Puts the engine's parts together, starts their threads, and stops them."""
 
 import contextlib
-import logging
 import threading
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from functools import partial
 
-from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem, problems_of
-from gitsync.base.logs import log
-from gitsync.engine.clusters import Clusters
-from gitsync.engine.queue import Backoff, Closed, WorkQueue
+from gitsync.base.clock import Clock
+from gitsync.engine import sinks
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.clusters import Clusters, addresses_of
+from gitsync.engine.events import Event, Events, HelmRan, Sink
+from gitsync.engine.publisher import Publisher, SnapshotChange
+from gitsync.engine.queue import QueueClosed
 from gitsync.engine.reconciler import Reconciler
-from gitsync.engine.results import Board, Event
-from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, changed_keys
+from gitsync.engine.results import Results
+from gitsync.engine.scheduler import Afresh, Scheduler
+from gitsync.fleet.schema import DriftMode
+from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.helm.program import Helm, deadline
 from gitsync.kube.config import Kubeconfig
+from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.needs import Summary
+from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
 from gitsync.settings import Settings
 from gitsync.sources.sources import Sources
 
-LOOK_AGAIN = 5.0  # seconds, for waits
 _STALLED = 300.0
-# The link announces when these end, so there is nothing to look at until then.
-_ANNOUNCED = (Code.CONNECTING, Code.LEASE_HELD, Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER)
-
-
-@dataclass(frozen=True)
-class Hooks:
-    on_event: Callable[[Event], None] = lambda _: None
-    on_helm: Callable[[str, float, bool], None] = lambda *_: None
-    on_applied: Callable[[float], None] = lambda _: None  # seconds since the fetch that brought the change
+_FOR_THE_SINKS = 3.0  # seconds that they get to catch up at the end
 
 
 class Engine:
-    def __init__(self, settings: Settings, kubeconfig: Kubeconfig, hooks: Hooks, *, once: bool = False) -> None:
+    """With `once` it serves `sync`: it tries each thing one time, and has no resync."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        kubeconfig: Kubeconfig,
+        more_sinks: Iterable[Sink] = (),
+        *,
+        once: bool = False,
+        clock: Clock | None = None,
+    ) -> None:
         self.settings = settings
-        self.helm = Helm(settings.helm, hooks.on_helm)
+        self._clock = clock = clock or Clock()
+        self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
         self.sources = Sources(settings, self.helm, lasting=not once)
-        self.queue: WorkQueue[Key] = WorkQueue(settings.workers, lambda key: key.cluster)
-        self.clusters = Clusters(settings.clusters, live=True, on_change=self._cluster_changed)
-        self.board = Board(self._happened)
-        self.snapshot: Snapshot | None = None
-        self.problems: tuple[Problem, ...] = ()
-        self.kubeconfig = self._kubeconfig_in_use = kubeconfig
-        self._hooks = hooks
-        self._once = once
+        self.clusters = Clusters(settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock)
+        self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
+        drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
+        retries_until = clock.time() if once else float("inf")
+        mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
+        self.observer = Observer(self.clusters, mode, clock, self.scheduler.cluster_changed)
+        self.results = Results(self._notify)
         renderer = Renderer(self.helm, self.sources.cache)
-        self.reconciler = Reconciler(
-            self._newest, self.clusters, self.helm, renderer, self.board, settings.pending_timeout, once
-        )
-        self._backoff: Backoff[Key] = Backoff(2, 300)
-        self._given_up: set[Key] = set()  # `once` tries a failing key once
-        self._drift_modes = frozenset({"correct"} if once else {"correct", "warn"})
-        self._drift_due: set[Key] = set()
-        self._pushed_at: dict[Key, float] = {}
-        self._loading = True
-        self._last_round = time.monotonic()
-        self._stopped = threading.Event()
+        self.reconciler = Reconciler(self.observer, self.clusters, self.helm, renderer, self.results, clock, once)
+        notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
+        self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
+        self.recent_steps = sinks.RecentSteps()
+        to_cluster = partial(sinks.to_cluster, self.clusters)
+        self._events = Events([sinks.to_log, to_cluster, self.recent_steps.add, *more_sinks])
 
     def start(self) -> None:
-        threading.Thread(target=self._follow, name="snapshots", daemon=True).start()
+        threading.Thread(target=self.publisher.run, name="publisher", daemon=True).start()
         for number in range(self.settings.workers):
             threading.Thread(target=self._work, name=f"worker-{number}", daemon=True).start()
 
     def drain(self) -> None:
         """Takes no new work."""
-        self.reconciler.stopping = True
-        self.queue.close()
+        with self.reconciler.lock:
+            self.reconciler.stopping = True
+        self.scheduler.queue.close()
 
     def stop(self, grace: float = 0) -> None:
-        """Lets running steps finish for so long, then kills their helm and frees the Leases."""
+        """Lets running steps finish for so many seconds, then kills their helm and frees the Leases."""
         self.drain()
-        give_up = time.monotonic() + grace
-        while self.clusters.busy and time.monotonic() < give_up:
-            time.sleep(0.02)
-        self._stopped.set()
-        self.sources.changed.set()
-        with self.reconciler.lock:
-            self.clusters.close()
+        self.publisher.stop()
+        self.clusters.wait_for_steps(grace)
+        self._events.close(_FOR_THE_SINKS)
+        self.clusters.close()
         self.sources.close()
 
-    def use(self, kubeconfig: Kubeconfig) -> None:
-        self.kubeconfig = kubeconfig
-        self.sources.changed.set()
-
     def quiet(self) -> bool:
-        """Nothing is under way. Each stage tells the next before it rests, and the workers can tell the first."""
-        finished = self.queue.finished
-        busy = self.sources.busy or self._loading or not all(link.settled for link in self.clusters.started())
-        return not busy and self.queue.idle() and finished == self.queue.finished
+        """True when no fetch, load or step is under way.
+
+        Each stage queues work for the next before it goes idle, so checking them in order misses nothing. A worker can
+        start a fetch or a connection, so none may have finished a job meanwhile.
+        """
+        queue = self.scheduler.queue
+        finished = queue.finished
+        if self.sources.busy or self.publisher.loading_since is not None:
+            return False
+        settled = all(watch.settled for watch in self.clusters.connected.values())
+        return settled and queue.idle() and finished == queue.finished
 
     def stalled(self) -> str | None:
         """Why it makes no progress, if so. Every call has a deadline, so this means a fault in gitsync."""
-        if time.monotonic() - self._last_round > _STALLED:
-            return "no snapshot has been loaded for five minutes"
-        for key, seconds in self.queue.working().items():
-            s = self.reconciler.situation(key) if seconds > _STALLED else None
+        since = self.publisher.loading_since
+        if since is not None and self._clock.monotonic() - since > _STALLED:
+            return "a snapshot has been loading for five minutes"
+        for job, seconds in self.scheduler.queue.working().items():
+            s = self.reconciler.situation(job) if isinstance(job, Key) and seconds > _STALLED else None
             if s and seconds > _STALLED + 4 * deadline(s.options):
-                return f"a worker has been on {key} for {seconds:.0f} seconds"
+                return f"a worker has been on {job} for {seconds:.0f} seconds"
         return None
 
-    def _newest(self) -> Snapshot:
-        assert self.snapshot
-        return self.snapshot
+    # The scheduler's `Work`.
 
-    def _follow(self) -> None:
-        next_resync = time.monotonic() + self.settings.resync
-        while not self._stopped.is_set():
-            if self._loading:
-                self._load()
-                self._loading = False
-            self._last_round = time.monotonic()
-            if not self._once and self._last_round >= next_resync:
-                next_resync = self._last_round + self.settings.resync
-                self._resync()
-            pause = 30 if self._once else min(next_resync - time.monotonic(), 30)
-            if self.sources.changed.is_set() or self.sources.changed.wait(pause):
-                self._loading = True
+    @property
+    def shard(self) -> frozenset[str]:
+        return self.clusters.shard
 
-    def _load(self) -> None:
-        try:
-            snapshot = self.sources.load()
-        except NotFetchedYet:
-            return
-        except (GitsyncError, OSError) as error:
-            self._keep_last_good(error)
-        else:
-            self._report(snapshot.problems, snapshot.commit)
-            self._publish(snapshot)
-            self.sources.prune(snapshot)
+    def keys(self, cluster: str) -> set[Key]:
+        return self.clusters.keys(self.observer.snapshot, cluster)
 
-    def _keep_last_good(self, error: Exception) -> None:
-        """The old snapshot goes on, with its repository marked as failing, which stops every uninstall."""
-        self._report(tuple(problems_of(error)), None)
-        if old := self.snapshot:
-            root = old.profile_sources[0]
-            self._publish(replace(old, sources={**old.sources, root: replace(old.sources[root], error=str(error))}))
+    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Step] | None:
+        return self.reconciler.look(key, afresh)
 
-    def _report(self, problems: tuple[Problem, ...], commit: str | None) -> None:
-        if not self._once:  # `sync` prints them with its result
-            for problem in problems:
-                if problem not in self.problems:
-                    log(logging.ERROR, str(problem), commit=commit)
-            if self.problems and not problems:
-                log(logging.INFO, "the fleet's sources are sound again", commit=commit)
-        self.problems = problems
+    def sum_up(self, need: Summary) -> object:
+        return self.observer.sum_up(need)
 
-    def _publish(self, new: Snapshot) -> None:
-        old, kubeconfig = self.snapshot, self.kubeconfig
-        changed = changed_keys(old, new) if old else set()
-        differs = (
-            old is None or bool(changed) or _policy(old) != _policy(new) or kubeconfig is not self._kubeconfig_in_use
-        )
-        new = replace(new, serial=old.serial + differs if old else 0)
-        if old is None:
-            self._drift_due = {key for name in new.clusters for key in new.keys(name)}
-        with self.reconciler.lock:
-            if self._stopped.is_set():
-                return
-            self.snapshot = new
-            if differs:
-                self.clusters.update(new, kubeconfig)
-                self.queue.groups = len(self.clusters.shard)
-        if old:
-            self._note_push(old, new, changed)
-        waiting = self.board.unsettled()
-        if not differs:
-            self._enqueue(key for key, steps in waiting.items() if steps[0].fetch_since)
-            return
-        for key in changed:
-            self._backoff.forget(key)
-        self._given_up -= changed
-        self._drift_due.update(key for key in changed if key.cluster in self.clusters.shard)  # as a late include's are
-        self._enqueue(changed)
-        self._enqueue(Key(key.cluster, *other) for key in changed for other in new.dependants.get(key.release, ()))
-        self.queue.add(key for key in waiting if key not in self._backoff or key.cluster not in self.clusters.shard)
-        everything = old is None or old.fleet != new.fleet or kubeconfig is not self._kubeconfig_in_use
-        self._kubeconfig_in_use = kubeconfig
-        for name in self.clusters.shard:
-            if everything or (old and old.clusters.get(name) != new.clusters[name]):
-                self._cluster_changed(name, None)
+    def resync(self, cluster: str) -> None:
+        if watch := self.clusters.connected.get(cluster):
+            watch.resync()
+            if cluster in self.shard:
+                self.observer.forget(cluster)
+            else:  # none of our workers reads its valuesFrom again unless a summary is asked for
+                self.observer.changed(cluster)
 
-    def _note_push(self, old: Snapshot, new: Snapshot, changed: set[Key]) -> None:
-        fetches = [state.fetched_at for name, state in new.sources.items() if state != old.sources.get(name)]
-        for key in changed:
-            if key.cluster in self.clusters.shard:
-                self._pushed_at[key] = max(fetches, default=time.time())
+    def fetch(self, sources: Iterable[str], since: float) -> None:
+        self.sources.refresh(sources, since)
 
-    def _resync(self) -> None:
-        self.reconciler.forget()
-        if snapshot := self.snapshot:
-            self._drift_due = {key for name in self.clusters.shard for key in snapshot.keys(name)}
-        for link in self.clusters.started():
-            link.resync()
+    def disconnect_all_but(self, clusters: set[str]) -> None:
+        self.clusters.disconnect_all_but(clusters)
 
-    def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
-        if release:
-            key = Key(cluster, *release)
-            self._enqueue([key, *self.board.waiting_for(key)])
-            return
-        if cluster in self.clusters.shard:
-            self.queue.add(sorted(self.clusters.keys(self._newest(), cluster)), background=True)
-        self._enqueue(
-            key
-            for key, steps in self.board.unsettled().items()
-            if steps[0].code is Code.COUNTING or (steps[0].blocker and steps[0].blocker.cluster == cluster)
-        )
-
-    def _enqueue(self, keys: Iterable[Key]) -> None:
-        self.queue.add([key for key in keys if key.cluster in self.clusters.shard])
+    def _publish(self, change: SnapshotChange, kubeconfig: Kubeconfig) -> None:
+        snapshot = change.snapshot
+        addresses = addresses_of(snapshot, kubeconfig) if change.differs else None
+        with self.reconciler.lock:  # no step is confirmed between the two
+            self.observer.use(snapshot)
+            if addresses is not None:
+                self.clusters.update(snapshot, addresses)
+        for cluster in change.clusters:  # a look may have come between the two, and summed up the old cluster
+            self.observer.forget(cluster)
+        fetched_at = max((snapshot.sources[name].fetched_at for name in change.fetched), default=self._clock.time())
+        self.reconciler.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
+        self.scheduler.snapshot_changed(change)
 
     def _work(self) -> None:
-        with contextlib.suppress(Closed):
+        with contextlib.suppress(QueueClosed):
             while True:
-                with self.queue.take() as key:
-                    if key not in self._given_up:
-                        self._work_on(key)
+                self.scheduler.work_one()
 
-    def _work_on(self, key: Key) -> None:
-        step = self.reconciler.reconcile(key, self._drift_modes if key in self._drift_due else frozenset())
-        if step is None:
-            self._drift_due.discard(key)
-            self._pushed_at.pop(key, None)
-        if self._once and step and step.code in (Code.FAILED, Code.BACKOFF):
-            self._given_up.add(key)
-        self._schedule(key, step)
-        if step is None:
-            self._enqueue(other for other in self.board.waiting_for(key) if other != key)
+    def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
+        self.observer.changed(cluster, release)
 
-    def _schedule(self, key: Key, step: Step | None) -> None:
-        if step and step.code in (Code.FAILED, Code.VALUES_FROM):
-            self.queue.add_after(key, self._backoff.next(key))
-            return
-        self._backoff.forget(key)
-        if step is None or step.code in _ANNOUNCED:
-            return
-        if step.fetch_since:
-            self.sources.refresh(step.fetch_from, step.fetch_since)
-        if step.action is Action.WAIT and not self.reconciler.still_stands(step):
-            self.queue.add([key])
-        elif step.action is Action.WAIT or step.until:
-            left = step.until - time.time() if step.until else LOOK_AGAIN
-            self.queue.add_after(key, max(min(left, LOOK_AGAIN) if step.action is Action.WAIT else left, 0.01))
-
-    def _happened(self, event: Event) -> None:
-        self._enqueue(self.board.waiting_for(event.step.key) if event.result else ())
-        if event.result == "done" and (pushed := self._pushed_at.pop(event.step.key, None)):
-            self._hooks.on_applied(event.time - pushed)
-        self._hooks.on_event(event)
-
-
-def _policy(snapshot: Snapshot) -> tuple[object, ...]:
-    """All that bears on decisions, apart from the claims."""
-    profiles = {name: (profile.suspend, profile.rollout) for name, profile in snapshot.profiles.items()}
-    return (snapshot.fleet, snapshot.clusters, profiles, snapshot.unreadable_profiles, snapshot.unreadable_clusters)
+    def _notify(self, event: Event) -> None:
+        self._events.publish(event)

@@ -1,26 +1,27 @@
-"""A de-duplicating work queue that is fair between groups (clusters), and its back-off. Safe across threads."""
+"""A de-duplicating work queue that is fair between groups (clusters). Safe across threads."""
 
 import contextlib
 import heapq
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from gitsync.base.clock import Clock
+
 K = TypeVar("K", bound=Hashable)
 
 
-class Closed(Exception):
+class QueueClosed(Exception):
     pass
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, workers: int, group: Callable[[K], str], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, workers: int, group: Callable[[K], str], clock: Clock) -> None:
         self._workers = workers
         self._group = group
         self._clock = clock
-        self._changed = threading.Condition()
+        self._changed = threading.Condition()  # guards all fields below
         # Two lanes, urgent then background: group -> its keys in order. A key is in at most one,
         # and never while it is being worked.
         self._lanes: tuple[dict[str, dict[K, None]], ...] = ({}, {})
@@ -38,26 +39,29 @@ class WorkQueue(Generic[K]):
             for key in keys:
                 self._add(key, background)
 
-    def add_after(self, key: K, delay: float) -> None:
+    def set_timer(self, key: K, due: float | None) -> None:
+        """Adds the key at that time, instead of at any that was set before. None only cancels."""
         with self._changed:
-            self._due[key] = due = self._clock() + delay
-            self._timers_set += 1
-            heapq.heappush(self._timers, (due, self._timers_set, key))
-            self._changed.notify()
+            if due is None:
+                self._due.pop(key, None)
+            elif due != self._due.get(key):
+                self._due[key] = due
+                self._timers_set += 1
+                heapq.heappush(self._timers, (due, self._timers_set, key))
+                self._changed.notify()
 
     @contextlib.contextmanager
     def take(self) -> Iterator[K]:
-        """Blocks until there is a key, which nobody else gets until the block ends. Raises `Closed`."""
+        """Blocks until there is a key, which nobody else gets until the block ends. Raises `QueueClosed`."""
         with self._changed:
             while True:
                 if self._closed:
-                    raise Closed
+                    raise QueueClosed
                 self._fire_timers()
                 if (key := self._next()) is not None:
                     break
-                self._changed.wait(self._timers[0][0] - self._clock() if self._timers else None)
-            self._working[key] = self._clock()
-            self._due.pop(key, None)
+                self._changed.wait(self._timers[0][0] - self._clock.time() if self._timers else None)
+            self._working[key] = self._clock.monotonic()
             if self._timers or any(self._lanes):
                 self._changed.notify()  # someone has to keep the timers, and take what is left
         try:
@@ -79,14 +83,15 @@ class WorkQueue(Generic[K]):
             return sum(len(keys) for lane in self._lanes for keys in lane.values())
 
     def idle(self) -> bool:
-        """Nothing is ready or being worked. Timers do not count."""
+        """True when no key is ready or being worked. Timers that are not due yet do not count."""
         with self._changed:
+            self._fire_timers()
             return not self._working and not any(self._lanes)
 
     def working(self) -> dict[K, float]:
         """The keys being worked, and for how long."""
         with self._changed:
-            return {key: self._clock() - since for key, since in self._working.items()}
+            return {key: self._clock.monotonic() - since for key, since in self._working.items()}
 
     def _add(self, key: K, background: bool) -> None:
         if key in self._working:
@@ -104,7 +109,7 @@ class WorkQueue(Generic[K]):
         self._changed.notify()
 
     def _fire_timers(self) -> None:
-        while self._timers and self._timers[0][0] <= self._clock():
+        while self._timers and self._timers[0][0] <= self._clock.time():
             due, _, key = heapq.heappop(self._timers)
             if self._due.get(key) == due:
                 del self._due[key]
@@ -124,22 +129,3 @@ class WorkQueue(Generic[K]):
                         lane[group] = keys
                     return key
         return None
-
-
-class Backoff(Generic[K]):
-    """Delays that double with each failure of a key."""
-
-    def __init__(self, first: float, longest: float) -> None:
-        self._first = first
-        self._longest = longest
-        self._last: dict[K, float] = {}
-
-    def next(self, key: K) -> float:
-        self._last[key] = delay = min(self._last.get(key, self._first / 2) * 2, self._longest)
-        return delay
-
-    def forget(self, key: K) -> None:
-        self._last.pop(key, None)
-
-    def __contains__(self, key: K) -> bool:
-        return key in self._last

@@ -1,181 +1,233 @@
-"""Works one key: observe, take one step, observe again."""
+"""Works one key: observe, take one step, observe again. Each key has one worker at a time."""
 
 import contextlib
-import logging
 import threading
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gitsync import planner
-from gitsync.applier import Applier, FailedRevision, Superseded
+from gitsync.applier import Applier, FailedRevision, LeaseLost, Superseded
+from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.base.logs import log
-from gitsync.engine.cluster_watch import Link
-from gitsync.engine.clusters import Clusters, View
-from gitsync.engine.results import Board, Event
-from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.helm.program import Helm, Killed
-from gitsync.kube import events
+from gitsync.base.faults import describe
+from gitsync.engine.cluster_watch import ClusterWatch
+from gitsync.engine.clusters import Clusters
+from gitsync.engine.events import StepTaken
+from gitsync.engine.results import Results
+from gitsync.engine.scheduler import Afresh
+from gitsync.fleet.snapshot import Key
+from gitsync.helm.program import Helm
 from gitsync.objects import diff
-from gitsync.observe.inspector import Inspector, decide
+from gitsync.observe.inspector import Inspector
+from gitsync.observe.observer import Observer
+from gitsync.observe.recollection import Recollection
 from gitsync.observe.renderer import Renderer
+from gitsync.rules import backoff
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import CheckDrift, Costly, Missing
+from gitsync.rules.outcome import MOST_STEPS
 from gitsync.rules.remember import remember
-from gitsync.rules.situation import Access, Inspection, Preview, Situation
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Setback, Step
 
-_MOST_STEPS = 8  # unlock, roll back, upgrade and mark make four; beyond this, something is undoing our work
+_ENTRY_CHANGED = "the cluster's entry has just changed"
+
+
+@dataclass(slots=True)
+class _Unfinished:
+    """What is remembered of a key until it comes to rest. It belongs to the worker that has the key."""
+
+    check_drift: bool = False
+    setback: Setback | None = None
+    step: Step | None = None  # the last decision,
+    recollection: Recollection | None = None  # and the costly facts behind it
 
 
 @dataclass
 class Reconciler:
-    snapshot: Callable[[], Snapshot]
+    observer: Observer
     clusters: Clusters
     helm: Helm
     renderer: Renderer
-    board: Board
-    pending_timeout: float
+    results: Results
+    clock: Clock
     describe_changes: bool
-    # Held while a snapshot is published, and while a step is confirmed and counted as under way.
+    # Held while a snapshot is published, and while a step is confirmed and counted as under way. Never during I/O.
     lock: threading.Lock = field(default_factory=threading.Lock)
     stopping: bool = False
-    # The costly facts behind each wait, so that looking again is free while nothing has changed.
-    _facts: dict[Key, tuple[object, Inspection | None, Preview | None]] = field(default_factory=dict)
+    pushed_at: dict[Key, float] = field(default_factory=dict)  # the publisher adds a key, and its worker removes it
+    _unfinished: dict[Key, _Unfinished] = field(default_factory=dict)
 
-    def reconcile(self, key: Key, check_drift: frozenset[str]) -> Step | None:
-        """Returns what remains to be done."""
-        s = self.situation(key, check_drift)
-        if s is None:
-            self._facts.pop(key, None)
-            self.board.settle(key, (), "")
-            self.board.note_drift(key, None, "")
-            return None
-        try:
-            s, step = self._converge(s)
-        except (GitsyncError, OSError) as error:
-            step = self._unforeseen(s, str(error))
-        except Exception as error:  # one odd release must not stop the fleet
-            log(logging.ERROR, "internal error", exc_info=True, cluster=key.cluster, release="/".join(key.release))
-            step = self._unforeseen(s, f"internal error ({type(error).__name__}); please report the logged traceback")
-        self.board.settle(key, (*([step] if step else []), *planner.rivals(s)), s.snapshot.commit)
-        return step
+    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Step] | None:
+        """Takes what steps it can, and returns the one that remains."""
+        memory = self._unfinished.setdefault(key, _Unfinished())
+        memory.check_drift |= Afresh.DRIFT in afresh
+        if Afresh.RETRY in afresh:
+            memory.setback = None
+        if afresh & (Afresh.FACTS | Afresh.RETRY):
+            memory.recollection = None
+        s, step = self._converge(key, memory)
+        if s:
+            self.results.settle(key, (*([step] if step else []), *planner.rivals(s)), s.now, s.snapshot.commit)
+        else:
+            self.results.settle(key, ())
+            self.results.note_drift(key, None)
+        if s and step:
+            memory.step = step
+            return s, step
+        del self._unfinished[key]
+        self.pushed_at.pop(key, None)
+        return None
 
-    def situation(self, key: Key, check_drift: frozenset[str] = frozenset()) -> Situation | None:
-        snapshot = self.snapshot()
-        if key.cluster not in snapshot.clusters or key.cluster not in self.clusters.shard:
-            return None
-        view, link = View(self.clusters, snapshot), self.clusters.link(key.cluster)
-        access = link.access if link else Access()
-        return Situation(
-            key, snapshot, view.observed(key), view, time.time(), access, self.pending_timeout, check_drift
-        )
+    def situation(self, key: Key) -> Situation | None:
+        """None if the key's cluster is not, or no longer, in this shard."""
+        snapshot = self.observer.snapshot
+        ours = key.cluster in snapshot.clusters and key.cluster in self.clusters.shard
+        return self.observer.situation(key, snapshot) if ours else None
 
-    def still_stands(self, step: Step) -> bool:
-        """Whether a wait holds yet. What it waits for may have happened before the wait was on the board."""
-        s = self.situation(step.key)
-        again = planner.plan(self._with_known_facts(s)) if s else None
-        return not isinstance(again, Step) or (again.code, again.blocker) == (step.code, step.blocker)
-
-    def forget(self) -> None:
-        self._facts = {}
-
-    def _converge(self, s: Situation) -> tuple[Situation, Step | None]:
-        for _ in range(_MOST_STEPS):
-            link = self.clusters.link(s.key.cluster)
-            if link is None or s.observed.trouble:
-                answer = planner.plan(s)
-                return s, answer if isinstance(answer, Step) else None
-            inspector = Inspector(link.connection, self.renderer)
-            s, step = self._decide(s, link, inspector)
-            if s.access.writing_since and link.connection.lease.held:
-                link.connection.ledger.put(s.key.release, remember(s, step))
-            if s.drifted is not None or not s.in_sync or s.options.drift == "ignore":
-                self.board.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
-            if not (step and step.acts) or self.stopping:
-                return s, step
-            if failure := self._carry_out(s, step, link, inspector):
-                return s, failure
-            if (fresh := self.situation(s.key)) is None:
-                return s, None
-            s = fresh
-        raise GitsyncError("the release changes again after each step; look for another tool that manages it")
-
-    def _decide(self, s: Situation, link: Link, inspector: Inspector) -> tuple[Situation, Step | None]:
-        for source in {source for claim in s.snapshot.claims(s.key) for source in claim.values_from}:
-            with contextlib.suppress(GitsyncError):  # remembered; the planner is told
-                link.connection.values_from(s.key.namespace, source, afresh=True)
-        known = self._with_known_facts(s)
-        if known is not s and isinstance(step := planner.plan(known), Step) and step.action is Action.WAIT:
-            return known, step
-        self._facts.pop(s.key, None)
-        s, decided = decide(s, inspector)
-        if decided and decided.action is Action.WAIT and s.inspection:
-            self._facts[s.key] = (s.record, s.snapshot.serial, s.digest), s.inspection, s.preview
-        return s, decided
-
-    def _with_known_facts(self, s: Situation) -> Situation:
-        basis, inspection, preview = self._facts.get(s.key, (None, None, None))
-        if basis is None or basis != (s.record, s.snapshot.serial, s.digest):
-            return s
-        return replace(s, inspection=inspection, preview=preview)
-
-    def _carry_out(self, s: Situation, step: Step, link: Link, inspector: Inspector) -> Step | None:
-        """Returns an error step if the key has to wait for the queue's back-off."""
-        error, retry_later = None, None
-        confirm = partial(self._confirm, s, step, link)
-        try:
+    def _converge(self, key: Key, memory: _Unfinished) -> tuple[Situation | None, Step | None]:
+        self.observer.reread_values(key)
+        for taken in range(MOST_STEPS + 1):
+            watch, s = self.clusters.connected.get(key.cluster), self.situation(key)
+            if s is None:
+                return None, None
+            if s.trouble:
+                return s, planner.plan(s)
+            if watch is None or watch is not self.clusters.connected.get(key.cluster):
+                return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
+            mode = s.mode if memory.check_drift and not taken else replace(s.mode, check_drift=frozenset())
+            s = self.observer.with_input(replace(s, mode=mode, setback=memory.setback))
             try:
-                Applier(s, step, inspector, self.helm, self.renderer, confirm).apply()
-            except Superseded:
-                return None
-            except (GitsyncError, OSError) as failure:
-                error = str(failure)
-                if not isinstance(failure, FailedRevision):
-                    retry_later = replace(step, action=Action.ERROR, code=Code.FAILED, reason=error, then=step)
-                if retry_later and not isinstance(failure, Killed) and step.action is not Action.REPAIR:
-                    self._remember_failure(s, link, error)
+                if taken == MOST_STEPS:
+                    raise GitsyncError(
+                        "the release changes again after each step; look for another tool that manages it"
+                    )
+                inspector = Inspector(watch.client, watch.fleet_state.records, self.renderer)
+                s, step = self._decide(s, memory, watch, inspector)
+                if step and step.code is Code.VALUES_FROM and not backoff.standing_error(s):
+                    return s, self._set_back(s, step, memory, watch)
+                if not (step and step.acts) or self.stopping:
+                    return s, step
+                if error := self._carry_out(s, step, watch, inspector):
+                    return s, self._set_back(s, error, memory, watch)
+            except Exception as error:  # one odd release must not stop the fleet
+                if watch.stopped:
+                    return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
+                return s, self._set_back(s, self._undecided(s, error, watch), memory, watch)
+        raise AssertionError("the last round always returns")
+
+    def _decide(
+        self, s: Situation, memory: _Unfinished, watch: ClusterWatch, inspector: Inspector
+    ) -> tuple[Situation, Step | None]:
+        """Asks the planner, and stores what the ledger has to hold before the step is taken."""
+        step: Step | None
+        if unchanged := self._as_before(s, memory):
+            s, step = unchanged
+        else:
+            s, step = self.observer.ask(planner.plan, s, inspector)
+        memory.recollection = Recollection.of(s) if step and not step.acts else None
+        if s.access.writing_since and watch.fleet_state.lease.held:
+            s, entry = self.observer.ask(partial(remember, step=step), s)
+            watch.fleet_state.ledger.put(s.key.release, entry)
+        if CheckDrift(s.key) in s.facts or not s.in_sync or s.options.drift == "ignore":
+            self.results.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
+        return s, step
+
+    def _as_before(self, s: Situation, memory: _Unfinished) -> tuple[Situation, Step] | None:
+        """Decides with the costly facts of the last look. They are good enough to go on waiting, never to act."""
+        if memory.recollection and (known := memory.recollection.added_to(s)):
+            with contextlib.suppress(Missing):
+                known, step = self.observer.ask(planner.plan, known)
+                if step and not step.acts and (step.action is Action.WAIT or step == memory.step):
+                    return known, step
+        return None
+
+    def _carry_out(self, s: Situation, step: Step, watch: ClusterWatch, inspector: Inspector) -> Step | None:
+        """Takes a step. Returns an error step if it failed, unless the ledger has the failure and its back-off."""
+        try:
+            confirm = partial(self._confirm, s, step, watch)
+            Applier(s, step, inspector, watch.fleet_state, self.helm, self.clock, confirm).apply()
+        except Superseded:
+            pass
+        except Exception as error:
+            message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
+            self._report(s, step, watch, error=message)
+            if not isinstance(error, FailedRevision):
+                if not isinstance(error, LeaseLost) and step.action is not Action.REPAIR:
+                    self._tell_later_waves(s, watch, message)
+                return step.stopped(Action.ERROR, Code.FAILED, message)
+        else:
+            changes: list[diff.Change] = []
+            if self.describe_changes:
+                with contextlib.suppress(GitsyncError):
+                    changes = inspector.changes_made(s, step, watch.fleet_state.records.history(s.key.release))
+            self._report(s, step, watch, changes=tuple(changes))
         finally:
-            self.clusters.busy.pop(s.key, None)
-        history = link.connection.records.history(s.key.release) or s.observed.history
-        changes: list[diff.Change] = []
-        if self.describe_changes and not error:
-            with contextlib.suppress(GitsyncError):
-                changes = inspector.changes_made(s, step, history)
-        self.board.record(
-            Event(time.time(), s.snapshot.commit, step, "failed" if error else "done", error, tuple(changes))
-        )
-        if link.connection.lease.held:
-            events.announce(link.connection.api, step, history[-1].version if history else 1, s.snapshot.commit, error)
-        return retry_later
+            self.clusters.end_step(s.key)
+        return None
 
-    def _confirm(self, planned: Situation, step: Step, link: Link) -> None:
-        """The last look, at the newest snapshot, before something is changed."""
-        with self.lock:
-            s = self.situation(step.key, planned.check_drift)
-            if self.stopping or s is None or self.clusters.link(step.key.cluster) is not link:
-                raise Superseded
-            facts = {name: getattr(planned, name) for name in ("inspection", "preview", "drifted")}
-            s = replace(s, observed=replace(s.observed, entry=planned.entry), **facts)
-            again = planner.plan(s)
+    def _confirm(self, planned: Situation, step: Step, watch: ClusterWatch) -> None:
+        """Plans once more, against the newest snapshot, just before something is changed."""
+
+        def still_holds(s: Situation) -> bool:
             same_input = (s.wanted, s.digest, s.record) == (planned.wanted, planned.digest, planned.record)
-            if not (same_input and isinstance(again, Step) and (again.code, again.keep) == (step.code, step.keep)):
-                raise Superseded
-            self.clusters.busy[step.key] = link
+            again = planner.plan(s) if same_input else None
+            return again is not None and (again.code, again.keep) == (step.code, step.keep)
 
-    def _unforeseen(self, s: Situation, message: str) -> Step:
-        step = Step(s.key, Action.ERROR, Code.FAILED, message, s.wanted.profile if s.wanted else s.owner)
+        with self.lock:
+            s = self.situation(step.key)
+            if self.stopping or s is None or self.clusters.connected.get(step.key.cluster) is not watch:
+                raise Superseded
+            s = replace(
+                s,
+                cluster_state=s.cluster_state.with_entry(step.key.release, planned.entry),  # as before `remember`
+                mode=planned.mode,
+                facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly)},
+            )
+            try:
+                _, holds = self.observer.ask_memory(still_holds, s)
+            except Missing:
+                holds = False
+            if not holds:
+                raise Superseded
+            self.clusters.begin_step(step.key, watch)
+
+    def _report(
+        self,
+        s: Situation,
+        step: Step,
+        watch: ClusterWatch,
+        error: str | None = None,
+        changes: tuple[diff.Change, ...] = (),
+    ) -> None:
+        now, history = self.clock.time(), watch.fleet_state.records.history(s.key.release) or s.history
+        pushed_at = None if error else self.pushed_at.pop(s.key, None)
+        revision = history[-1].version if history else 1
+        since_push = now - pushed_at if pushed_at else None
+        self.results.taken(StepTaken(now, s.snapshot.commit, step, error, revision, changes, since_push))
+
+    def _undecided(self, s: Situation, error: Exception, watch: ClusterWatch) -> Step:
+        """The error step for a key on which no decision could be reached."""
+        message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
+        step = s.step(Action.ERROR, Code.FAILED, message)
         if not self.stopping:
-            self.board.record(Event(time.time(), s.snapshot.commit, step, "failed", message))
+            self.results.taken(StepTaken(self.clock.time(), s.snapshot.commit, step, message))
         blocks_others = not s.up_to_date if s.wanted else s.cluster.deleting
-        if blocks_others and not s.entry.failure and (link := self.clusters.link(s.key.cluster)):
-            self._remember_failure(s, link, message)
+        if blocks_others and not s.entry.failure:
+            self._tell_later_waves(s, watch, message)
         return step
 
-    @staticmethod
-    def _remember_failure(s: Situation, link: Link, message: str) -> None:
-        """So that later waves, on any replica, know that this one has failed."""
-        if link.access.writing_since:
+    def _set_back(self, s: Situation, error: Step, memory: _Unfinished, watch: ClusterWatch) -> Step:
+        records = watch.fleet_state.records
+        if error.then:  # helm may have written to the records, and the watch may not have said so yet
             with contextlib.suppress(GitsyncError):
-                ledger = link.connection.ledger
-                ledger.put(s.key.release, ledger.get(s.key.release).after_failure(s.attempt, message, s.now))
+                records.reread(s.key.release)
+        memory.setback = backoff.after_error(s, error, records.history(s.key.release), self.clock.time())
+        return memory.setback.step
+
+    def _tell_later_waves(self, s: Situation, watch: ClusterWatch, message: str) -> None:
+        """Notes a failure in the ledger, where later waves see it, on any replica."""
+        if watch.access.writing_since:
+            ledger, release = watch.fleet_state.ledger, s.key.release
+            with contextlib.suppress(GitsyncError):
+                ledger.put(release, backoff.after_failure(ledger.get(release), s.attempt, message, s.now))

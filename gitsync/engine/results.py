@@ -1,89 +1,53 @@
-"""Where each key stands and what was done lately, for the logs, `sync` and the page. Safe across threads."""
+"""Where each key stands, for `sync` and the page. Safe across threads."""
 
-import logging
 import threading
-import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from gitsync.base.errors import Problem
-from gitsync.base.logs import log
+from gitsync.engine.events import DriftFound, Sink, StepStopped, StepTaken
 from gitsync.fleet.snapshot import Key
-from gitsync.objects.diff import Change
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.codes import Code
+from gitsync.rules.steps import Step
 
-# Said once for the whole cluster, or over in a moment.
-_UNLOGGED = {
+# Said once for the whole cluster, said by the step that failed, or over in a moment.
+_NOT_NEWS = {
     Code.CONNECTING, Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER, Code.WRONG_CLUSTER, Code.LEASE_HELD,
     Code.FETCHING, Code.COUNTING, Code.FAILED,
 }  # fmt: skip
-_LEVELS = {Action.ERROR: logging.ERROR, Action.HOLD: logging.WARNING, Action.CONFLICT: logging.WARNING}
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
-    time: float
-    commit: str
-    step: Step
-    result: str | None = None  # done or failed; None for a step that does nothing
-    error: str | None = None
-    changes: tuple[Change, ...] = ()
+class Results:
+    """Keeps the latest result of each key, and publishes those that are new."""
 
-
-class Board:
-    def __init__(self, on_event: Callable[[Event], None]) -> None:
-        self._on_event = on_event
-        self._lock = threading.Lock()
+    def __init__(self, publish: Sink) -> None:
+        self._publish = publish
+        self._lock = threading.Lock()  # guards the fields below
         self._steps: dict[Key, tuple[Step, ...]] = {}
         self._drift: dict[Key, Problem] = {}
-        self._blocked: dict[Key, set[Key]] = {}
-        self._events: deque[Event] = deque(maxlen=500)
+        self.steps_taken = 0
 
-    def settle(self, key: Key, steps: tuple[Step, ...], commit: str) -> None:
-        """What remains for a key. Only what is new is logged."""
+    def settle(self, key: Key, steps: tuple[Step, ...], now: float = 0, commit: str = "") -> None:
+        """Notes what remains to be done for a key."""
         with self._lock:
             before = self._steps.pop(key, ())
-            for step in before:
-                if step.blocker and (blocked := self._blocked.get(step.blocker)) is not None:
-                    blocked.discard(key)
-                    if not blocked:
-                        del self._blocked[step.blocker]
             if steps:
                 self._steps[key] = steps
-            for step in steps:
-                if step.blocker:
-                    self._blocked.setdefault(step.blocker, set()).add(key)
         said = {(step.code, step.reason, step.profile) for step in before}
         for step in steps:
-            if step.code not in _UNLOGGED and (step.code, step.reason, step.profile) not in said:
-                self.record(Event(time.time(), commit, step))
+            if step.code not in _NOT_NEWS and (step.code, step.reason, step.profile) not in said:
+                self._publish(StepStopped(now, commit, step))
 
-    def record(self, event: Event) -> None:
-        step = event.step
+    def taken(self, event: StepTaken) -> None:
         with self._lock:
-            self._events.append(Event(event.time, event.commit, step, event.result, event.error))
-        log(
-            logging.ERROR if event.error else _LEVELS.get(step.action, logging.INFO),
-            event.error or step.message,
-            action=step.action,
-            result=event.result,
-            cluster=step.key.cluster,
-            release="/".join(step.key.release),
-            commit=event.commit,
-            code=step.code,
-        )
-        self._on_event(event)
+            self.steps_taken += 1
+        self._publish(event)
 
-    def note_drift(self, key: Key, drift: Problem | None, commit: str) -> None:
+    def note_drift(self, key: Key, drift: Problem | None, commit: str = "") -> None:
         with self._lock:
             before = self._drift.pop(key, None)
             if drift:
                 self._drift[key] = drift
         if drift and drift != before:
-            release = "/".join(key.release)
-            message = drift.message.removeprefix(f"{key} ")
-            log(logging.WARNING, message, cluster=key.cluster, release=release, commit=commit, code=Code.DRIFT)
+            self._publish(DriftFound(key, commit, drift.message.removeprefix(f"{key} ")))
 
     def unsettled(self) -> dict[Key, tuple[Step, ...]]:
         with self._lock:
@@ -92,11 +56,3 @@ class Board:
     def drift(self) -> dict[Key, Problem]:
         with self._lock:
             return dict(self._drift)
-
-    def events(self) -> list[Event]:
-        with self._lock:
-            return list(self._events)
-
-    def waiting_for(self, key: Key) -> list[Key]:
-        with self._lock:
-            return [*self._blocked.get(key, ()), *self._blocked.get(key.on(""), ())]

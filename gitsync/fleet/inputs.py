@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
+from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import Chart
 from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
 from gitsync.git.tree import Tree
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems
+from gitsync.base.faults import describe
 from gitsync.base.text import listing, without_credentials
 from gitsync.fleet.documents import Document, ParsedFile, read_documents
 from gitsync.fleet.fields import Model
@@ -108,16 +109,16 @@ class Loader:
     def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: _Found[M]) -> None:
         try:
             files = sorted(home.tree.walk(folder, lambda path, _: posixpath.basename(path)[0] in ".#"))
-        except GitsyncError as error:
-            return found.fault(Problem(home.prefix + folder, None, str(error)))
+        except Exception as error:
+            return found.fault(Problem(home.prefix + folder, None, describe(error)))
         for path, blob, _ in files:
             if not path.lower().endswith((".yaml", ".yml")):
                 continue
             path = f"{folder}/{path}" if folder else path
             try:
                 parsed = self._parse(home, path, blob, model)
-            except GitsyncError as error:
-                parsed = ParsedFile((), (Problem(home.prefix + path, None, str(error)),))
+            except Exception as error:
+                parsed = ParsedFile((), (Problem(home.prefix + path, None, describe(error)),))
             found.documents += [(document, home) for document in parsed.documents]
             for problem in parsed.problems:
                 found.fault(problem)
@@ -133,8 +134,8 @@ class Loader:
                     raise GitsyncError(f"{include.git} has no folder {include.path}; fix the include's path")
             except NotFetchedYet:
                 found.unreadable.append(include.git)
-            except GitsyncError as error:
-                found.fault(Problem("fleet.yaml", None, f"include: {error}"), include.git)
+            except Exception as error:
+                found.fault(Problem("fleet.yaml", None, f"include: {describe(error)}"), include.git)
             else:
                 self._read_folder(ProfileRepo(tree, include.git, prefix), include.path, Profile, found)
 

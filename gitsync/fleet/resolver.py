@@ -1,14 +1,16 @@
 """Resolves one release of one profile on each of its clusters, and again only where an input changed."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem
+from gitsync.base.faults import describe
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import digest
 from gitsync.fleet.inputs import Inputs, ProfileRepo
+from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.schema import ChartSpec, Cluster, Release
-from gitsync.fleet.snapshot import Chart, Wanted
+from gitsync.fleet.snapshot import Wanted
 from gitsync.fleet.values import MARKER, Layer, PlainValues, substitute, substitute_text
 
 
@@ -45,8 +47,8 @@ class ReleaseResolver:
                 continue
             try:
                 self.claims[name] = self._resolve(clusters[name], home, inputs, inline, shared)
-            except GitsyncError as error:
-                problem = Problem(*place, f'release "{self.release.name}": {error}')
+            except Exception as error:
+                problem = Problem(*place, f'release "{self.release.name}": {describe(error)}')
                 if isinstance(error, FileError) and error.file:
                     problem = error.problem()
                 self.claims[name] = replace(self.blank, problem=problem, fetching=isinstance(error, NotFetchedYet))
@@ -55,18 +57,14 @@ class ReleaseResolver:
     def _with_changed_inputs(self, home: ProfileRepo, inputs: Inputs) -> set[str]:
         stale: set[str] = set()
         for path, (blob, readers) in self._files.items():
-            try:
+            with contextlib.suppress(Exception):  # resolving it again meets the fault, and reports it
                 if home.tree.blob(path) == blob:
                     continue
-            except GitsyncError:
-                pass
             stale.update(readers)
         for spec, (chart, readers) in self._charts.items():
-            try:
+            with contextlib.suppress(Exception):
                 if inputs.chart(spec, home) == chart:
                     continue
-            except GitsyncError:
-                pass
             stale.update(readers)
         return stale
 
@@ -103,15 +101,8 @@ class ReleaseResolver:
         layers = tuple(_substituted(layer, cluster) if varies else layer for layer, varies in found)
         identity = (id(chart), *map(id, layers))  # clusters with the very same inputs share one result
         if identity not in shared:
-            values_id = digest.of_values(layers)
-            shared[identity] = replace(
-                self.blank,
-                digest=digest.of_release(chart.id, values_id, self.blank.options.crds),
-                values_id=values_id,
-                chart=chart,
-                layers=layers,
-                sources=(home.source, *chart.sources),
-            )
+            made_from = ReleaseInput.of(chart, layers, self.blank.options.crds)
+            shared[identity] = replace(self.blank, input=made_from, sources=(home.source, *chart.sources))
         return shared[identity]
 
 

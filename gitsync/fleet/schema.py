@@ -1,7 +1,7 @@
 """The three kinds of file in a fleet repository. Descriptions reach editors through `gitsync schema`."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
@@ -19,6 +19,9 @@ from gitsync.fleet.fields import (
 )
 
 _INCLUDE_DELAY = 300.0
+
+CrdPolicy: TypeAlias = Literal["upgrade", "create", "skip"]
+DriftMode: TypeAlias = Literal["warn", "correct", "ignore"]
 
 
 def _or_text(field: str, model: type[Model]) -> BeforeValidator:
@@ -45,10 +48,10 @@ class Options(Model):
     timeout: Duration = Field(300.0, gt=0, description="For each wait and hook. Default: 5m.")
     create_namespace: bool = True
     max_history: int = Field(10, ge=0, description="Revisions that Helm keeps; 0 keeps all.")
-    crds: Literal["upgrade", "create", "skip"] = Field("upgrade", description="What to do with crds/.")
+    crds: CrdPolicy = Field("upgrade", description="What to do with crds/.")
     on_failure: Literal["rollback", "keep"] = "rollback"
     test: bool = Field(False, description="Run the chart's tests after each install and upgrade.")
-    drift: Literal["warn", "correct", "ignore"] = "warn"
+    drift: DriftMode = "warn"
     drift_ignore: tuple[DriftIgnore, ...] = ()
     take_ownership: bool = Field(False, description="Take over objects that exist outside this release.")
     suspend: bool = Field(False, description="Look and report, but change nothing.")

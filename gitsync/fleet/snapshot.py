@@ -1,13 +1,14 @@
 """What Git wants, for every key, at one moment. Immutable, and free of I/O."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from gitsync.base.errors import Problem
 from gitsync.base.lazy import lazy
+from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
-from gitsync.fleet.values import Layer, PlainValues
 
 ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
 
@@ -35,29 +36,15 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Chart:
-    """Exact content. `pack` makes its archive, for the cache to call when it has none."""
-
-    id: str
-    name: str
-    version: str
-    pack: Callable[[], bytes] = field(compare=False, repr=False)
-    sources: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Wanted:
-    """One profile's claim on one key. A claim that cannot be resolved still counts: it has a `problem`."""
+    """One profile's claim on one key. One that cannot be resolved still counts: it has a `problem` and no `input`."""
 
     profile: str
     priority: int
     options: Options
     depends_on: tuple[str, ...]
     rollout: tuple[Wave, ...]
-    digest: str = ""
-    values_id: str = ""
-    chart: Chart | None = field(default=None, compare=False)
-    layers: tuple[Layer, ...] = field(default=(), compare=False)
+    input: ReleaseInput | None = None
     sources: tuple[str, ...] = field(default=(), compare=False)
     problem: Problem | None = None
     fetching: bool = False  # the problem is only that a first fetch is still running
@@ -65,14 +52,21 @@ class Wanted:
 
     @property
     def has_secrets(self) -> bool:
-        return not all(isinstance(layer, PlainValues) for layer in self.layers)
+        return self.input is not None and self.input.has_secrets
+
+
+class SourceKind(Enum):
+    GIT = auto()
+    CHART_RANGE = auto()
+    PINNED_CHART = auto()  # one version or digest, which is pulled once
 
 
 @dataclass(frozen=True, slots=True)
 class SourceState:
     fetched_at: float  # when the last good fetch began
     error: str | None = None
-    is_git: bool = True
+    kind: SourceKind = SourceKind.GIT
+    from_cache: bool = False  # this process has not asked the registry for it
 
 
 Claims: TypeAlias = Mapping[str, Wanted]  # one release of one profile, by cluster
@@ -89,6 +83,7 @@ class Snapshot:
     members: Mapping[str, tuple[str, ...]]  # profile -> the clusters that it matches
     places: Mapping[tuple[str, ...], tuple[str, int]]  # (cluster,) or (profile, namespace, name) -> file, line
     problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
     unreadable_profiles: tuple[str, ...] = ()
     unreadable_clusters: tuple[str, ...] = ()
     profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
@@ -130,18 +125,18 @@ class Snapshot:
         by_default = self.fleet.defaults.take_ownership
         return frozenset((r.namespace, r.name) for r in releases if r.take_ownership or by_default)
 
-    def waves(self, rollout: tuple[Wave, ...], profile: str | None) -> list[list[str]]:
+    def waves(self, rollout: tuple[Wave, ...], profile: str | None) -> list[tuple[str, ...]]:
         """The profile's clusters (all, for None) by wave, with those in no wave last."""
         if (rollout, profile) not in self._waves:
             waves: list[list[str]] = [[] for _ in range(len(rollout) + 1)]
             for name in self.members[profile] if profile else self.clusters:
                 if not self.clusters[name].deleting:
                     waves[wave_of(rollout, self.clusters[name])].append(name)
-            self._waves[rollout, profile] = waves
+            self._waves[rollout, profile] = [tuple(wave) for wave in waves]
         return self._waves[rollout, profile]
 
     @lazy
-    def _waves(self) -> dict[tuple[tuple[Wave, ...], str | None], list[list[str]]]:
+    def _waves(self) -> dict[tuple[tuple[Wave, ...], str | None], list[tuple[str, ...]]]:
         return {}
 
 

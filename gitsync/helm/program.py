@@ -28,10 +28,6 @@ class HelmError(GitsyncError):
     """Helm's own words, which may quote values: pass them through `redaction.redacted` before showing them."""
 
 
-class Killed(GitsyncError):
-    """Helm was stopped from outside, which says nothing about the release."""
-
-
 @dataclass(frozen=True, slots=True)
 class Target:
     namespace: str
@@ -76,9 +72,11 @@ class Helm:
     ) -> dict[str, Any]:
         """Returns the release as stored. Never --atomic: that uninstalls a first install that fails."""
         flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}"]
-        flags += ["--create-namespace"] * create_namespace + self._waiting(options)
-        flags += [f"--history-max={options.max_history}"] * exists
-        command = [*self._deploying(options, exists), *flags]
+        if create_namespace:
+            flags.append("--create-namespace")
+        if exists:
+            flags.append(f"--history-max={options.max_history}")
+        command = [*self._deploying(options, exists), *self._waiting(options), *flags]
         release: dict[str, Any] = json.loads(self._with_chart(command, target, chart, values, deadline(options)))
         return release
 
@@ -114,16 +112,16 @@ class Helm:
             "--hide-notes",
             "--output=json",
             *self._client_side(),
-            *["--take-ownership"] * options.take_ownership,
+            *(["--take-ownership"] if options.take_ownership else []),
         ]
 
     def _client_side(self) -> list[str]:
         # Under Helm 4's default, server-side apply, one `kubectl scale` makes the next upgrade fail.
-        return ["--server-side=false"] * (self.major >= 4)
+        return ["--server-side=false"] if self.major >= 4 else []
 
     @staticmethod
     def _waiting(options: Options) -> list[str]:
-        return [f"--timeout={options.timeout:f}s", *["--wait"] * options.wait]
+        return [f"--timeout={options.timeout:f}s", *(["--wait"] if options.wait else [])]
 
     def _with_chart(
         self, command: list[str], target: Target, chart: Path, values: Mapping[str, Any], timeout: float = 300
@@ -160,7 +158,7 @@ class Helm:
         finally:
             self._on_run(arguments[0], time.monotonic() - began, succeeded)
         if done.returncode < 0:
-            raise Killed(f"helm {arguments[0]} was stopped before it finished")
+            raise HelmError(f"helm {arguments[0]} was killed before it finished; check whether memory ran out")
         if done.returncode:
             said = done.stderr.decode(errors="replace")
             if arguments[:2] == ["repo", "update"]:  # the cause is on stdout

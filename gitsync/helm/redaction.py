@@ -6,6 +6,7 @@ import re
 _SAFE = re.compile(
     r"[-\w./]+/templates/[-\w./]+(?::\d+){0,2}"
     r"|context deadline exceeded|timed out waiting for the condition|did not finish in \w+|resource not ready"
+    r"|helm \w+ was killed before it finished"
     r"|(?:pre|post)-(?:install|upgrade|rollback|delete)|is forbidden|already exists|field is immutable"
     r"|invalid ownership metadata|no matches for kind \"\w+\"|nil pointer evaluating|YAML parse error"
     r"|execution error|denied the request|failed calling webhook|cannot unmarshal|illegal base64 data"

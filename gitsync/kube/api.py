@@ -94,11 +94,12 @@ class Api:
         query = {"labelSelector": selector, "limit": "2000"}
         while True:
             page = self.request("GET", path, query=query, accept=accept)
-            if not (metadata := page.get("metadata")):
+            metadata = page.get("metadata")
+            if not (isinstance(metadata, dict) and metadata.get("resourceVersion")):
                 raise self.not_kubernetes()
             items += page.get("items") or ()
             if not metadata.get("continue"):
-                return items, metadata.get("resourceVersion", "")
+                return items, metadata["resourceVersion"]
             query["continue"] = metadata["continue"]
 
     def request(

@@ -25,4 +25,4 @@ def announce(api: Api, step: Step, revision: int, commit: str, error: str | None
         "count": 1,
     }
     with contextlib.suppress(GitsyncError):
-        api.request("POST", f"/api/v1/namespaces/{key.namespace}/events", event, accept=METADATA, timeout=2)
+        api.request("POST", f"/api/v1/namespaces/{key.namespace}/events", event, accept=METADATA, timeout=5)

@@ -1,10 +1,12 @@
 """The ledger: a ConfigMap with what fits in no label. A stored format; losing it loses no release."""
 
 import threading
+from collections.abc import Callable
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
 from gitsync.kube.api import METADATA, Api, Json, KubeError
+from gitsync.kube.lease import HEARTBEAT_TIMEOUT
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry
 
 VERSION = "1"
@@ -13,23 +15,23 @@ VERSION = "1"
 class Ledger:
     """Safe across threads. Only the holder of the Lease writes, one key for each release."""
 
-    def __init__(self, api: Api, namespace: str, fleet: str) -> None:
+    def __init__(self, api: Api, namespace: str, fleet: str, on_change: Callable[[ReleaseId], None]) -> None:
         self.cluster: str | None = None
         self.entries: dict[ReleaseId, LedgerEntry] = {}  # replaced, never changed, so it can be read without the lock
         self._api = api
+        self._on_change = on_change
         self._name = f"gitsync-{fleet}"
         self._folder = f"/api/v1/namespaces/{namespace}/configmaps"
         self._path = f"{self._folder}/{self._name}"
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # held during each read and write, so that memory follows the server's order
         self._seen: str | None = None
 
-    def load(self) -> set[ReleaseId]:
-        """Returns the releases whose entry changed."""
+    def load(self) -> None:
         with self._lock:
-            found = self._api.get(self._path) or {}
+            found = self._api.get(self._path, timeout=HEARTBEAT_TIMEOUT) or {}
             seen = found.get("metadata", {}).get("resourceVersion")
             if seen and seen == self._seen:
-                return set()
+                return
             data = found.get("data") or {}
             if data.get("version", VERSION) != VERSION:
                 raise GitsyncError(f"ConfigMap/{self._name} has format {data['version']}; upgrade this gitsync")
@@ -39,7 +41,9 @@ class Ledger:
                 if name:
                     entries[namespace, name] = LedgerEntry.decode(text)
             before, self.entries, self.cluster, self._seen = self.entries, entries, data.get("cluster"), seen
-        return {release for release in before.keys() | entries.keys() if before.get(release) != entries.get(release)}
+        for release in before.keys() | entries.keys():
+            if before.get(release) != entries.get(release):
+                self._on_change(release)
 
     def claim(self, cluster: str) -> None:
         """Names the cluster, and writes the ledger again if it has been deleted."""
@@ -51,7 +55,7 @@ class Ledger:
         return self.entries.get(release, NO_ENTRY)
 
     def put(self, release: ReleaseId, entry: LedgerEntry) -> None:
-        """Only for the worker that has the key."""
+        """Stores a release's entry. Only the worker that has its key may call this."""
         before = self.get(release)
         if entry is before or entry == before:
             return
@@ -61,6 +65,7 @@ class Ledger:
             if entry == NO_ENTRY:
                 del entries[release]
             self.entries = entries
+        self._on_change(release)
 
     def _write(self, changes: Json) -> None:
         self._seen = None

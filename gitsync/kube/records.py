@@ -13,7 +13,7 @@ from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
 from gitsync.objects import marks
-from gitsync.rules.situation import Record
+from gitsync.rules.cluster_state import History, Record, RecordStatus
 
 _SELECTOR = "owner=helm"
 _PREFIX = "sh.helm.release.v1."
@@ -22,51 +22,34 @@ _PREFIX = "sh.helm.release.v1."
 class Records:
     """Safe across threads. What we read or wrote ourselves is never undone by an older event of the watch."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, on_change: Callable[[ReleaseId], None]) -> None:
+        self.histories: dict[ReleaseId, History] = {}  # replaced, never changed, so it can be read without the lock
         self._api = api
-        self._lock = threading.Lock()
-        self._releases: dict[ReleaseId, dict[int, Record]] = {}
+        self._on_change = on_change
+        self._lock = threading.Lock()  # guards writes to `histories` and to the two fields below
         # resourceVersions: how far the watch has come, and how far our own reads of a release are ahead of it.
         self._watched = 0
         self._ahead: dict[ReleaseId, int] = {}
 
-    def history(self, release: ReleaseId) -> tuple[Record, ...]:
-        """Oldest first."""
-        with self._lock:
-            return tuple(record for _, record in sorted(self._releases.get(release, {}).items()))
-
-    def marked_by(self, fleet: str) -> list[ReleaseId]:
-        """The releases of which any revision has this fleet's label."""
-        with self._lock:
-            return [
-                release
-                for release, records in self._releases.items()
-                if any(record.fleet == fleet for record in records.values())
-            ]
+    def history(self, release: ReleaseId) -> History:
+        return self.histories.get(release, ())
 
     def list_all(self) -> str:
-        """Returns the resourceVersion to watch from."""
-        self._watched, self._ahead = 0, {}  # a restored cluster counts from an earlier number
+        """Reads every record again, and returns the resourceVersion to watch from."""
+        with self._lock:
+            self._watched, self._ahead = 0, {}  # a restored cluster counts from an earlier number
         items, version = self._api.list("/api/v1/secrets", _SELECTOR, METADATA_LIST)
-        releases: dict[ReleaseId, dict[int, Record]] = {}
-        for release, record in _parse(items):
-            releases.setdefault(release, {})[record.version] = record
+        listed = _histories(items)
         with self._lock:
             self._watched = int(version)
             self._ahead = {release: seen for release, seen in self._ahead.items() if seen > self._watched}
-            for release in self._ahead:  # read again while the list was under way
-                releases.pop(release, None)
-                if release in self._releases:
-                    releases[release] = self._releases[release]
-            self._releases = releases
+            listed |= {release: self.history(release) for release in self._ahead}  # read again during the list
+            changed = self._store(dict.fromkeys(self.histories, ()) | listed)
+        self._announce(changed)
         return version
 
     def watch(
-        self,
-        version: str,
-        opened: Callable[[Callable[[], None]], None],
-        before_deletion: Callable[[], None],
-        changed: Callable[[ReleaseId], None],
+        self, version: str, opened: Callable[[Callable[[], None]], None], before_deletion: Callable[[], None]
     ) -> str:
         """Follows one watch to its end, and returns where the next should begin."""
         query = {"labelSelector": _SELECTOR, "resourceVersion": version}
@@ -74,24 +57,24 @@ class Records:
             version = event["object"]["metadata"]["resourceVersion"]
             for release, record in _parse([event["object"]]):
                 deleted = event["type"] == "DELETED"
-                if deleted and record.status == "uninstalled":
+                if deleted and record.status is RecordStatus.UNINSTALLED:
                     before_deletion()
                 with self._lock:
-                    is_news = self._put(release, record, deleted)
+                    changed = self._put(release, record, deleted)
                     self._watched = int(version)
-                if is_news:
-                    changed(release)
+                self._announce(changed)
         return version
 
-    def reread(self, release: ReleaseId) -> tuple[Record, ...]:
+    def reread(self, release: ReleaseId) -> History:
+        """Reads one release's records from the server, which may be ahead of the watch."""
         path = f"/api/v1/namespaces/{release[0]}/secrets"
         items, version = self._api.list(path, f"{_SELECTOR},name={release[1]}", METADATA_LIST)
+        changed = []
         with self._lock:
             if int(version) > self._watched:
                 self._ahead[release] = int(version)
-                self._releases.pop(release, None)
-                for _, record in _parse(items):
-                    self._releases.setdefault(release, {})[record.version] = record
+                changed = self._store({release: _histories(items).get(release, ())})
+        self._announce(changed)
         return self.history(release)
 
     def payload(self, release: ReleaseId, version: int) -> Json:
@@ -117,22 +100,32 @@ class Records:
         self._note(self._api.request("PUT", _path(release, record.version), secret, accept=METADATA))
 
     def _note(self, secret: Json) -> None:
-        with self._lock:
-            for release, record in _parse([secret]):
-                self._put(release, record, deleted=False)
+        for release, record in _parse([secret]):
+            with self._lock:
+                changed = self._put(release, record, deleted=False)
+            self._announce(changed)
 
-    def _put(self, release: ReleaseId, record: Record, deleted: bool) -> bool:
-        known = self._releases.get(release, {}).get(record.version)
+    def _put(self, release: ReleaseId, record: Record, deleted: bool) -> list[ReleaseId]:
+        records = {known.version: known for known in self.history(release)}
+        known = records.pop(record.version, None)
         seen = max(self._watched, self._ahead.get(release, 0), known.resource_version if known else 0)
         if record.resource_version <= seen:
-            return False
-        records = self._releases.setdefault(release, {})
-        records[record.version] = record
-        if deleted:
-            del records[record.version]
-        if not records:
-            del self._releases[release]
-        return True
+            return []
+        return self._store({release: _in_order(records.values() if deleted else [*records.values(), record])})
+
+    def _store(self, histories: dict[ReleaseId, History]) -> list[ReleaseId]:
+        """Replaces these histories, and returns the releases for which that is a change."""
+        changed = {release: history for release, history in histories.items() if history != self.history(release)}
+        if changed:
+            stored = self.histories | changed
+            for release in (release for release, history in changed.items() if not history):
+                del stored[release]
+            self.histories = stored
+        return list(changed)
+
+    def _announce(self, changed: list[ReleaseId]) -> None:
+        for release in changed:
+            self._on_change(release)
 
 
 def secret_name(name: str, version: int) -> str:
@@ -157,6 +150,17 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None
 
 
+def _in_order(records: Iterable[Record]) -> History:
+    return tuple(sorted(records, key=lambda record: record.version))
+
+
+def _histories(secrets: Iterable[Json]) -> dict[ReleaseId, History]:
+    found: dict[ReleaseId, list[Record]] = {}
+    for release, record in _parse(secrets):
+        found.setdefault(release, []).append(record)
+    return {release: _in_order(records) for release, records in found.items()}
+
+
 def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
     for secret in secrets:
         metadata = secret["metadata"]
@@ -171,7 +175,7 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
             (sys.intern(metadata["namespace"]), labels["name"]),
             Record(
                 version=version,
-                status=labels.get("status", "unknown"),
+                status=RecordStatus(labels.get("status", "")),
                 changed=changed,
                 since=_number((metadata.get("annotations") or {}).get(marks.SINCE)) or changed,
                 resource_version=int(metadata["resourceVersion"]),

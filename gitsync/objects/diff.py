@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
@@ -28,12 +29,25 @@ class Field:
     volatile: bool = False  # it differs on every render
 
 
+class Op(StrEnum):
+    CREATE = auto()
+    UPDATE = auto()
+    DELETE = auto()
+
+
+class Source(StrEnum):
+    """Where an object comes from, if not from the manifest."""
+
+    HOOK = auto()
+    CRDS = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
-    op: str  # create, update or delete
+    op: Op
     ref: Ref
     fields: tuple[Field, ...] = ()
-    source: str | None = None  # "hook" or "crds"
+    source: Source | None = None
 
 
 def child(path: str, key: str) -> str:
@@ -91,9 +105,9 @@ def _items(before: list[Any], after: list[Any], path: str) -> Iterator[Field]:
         yield Field(path, before or None, after or None)
 
 
-def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, source: str | None = None) -> Change:
+def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, source: Source | None = None) -> Change:
     if after is None:
-        return Change("delete", ref, source=source)
+        return Change(Op.DELETE, ref, source=source)
     found = fields(before or {}, after)
     if before is None:
         is_crd = ref.kind == "CustomResourceDefinition"  # thousands of fields that tell a reviewer nothing
@@ -107,18 +121,22 @@ def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, 
         else field
         for field in found
     )
-    return Change("create" if before is None else "update", ref, found_fields, source)
+    return Change(Op.CREATE if before is None else Op.UPDATE, ref, found_fields, source)
 
 
 def of_release(before: Rendered, after: Rendered, *, hide: bool, kept: frozenset[Ref] = frozenset()) -> list[Change]:
     """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
     everything = before.crds | before.hooks | before.objects
     remaining = after.crds.keys() | after.hooks.keys() | after.objects.keys() | kept
-    changes = [Change("delete", ref) for ref in before.objects if ref not in remaining]
-    groups: list[tuple[Objects, str | None]] = [(after.crds, "crds"), (after.objects, None), (after.hooks, "hook")]
+    changes = [Change(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
+    groups: list[tuple[Objects, Source | None]] = [
+        (after.crds, Source.CRDS),
+        (after.objects, None),
+        (after.hooks, Source.HOOK),
+    ]
     for objects, source in groups:
         for ref, obj in objects.items():
             change = of_object(ref, everything.get(ref), obj, hide=hide, source=source)
-            if change.fields or change.op == "create":
+            if change.fields or change.op is Op.CREATE:
                 changes.append(change)
     return changes

@@ -1,5 +1,7 @@
 """What gitsync writes on Helm's records and on a release's objects. A stored format."""
 
+import re
+
 OWNER = "gitsync.dev/owner"  # annotation on each object: <fleet>/<profile>
 SINCE = "gitsync.dev/since"  # annotation on a record: when it was first in sync
 
@@ -20,3 +22,8 @@ HELM_NAME = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 HELM_POLICY = "helm.sh/resource-policy"
 HELM_HOOK = "helm.sh/hook"
+
+
+def version_label(chart_version: str) -> str:
+    """A chart's version, in the characters and length that a label allows."""
+    return re.sub(r"[^-\w.]", "_", chart_version, flags=re.ASCII)[:63].strip("-_.") or "0"

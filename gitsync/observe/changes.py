@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from gitsync.objects import diff, drift
 from gitsync.objects.manifests import Json, Rendered
+from gitsync.rules.codes import Action
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Action, Step
+from gitsync.rules.steps import Step
 
 
 def changes(
@@ -33,7 +34,7 @@ def _without_chance(found: list[diff.Change], first: Rendered, second: Rendered)
     named_again = second.objects.keys() | second.hooks.keys() | second.crds.keys()
     labelled = []
     for change in found:
-        if change.op == "create" and change.ref not in named_again:
+        if change.op is diff.Op.CREATE and change.ref not in named_again:
             name = change.ref.name.rpartition("-")[0] + "-*"
             fields = (diff.Field("metadata.name", None, None, volatile=True),)
             labelled.append(replace(change, ref=change.ref._replace(name=name), fields=fields))

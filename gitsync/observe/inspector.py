@@ -2,36 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
-from gitsync import planner
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.text import listing
 from gitsync.kube.api import KubeError
-from gitsync.kube.connection import Connection
+from gitsync.kube.client import Client
+from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests, marks
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.observe.changes import changes, crd_as_written
-from gitsync.observe.renderer import Renderer
-from gitsync.rules.approvals import pending_takeover
-from gitsync.rules.situation import Inspection, LiveObject, Preview, Record, Situation
-from gitsync.rules.steps import Action, Code, Need, Step
-
-
-class Gatherer(Protocol):
-    def gather(self, s: Situation, need: Need) -> Situation: ...
-
-
-def decide(s: Situation, gatherer: Gatherer) -> tuple[Situation, Step | None]:
-    """Asks the planner until it has all that it needs."""
-    while isinstance(answer := planner.plan(s), Need):
-        s = gatherer.gather(s, answer)
-    return s, answer
-
-
-def last_deployed(history: tuple[Record, ...]) -> Record:
-    """The revision that helm compares an upgrade with."""
-    return next((record for record in reversed(history) if record.status == "deployed"), history[-1])
+from gitsync.observe.renderer import Prepared, Renderer
+from gitsync.rules.cluster_state import History, RecordStatus, last_deployed
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import CheckDrift, Costly, Inspection, LiveObject, Preview, Render
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,43 +28,49 @@ class Drifted:
 class Inspector:
     """Lives for one decision, and keeps what it read for whoever acts on it or reports it."""
 
-    def __init__(self, cluster: Connection, renderer: Renderer) -> None:
-        self.cluster = cluster
+    def __init__(self, client: Client, records: Records, renderer: Renderer) -> None:
+        self.client = client
         self.drifted: dict[Ref, Drifted] = {}
+        self._records = records
         self._renderer = renderer
+        self._has_reread = False
         self._revisions: dict[int, tuple[str, Rendered]] = {}
+        self._prepared: Prepared | None = None
         self._rendered: Rendered | None = None
 
-    def gather(self, s: Situation, need: Need) -> Situation:
-        if need is Need.PREVIEW:
-            return replace(s, preview=self._preview(s))
-        if need is Need.DRIFT:
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        if isinstance(need, Render):
+            return s.knowing(need, self._preview(s))
+        if isinstance(need, CheckDrift):
             self.drifted = self._drift(s)
-            return replace(s, drifted=tuple(self.drifted))
-        history = self.cluster.records.reread(s.key.release)
-        s = replace(s, observed=replace(s.observed, history=history))
-        return replace(s, inspection=self._inspect(s)) if history else s
+            return s.knowing(need, tuple(self.drifted))
+        if not self._has_reread:  # later, the history is one that a plan foresees
+            self._has_reread = True
+            history = self._records.reread(s.key.release)
+            s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
+        return s.knowing(need, self._inspect(s)) if s.record else s
 
     def stored(self, s: Situation, version: int) -> Rendered:
-        if version not in self._revisions:
-            self.note_stored(s, version, self.cluster.records.payload(s.key.release, version))
-        return self._revisions[version][1]
+        """The objects of one revision."""
+        return self._revision(s, version)[1]
 
     def note_stored(self, s: Situation, version: int, payload: Json) -> None:
         chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
-        rendered = manifests.of_release(payload, s.key.namespace, self.cluster.objects.is_namespaced)
+        rendered = manifests.of_release(payload, s.key.namespace, self.client.objects.is_namespaced)
         self._revisions[version] = chart, rendered
 
-    def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
-        assert s.wanted
-        if again or self._rendered is None:
-            rendered = self._renderer.render(s.key, s.wanted, self.cluster, exists=s.record is not None)
-            if again:
-                return rendered
-            self._rendered = rendered
+    def prepared(self, s: Situation) -> Prepared:
+        assert s.input
+        if self._prepared is None or self._prepared.input != s.input:
+            self._prepared, self._rendered = self._renderer.prepare(s.key, s.input, self.client), None
+        return self._prepared
+
+    def rendered(self, s: Situation) -> Rendered:
+        self.prepared(s)
+        self._rendered = self._rendered or self._render(s)
         return self._rendered
 
-    def changes_made(self, s: Situation, step: Step, history: tuple[Record, ...]) -> list[diff.Change]:
+    def changes_made(self, s: Situation, step: Step, history: History) -> list[diff.Change]:
         """What a finished step changed, from the records that it has read anyway."""
         if step.action in (Action.INSTALL, Action.UPGRADE):
             return changes(s, step, self.before(s, step), self.stored(s, history[-1].version))
@@ -92,14 +83,14 @@ class Inspector:
             return changes(s, step, self.before(s, step), Rendered())
         if step.action not in (Action.INSTALL, Action.UPGRADE):
             return []
-        assert s.wanted
+        assert s.input
         before, after = self.before(s, step), self.rendered(s)
         if step.action is Action.UPGRADE and s.options.drift != "ignore":
             edited = self._drift(s).items()
             self.drifted = {ref: found for ref, found in edited if found.change.fields and ref in after.objects}
-        live = {ref: found for ref, crd in after.crds.items() if (found := self.cluster.objects.get(ref, crd))}
+        live = {ref: found for ref, crd in after.crds.items() if (found := self.client.objects.get(ref, crd))}
         before = replace(before, crds={ref: crd_as_written(live[ref], after.crds[ref]) for ref in live})
-        again = partial(self.rendered, s, again=True) if self._renderer.is_volatile(s.wanted) else None
+        again = partial(self._render, s) if self._renderer.is_volatile(s.input) else None
         return changes(s, step, before, after, again)
 
     def before(self, s: Situation, step: Step) -> Rendered:
@@ -107,7 +98,7 @@ class Inspector:
         if not (s.record and s.inspection and s.installed):
             return Rendered()
         uninstall = step.action is Action.UNINSTALL
-        stored = self.stored(s, (s.record if uninstall else last_deployed(s.observed.history)).version)
+        stored = self.stored(s, (s.record if uninstall else last_deployed(s.history)).version)
         existing = {obj.ref for obj in (s.inspection.newest if uninstall else s.inspection.deployed)}
         return replace(stored, objects={ref: obj for ref, obj in stored.objects.items() if ref in existing})
 
@@ -121,20 +112,27 @@ class Inspector:
         then = "set drift: correct, or add it to driftIgnore" if s.in_sync else "the upgrade may overwrite that too"
         return s.snapshot.place(s.key, s.owner, f"{s.key} has drifted: {what}; {then}")
 
+    def _render(self, s: Situation) -> Rendered:
+        return self._renderer.render(s.key, self.prepared(s), s.options, self.client, exists=s.record is not None)
+
+    def _revision(self, s: Situation, version: int) -> tuple[str, Rendered]:
+        """The chart's name and the objects of one revision."""
+        version = next((record.copy_of for record in s.history if record.version == version), None) or version
+        if version not in self._revisions:
+            self.note_stored(s, version, self._records.payload(s.key.release, version))
+        return self._revisions[version]
+
     def _inspect(self, s: Situation) -> Inspection:
         assert s.record
-        base = last_deployed(s.observed.history).version
+        base = last_deployed(s.history).version
         newest, deployed = self.stored(s, s.record.version), self.stored(s, base)
-        taker = pending_takeover(s)
         live = {obj.ref: obj for obj in self._live(s, deployed.objects | newest.objects)}
-        if taker and taker != pending_takeover(s):  # it finished meanwhile, perhaps after we had read its objects
-            return self._inspect(s)
         good = Rendered()
-        target = s.entry.failure.good if s.entry.failure and s.record.status == "failed" else None
-        if target and any(record.version == target for record in s.observed.history):
+        target = s.entry.failure.good if s.entry.failure and s.status is RecordStatus.FAILED else None
+        if target and any(record.version == target for record in s.history):
             good = self.stored(s, target)
         return Inspection(
-            chart=self._revisions[base][0],
+            chart=self._revision(s, base)[0],
             newest=tuple(live[ref] for ref in newest.objects if ref in live),
             deployed=tuple(live[ref] for ref in deployed.objects if ref in live),
             good=frozenset(good.objects),
@@ -144,9 +142,7 @@ class Inspector:
         )
 
     def _may_have_protected_hooks(self, s: Situation) -> bool:
-        return bool(
-            s.wanted and s.wanted.chart and not s.up_to_date and self._renderer.may_have_protected_hooks(s.wanted)
-        )
+        return bool(s.input and not s.up_to_date and self._renderer.may_have_protected_hooks(s.input))
 
     def _existing_hooks(self, s: Situation, rendered: Rendered, verb: str) -> tuple[Ref, ...]:
         return tuple(obj.ref for obj in self._live(s, manifests.protected_hooks(rendered, verb)))
@@ -154,7 +150,7 @@ class Inspector:
     def _live(self, s: Situation, objects: Objects) -> list[LiveObject]:
         found = []
         for ref, rendered in objects.items():
-            if live := self.cluster.objects.get(ref, rendered, metadata_only=True):
+            if live := self.client.objects.get(ref, rendered, metadata_only=True):
                 owner = manifests.annotations(live).get(marks.OWNER)
                 found.append(LiveObject(ref, owner, _is_taken(s, live), *map(manifests.is_kept, (live, rendered))))
         return found
@@ -172,14 +168,14 @@ class Inspector:
 
     def _drift(self, s: Situation) -> dict[Ref, Drifted]:
         found = {}
-        for ref, rendered in self.stored(s, last_deployed(s.observed.history).version).objects.items():
+        for ref, rendered in self.stored(s, last_deployed(s.history).version).objects.items():
             ignored = drift.ignored_paths(ref, s.options.drift_ignore)
             # A Job that removes itself would otherwise be run again at each resync.
             if ignored is None or "ttlSecondsAfterFinished" in (rendered.get("spec") or ()):
                 continue
-            live = self.cluster.objects.get(ref, rendered)
+            live = self.client.objects.get(ref, rendered)
             if live is None:
-                found[ref] = Drifted(rendered, diff.Change("create", ref))
+                found[ref] = Drifted(rendered, diff.Change(diff.Op.CREATE, ref))
             elif not _is_taken(s, live) and not diff.same(
                 live, restored := drift.restored(ref, live, rendered, ignored)
             ):
@@ -192,7 +188,7 @@ class Inspector:
     def _as_it_would_be_stored(self, ref: Ref, obj: Json) -> Json:
         """The server drops unknown fields and webhooks rewrite others; a dry run tells those from real drift."""
         try:
-            return self.cluster.objects.replace(ref, obj, dry_run=True)
+            return self.client.objects.replace(ref, obj, dry_run=True)
         except KubeError as error:
             if error.status in (0, 429):
                 raise GitsyncError(str(error)) from None

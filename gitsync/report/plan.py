@@ -1,6 +1,6 @@
 """The result of `plan` or `sync`, and its JSON: version 1, to which fields are only ever added."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,8 +8,9 @@ from gitsync.base.errors import Problem
 from gitsync.base.text import timestamp
 from gitsync.fleet.snapshot import Snapshot
 from gitsync.objects.diff import Change, Field
-from gitsync.rules.situation import Trouble
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.cluster_state import Trouble
+from gitsync.rules.codes import Action, Code, Result
+from gitsync.rules.steps import Step
 
 Json = dict[str, Any]
 
@@ -22,7 +23,7 @@ class Entry:
     changes: Sequence[Change] = ()
     after: str | None = None
     wave: int | None = None
-    result: str | None = None
+    result: Result | None = None
     error: str | None = None
 
 
@@ -53,12 +54,20 @@ class Plan:
             "commit": self.snapshot.commit if self.snapshot else None,
             "base": self.base,
             "errors": [asdict(problem) for problem in dict.fromkeys(self.errors)],
-            "warnings": [asdict(problem) for problem in dict.fromkeys(self.warnings)],
+            "warnings": [asdict(problem) for problem in dict.fromkeys([*self.warnings, *self._other_warnings()])],
             "notes": list(self.notes),
             "unchanged": self.unchanged,
             "clusters": {name: {"labels": cluster.labels} for name, cluster in sorted(clusters.items())},
             "steps": [_step(entry) for entry in entries],
         }
+
+    def _other_warnings(self) -> Iterator[Problem]:
+        """Those of the sources and of the steps."""
+        if self.snapshot:
+            yield from self.snapshot.warnings
+            for step in (entry.step for entry in self.entries):
+                if step.warning:
+                    yield self.snapshot.place(step.key, step.profile, step.warning)
 
 
 def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from enum import StrEnum, auto
 
 from click import style, unstyle
 
@@ -12,44 +13,61 @@ from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
+from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.steps import Step
 
-# Worst first.
-STATES = ("failed", "unknown", "held", "conflict", "suspended", "waiting", "progressing", "drifted", "synced")
+
+class State(StrEnum):
+    """Worst first."""
+
+    FAILED = auto()
+    UNKNOWN = auto()
+    HELD = auto()
+    CONFLICT = auto()
+    SUSPENDED = auto()
+    WAITING = auto()
+    PROGRESSING = auto()
+    DRIFTED = auto()
+    SYNCED = auto()
+
+
+_RANK = {state: rank for rank, state in enumerate(State)}
+_ARRIVED = {State.SYNCED, State.DRIFTED}
 _BY_CODE = {
-    Code.BACKOFF: "failed",
-    Code.SUSPENDED: "suspended",
-    Code.CONNECTING: "unknown",
-    Code.CLUSTER_UNREACHABLE: "unknown",
-    Code.DUPLICATE_CLUSTER: "unknown",
+    Code.BACKOFF: State.FAILED,
+    Code.SUSPENDED: State.SUSPENDED,
+    Code.CONNECTING: State.UNKNOWN,
+    Code.CLUSTER_UNREACHABLE: State.UNKNOWN,
+    Code.DUPLICATE_CLUSTER: State.UNKNOWN,
 }
-_BY_ACTION = {Action.ERROR: "failed", Action.HOLD: "held", Action.CONFLICT: "conflict", Action.WAIT: "waiting"}
-_COLOURS = {"synced": "green", "progressing": "cyan", "waiting": "cyan", "drifted": "yellow", "suspended": "yellow"}
+_BY_ACTION = {
+    Action.ERROR: State.FAILED,
+    Action.HOLD: State.HELD,
+    Action.CONFLICT: State.CONFLICT,
+    Action.WAIT: State.WAITING,
+}
+_COLOURS = {
+    State.SYNCED: "green",
+    State.PROGRESSING: "cyan",
+    State.WAITING: "cyan",
+    State.DRIFTED: "yellow",
+    State.SUSPENDED: "yellow",
+}
 
 
 def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | None:
-    """None for a key that is neither wanted nor ours."""
+    """One release's line of the status. None for a key that is neither wanted nor ours."""
     if not (steps or s.wanted):
         return None
     step = steps[0] if steps else None
-    code, reason = (step.code.value, step.message) if step else (None, None)
-    if s.failure and (s.observed.busy or code == Code.PENDING):  # or each retry would silence an alert
-        state, code, reason = "failed", Code.PENDING.value, f"helm is running again, after: {s.failure.message}"
-    elif s.observed.busy:
-        state, code, reason = "progressing", None, "being applied"
-    elif step and step.acts and s.failure:
-        state, reason = "failed", f"to be tried again: {s.failure.message}"
-    elif step:
-        state = _BY_CODE.get(step.code) or _BY_ACTION.get(step.action, "progressing")
-        reason = f"{step.action} is due: {reason}" if step.acts else reason
-    elif not s.in_sync:
-        state, reason = "progressing", "queued"
-    elif drift:
-        state, code, reason = "drifted", Code.DRIFT.value, drift.message
-    else:
-        state = "synced"
-    running = next((record for record in reversed(s.observed.history) if record.status == "deployed"), None)
+    try:
+        state, code, reason = _state(s, step, drift)
+    except Missing:  # its valuesFrom has not been read yet
+        state, code, reason = State.PROGRESSING, None, "queued"
+    running = next((record for record in reversed(s.history) if record.status is RecordStatus.DEPLOYED), None)
     # A revision made by hand has inherited labels, which may describe anything.
     labelled = running if running and (running.by_gitsync or s.entry.rollback == running.version) else None
     rollout = gates.rollout_of(s)
@@ -67,7 +85,25 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
     }
 
 
-def document(snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Iterable[Problem]) -> Json:
+def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[State, Code | None, str | None]:
+    if s.failure and (s.busy or (step and step.code is Code.PENDING)):  # or each retry would silence an alert
+        return State.FAILED, Code.PENDING, f"helm is running again, after: {s.failure.message}"
+    if s.busy:
+        return State.PROGRESSING, None, "being applied"
+    if step and step.acts and s.failure:
+        return State.FAILED, step.code, f"to be tried again: {s.failure.message}"
+    if step and step.acts:
+        return State.PROGRESSING, step.code, f"{step.action} is due: {step.message}"
+    if step:
+        return _BY_CODE.get(step.code) or _BY_ACTION[step.action], step.code, step.message
+    if not s.in_sync:
+        return State.PROGRESSING, None, "queued"
+    return (State.DRIFTED, Code.DRIFT, drift.message) if drift else (State.SYNCED, None, None)
+
+
+def document(
+    snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Iterable[Problem], warnings: Iterable[Problem] = ()
+) -> Json:
     releases = sorted(filter(None, rows), key=lambda row: (row["cluster"], row["namespace"], row["name"]))
     sources = snapshot.sources if snapshot else {}
     return {
@@ -75,7 +111,7 @@ def document(snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Ite
         "fleet": snapshot.fleet.name if snapshot else None,
         "commit": snapshot.commit if snapshot else None,
         "errors": [asdict(problem) for problem in errors],
-        "warnings": [],
+        "warnings": [asdict(problem) for problem in (*(snapshot.warnings if snapshot else ()), *warnings)],
         "sources": [
             {
                 "name": name,
@@ -97,10 +133,10 @@ def _rollouts(releases: list[Json]) -> list[Json]:
             staged.setdefault((release["profile"], release["namespace"], release["name"]), []).append(release)
     found = []
     for (profile, namespace, name), members in sorted(staged.items()):
-        behind = [member for member in members if member["state"] not in ("synced", "drifted")]
+        behind = [member for member in members if member["state"] not in _ARRIVED]
         if not behind:
             continue
-        front = min(behind, key=lambda member: (member["wave"], STATES.index(member["state"])))
+        front = min(behind, key=lambda member: (member["wave"], _RANK[member["state"]]))
         found.append(
             {"profile": profile, "namespace": namespace, "name": name}
             | {
@@ -115,30 +151,33 @@ def _rollouts(releases: list[Json]) -> list[Json]:
 
 def exit_code(status: Json) -> int:
     states = {release["state"] for release in status["releases"]}
-    if status["errors"] or states & {"failed", "unknown"}:
+    if status["errors"] or states & {State.FAILED, State.UNKNOWN}:
         return ERROR
-    return OK if states <= {"synced", "drifted"} else NOT_CONVERGED
+    return OK if states <= _ARRIVED else NOT_CONVERGED
 
 
 def status_text(status: Json, width: int | None) -> str:
     rows = terminal.problem_rows(status, width)
-    rows += [""] * bool(rows)
-    releases = sorted(status["releases"], key=lambda release: STATES.index(release["state"]))
+    if rows:
+        rows.append("")
+    releases = sorted(status["releases"], key=lambda release: _RANK[release["state"]])
     cells = [
         [r["cluster"], f"{r['namespace']}/{r['name']}", r["chartVersion"] or "-", (r["commit"] or "-")[:7], r["state"]]
         for r in releases
     ]
     heading, *lines = terminal.table([["CLUSTER", "RELEASE", "VERSION", "COMMIT", "STATE"], *cells])
-    rows += [style(heading, bold=True)] * bool(lines)
+    if lines:
+        rows.append(style(heading, bold=True))
     for release, line in zip(releases, lines, strict=True):
         state = release["state"]
         rows.append(line.removesuffix(state) + style(state, fg=_COLOURS.get(state, "red")))
-        if release["reason"] and state != "unknown":  # the error above has said it
+        if release["reason"] and state is not State.UNKNOWN:  # the error above has said it
             rows += terminal.wrapped(printable(release["reason"]), width, "    ")
-    rows += [""] * bool(lines)
+    if lines:
+        rows.append("")
     for r in status["rollouts"]:
         where = f"wave {r['wave']} of {r['waves']}, {r['done']} of {count(r['total'], 'cluster')} done"
-        why = r["reason"] if r["state"] == "waiting" else f"{r['state']} on {r['cluster']}"
+        why = r["reason"] if r["state"] is State.WAITING else f"{r['state']} on {r['cluster']}"
         rows += terminal.wrapped(printable(f"Rollout of {r['namespace']}/{r['name']}: {where}; {why}"), width)
     return "\n".join([*rows, style(_total(status), bold=True)])
 
@@ -149,6 +188,6 @@ def status_markdown(status: Json) -> str:
 
 def _total(status: Json) -> str:
     tally = Counter(release["state"] for release in status["releases"])
-    parts = [count(len(outline.problems(status)), "error")] * bool(status["errors"])
-    parts += [f"{tally[state]} {state}" for state in STATES if tally[state]]
+    parts = [count(len(outline.problems(status)), "error")] if status["errors"] else []
+    parts += [f"{tally[state]} {state}" for state in State if tally[state]]
     return f"At {(status['commit'] or '')[:7] or 'no commit'}: {', '.join(parts) or 'no releases'}."

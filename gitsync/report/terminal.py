@@ -17,7 +17,8 @@ def plan_text(plan: Json, width: int | None, *, verbose: bool = False) -> str:
     """Always in colour; the caller strips it. With no width, nothing is wrapped."""
     rows = problem_rows(plan, width)
     sections = outline.sections(plan, verbose=verbose)
-    rows += [""] * bool(rows and sections)
+    if rows and sections:
+        rows.append("")
     column = min(max((len(section.release) for section in sections), default=0), 36)
     for section in sections:
         title = style(f"{section.symbol} {section.action:<10}", fg=_COLOURS.get(section.symbol), bold=True)
@@ -30,7 +31,8 @@ def plan_text(plan: Json, width: int | None, *, verbose: bool = False) -> str:
                 rows.append(indent + style(f"{line.symbol} {line.text}", fg=_COLOURS.get(line.symbol)))
             else:
                 rows.append(indent + line.text)
-    rows += [""] * bool(rows)
+    if rows:
+        rows.append("")
     for note in plan["notes"]:
         rows += [style(row, dim=True) for row in wrapped(f"note: {printable(note)}", width)]
     return "\n".join([*rows, *(style(row, bold=True) for row in wrapped(outline.total(plan), width))])

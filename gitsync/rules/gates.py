@@ -1,61 +1,71 @@
 """Gates: dependencies on one cluster, and waves across clusters. All of it is read from the clusters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.snapshot import Key, wave_of
-from gitsync.rules.approvals import left_running, pending_takeover
+from gitsync.rules.approvals import pending_takeover
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import Render, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Action, Code
-
-_WAITS_FOR_A_KEY = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.EARLIER_WAVE)
+from gitsync.rules.steps import Step, Wake
+from gitsync.rules.waves import standing
 
 
 @dataclass(frozen=True, slots=True)
-class Closed:
+class Gate:
+    """A gate that is closed."""
+
     action: Action
     code: Code
     reason: str
-    blocker: Key | None = None
-    until: float | None = None
+    wake: Wake = field(default_factory=Wake)
+    waits_for: Key | None = None  # the key that has to move first; these are followed to find a cycle
+
+    def stop(self, s: Situation, step: Step | None = None) -> Step:
+        """The step to take instead. `step` is what it stops, if that is known."""
+        if step:
+            return step.stopped(self.action, self.code, self.reason, self.wake)
+        return s.step(self.action, self.code, self.reason, wake=self.wake)
 
 
-def closed_gate(s: Situation) -> Closed | None:
+def closed_gate(s: Situation) -> Gate | None:
     """The first gate that stops this key. One that waits, through others, for itself is an error."""
     gate = _first_closed(s)
     chain, further = [s.key], gate
-    while further and further.code in _WAITS_FOR_A_KEY and further.blocker:
-        if further.blocker == s.key:
+    while further and further.waits_for:
+        if further.waits_for == s.key:
             if s.cluster.deleting:
                 return None
             cycle = " -> ".join(map(str, [*chain, s.key]))
             reason = f"these wait for each other: {cycle}; change a dependsOn or the order of a rollout"
-            return Closed(Action.ERROR, Code.CYCLE, reason, chain[1])
-        peer = s.of(further.blocker)
-        if peer.key in chain or peer.observed.trouble or peer.up_to_date:
+            return Gate(Action.ERROR, Code.CYCLE, reason, Wake(keys=tuple(chain[1:])))
+        peer = s.of(further.waits_for)
+        if peer.key in chain or peer.trouble or peer.up_to_date:
             break
         chain.append(peer.key)
         further = _first_closed(peer)
     return gate
 
 
-def broken_dependencies(s: Situation) -> Closed | None:
-    """An unknown name or a cycle, which is wrong whether or not anything has to change."""
-    assert s.wanted
+def broken_dependencies(s: Situation) -> Gate | None:
+    """Finds an unknown name or a cycle in dependsOn, which is wrong whether or not anything has to change."""
+    if not s.wanted:
+        return None
     for name in s.wanted.depends_on:
         if not s.snapshot.claims(s.key.sibling(name)):
             if unreadable := s.snapshot.unreadable_profiles:
                 reason = f"its dependency {name} may be in {listing(unreadable)}, which cannot be read; fix that"
-                return Closed(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+                return Gate(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
             reason = f"dependsOn names {name}, which no profile puts on this cluster; add it, or remove the name"
-            return Closed(Action.ERROR, Code.UNKNOWN_DEPENDENCY, reason)
+            return Gate(Action.ERROR, Code.UNKNOWN_DEPENDENCY, reason)
     itself = "/".join(s.key.release)
     paths, seen = [[itself, name] for name in s.wanted.depends_on], set()
     while paths:
         path = paths.pop()
         if path[-1] == itself:
-            return Closed(Action.ERROR, Code.CYCLE, f"dependsOn has a cycle: {' -> '.join(path)}; remove one link")
+            return Gate(Action.ERROR, Code.CYCLE, f"dependsOn has a cycle: {' -> '.join(path)}; remove one link")
         if path[-1] not in seen and (wanted := s.of(s.key.sibling(path[-1])).wanted):
             seen.add(path[-1])
             paths += [[*path, name] for name in wanted.depends_on]
@@ -63,6 +73,7 @@ def broken_dependencies(s: Situation) -> Closed | None:
 
 
 def rollout_of(s: Situation) -> tuple[Wave, ...]:
+    """The waves that this key's next change goes through."""
     if s.wanted:
         return s.wanted.rollout
     if s.cluster.deleting:
@@ -71,106 +82,102 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
     return profile.rollout if profile else s.entry.waves
 
 
-def _first_closed(s: Situation) -> Closed | None:
+def _first_closed(s: Situation) -> Gate | None:
     return (_dependencies(s) if s.wanted else _dependants(s)) or _takeover(s) or _waves(s)
 
 
-def _dependencies(s: Situation) -> Closed | None:
+def _behind(key: Key, code: Code, reason: str) -> Gate:
+    return Gate(Action.WAIT, code, reason, Wake(keys=(key,)), waits_for=key)
+
+
+def _dependencies(s: Situation) -> Gate | None:
     assert s.wanted
     for name in s.wanted.depends_on:
         peer = s.of(s.key.sibling(name))
         if not peer.in_sync:
-            state = f", which {why}" if (why := _stopped(peer)) else ""
-            return Closed(Action.WAIT, Code.DEPENDENCY, f"waits for its dependency {name}{state}", peer.key)
+            state = f", which {_how_stopped(peer.suspended)}" if standing(peer).stopped else ""
+            return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {name}{state}")
     return None
 
 
-def _dependants(s: Situation) -> Closed | None:
-    declared = (Key(s.key.cluster, *release) for release in s.snapshot.dependants.get(s.key.release, ()))
-    for key in sorted({*declared, *s.view.installed_dependants(s.key)} - {s.key}):
-        peer, name = s.of(key), "/".join(key.release)
+def _dependants(s: Situation) -> Gate | None:
+    itself = "/".join(s.key.release)
+    remembered = (release for release, entry in s.cluster_state.entries.items() if itself in entry.depends_on)
+    for release in sorted({*s.snapshot.dependants.get(s.key.release, ()), *remembered} - {s.key.release}):
+        peer, name = s.of(Key(s.key.cluster, *release)), "/".join(release)
         needs = peer.wanted.depends_on if peer.wanted else peer.entry.depends_on
-        if "/".join(s.key.release) not in needs or not peer.installed:
+        if itself not in needs or not peer.installed:
             continue
         if peer.wanted:
             reason = f"{name} still names it in dependsOn; remove that too, or restore this release"
-            return Closed(Action.HOLD, Code.STILL_NEEDED, reason, key)
-        if _is_leaving(peer) and not (s.cluster.deleting and _stopped(peer)):
-            return Closed(Action.WAIT, Code.DEPENDANT, f"waits until {name}, which depends on it, is gone", key)
+            return Gate(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(peer.key,)))
+        dependant = standing(peer)
+        if dependant.gone_since is None and not (s.cluster.deleting and dependant.stopped):
+            return _behind(peer.key, Code.DEPENDANT, f"waits until {name}, which depends on it, is gone")
     return None
 
 
-def _takeover(s: Situation) -> Closed | None:
+def _takeover(s: Situation) -> Gate | None:
     if s.wanted:
-        objects = s.inspection.deployed if s.inspection and s.installed else ()
-        if not (s.preview and any(obj.ref not in s.preview.objects and not obj.taken for obj in objects)):
+        preview, objects = s.known(Render(s.key)), s.inspection.deployed if s.inspection and s.installed else ()
+        if not (preview and any(obj.ref not in preview.objects and not obj.taken for obj in objects)):
             return None
     if not (taker := pending_takeover(s)):
         return None
     reason = f"waits for {'/'.join(taker.release)}, whose takeOwnership may be meant for objects that this would delete"
-    return Closed(Action.WAIT, Code.TAKEOVER, reason, taker)
+    return _behind(taker, Code.TAKEOVER, reason)
 
 
-def _waves(s: Situation) -> Closed | None:
+def _waves(s: Situation) -> Gate | None:
     rollout = rollout_of(s)
     if not rollout:
         return None
     own = wave_of(rollout, s.cluster)
     if own and (unreadable := s.snapshot.unreadable_clusters):
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
-        return Closed(Action.WAIT, Code.EARLIER_WAVE, reason)
+        return Gate(Action.WAIT, Code.EARLIER_WAVE, reason)
     waves = s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None)
     for number in range(own):
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
             return gate
-    siblings = [s.of(s.key.on(cluster)) for cluster in waves[own] if cluster != s.key.cluster]
-    failed = next((peer for peer in siblings if peer.failure and not peer.in_sync), None)
-    if failed and not s.failure:  # or two that failed would stop each other's retry for ever
-        reason = f"it failed on {failed.key.cluster}, in the same wave; fix or revert the change"
-        return Closed(Action.HOLD, Code.ROLLOUT_STOPPED, reason, failed.key)
-    limit = rollout[own].max_parallel if own < len(rollout) else None
-    if limit and sum(peer.observed.busy for peer in siblings) >= _at_once(limit, len(waves[own])):
-        reason = f"wave {own + 1} changes at most {limit} of its clusters at a time"
-        return Closed(Action.WAIT, Code.MAX_PARALLEL, reason, s.key.on(""))
-    return None
+    return _own_wave(s, own, rollout[own].max_parallel if own < len(rollout) else None, waves[own])
 
 
-def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: list[str]) -> Closed | None:
+def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ...]) -> Gate | None:
     name = f"wave {number + 1} ({wave.selector})"
-    behind: Closed | None = None
-    since = 0.0
-    for cluster in clusters:
-        peer = s.of(s.key.on(cluster))
-        if peer.observed.trouble:
-            code = peer.observed.trouble.code
-            reason = f"waits for {name}" + f", where {cluster} cannot be seen ({code})" * (code is not Code.CONNECTING)
-            behind = behind or Closed(Action.WAIT, Code.EARLIER_WAVE, reason, peer.key)
-        elif s.wanted and peer.in_sync and peer.record:
-            since = max(since, peer.record.since)
-        elif not s.wanted and not _is_leaving(peer):
-            since = max(since, peer.entry.gone_at or 0)
-        elif why := _stopped(peer):
-            cure = "resume it" if peer.suspended else "fix or revert the change"
-            return Closed(Action.HOLD, Code.ROLLOUT_STOPPED, f"it {why} on {cluster}, in {name}; {cure}", peer.key)
-        else:
-            behind = behind or Closed(Action.WAIT, Code.EARLIER_WAVE, f"waits for {name}", peer.key)
-    if not behind and wave.soak and s.now < since + wave.soak:
-        reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(since + wave.soak)}"
-        return Closed(Action.WAIT, Code.SOAK, reason, s.key.on(""), since + wave.soak)
-    return behind
-
-
-def _is_leaving(peer: Situation) -> bool:
-    ours = peer.record is not None and bool(peer.owner)
-    return ours and not peer.wanted and not left_running(peer.snapshot, peer.key, peer.observed.history)
-
-
-def _stopped(peer: Situation) -> str | None:
-    if peer.suspended:
-        return "is suspended"
-    if peer.failure or (peer.wanted and peer.wanted.problem and not peer.wanted.fetching):
-        return "has failed"
+    need = WaveProgress(s.key.release, clusters, leaving=not s.wanted)
+    progress = s.need(need)
+    if progress.stopped:
+        cluster, suspended = progress.stopped
+        cure = "resume it" if suspended else "fix or revert the change"
+        reason = f"it {_how_stopped(suspended)} on {cluster}, in {name}; {cure}"
+        return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
+    if progress.behind:
+        cluster, trouble = progress.behind
+        reason = f"waits for {name}"
+        if trouble and trouble.code is not Code.CONNECTING:
+            reason += f", where {cluster} cannot be seen ({trouble.code})"
+        return Gate(Action.WAIT, Code.EARLIER_WAVE, reason, Wake(summary=need), waits_for=s.key.on(cluster))
+    if wave.soak and s.now < (until := progress.done_since + wave.soak):
+        reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)}"
+        return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
     return None
+
+
+def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tuple[str, ...]) -> Gate | None:
+    need = WaveActivity(s.key.release, clusters, _at_once(max_parallel, len(clusters)) if max_parallel else None)
+    activity = s.need(need)
+    if activity.failed_on and not s.failure:  # or two that failed would stop each other's retry for ever
+        reason = f"it failed on {activity.failed_on}, in the same wave; fix or revert the change"
+        return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
+    if activity.full and not s.busy:
+        reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time"
+        return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))
+    return None
+
+
+def _how_stopped(suspended: bool) -> str:
+    return "is suspended" if suspended else "has failed"
 
 
 def _at_once(limit: str, clusters: int) -> int:

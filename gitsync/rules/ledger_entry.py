@@ -14,14 +14,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gitsync.base.text import one_line
 from gitsync.fleet.fields import SelectorField
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.selectors import Selector
-
-FIRST_RETRY = 30.0
-LONGEST_RETRY = 3600.0
-_MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
 
 
 class _Stored(BaseModel):
@@ -105,21 +100,6 @@ class LedgerEntry(_Stored):
 
     def but(self, **changes: object) -> "LedgerEntry":
         return self.model_copy(update=changes)
-
-    def after_failure(
-        self, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
-    ) -> "LedgerEntry":
-        """A failure that made no revision changed nothing, so it earns no back-off here."""
-        message = one_line(message, _MESSAGE_LENGTH)
-        count = self.failure.count if self.failure and self.failure.attempt == attempt else 0
-        if revision is None:
-            return self.but(failure=Failure(attempt=attempt, message=message, count=count))
-        retry_at = now + min(FIRST_RETRY * 2 ** min(count, 20), LONGEST_RETRY)
-        return self.but(
-            failure=Failure(
-                attempt=attempt, message=message, count=count + 1, retry_at=retry_at, revision=revision, **of_revision
-            )
-        )
 
 
 NO_ENTRY = LedgerEntry.model_construct()

@@ -2,16 +2,18 @@
 
 from gitsync.fleet.snapshot import Wanted
 from gitsync.rules import approvals
+from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Action, Code, Step
+from gitsync.rules.steps import Step
 
 FIGHT_WINDOW = 3600.0
 
 
 def remember(s: Situation, step: Step | None) -> LedgerEntry:
-    """To be stored before the step is carried out."""
-    if s.observed.trouble:
+    """The entry to store before the step is carried out."""
+    if s.trouble or (step and step.code is Code.FAILED):
         return s.entry
     if s.wanted:
         return _while_wanted(s, s.wanted, step)
@@ -20,7 +22,7 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
         return s.entry if s.entry.gone_at and s.now < s.entry.gone_at + soak else NO_ENTRY
     if step.code is Code.ANOTHER_FLEET or (s.snapshot.unreadable_profiles and not s.cluster.deleting):
         return s.entry
-    counts = not (s.cluster.deleting or approvals.left_running(s.snapshot, s.key, s.observed.history))
+    counts = not (s.cluster.deleting or approvals.left_running(s.snapshot, s.key, s.history))
     return s.entry.but(
         removed_at=s.now if s.entry.removed_at is None else s.entry.removed_at,
         held=s.entry.held or (counts and approvals.too_many(s)),
@@ -29,7 +31,7 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
 
 
 def needed_later(wanted: Wanted) -> dict[str, object]:
-    """The order in which to uninstall it."""
+    """The fields that say in which order to uninstall it, once Git no longer does."""
     waves = tuple(StoredWave.model_construct(**dict(wave)) for wave in wanted.rollout)
     return {"depends_on": wanted.depends_on, "rollout": waves}
 
@@ -50,7 +52,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "timeout": None if wanted.options.timeout == defaults.timeout else wanted.options.timeout,
         "wait": None if wanted.options.wait == defaults.wait else wanted.options.wait,
         # While our own uninstall is cut short, this is how we know that it was ours.
-        "removed_at": entry.removed_at if record and record.status == "uninstalling" else None,
+        "removed_at": entry.removed_at if s.status is RecordStatus.UNINSTALLING else None,
         "failure": failure,
         "rollback": rollback,
         "put_back": tuple(put_back.items()),

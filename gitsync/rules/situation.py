@@ -1,154 +1,106 @@
-"""All that the planner is told."""
+"""All that the planner is told about one key. It is data: nothing in it can reach a cluster."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gitsync.base.lazy import lazy
-from gitsync.fleet.schema import Cluster, Options
+from gitsync.fleet.release_input import ReleaseInput
+from gitsync.fleet.schema import Cluster, DriftMode, Options
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
-from gitsync.objects.manifests import Ref
+from gitsync.rules.cluster_state import Access, ClusterState, History, Record, RecordStatus, Trouble
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY, UNINSTALL, Failure, LedgerEntry
-from gitsync.rules.steps import Code
+from gitsync.rules.needs import Fact, Inspect, Inspection, Missing, Need, ReadCluster, ReadValues
+from gitsync.rules.steps import Setback, Step
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
-    """The metadata of one Helm revision."""
+class Mode:
+    """How the command that asks differs from the others."""
 
-    version: int
-    status: str
-    changed: float = 0  # when it was last written
-    since: float = 0  # when it was first in sync
-    resource_version: int = 0
-    fleet: str | None = None
-    profile: str | None = None
-    digest: str | None = None
-    revision: int | None = None
-    marked: int | None = None
-    chart_id: str | None = None
-    values_id: str | None = None
-    has_secrets: bool = False
-    chart_version: str | None = None
-    commit: str | None = None
-
-    @property
-    def by_gitsync(self) -> bool:
-        """A revision made by hand inherits the labels, and with them another revision's number."""
-        return self.revision == self.version
-
-
-@dataclass(frozen=True, slots=True)
-class Trouble:
-    """Why a cluster, or a value that lives in it, is not known."""
-
-    code: Code
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    """What is known of a key from one metadata list and the ledger."""
-
-    history: tuple[Record, ...] = ()
-    entry: LedgerEntry = NO_ENTRY
-    trouble: Trouble | None = None
-    busy: bool = False  # this process is running helm on it
-
-
-@dataclass(frozen=True, slots=True)
-class LiveObject:
-    ref: Ref
-    owner: str | None = None  # its annotation
-    taken: bool = False  # another release has taken it over
-    kept_live: bool = False  # an upgrade or rollback honours `keep` on the live object,
-    kept_stored: bool = False  # and an uninstall honours it in the stored manifest
-
-
-@dataclass(frozen=True, slots=True)
-class Inspection:
-    """A release's objects that exist. Read afresh before any write."""
-
-    chart: str
-    newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
-    deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
-    good: frozenset[Ref] = frozenset()  # of the revision to roll back to
-    # Protected objects that exist and are hooks, which helm deletes to run them again.
-    uninstall_hooks: tuple[Ref, ...] = ()
-    rollback_hooks: tuple[Ref, ...] = ()
-    may_have_upgrade_hooks: bool = False  # only a preview can tell
-
-
-@dataclass(frozen=True, slots=True)
-class Preview:
-    """What the wanted chart renders to."""
-
-    objects: frozenset[Ref] = frozenset()
-    crds: frozenset[Ref] = frozenset()
-    recreated: tuple[Ref, ...] = ()  # protected hooks that exist, and that helm would delete to run again
-    adopted: tuple[LiveObject, ...] = ()  # what takeOwnership would take
-
-
-class FleetView(Protocol):
-    """The other keys, for the rules that look beyond one."""
-
-    def observed(self, key: Key) -> Observed: ...
-
-    def digest(self, key: Key, wanted: Wanted) -> str | Trouble:
-        """The wanted digest with the content of valuesFrom added."""
-
-    def installed_dependants(self, key: Key) -> Iterable[Key]:
-        """The keys whose entry names this one."""
-
-    def uninstalls(self, key: Key) -> int | None:
-        """How many the whole fleet faces, this one included; None until every cluster has been tried."""
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    writing_since: float | None = None  # since when this process has held the cluster's Lease
-    other_holder: str | None = None
-    took_over: bool = False  # another may have held the Lease since this process started
-    forecast: bool = False  # nothing will be written, so no Lease is needed and every fetch is fresh
+    pending_timeout: float = 900
+    forecast: bool = False  # nothing will be written, so no Lease is needed and every fetch counts as fresh
+    offline: bool = False  # another commit stands in for the clusters
+    check_drift: frozenset[DriftMode] = frozenset()  # the releases with these `drift` options are checked
+    retries_until: float = float("inf")  # a back-off that ends later does not end; `sync` tries each thing once
 
 
 @dataclass(frozen=True)
 class Situation:
     key: Key
     snapshot: Snapshot
-    observed: Observed
-    view: FleetView
+    cluster_state: ClusterState
     now: float
-    access: Access = field(default_factory=Access)
-    pending_timeout: float = 900
-    check_drift: frozenset[str] = frozenset()  # the `drift` modes to check this time
-    # Costly facts, which are gathered only when the planner asks for them.
-    inspection: Inspection | None = None
-    preview: Preview | None = None
-    drifted: tuple[Ref, ...] | None = None
+    mode: Mode = field(default_factory=Mode)
+    setback: Setback | None = None
+    facts: Mapping[Need[Any], Any] = field(default_factory=dict, repr=False)  # what has been gathered so far
+
+    def need(self, need: Need[Fact]) -> Fact:
+        """The fact. Raises `Missing` if it has not been gathered yet."""
+        if need not in self.facts:
+            raise Missing(need)
+        fact: Fact = self.facts[need]
+        return fact
+
+    def known(self, need: Need[Fact]) -> Fact | None:
+        """The fact, if some rule has needed it."""
+        return self.facts.get(need)
+
+    def knowing(self, need: Need[Fact], fact: Fact) -> "Situation":
+        return replace(self, facts={**self.facts, need: fact})
 
     def of(self, key: Key) -> "Situation":
-        return Situation(key, self.snapshot, self.view.observed(key), self.view, self.now)
+        """The situation of another key at the same moment."""
+        state = self.cluster_state if key.cluster == self.key.cluster else self.need(ReadCluster(key.cluster))
+        return Situation(key, self.snapshot, state, self.now, self.mode, facts=self.facts)
+
+    def step(self, action: Action, code: Code, reason: str, **more: Any) -> Step:
+        return Step(self.key, action, code, reason, self.profile, **more)
 
     @property
     def cluster(self) -> Cluster:
         return self.snapshot.clusters[self.key.cluster]
 
     @property
+    def trouble(self) -> Trouble | None:
+        return self.cluster_state.trouble
+
+    @property
+    def access(self) -> Access:
+        return self.cluster_state.access
+
+    @property
+    def busy(self) -> bool:
+        return not self.trouble and self.key.release in self.cluster_state.busy
+
+    @lazy
+    def history(self) -> History:
+        return () if self.trouble else self.cluster_state.histories.get(self.key.release, ())
+
+    @lazy
     def entry(self) -> LedgerEntry:
-        return self.observed.entry
+        return NO_ENTRY if self.trouble else self.cluster_state.entries.get(self.key.release, NO_ENTRY)
 
     @property
     def record(self) -> Record | None:
-        return self.observed.history[-1] if self.observed.history else None
+        return self.history[-1] if self.history else None
+
+    @property
+    def status(self) -> RecordStatus | None:
+        return self.record.status if self.record else None
 
     @property
     def installed(self) -> bool:
-        return self.record is not None and self.record.status != "uninstalled"
+        return self.status not in (None, RecordStatus.UNINSTALLED)
+
+    @lazy
+    def inspection(self) -> Inspection | None:
+        return self.known(Inspect(self.key)) if self.facts else None
 
     @lazy
     def owners(self) -> list[str]:
-        """As `fleet/profile`. The annotations overrule the labels; with none, the labels decide."""
+        """Who has marked it, as `fleet/profile`. The annotations overrule the labels; with none, the labels decide."""
         objects = self.inspection.newest + self.inspection.deployed if self.inspection else ()
         annotated = sorted({obj.owner for obj in objects if obj.owner and not obj.taken})
         if annotated or not (self.record and self.record.fleet):
@@ -164,7 +116,7 @@ class Situation:
 
     @lazy
     def claims(self) -> Sequence[Wanted]:
-        """Best first: by priority, then the present owner, then by name."""
+        """The profiles' claims, best first: by priority, then the present owner, then by name."""
         claims = () if self.cluster.deleting else self.snapshot.claims(self.key)
         return sorted(claims, key=lambda claim: (-claim.priority, claim.profile != self.owner, claim.profile))
 
@@ -172,9 +124,31 @@ class Situation:
     def wanted(self) -> Wanted | None:
         return self.claims[0] if self.claims else None
 
+    @property
+    def profile(self) -> str | None:
+        return self.wanted.profile if self.wanted else self.owner
+
     @lazy
-    def digest(self) -> str | Trouble | None:
-        return self.view.digest(self.key, self.wanted) if self.wanted and not self.wanted.problem else None
+    def _input(self) -> ReleaseInput | Trouble | None:
+        if not (self.wanted and self.wanted.input):
+            return None
+        if not self.wanted.values_from or self.mode.offline:
+            return self.wanted.input
+        contents = self.trouble or self.need(ReadValues(self.key, self.wanted.values_from))
+        return contents if isinstance(contents, Trouble) else self.wanted.input.with_cluster_values(contents)
+
+    @property
+    def input(self) -> ReleaseInput | None:
+        """What the wanted release is made from, with the content of valuesFrom. None if any part is unknown."""
+        return None if isinstance(self._input, Trouble) else self._input
+
+    @property
+    def values_trouble(self) -> Trouble | None:
+        return self._input if isinstance(self._input, Trouble) else None
+
+    @property
+    def digest(self) -> str | None:
+        return self.input.digest if self.input else None
 
     @property
     def options(self) -> Options:
@@ -185,8 +159,8 @@ class Situation:
 
     @property
     def has_secrets(self) -> bool:
-        """Earlier revisions count: they are the other side of a diff, and what a rollback goes back to."""
-        return any(side.has_secrets for side in self.claims) or any(r.has_secrets for r in self.observed.history)
+        """Whether any input is or was secret. Earlier revisions are the other side of a diff, and of a rollback."""
+        return any(claim.has_secrets for claim in self.claims) or any(old.has_secrets for old in self.history)
 
     @property
     def suspended(self) -> bool:
@@ -195,20 +169,20 @@ class Situation:
 
     @property
     def up_to_date(self) -> bool:
-        """Helm has nothing to do, though the marks may need mending."""
+        """Whether helm has nothing to do. The marks may still need mending."""
         record = self.record
-        if not (record and record.status == "deployed" and record.digest == self.digest):
+        if not (record and record.status is RecordStatus.DEPLOYED and self.digest and record.digest == self.digest):
             return False
         failure = self.entry.failure
         if failure and self.entry.rollback == record.version:  # as true as the revision that it copies
-            copied = (old for old in self.observed.history if old.version == failure.good)
+            copied = (old for old in self.history if old.version == failure.good)
             return any(old.by_gitsync and old.digest == self.digest for old in copied)
         return record.by_gitsync
 
     @property
     def in_sync(self) -> bool:
         record, wanted = self.record, self.wanted
-        if not (record and wanted and self.digest and self.up_to_date):
+        if not (record and wanted and self.up_to_date):
             return False
         owner = f"{self.snapshot.fleet.name}/{wanted.profile}"
         finished = record.marked == record.revision == record.version
@@ -216,7 +190,7 @@ class Situation:
 
     @property
     def attempt(self) -> str:
-        """Names what is being tried, so that a change to any of it ends a back-off."""
+        """A name for what is being tried, so that a change to any of it ends a back-off. The ledger stores it."""
         if not self.wanted:
             return UNINSTALL
         options = self.options

@@ -109,7 +109,7 @@ class ControlPlane:
             # No container runs, so no webhook could answer: the server must not go looking for one.
             "--disable-admission-plugins=ServiceAccount,MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
             # Nor for the Service of an APIService or a conversion webhook. With the first flag it looks for endpoints,
-            # of which there are none. The second sends what is left, such as an ExternalName, to a dead socket.
+            # of which there are none. The second sends any that a chart writes itself to a dead socket.
             "--enable-aggregator-routing=true",
             f"--egress-selector-config-file={self._no_egress()}",
             *self._flags,

@@ -7,22 +7,21 @@ from typing import Any
 from gitsync.base import process
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.fleet import digest
-from gitsync.fleet.schema import ValuesFrom
-from gitsync.fleet.snapshot import Wanted
+from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.values import EncryptedValues, PlainValues, Values, merge, parse_values
 
 
-def merged_values(
-    wanted: Wanted, read: Callable[[ValuesFrom], bytes], decrypt: Callable[[EncryptedValues], Values]
-) -> Values:
+def merged_values(made_from: ReleaseInput, decrypt: Callable[[EncryptedValues], Values]) -> Values:
+    """All layers in order. valuesFrom counts as empty unless the input has its content."""
+    from_cluster = (content for _, content in made_from.cluster_values)
     layers = []
-    for layer in wanted.layers:
+    for layer in made_from.layers:
         if isinstance(layer, PlainValues):
             layers.append(layer.values)
         elif isinstance(layer, EncryptedValues):
             layers.append(decrypt(layer))
         else:
-            layers.append(_parse_quietly(read(layer), f"{layer.key} of {layer}"))
+            layers.append(_parse_quietly(next(from_cluster, b""), f"{layer.key} of {layer}"))
     return merge(layers)
 
 

@@ -12,11 +12,12 @@ from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem
 from gitsync.base.text import timestamp, without_credentials
 from gitsync.charts.cache import ChartCache
 from gitsync.charts.fromgit import GitCharts
-from gitsync.charts.remote import RemoteCharts, RemoteRef
+from gitsync.charts.remote import RemoteCharts, RemoteRef, Resolved
 from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.loader import Loader
+from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import Chart, Snapshot, SourceState
+from gitsync.fleet.snapshot import Snapshot, SourceKind, SourceState
 from gitsync.git.tree import Tree
 from gitsync.helm.program import Helm
 from gitsync.mirror import Mirror, Refs
@@ -29,6 +30,7 @@ _WEEK = 7 * 86400
 @dataclass
 class _Source:
     poller: Poller[Any]
+    kind: SourceKind
     mirror: Mirror | None = None
     stop_watching: Callable[[], None] = lambda: None
 
@@ -42,7 +44,7 @@ class Sources:
         self.changed = threading.Event()  # a fetch has ended since the last load
         self._settings = settings
         self._lasting = lasting
-        self._remote = RemoteCharts(helm, self.cache)
+        self._remote = RemoteCharts(helm, self.cache, lambda ref: self.refresh([str(ref)]))
         self._sources: dict[str, _Source] = {}
         self._loader = Loader()
         self._seen_charts = TwoRoundCache()
@@ -61,11 +63,19 @@ class Sources:
             for reading in view.readings.values()
             if reading.error and reading.value is not None
         ]
+        pulled = {name: r.value for name, r in view.readings.items() if isinstance(r.value, Resolved)}
         states = {
-            name: SourceState(r.fetched_at, r.error, bool(self._sources[name].mirror))
+            name: SourceState(
+                r.fetched_at, r.error, self._sources[name].kind, name in pulled and pulled[name].from_cache
+            )
             for name, r in view.readings.items()
         }
-        return replace(snapshot, sources=states, problems=(*snapshot.problems, *stale))
+        warnings = tuple(
+            Problem(None, None, f"{name} was published again with other content, which replaces the cached copy")
+            for name, resolved in pulled.items()
+            if resolved.republished
+        )
+        return replace(snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=warnings)
 
     def load_when_fetched(self, root: Tree | None = None) -> Snapshot:
         while True:
@@ -86,9 +96,9 @@ class Sources:
     def busy(self) -> bool:
         return any(source.poller.busy for source in list(self._sources.values())) or self.changed.is_set()
 
-    def refresh(self, names: Iterable[str] | None = None, since: float = float("inf")) -> None:
-        """Fetches these sources, or all, unless a fetch of them began since then."""
-        for name in list(self._sources) if names is None else names:
+    def refresh(self, names: Iterable[str], since: float = float("inf")) -> None:
+        """Fetches these sources, unless a fetch of them began since then."""
+        for name in names:
             if source := self._sources.get(name):
                 source.poller.poke(since)
 
@@ -115,16 +125,15 @@ class Sources:
             copy = Mirror(url, settings.cache_dir / "mirrors", settings.fetch_timeout, on_damage=poke)
             stop_watching = self._watch(url, poke)
             poller = Poller(copy.fetch, settings.interval, min(settings.interval, 10), self.changed.set)
-            self._sources[name] = _Source(poller, copy, stop_watching)
+            self._sources[name] = _Source(poller, SourceKind.GIT, copy, stop_watching)
         return self._sources[name]
 
     def remote_chart(self, ref: RemoteRef) -> _Source:
         if str(ref) not in self._sources:
             interval = None if ref.exact else self._settings.resync
             retry = min(self._settings.interval, self._settings.resync)
-            self._sources[str(ref)] = _Source(
-                Poller(partial(self._remote.resolve, ref), interval, retry, self.changed.set)
-            )
+            poller = Poller(partial(self._remote.resolve, ref), interval, retry, self.changed.set)
+            self._sources[str(ref)] = _Source(poller, SourceKind.PINNED_CHART if ref.exact else SourceKind.CHART_RANGE)
         return self._sources[str(ref)]
 
     def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None]:
@@ -161,7 +170,7 @@ class _View:
         return chart
 
     def _remote_chart(self, ref: RemoteRef) -> Chart:
-        chart: Chart = self._read(str(ref), self._sources.remote_chart(ref))
+        chart: Chart = self._read(str(ref), self._sources.remote_chart(ref)).chart
         self.charts.add(chart.id)
         return chart
 

@@ -20,13 +20,15 @@ class Worktree:
             raise GitsyncError(f"{folder} is not a folder; name the one that holds fleet.yaml")
         self._folder = folder.resolve()
         self._environment: dict[str, str] = {}
+        self._no_history: str | None = None  # why the folder is read as plain files, if it is
         scratch = Path(tempfile.mkdtemp(dir=process.scratch()))
         try:
             where = ("--absolute-git-dir", "--git-path", "objects", "--git-path", "index", "--show-prefix")
             git_dir, objects, index, prefix = self._git("rev-parse", *where).split("\n")[:4]
             if process.run(["git", "-C", str(folder), "check-ignore", "-q", "."], timeout=60).returncode == 0:
                 raise GitsyncError("the repository around it ignores this folder")
-        except GitsyncError:
+        except GitsyncError as error:
+            self._no_history = str(error)
             git_dir, prefix = str(scratch), ""
             self._git("init", "--quiet", "--bare", git_dir)
             self._environment = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(self._folder)}
@@ -48,6 +50,8 @@ class Worktree:
         return self._store.tree(tree, self._prefix, commit=self._store.commit("HEAD") or "uncommitted")
 
     def at(self, revision: str) -> Tree:
+        if self._no_history:
+            raise GitsyncError(f'"{revision}" cannot be looked up: {self._no_history}')
         commit = self._store.commit(revision)
         if commit is None:
             raise GitsyncError(f'"{revision}" is not a commit in {self._folder}; fetch it, or check its name')
@@ -75,6 +79,8 @@ def checked_out_branch(url: str) -> str | None:
 def repository_here() -> dict[str, str]:
     """The settings that name the fleet in the current folder's repository."""
     done = process.run(["git", "rev-parse", "--show-toplevel", "--show-prefix"], timeout=60)
+    if b"safe.directory" in done.stderr:
+        raise GitsyncError(f"git cannot read this folder: {one_line(done.stderr.decode(errors='replace'))}")
     if done.returncode or not any(Path().glob("fleet.y*ml")):
         raise UsageError("this folder is no fleet repository; pass --repo URL, or --config FILE")
     return dict(zip(("repo", "path"), os.fsdecode(done.stdout).split("\n"), strict=False))

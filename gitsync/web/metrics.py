@@ -9,9 +9,11 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 
-from gitsync.engine.engine import Engine, Hooks
-from gitsync.engine.results import Event
-from gitsync.report.status import STATES
+from gitsync.engine.engine import Engine
+from gitsync.engine.events import Event, HelmRan, StepTaken
+from gitsync.fleet.snapshot import SourceKind
+from gitsync.report.status import State
+from gitsync.rules.codes import Result
 from gitsync.web.overview import overview
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
@@ -25,51 +27,57 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(self)
         self._steps = Counter("gitsync_steps", "Steps taken.", ["action", "result"], registry=registry)
-        helm = Histogram(
+        self._helm = Histogram(
             "gitsync_helm_duration_seconds", "Runs of helm.", ["command", "result"], buckets=_SECONDS, registry=registry
         )
-        applied = Histogram(
+        self._applied = Histogram(
             "gitsync_push_to_applied_seconds",
             "From the fetch that saw a change to the end of its step.",
             buckets=_SECONDS,
             registry=registry,
         )
-        self.hooks = Hooks(
-            on_event=self._count,
-            on_helm=lambda command, seconds, ok: helm.labels(command, "done" if ok else "failed").observe(seconds),
-            on_applied=applied.observe,
-        )
 
-    def _count(self, event: Event) -> None:
-        if event.result:
+    def count(self, event: Event) -> None:
+        """The engine's sink."""
+        if isinstance(event, HelmRan):
+            self._helm.labels(event.command, Result.DONE if event.succeeded else Result.FAILED).observe(event.seconds)
+        elif isinstance(event, StepTaken):
+            if event.since_push is not None:
+                self._applied.observe(event.since_push)
             self._steps.labels(event.step.action, event.result).inc()
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         engine, now = self._engine(), time.time()
-        status, shard = overview(engine), sorted(engine.clusters.shard)
+        status, snapshot, queue = overview(engine), engine.publisher.snapshot, engine.scheduler.queue
         states = Tally((row["cluster"], row["state"]) for row in status["releases"])
-        links = {name: engine.clusters.link(name) for name in shard}
-        sources = engine.snapshot.sources if engine.snapshot else {}
-        profiles = engine.snapshot.profiles if engine.snapshot else {}
+        shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
+        sources = snapshot.sources if snapshot else {}
+        profiles = snapshot.profiles if snapshot else {}
         rollouts = {
             name: [r for r in status["rollouts"] if r["profile"] == name] for name in profiles if profiles[name].rollout
         }
 
         yield _gauge(
-            "releases", "Releases by state.", "cluster state", {(c, s): states[c, s] for c in shard for s in STATES}
+            "releases", "Releases by state.", "cluster state", {(c, s): states[c, s] for c in shard for s in State}
         )
-        yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(engine.queue)})
-        yield _gauge("workers_busy", "Workers at work.", "", {(): len(engine.queue.working())})
-        yield _gauge("fleet_errors", "Errors in the fleet's files and sources.", "", {(): len(engine.problems)})
+        yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(queue)})
+        yield _gauge("workers_busy", "Workers at work.", "", {(): len(queue.working())})
+        yield _gauge(
+            "fleet_errors", "Errors in the fleet's files and sources.", "", {(): len(engine.publisher.problems)}
+        )
         yield _gauge(
             "cluster_up",
             "1 if the cluster can be seen.",
             "cluster",
-            {(c,): not engine.clusters.trouble(c) for c in shard},
+            {(name,): not state.trouble for name, state in shard.items()},
         )
-        held = {(name,): bool(link and link.access.writing_since) for name, link in links.items()}
+        held = {(name,): bool(state.access.writing_since) for name, state in shard.items()}
         yield _gauge("lease_held", "1 if this replica writes to the cluster.", "cluster", held)
-        ages = {(name,): now - state.fetched_at for name, state in sources.items() if state.fetched_at and state.is_git}
+        ages = {
+            (name,): now - state.fetched_at
+            for name, state in sources.items()
+            if state.fetched_at and state.kind is SourceKind.GIT
+        }
         yield _gauge("mirror_age_seconds", "Since the last good fetch of a repository.", "repo", ages)
         waves = {(name,): min((r["wave"] for r in found), default=0) for name, found in rollouts.items()}
         yield _gauge("rollout_wave", "The earliest wave that is not done; 0 if all are.", "profile", waves)

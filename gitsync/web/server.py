@@ -4,7 +4,6 @@ import contextlib
 import hmac
 import ipaddress
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,19 @@ from urllib.parse import urlsplit
 from flask import Flask, Response, abort, jsonify, request, send_from_directory
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from waitress import wasyncore
+from waitress.channel import HTTPChannel
 from waitress.server import create_server
 
+from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.engine import Engine
 from gitsync.web.metrics import Metrics
 from gitsync.web.overview import overview
+from gitsync.web.throttle import Throttle
 
 MAX_BODY_BYTES = 5 * 2**20
 _BETWEEN_HOOK_FETCHES = 1.0
+_MOST_CONNECTIONS = 200
 _PAGE = Path(__file__).with_name("page")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -36,8 +39,7 @@ class Server:
         self.url: str | None = None
         self._engine = engine
         self._metrics = metrics
-        self._hooked = threading.Lock()  # held while a fetch is scheduled
-        self._last_hook = 0.0
+        self._fetch = Throttle(lambda: engine().sources.refresh_repositories(), _BETWEEN_HOOK_FETCHES, Clock())
         self._channels: dict[int, Any] = {}
         if address == "off":
             return
@@ -49,18 +51,28 @@ class Server:
                 map=self._channels,
                 listen=f"{'127.0.0.1' if host == 'localhost' else host or '0.0.0.0'}:{port}",
                 max_request_body_size=MAX_BODY_BYTES,
+                connection_limit=2 * _MOST_CONNECTIONS,  # at this it would accept no more, so `_serve` stays below
                 ident="gitsync",
-                asyncore_use_poll=True,  # a large fleet has more sockets than select() can number
             )
         except (OSError, ValueError) as error:
             raise GitsyncError(f"cannot listen on {address}: {error}; choose another with --listen") from None
         self.url = f"http://{host or '0.0.0.0'}:{getattr(self._server, 'effective_port', port)}"
-        threading.Thread(target=self._server.run, name="http", daemon=True).start()
+        threading.Thread(target=self._serve, name="http", daemon=True).start()
 
     def close(self) -> None:
         if self.url:
             self._server.task_dispatcher.shutdown(timeout=1)
             self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+
+    def _serve(self) -> None:
+        """Runs waitress's loop, and closes the connection that has been idle longest when there are too many."""
+        while self._channels:
+            # With poll(), since a large fleet has more sockets than select() can number.
+            wasyncore.loop(timeout=1, use_poll=True, map=self._channels, count=1)
+            if len(self._channels) > _MOST_CONNECTIONS:
+                idle = [one for one in self._channels.values() if isinstance(one, HTTPChannel) and not one.requests]
+                if idle:
+                    min(idle, key=lambda one: one.last_activity).handle_close()
 
     def _app(self) -> Flask:
         app = Flask("gitsync", static_folder=None)
@@ -72,7 +84,8 @@ class Server:
 
         @app.get("/readyz")
         def ready() -> Response:
-            return _text("ok") if self._engine().snapshot else _text("the fleet is not loaded yet; see the log", 503)
+            loaded = self._engine().publisher.snapshot
+            return _text("ok") if loaded else _text("the fleet is not loaded yet; see the log", 503)
 
         @app.get("/metrics")
         def metrics() -> Response:
@@ -92,7 +105,7 @@ class Server:
         @app.post("/hook")
         def hook() -> Response:
             self._check_sender()
-            self._fetch_soon()
+            self._fetch.call()
             return _text("fetching", 202)
 
         @app.after_request
@@ -130,18 +143,6 @@ class Server:
         }
         if not any(_equal(headers.get(name, ""), proof) for name, proof in proofs.items()):
             abort(_text("the signature or token does not match", 401))
-
-    def _fetch_soon(self) -> None:
-        """The first of a burst fetches at once, and all the others together a moment later."""
-        if self._hooked.acquire(blocking=False):
-            timer = threading.Timer(max(self._last_hook + _BETWEEN_HOOK_FETCHES - time.monotonic(), 0), self._fetch)
-            timer.daemon = True
-            timer.start()
-
-    def _fetch(self) -> None:
-        self._last_hook = time.monotonic()
-        self._hooked.release()
-        self._engine().sources.refresh_repositories()
 
 
 def _text(message: str, status: int = 200) -> Response:

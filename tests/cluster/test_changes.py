@@ -68,14 +68,14 @@ def test_push_runs_helm_only_for_the_releases_of_the_chart_that_changed(fleet, d
 
 def test_release_changed_or_removed_while_queued_never_gets_its_old_version(fleet, dev):
     slow = fleet.release("a-slow", values={"hooks": "pre-install"})
-    fleet.profile(slow, fleet.release("changed", "old"), fleet.release("removed"))
+    fleet.profile(slow)
     fleet.push()
     daemon = fleet.daemon("--workers", "1")
     daemon.until(lambda: dev.held_hook("a-slow"))
-    assert dev.history("changed") == dev.history("removed") == []
-    fleet.profile(slow, fleet.release("changed", "new"))
-    commit = fleet.push()
-    daemon.until(lambda: daemon.status()["commit"] == commit)
+    for queued in ([fleet.release("changed", "old"), fleet.release("removed")], [fleet.release("changed", "new")]):
+        fleet.profile(slow, *queued)
+        commit = fleet.push()
+        daemon.until(lambda commit=commit: daemon.status()["commit"] == commit)
     dev.finish_hook("a-slow")
     daemon.settles(commit)
     assert fleet.helm_calls() == ["install a-slow", "install changed"]
@@ -193,3 +193,15 @@ def test_fault_stops_only_what_depends_on_it(fleet, dev):
     assert "clusters/gone.yaml:1: cluster gone: cannot reach https://127.0.0.1" in result.errors
     assert 'has no context "unnamed"' in result.errors
     assert (dev.uid("lost"), dev.greeting("sound")) == (uid, "two")
+
+
+def test_sync_works_in_a_clone_of_depth_one(fleet, dev):
+    for greeting in ("one", "two"):
+        fleet.profile(fleet.release(greeting=greeting))
+        fleet.push()
+        fleet.push()
+        clone = fleet.folder / "clone"
+        shutil.rmtree(clone, ignore_errors=True)
+        fleet.git("clone", "--depth=1", f"file://{fleet.url}", clone)
+        fleet.gitsync("sync", "--repo", clone)
+        assert dev.greeting() == greeting

@@ -54,6 +54,7 @@ def test_daemon_killed_during_a_rollback_rolls_back_again(fleet, dev):
     fleet.profile(fleet.release(greeting="bad", values=good | {"objects": [REFUSED]}))
     fleet.push()
     kill_while(fleet.daemon(), dev, "pending-rollback")
+    dev.prolong_backoff()
     with fleet.hooks_finishing(dev):
         steps = fleet.sync(expect=3).steps
     assert steps == ["repair stale-lock app", "repair rollback app", "wait backoff app"]
@@ -210,3 +211,4 @@ def test_uninstall_that_rbac_forbids_is_a_failure_and_is_finished_later(fleet, d
 def test_short_soak_loses_no_release(tmp_path):
     outcome = soak.run(tmp_path, faults=8, seed=1, kinds=soak.QUICK)
     assert (outcome.lost, outcome.overlaps) == (0, 0)
+    assert outcome.helms_killed and outcome.left_behind

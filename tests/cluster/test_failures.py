@@ -1,14 +1,9 @@
 """A failed change is rolled back, explained, and tried again without anyone's help."""
 
-import json
 import time
 
 from tests.support import both_helms
 from tests.support.cluster import REFUSED, config_map, volume
-
-
-def retry_in(dev):
-    return json.loads(dev.ledger()[f"{dev.namespace}.app"])["failure"]["retryAt"] - time.time()
 
 
 @both_helms
@@ -36,9 +31,11 @@ def test_repeated_failure_backs_off_across_restarts_and_converges_when_its_cause
     fleet.sync()
     dev.patch("app", {"immutable": True})
     fleet.profile(fleet.release(greeting="two"))
-    for shorter, delay in ((0, 30), (30, 60), (60, 120)):
+    for delay in (30, 60, 120):
+        began = time.time()
         fleet.sync(expect=1)
-        assert shorter < retry_in(dev) <= delay
+        assert began <= dev.ledger_entry()["failure"]["retryAt"] - delay <= time.time()
+        dev.prolong_backoff()
         fleet.helm_calls()
         assert (fleet.sync(expect=3).steps, fleet.helm_calls()) == (["wait backoff app"], [])
         dev.end_backoff()
@@ -52,6 +49,7 @@ def test_backoff_comes_before_putting_back_and_ends_with_a_new_digest(fleet, dev
     fleet.sync()
     fleet.profile(fleet.release(values={"objects": [REFUSED]}))
     fleet.sync(expect=1)
+    dev.prolong_backoff()
     dev.helm("upgrade", "app", fleet.work / "charts/app", "--reset-values", "--set", "greeting=hotfix")
     assert (fleet.sync(expect=3).steps, dev.greeting()) == (["wait backoff app"], "hotfix")
     fleet.profile(fleet.release(greeting="fixed"))
@@ -99,7 +97,7 @@ def test_error_that_made_no_revision_is_retried_by_the_daemon_soon(fleet, dev):
     fleet.push()
     daemon = fleet.daemon()
     daemon.says("install failed .* invalid ownership metadata")
-    assert "retryAt" not in dev.ledger()[f"{fleet.name}.app"]
+    assert "retryAt" not in daemon.until(dev.ledger_entry)["failure"]
     dev.delete("app")
     daemon.says("install done")
 
@@ -107,3 +105,15 @@ def test_error_that_made_no_revision_is_retried_by_the_daemon_soon(fleet, dev):
 def test_timeout_that_means_for_ever_still_installs(fleet, dev):
     fleet.profile(fleet.release(timeout="9999h"))
     assert fleet.sync().steps == ["install not-installed app"]
+
+
+def test_plan_follows_a_failed_release_through_its_rollback_to_its_next_upgrade(fleet, dev):
+    fleet.profile(fleet.release(greeting="good"))
+    fleet.sync()
+    fleet.profile(fleet.release(greeting="bad", values={"objects": [REFUSED]}, onFailure="keep"))
+    fleet.sync(expect=1)
+    fleet.profile(fleet.release(greeting="fixed"))
+    plan = fleet.plan()
+    assert plan.steps == fleet.sync().steps == ["repair rollback app", "upgrade values-changed app"]
+    (change,) = plan.json["steps"][1]["changes"]
+    assert change["fields"] == [{"path": "data.greeting", "before": "good", "after": "fixed"}]

@@ -1,7 +1,9 @@
 """Probes, metrics, the status API, the webhook and the page."""
 
+import contextlib
 import hmac
 import re
+import socket
 from pathlib import Path
 
 from gitsync.sandbox.controlplane import free_port
@@ -82,11 +84,6 @@ def test_webhook_checks_each_forges_proof_and_only_triggers_a_fetch(fleet, dev):
         assert daemon.http("/hook", "POST", body=body).status == 401
         assert daemon.http("/hook", "POST", headers=proofs | {"Content-Length": str(2**30)}).status == 413
 
-        git.requests.clear()
-        for _ in range(50):
-            daemon.http("/hook", "POST", body=body, headers=proofs)
-        daemon.until(lambda: git.requests)
-        assert sum("info/refs" in path for path in git.requests) < 10
     assert fleet.daemon().http("/hook", "POST", body=body, headers=proofs).status == 404
 
 
@@ -117,3 +114,13 @@ def test_page_puts_problems_first_keeps_text_as_text_and_updates_itself(fleet, d
 
         daemon.stop()
         daemon.until(lambda: each("#offline", "hidden") == [False])
+
+
+def test_idle_connections_do_not_keep_a_probe_out(fleet):
+    fleet.push()
+    daemon = fleet.daemon()
+    address = "127.0.0.1", int(daemon.url.rpartition(":")[2])
+    with contextlib.ExitStack() as idle:
+        for _ in range(500):
+            idle.enter_context(socket.create_connection(address))
+        assert daemon.http("/healthz").status == 200

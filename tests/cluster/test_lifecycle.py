@@ -1,8 +1,12 @@
 """The daemon under a supervisor: notification, reloads, stopping and logs."""
 
 import json
+import re
 import signal
 import socket
+import threading
+
+from tests.support.gateway import DROP, gateway
 
 
 def test_systemd_hears_ready_watchdog_and_stopping_and_running_helm_may_finish(fleet, dev):
@@ -95,21 +99,33 @@ def test_each_decision_is_one_log_line_and_each_step_an_event(fleet, dev):
     assert "follows" in started["message"] and stopping["message"] == "stopping"
 
 
-def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, own_plane):
-    """By order, not by time: the work is done while both are still on their first, unanswered request."""
-    fleet.cluster("frozen", own_plane)
-    own_plane.processes["kube-apiserver"].send_signal(signal.SIGSTOP)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
+def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, planes):
+    """Neither answers until the work is done. The daemon may have given up on the cluster by then, or not yet."""
+    thawed = threading.Event()
+    with (
+        gateway(fleet.folder, planes(1), lambda _: thawed.wait() and DROP) as frozen,
+        socket.create_server(("127.0.0.1", 0)) as silent,
+    ):
+        fleet.cluster("frozen")
+        fleet.connect("frozen", frozen.context)
         stuck = fleet.release("a-stuck", chart={"git": f"http://127.0.0.1:{silent.getsockname()[1]}/x.git"})
         fleet.profile(stuck, fleet.release())
         fleet.push()
-        daemon = fleet.daemon("--workers=1")
+        daemon = fleet.daemon("--workers=1", "--fetch-timeout=1h")
         daemon.says("install done dev")
-        assert "ERROR" not in daemon.log.partition("install done")[0]
         unseen = dict.fromkeys(("frozen/app", "frozen/a-stuck"), "cluster-unreachable")
         fleet.profile(stuck, fleet.release(greeting="new"))
         daemon.settles(fleet.push(), unseen | {"dev/a-stuck": "fetching"})
         assert (dev.greeting(), daemon.stop()) == ("new", 0)
+        thawed.set()
+
+
+def test_address_that_is_no_url_is_an_error_for_its_release_alone(fleet, dev):
+    chart = {"repo": "http://[127.0.0.1/charts", "name": "app", "version": "1.0.0"}
+    fleet.profile(fleet.release("odd", chart=chart), fleet.release())
+    daemon = fleet.daemon()
+    daemon.settles(fleet.push(), {"dev/odd": "bad-release"})
+    assert re.search(r"profiles/base.yaml:\d+: .*is not a URL", daemon.log) and daemon.stop() == 0
 
 
 def test_daemon_on_a_checkout_stays_on_its_branch(fleet, dev):

@@ -1,5 +1,7 @@
 """Whose a release is, and what is done about other hands."""
 
+import psutil
+
 from tests.support import both_helms
 from tests.support.cluster import REFUSED, config_map, volume
 
@@ -206,3 +208,24 @@ def test_hold_on_a_volume_that_is_being_taken_over_says_so_and_lifts_by_itself(f
     assert f"what {fleet.name}/new takes over first is kept" in reasons[0]
     daemon.settles(fleet.push())
     assert dev.uid("data", "persistentvolumeclaims") == uid
+
+
+def test_shard_lets_go_of_other_clusters_once_it_has_counted_their_uninstalls(fleet, dev, planes):
+    fleet.cluster("prod", planes(1), labels={"env": "prod"})
+    fleet.profile(fleet.release(), fleet.release("old"))
+    fleet.sync()
+    port = int(planes(1).api.server.rpartition(":")[2])
+    daemon = fleet.daemon("--clusters=env=dev")
+
+    def connected():
+        return any(one.raddr and one.raddr.port == port for one in psutil.Process(daemon.process.pid).net_connections())
+
+    fleet.settings(maxUninstalls=1)
+    fleet.profile(fleet.release())
+    daemon.settles(fleet.push(), {"dev/old": "too-many-uninstalls"})
+    daemon.says("one of 2 uninstalls")
+    daemon.until(lambda: not connected())
+    fleet.settings(allowDelete=[fleet.key("old")])
+    daemon.settles(fleet.push())
+    daemon.until(lambda: not connected())
+    assert dev.history("old") == []

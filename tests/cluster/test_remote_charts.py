@@ -1,5 +1,9 @@
 """Charts from registries and repositories, running in clusters."""
 
+import shutil
+
+import pytest
+
 from tests.support import both_helms, servers
 
 
@@ -34,3 +38,28 @@ def test_later_version_arrives_with_a_resync_and_an_outage_changes_nothing(fleet
         server.down = False
         daemon.says("upgrade done .* chart changed, 1.0.0 -> 1.1.0")
     assert (dev.greeting(), len(dev.history())) == ("1.1.0", 2)
+
+
+@pytest.mark.parametrize("used_as", ["chart", "dependency"])
+def test_version_that_is_published_again_does_not_go_back_and_forth(fleet, dev, used_as):
+    publisher = servers.Publisher(fleet)
+    publisher.package("1.0.0")
+    with servers.web(publisher.folder) as server:
+        chart = {"repo": server.url, "name": "app", "version": "1.0.0"}
+        if used_as == "dependency":
+            needs = {"name": "app", "repository": server.url, "version": "1.0.0"}
+            chart = "charts/parent"
+            fleet.write(
+                f"{chart}/Chart.yaml", {"apiVersion": "v2", "name": "p", "version": "1.0.0", "dependencies": [needs]}
+            )
+        fleet.profile(fleet.release(chart=chart))
+        fleet.sync()
+        shutil.copytree(fleet.cache, fleet.folder / "also-warm")
+        publisher.package("1.0.0", greeting="again")
+
+        cold = fleet.sync("--cache-dir", fleet.folder / "cold")
+        assert cold.steps == ["upgrade chart-changed app"]
+        assert ("published again" in cold.warnings) == (used_as == "chart")  # an edit of the parent looks the same
+        for warm in (fleet.plan("--cache-dir", fleet.folder / "also-warm"), fleet.sync()):
+            assert warm.steps == [] and "published again" in warm.warnings
+    assert (fleet.sync().steps, dev.greeting(), len(dev.history())) == ([], "again", 2)

@@ -2,7 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from gitsync.sandbox.controlplane import write_kubeconfig
 from tests.support.cluster import REFUSED
+from tests.support.gateway import gateway
+from tests.support.waiting import eventually
 
 
 def test_status_shows_version_commit_state_and_reason_and_filters(fleet, dev):
@@ -56,3 +59,19 @@ def test_failed_release_stays_failed_while_it_is_tried_again(fleet, dev):
     for status in (daemon.status(), fleet.gitsync("status", "-o", "json", expect=1).json):
         (row,) = status["releases"]
         assert (row["state"], row["code"]) == ("failed", "pending") and "no-ports" in row["reason"]
+
+
+def test_waiting_watches_the_records_and_lists_them_once(fleet, dev):
+    fleet.profile(fleet.release("a"), fleet.release("b"))
+    fleet.sync()
+    fleet.profile(fleet.release("a", "new"), fleet.release("b"))
+    fleet.push()
+    with gateway(fleet.folder, dev.plane) as server, ThreadPoolExecutor() as pool:
+        through = write_kubeconfig(fleet.folder / "through", {"dev": server.context})
+        waiting = pool.submit(fleet.gitsync, "status", "--repo", fleet.url, "--wait", "--kubeconfig", through)
+        eventually(lambda: sum("/leases/" in request.path for request in server.requests) > 2)  # some heartbeats
+        assert sum("/secrets?" in request.path and not request.is_watch for request in server.requests) <= 2
+        fleet.sync(push=False)
+        assert "2 synced" in waiting.result().out
+    assert sum(request.lists_all_records for request in server.requests) == 1
+    assert {request.method for request in server.requests} == {"GET"}

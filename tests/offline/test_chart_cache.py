@@ -1,10 +1,14 @@
 import contextlib
-import subprocess
+import itertools
+import shutil
+import sys
+import threading
 
-from gitsync.base import process
+import pytest
+
 from gitsync.base.errors import GitsyncError
 from gitsync.charts import cache
-from gitsync.fleet.snapshot import Chart
+from gitsync.fleet.release_input import Chart
 from gitsync.helm.program import Helm
 from gitsync.settings import load_settings
 from gitsync.sources.sources import Sources
@@ -26,25 +30,58 @@ def test_archive_that_was_cut_short_is_packed_again(tmp_path):
     assert charts.path(chart).read_bytes() == b"whole"
 
 
-def test_cache_may_vanish_at_any_moment_of_a_load(fleet):
+@pytest.mark.parametrize("moment", ["os.scandir", "open", "subprocess.Popen", "fcntl.flock"])
+def test_cache_may_vanish_at_any_moment_of_a_load(fleet, moment):
+    """It is deleted just before the first such call of a load and its tidying, then before the second, and so on."""
     fleet.cluster()
-    fleet.profile(fleet.release())
-    commit = fleet.push()
-    settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache, "interval": "10ms"})
-    with contextlib.closing(Sources(settings, Helm("false"), lasting=True)) as sources:
-        snapshot = sources.load_when_fetched()
-        vanish = 'while :; do mkdir -p "$0/mirrors/a" "$0/charts"; rm -rf "$0"; done'
-        deleter = process.start(["sh", "-c", vanish, str(fleet.cache)], output=subprocess.DEVNULL)
-        try:
-            for _ in range(20_000):
+    settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache, "interval": "1h"})
+    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+        for number in itertools.count():
+            fleet.profile(fleet.release(greeting=str(number)))
+            commit = fleet.push()
+
+            def healed(commit=commit):
+                sources.refresh_repositories()
                 with contextlib.suppress(GitsyncError):
-                    sources.load()
+                    return not (found := sources.load_when_fetched()).problems and found.commit == commit and found
+
+            snapshot = eventually(healed)
+            (fleet.cache / "mirrors/unused").mkdir(exist_ok=True)
+            (fleet.cache / "mirrors/unused/in-use").touch()
+            sources.cache.remember("unused", b"chart")
+            fleet.profile(fleet.release(greeting="next"))
+            fleet.push()
+            sources.refresh_repositories()
+            sources.changed.wait()
+            with vanishing(fleet.cache, moment, number) as happened:
+                with contextlib.suppress(GitsyncError):
+                    snapshot = sources.load()
                 sources.prune(snapshot)
-        finally:
-            process.end(deleter)
+            if not happened:
+                break
+    assert number > 0
 
-        def healed():
-            with contextlib.suppress(GitsyncError):
-                return not (again := sources.load()).problems and again.commit
 
-        assert eventually(healed) == commit
+_traps = []
+
+
+def _spring(event, _):
+    if _traps and _traps[0][:2] == (event, threading.current_thread()) and next(_traps[0][2]):
+        _traps.pop()[3]()
+
+
+@contextlib.contextmanager
+def vanishing(folder, event, skipped):
+    """Deletes the folder at this thread's next such audit event but `skipped`."""
+    happened = []
+    countdown = (number == skipped for number in itertools.count())
+    _traps.append((event, threading.current_thread(), countdown, lambda: happened.append(shutil.rmtree(folder))))
+    try:
+        yield happened
+    finally:
+        _traps.clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _audit_hook():
+    sys.addaudithook(_spring)  # it cannot be removed, and does nothing while there is no trap

@@ -130,3 +130,20 @@ def test_git_over_ssh_checks_the_host_key(fleet, publisher):
         assert "Host key verification failed" in fleet.gitsync(*arguments, expect=1, GIT_SSH_COMMAND=ssh).out
         hosts.write_text(known)
         assert re.search("Valid: 1 cluster", fleet.gitsync(*arguments, GIT_SSH_COMMAND=ssh).out)
+
+
+@both_helms
+def test_chart_whose_url_ends_in_tar_gz_is_pulled(fleet, publisher):
+    publisher.package("1.0.0").rename(publisher.folder / "app.tar.gz")
+    index = publisher.folder / "index.yaml"
+    index.write_text(index.read_text().replace("app-1.0.0.tgz", "app.tar.gz"))
+    with servers.web(publisher.folder) as server:
+        chart = {"repo": server.url, "name": "app", "version": "1.0.0"}
+        assert greetings(fleet, fleet.release(chart=chart)) == ["1.0.0"]
+
+
+def test_checkout_of_another_user_gives_gits_reason_and_cure(fleet, publisher):
+    """Git's own switch for its tests stands in for another owner, which only root could arrange."""
+    for arguments in (("plan", "--base", "HEAD"), ("sync", "--repo", "."), ("status",)):
+        result = fleet.gitsync(*arguments, "-o", "json", expect=1, GIT_TEST_ASSUME_DIFFERENT_OWNER="1")
+        assert "dubious ownership" in result.errors and "safe.directory" in result.errors

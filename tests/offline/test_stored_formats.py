@@ -1,10 +1,14 @@
 """What gitsync leaves in clusters. If one of these fails, a released fleet would be upgraded or misread."""
 
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from gitsync.commands.workspace import Workspace
 from gitsync.fleet import digest
+from gitsync.fleet.selectors import Requirement, Selector
 from gitsync.fleet.snapshot import Key
 from gitsync.objects import marks
-from gitsync.rules.ledger_entry import LedgerEntry
+from gitsync.rules.ledger_entry import Failure, LedgerEntry, StoredWave
 from gitsync.settings import load_settings
 
 FILES = {
@@ -41,7 +45,7 @@ def test_digest_of_a_fixed_input_never_changes(tmp_path):
         (tmp_path / "fleet" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "fleet" / path).write_text(text, encoding="utf-8")
     snapshot = Workspace(load_settings(None, {"cache_dir": tmp_path / "cache"}), str(tmp_path / "fleet")).head()
-    plain, secret = (snapshot.claims(Key("dev", "ns", name))[0].digest for name in ("plain", "secret"))
+    plain, secret = (snapshot.claims(Key("dev", "ns", name))[0].input.digest for name in ("plain", "secret"))
     assert [plain, secret, digest.with_values_from(secret, [("uid", b"a: 1")]), digest.of_archive(b"tgz")] == [
         "v1-969e78325170c7d173851d6feecf49bbe1dbac1b",
         "v1-5eba7983f3d9e3a5b8b4fa8a83e9d4edf3c5c3ea",
@@ -51,11 +55,37 @@ def test_digest_of_a_fixed_input_never_changes(tmp_path):
 
 
 def test_ledger_entry_of_version_1_opens_whole_and_ignores_later_fields():
-    entry = LedgerEntry.model_validate_json(ENTRY.replace("{", '{"fromTheFuture":1,'))
-    assert entry.model_dump_json(by_alias=True, exclude_defaults=True) == ENTRY
+    entry = LedgerEntry.decode(ENTRY.replace("{", '{"fromTheFuture":1,'))
+    assert entry.encode() == ENTRY
     assert entry.waves[0].selector.matches({"env": "b"})
 
 
 def test_names_of_the_marks():
     names = "fleet profile digest revision marked chart values secrets version commit owner since"
     assert (*marks.LABELS, marks.OWNER, marks.SINCE) == tuple(f"gitsync.dev/{name}" for name in names.split())
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=6) | st.sampled_from(
+    ["eu/west", "a b", "~", "x-y", ""]
+)
+REQUIREMENTS = st.builds(
+    Requirement, TEXT, st.none() | st.lists(TEXT, min_size=1, max_size=3).map(tuple), st.booleans()
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(REQUIREMENTS, max_size=3), TEXT)
+def test_whatever_is_written_to_the_ledger_opens(requirements, message):
+    wave = StoredWave(selector=Selector(tuple(requirements)))
+    entry = LedgerEntry(held=True, rollout=(wave,), failure=Failure(attempt="x", message=message))
+    assert LedgerEntry.decode(entry.encode()) == entry
+
+
+def test_selector_that_the_first_release_wrote_and_could_not_read_opens():
+    entry = LedgerEntry.decode('{"rollout":[{"selector":"zone=eu/west,tier notin (a/b, c),!old"}],"held":true}')
+    terms = Requirement("zone", ("eu/west",)), Requirement("tier", ("a/b", "c"), True), Requirement("old", None, True)
+    assert (entry.held, entry.waves[0].selector) == (True, Selector(terms))
+
+
+def test_field_that_cannot_be_read_does_not_take_a_hold_with_it():
+    assert LedgerEntry.decode('{"failure":{"count":"many"},"held":true}') == LedgerEntry(held=True)

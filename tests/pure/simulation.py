@@ -1,26 +1,31 @@
-"""A fleet in memory around the real loader and planner, with an oracle that shares none of their logic."""
+"""A fleet in memory around the real loader, observer and planner. `oracle.py` judges each step."""
 
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from gitsync import planner
 from gitsync.base.errors import GitsyncError
+from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
-from gitsync.fleet.snapshot import Chart, Key, SourceState
+from gitsync.fleet.release_input import Chart
+from gitsync.fleet.snapshot import SourceState
 from gitsync.git.tree import FOLDER, Entry, Tree
 from gitsync.objects.manifests import Ref
-from gitsync.observe.inspector import decide
+from gitsync.observe.observer import Observer
+from gitsync.rules import backoff
+from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.rules.needs import Inspection, LiveObject, Preview, Render
+from gitsync.rules.outcome import after
 from gitsync.rules.remember import remember
-from gitsync.rules.situation import Access, Inspection, LiveObject, Observed, Preview, Record, Situation, Trouble
-from gitsync.rules.steps import Action, Code, Need
+from gitsync.rules.situation import Mode
+from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, MAX_UNINSTALLS, ROOT, STALE, TEAM, Oracle
 
-CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
-KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]
-ROOT, TEAM = "/root", "/team"
-HOMES = {"p0": ROOT, "p1": ROOT, "p2": TEAM}
-DELAY, SOAK, STALE, MAX_UNINSTALLS = 60, 100, 900, 4
 MAP, VOLUME = Ref("", "ConfigMap", "n", "map"), Ref("", "PersistentVolumeClaim", "n", "data")
+DEPLOYED, FAILED = RecordStatus.DEPLOYED, RecordStatus.FAILED
 
 
 @dataclass
@@ -29,9 +34,24 @@ class Release:
 
     history: list = field(default_factory=list)
     annotation: str | None = None
-    values: dict = field(default_factory=dict)
+    values: dict = field(default_factory=dict)  # by revision
     lock_is_live: bool = False
     by_hand_only: bool = False  # gitsync has never finished adopting it
+
+    @property
+    def running(self):
+        return self.values[self.history[-1].version] if self.history else {}
+
+    def add(self, record, values):
+        self.history.append(record)
+        self.values[record.version] = values
+
+    def set_status(self, status):
+        if status is DEPLOYED:
+            self.history = [
+                replace(r, status=RecordStatus.SUPERSEDED) if r.status is DEPLOYED else r for r in self.history
+            ]
+        self.history[-1] = replace(self.history[-1], status=status)
 
 
 class Files:
@@ -59,24 +79,23 @@ class World:
         self.clusters = {name: {"labels": {"name": name, "tier": "a"}} for name in CLUSTERS}
         self.profiles = {name: {"selector": {}, "releases": []} for name in HOMES}
         self.broken, self.approved, self.team_is_down = set(), False, False
+        # What is in the clusters.
+        self.entries, self.releases = {}, {key: Release() for key in KEYS}
+        self.unreachable, self.delete_hooks_fail = set(), False
         # What the daemon has.
-        self.files, self.loader, self.fetched, self.states = Files(), Loader(), {}, {}
-        self.entries, self.releases, self.unreachable = {}, {key: Release() for key in KEYS}, set()
-        # What the oracle keeps.
-        self.wanting_since, self.unwanted_since = {}, {}
+        self.files, self.loader, self.fetched, self.states, self.snapshot = Files(), Loader(), {}, {}, None
+        self.running, self.setbacks, self.asleep = {}, {}, {}
+        self.oracle = Oracle(self)
         self.fetch(ROOT, TEAM)
+
+    def time(self):
+        return self.now
 
     # Git
 
     def pushed(self):
         self.now += 1
-        wanting = {(name, key) for name in HOMES for key in KEYS if self.wants(self.profiles[name], self.clusters, key)}
-        self.wanting_since = {pair: self.wanting_since.get(pair, self.now) for pair in wanting}
-
-    @staticmethod
-    def wants(profile, clusters, key):
-        matches = profile["selector"] in ({}, f"tier={clusters[key.cluster]['labels']['tier']}")
-        return matches and any(release["name"] == key.name for release in profile["releases"])
+        self.oracle.pushed()
 
     def fetch(self, *repos):
         self.now += 1
@@ -93,16 +112,20 @@ class World:
                     "include": [{"git": TEAM}],
                     "uninstallDelay": f"{DELAY}s",
                     "maxUninstalls": MAX_UNINSTALLS,
-                    "allowDelete": [{"release": "*", "objects": [str(VOLUME)]}] * self.approved,
+                    "allowDelete": [{"release": "*", "objects": [str(VOLUME)]}] if self.approved else [],
                 }
+            self.oracle.fetched[repo] = {path: files[path] for path in files if path not in self.broken}
             files |= {path: "[" for path in files if path in self.broken}
             self.fetched[repo], self.states[repo] = self.files.tree(files), SourceState(self.now)
-        self.snapshot = replace(self.loader.load(self.fetched[ROOT], ROOT, self), sources=dict(self.states))
+        loaded = replace(self.loader.load(self.fetched[ROOT], ROOT, self), sources=dict(self.states))
+        self.snapshot = SnapshotChange.between(self.snapshot, loaded).snapshot
         self.now += 1
 
     def restart(self):
-        self.loader = Loader()
+        """Its helm processes die with it."""
+        self.loader, self.running, self.setbacks, self.asleep = Loader(), {}, {}, {}
         self.fetched.pop(TEAM, None)
+        self.oracle.restarted()
         self.fetch(ROOT, TEAM)
 
     def tree(self, url, ref):
@@ -113,172 +136,193 @@ class World:
     def chart(self, spec, home):
         return Chart("0" * 40, "app", "1.0.0", bytes)
 
-    # The planner's view
+    # What the observer reads
 
-    def observed(self, key):
-        if key.cluster in self.unreachable:
-            return Observed(trouble=Trouble(Code.CLUSTER_UNREACHABLE, "down"))
-        return Observed(tuple(self.releases[key].history), self.entries.get(key, NO_ENTRY))
+    def connect(self, names):
+        pass
 
-    def digest(self, key, wanted):
-        return wanted.digest
+    def state(self, name):
+        keys = [key for key in KEYS if key.cluster == name]
+        return ClusterState(
+            {key.release: tuple(self.releases[key].history) for key in keys if self.releases[key].history},
+            {key.release: self.entries[key] for key in keys if key in self.entries},
+            Trouble(Code.CLUSTER_UNREACHABLE, "down") if name in self.unreachable else None,
+            Access(writing_since=1),
+            frozenset(key.release for key in keys if key in self.running),
+        )
 
-    def installed_dependants(self, key):
-        return [other for other in self.entries if other.cluster == key.cluster]
-
-    def uninstalls(self, key):
-        return sum(self.is_ours(other) and not self.snapshot.claims(other) for other in KEYS)
+    state_if_connected = state
 
     def gather(self, s, need):
-        if need is Need.PREVIEW:
-            return replace(s, preview=Preview(frozenset(_objects(_values(s.wanted)))))
-        release = self.releases[s.key]
-        objects = tuple(LiveObject(ref, release.annotation) for ref in _objects(release.values))
-        return replace(s, inspection=Inspection("app", objects, objects))
+        if isinstance(need, Render):
+            return s.knowing(need, Preview(frozenset(_objects(_values(s)))))
+        release, failure = self.releases[s.key], s.entry.failure
+        values = release.values[s.record.copy_of or s.record.version]
+        objects = tuple(LiveObject(ref, release.annotation) for ref in _objects(values))
+        good = _objects(release.values[failure.good]) if failure and failure.good in release.values else ()
+        return s.knowing(need, Inspection("app", objects, objects, frozenset(good)))
 
     # The daemon
 
+    def observer(self):
+        observer = Observer(self, Mode(pending_timeout=STALE), self)
+        observer.use(self.snapshot)
+        return observer
+
+    def decide(self, key, observer):
+        return observer.ask(planner.plan, replace(observer.situation(key), setback=self.setbacks.get(key)), self)
+
     def work(self, key, crash=None):
-        """One step. `crash` is where the daemon dies: "in helm" or "before marks"."""
+        """One step. `crash` is where the daemon dies, "in helm" or "before marks"; or "slow", if helm only starts."""
+        if key in self.running:
+            self.now += 1
+            return self.finish(*self.running.pop(key))
         if key.cluster not in self.snapshot.clusters:
             return None
         self.now += 1
-        s = Situation(key, self.snapshot, self.observed(key), self, self.now, Access(writing_since=1), STALE)
-        s, step = decide(s, self)
-        if not s.observed.trouble:
-            if self.snapshot.claims(key):
-                self.unwanted_since.pop(key, None)
-            else:
-                self.unwanted_since.setdefault(key, self.now)
-        self.entries[key] = remember(s, step)
+        observer = self.observer()
+        s, step = self.decide(key, observer)
+        self.check_wake(s, step, observer)
+        self.oracle.looked_at(key)
+        s, self.entries[key] = observer.ask(partial(remember, step=step), s)
+        if step and not step.acts:
+            self.asleep[key] = step.wake, self.waited_for(key, step.wake, observer)
         if step and step.acts:
-            self.check(step, s.wanted)
-            self.apply(step, s.wanted, crash)
+            self.oracle.check(step, _values(s) if s.input else None)
+            if self.apply(s, step, crash):
+                self.check_forecast(s, step, observer)
         return step
 
-    def apply(self, step, wanted, crash):
-        release = self.releases[step.key]
-        history = release.history
+    def apply(self, s, step, crash):
+        """Does what helm and the applier would. True if the step was carried through, and succeeded."""
+        release = self.releases[s.key]
         if step.action is Action.UNINSTALL:
-            history[-1] = replace(history[-1], status="uninstalling", changed=self.now)
-            if not crash:
-                self.releases[step.key] = Release()
-            return
+            return self.uninstall(s, step, crash)
         if step.code is Code.ORPHAN:
-            release.history = [Record(record.version, record.status, record.changed) for record in history]
-            return
-        if step.code is Code.STALE_LOCK:
-            history[-1], release.lock_is_live = replace(history[-1], status="failed"), False
-            return
-        if step.action in (Action.INSTALL, Action.UPGRADE):
-            version = len(history) + 1
-            labels = {"fleet": "us", "profile": wanted.profile, "digest": wanted.digest, "revision": version}
-            history.append(Record(version, "pending-upgrade" if crash == "in helm" else "deployed", self.now, **labels))
-            release.values = _values(wanted)
-            if crash:
-                return
-        release.annotation, release.by_hand_only = f"us/{wanted.profile}", False
-        if history[-1].marked != history[-1].version:
-            history[-1] = replace(history[-1], since=self.now)
-        history[-1] = replace(history[-1], profile=wanted.profile, marked=history[-1].version)
+            release.history = [Record(record.version, record.status, record.changed) for record in release.history]
+        elif step.code is Code.STALE_LOCK:
+            release.set_status(FAILED)
+            release.lock_is_live = False
+        elif step.code is Code.ROLLBACK:
+            good = release.history[s.entry.failure.good - 1]
+            copy = replace(good, version=len(release.history) + 1, status=RecordStatus.PENDING_ROLLBACK)
+            release.add(replace(copy, changed=self.now), release.values[good.version])
+            if crash == "in helm":
+                return False
+            release.set_status(DEPLOYED)
+        elif step.action in (Action.INSTALL, Action.UPGRADE):
+            version = len(release.history) + 1
+            labels = {"fleet": "us", "profile": s.profile, "digest": s.digest, "revision": version}
+            release.add(Record(version, RecordStatus.PENDING_UPGRADE, self.now, **labels), _values(s))
+            if crash == "slow":
+                self.running[s.key] = s, step
+            elif crash != "in helm":
+                self.finish(s, step, marks=not crash)
+            return not crash and release.history[-1].status is DEPLOYED
+        else:
+            self.mark(s)
+        return True
+
+    def finish(self, s, step, marks=True):
+        """Helm's install or upgrade ends."""
+        release = self.releases[s.key]
+        if release.running["value"] == BAD:
+            release.set_status(FAILED)
+            good = max((record.version for record in s.history if record.status is DEPLOYED), default=None)
+            entry = self.entries.get(s.key, NO_ENTRY)
+            self.entries[s.key] = backoff.after_failure(
+                entry, s.attempt, "no", self.now, len(release.history), good=good
+            )
+            self.oracle.failed(s.key)
+        else:
+            release.set_status(DEPLOYED)
+            if marks:
+                self.mark(s)
+        return step
+
+    def mark(self, s):
+        release = self.releases[s.key]
+        release.annotation, release.by_hand_only = f"us/{s.profile}", False
+        last = release.history[-1]
+        since = last.since if last.marked == last.version else self.now
+        marks = {"fleet": "us", "profile": s.profile, "revision": last.version, "marked": last.version}
+        release.history[-1] = replace(last, since=since, **marks)
+
+    def uninstall(self, s, step, crash):
+        release = self.releases[s.key]
+        if self.delete_hooks_fail:
+            error = step.stopped(Action.ERROR, Code.FAILED, "its hook failed")
+            self.setbacks[s.key] = backoff.after_error(s, error, tuple(release.history), self.now)
+            self.oracle.refused_at[s.key] = self.now
+        elif crash:
+            release.history[-1] = replace(release.history[-1], status=RecordStatus.UNINSTALLING, changed=self.now)
+        else:
+            self.releases[s.key] = Release()
+        return not self.releases[s.key].history
 
     def by_hand(self, key, status, fleet=None):
         """As helm does, a later revision inherits the labels of the one before."""
-        release = self.releases[key]
-        if release.history:
-            if not release.history[-1].status.startswith(("pending", "uninstalling")):
-                last = release.history[-1]
-                release.history.append(replace(last, version=last.version + 1, status=status, changed=self.now))
-                release.lock_is_live = status != "deployed"
+        release, status = self.releases[key], RecordStatus(status)
+        if not release.history:
+            labels = {"fleet": fleet, "profile": "theirs", "revision": 1, "marked": 1} if fleet else {}
+            release = self.releases[key] = Release(annotation=fleet and f"{fleet}/theirs", by_hand_only=True)
+            release.add(Record(1, status, self.now, **labels), {})
+        elif not release.history[-1].status.startswith(("pending", "uninstalling")):
+            last = release.history[-1]
+            release.add(replace(last, version=last.version + 1, changed=self.now), release.running)
+            release.set_status(status)
+        else:
             return
-        labels = {"fleet": fleet, "profile": "theirs", "revision": 1, "marked": 1} if fleet else {}
-        record = Record(1, status, self.now, **labels)
-        self.releases[key] = Release([record], fleet and f"{fleet}/theirs", {}, status != "deployed", by_hand_only=True)
+        release.lock_is_live = status is not DEPLOYED
 
-    # The oracle
+    def lose_the_ledgers(self):
+        self.entries.clear()
+        self.oracle.failures.clear()
 
-    def is_ours(self, key):
-        release = self.releases[key]
-        return bool(release.history) and not release.by_hand_only and not self.is_foreign(key)
+    # What the engine and `plan` rely on
 
-    def is_foreign(self, key):
-        return (self.releases[key].annotation or "").startswith("them/")
+    def waited_for(self, key, wake, observer):
+        """All that would have the scheduler look at this key again, apart from its timer."""
+        keys = [(other.cluster in self.unreachable, self.seen(other)) for other in (key, *wake.keys)]
+        summary = wake.summary and observer.sum_up(wake.summary)
+        return self.snapshot.serial, keys, summary, [self.snapshot.sources.get(name) for name in wake.sources]
 
-    def check(self, step, wanted):
-        key, release = step.key, self.releases[step.key]
-        cluster = self.snapshot.clusters[key.cluster]
-        last = release.history[-1] if release.history else None
-        assert not cluster.suspend, "changed a suspended cluster"
-        assert not self.is_foreign(key), "touched another fleet's release"
-        if last and last.status.startswith("pending"):
-            assert step.code is Code.STALE_LOCK, "ran helm on a pending release"
-            assert not release.lock_is_live or self.now - last.changed > STALE, "unlocked a live helm"
-        if step.action is Action.UNINSTALL:
-            assert self.is_ours(key), "uninstalled what is not ours"
-            if not cluster.deleting:
-                self.check_uninstall(key, last)
-        loses_volume = step.action is Action.UNINSTALL or (
-            step.action is Action.UPGRADE and not _values(wanted)["volume"]
-        )
-        if release.values.get("volume") and loses_volume and not cluster.deleting:
-            assert self.snapshot.fleet.allow_delete, "deleted a volume without approval"
-        if step.action in (Action.INSTALL, Action.UPGRADE):
-            self.check_order(key, wanted)
+    def seen(self, key):
+        return tuple(self.releases[key].history), self.entries.get(key, NO_ENTRY), key in self.running
 
-    def check_uninstall(self, key, last):
-        assert not self.snapshot.claims(key), "uninstalled a wanted release"
-        # Nobody can know of a push that came after the delay was over and the repositories had been fetched.
-        known_until = self.unwanted_since[key] + DELAY
-        wanting = [since for (_, other), since in self.wanting_since.items() if other == key]
-        assert all(since > known_until for since in wanting), "uninstalled a release that a sibling wants"
-        if not self.snapshot.fleet.allow_delete and last.status != "uninstalling":
-            assert self.uninstalls(key) <= MAX_UNINSTALLS, "too many uninstalls went unapproved"
+    def check_wake(self, s, step, observer):
+        wake, before = self.asleep.pop(s.key, (None, None))
+        if wake and (step is None or step.acts) and not (wake.at and wake.at <= self.now):
+            assert self.waited_for(s.key, wake, observer) != before, "nothing would have woken it"
 
-    def check_order(self, key, wanted):
-        for name in wanted.depends_on:
-            assert self.runs_what_is_wanted(key.sibling(name)), "went before its dependency"
-        order = [wave.selector.requirements[0].values[0] for wave in wanted.rollout]
-        for name in order[: order.index(key.cluster)] if key.cluster in order else order:
-            assert name in self.snapshot.clusters, "went before a canary whose file is broken"
-            if name in self.snapshot.members[wanted.profile] and not self.snapshot.clusters[name].deleting:
-                assert name not in self.unreachable and self.runs_what_is_wanted(key.on(name)), "skipped a wave"
-                assert self.now >= self.releases[key.on(name)].history[-1].since + SOAK, "cut a soak short"
-
-    def runs_what_is_wanted(self, key):
-        history = self.releases[key].history
-        digests = [claim.digest for claim in self.snapshot.claims(key)]
-        return history and history[-1].status == "deployed" and history[-1].digest in digests
+    def check_forecast(self, s, step, observer):
+        _, foreseen = observer.ask(planner.plan, observer.ask(partial(after, step=step), s)[1], self)
+        _, real = self.decide(s.key, self.observer())
+        assert (foreseen and foreseen.code) == (real and real.code), "the plan's next step is not the real one"
 
     def settle(self):
         """With every input sound and still, it must come to rest in a state that it can justify."""
-        self.broken, self.team_is_down, self.unreachable = set(), False, set()
+        self.broken, self.team_is_down, self.unreachable, self.delete_hooks_fail = set(), False, set(), False
         for _ in range(30):
             self.now += 4000
             self.fetch(ROOT, TEAM)
-            steps = [step for key in KEYS if (step := self.work(key))]
-            blocked = {step.key for step in steps}
-            if all(step.action is not Action.WAIT or step.blocker in blocked for step in steps) and not any(
-                s.acts for s in steps
-            ):
+            for _ in range(4):  # a bad release is never at rest for longer than its back-off
+                steps = [step for key in KEYS if (step := self.work(key))]
+            if not any(step.acts or _ends_by_itself(step) for step in steps):
                 break
         else:
             raise AssertionError(f"never settled: {steps}")
-        for key in set(KEYS) - blocked:
-            if self.snapshot.claims(key) and not self.snapshot.clusters[key.cluster].deleting:
-                assert self.runs_what_is_wanted(key), "came to rest without the wanted release"
-            else:
-                assert not self.is_ours(key), "came to rest with an unwanted release"
-        waiting = {step.key: step.blocker for step in steps if step.action is Action.WAIT}
-        for key in waiting:
-            for _ in KEYS:
-                key = waiting.get(key, key)
-            assert key not in waiting, "a cycle of waits was not reported"
-        return steps
+        self.oracle.check_rest(steps)
 
 
-def _values(wanted):
-    return wanted.layers[0].values
+def _ends_by_itself(step):
+    lasting = (Code.BACKOFF, Code.DEPENDENCY, Code.DEPENDANT, Code.EARLIER_WAVE)
+    return step.action is Action.WAIT and step.code not in lasting
+
+
+def _values(s):
+    return s.input.layers[0].values
 
 
 def _objects(values):
-    return [MAP, *[VOLUME] * bool(values.get("volume"))]
+    return [MAP, VOLUME] if values.get("volume") else [MAP]

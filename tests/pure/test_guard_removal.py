@@ -6,8 +6,10 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from gitsync import planner
 from gitsync.fleet.snapshot import Snapshot
-from gitsync.rules import approvals, gates
-from gitsync.rules.situation import Situation
+from gitsync.rules import approvals, backoff, freshness, gates, outcome, states
+from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step, Wake
 from tests.pure.test_properties import SETTINGS, FleetMachine
 
 
@@ -24,15 +26,15 @@ NO_ORPHANS = (approvals, "left_running", nothing)
 GUARDS = {
     "unfinished adoption": ([NO_ORPHANS], "what is not ours"),
     "suspension": ([(Situation, "suspended", always(False))], "suspended cluster"),
-    "another fleet": ([(planner, "_another_fleets", nothing)], "another fleet's"),
+    "another fleet": ([(states, "other_fleets", nothing)], "another fleet's"),
     "unmarked": (
-        [(planner, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0")), NO_ORPHANS],
+        [(states, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0")), NO_ORPHANS],
         "what is not ours",
     ),
-    "pending": ([(planner, "_pending", nothing)], "pending release"),
-    "staleness": ([(Situation, "pending_timeout", always(0)), (planner, "_STALE_AFTER_TIMEOUTS", 0)], "live helm"),
+    "pending": ([(RecordStatus, "is_pending", always(False))], "pending release"),
+    "staleness": ([(Mode, "pending_timeout", always(0)), (planner, "_STALE_AFTER_TIMEOUTS", 0)], "live helm"),
     "unreadable profile": ([(Snapshot, "unreadable_profiles", always(()))], "a sibling wants"),
-    "stale repository": ([(planner, "_sibling_unknown", nothing)], "a sibling wants"),
+    "stale repository": ([(freshness, "sibling_unknown", nothing)], "a sibling wants"),
     "protected objects": ([(approvals, "_unapproved", lambda *_: ())], "volume without approval"),
     "maxUninstalls": ([(approvals, "too_many", lambda _: False)], "too many uninstalls"),
     "dependencies": ([(gates, "_dependencies", nothing)], "before its dependency"),
@@ -42,7 +44,13 @@ GUARDS = {
         [(gates, "closed_gate", gates._first_closed), (gates, "broken_dependencies", nothing)],
         "cycle|never settled",
     ),
-    "digest": ([(Situation, "up_to_date", always(False))], "never settled"),
+    "digest": ([(Situation, "up_to_date", always(False))], "never settled|next step"),
+    "back-off after a revision": ([(backoff, "wait_after_failure", nothing)], "back-off short"),
+    "back-off after an error": ([(backoff, "standing_error", nothing)], "again at once"),
+    "rollback's volumes": ([(approvals, "kept_by_rollback", lambda _: ())], "volume without approval"),
+    "maxParallel": ([(gates, "_own_wave", nothing)], "too many clusters at once"),
+    "waking": ([(Step, "wake", always(Wake()))], "would have woken"),
+    "following a plan": ([(outcome, "_history_after", lambda s, _: s.history)], "next step"),
 }
 
 

@@ -5,29 +5,35 @@ from dataclasses import replace
 import pytest
 
 from gitsync import planner
+from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile
-from gitsync.fleet.snapshot import Chart, Key, Snapshot, SourceState, Wanted
+from gitsync.fleet.snapshot import Key, Snapshot, SourceState, Wanted
 from gitsync.objects.manifests import Ref
+from gitsync.rules import backoff
+from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.situation import Access, Inspection, LiveObject, Observed, Preview, Record, Situation
-from gitsync.rules.steps import Need
+from gitsync.rules.needs import CountUninstalls, Inspect, Inspection, LiveObject, Missing, Preview, Render
+from gitsync.rules.situation import Mode, Situation
 
 KEY, NOW = Key("dev", "ns", "app"), 100_000.0
 MAP, VOLUME = Ref("", "ConfigMap", "ns", "app"), Ref("", "PersistentVolumeClaim", "ns", "data")
-IN_SYNC = Record(2, "deployed", NOW, fleet="us", profile="a", digest="old", revision=2, marked=2, chart_id="c")
+IN_SYNC = Record(
+    2,
+    RecordStatus.DEPLOYED,
+    NOW,
+    fleet="us",
+    profile="a",
+    digest="old",
+    revision=2,
+    marked=2,
+    chart_id="c",
+    values_id="v",
+)
 REMOVED = NO_ENTRY.but(removed_at=NOW - 5)
-FAILED = NO_ENTRY.after_failure("new 300 100", "no", NOW, revision=2, good=1)
-
-
-class View:
-    def __init__(self, uninstalls):
-        self.uninstalls = lambda _: uninstalls
-
-    def digest(self, key, wanted):
-        return wanted.digest
-
-    def installed_dependants(self, key):
-        return ()
+FAILED = backoff.after_failure(NO_ENTRY, "new 300 100", "no", NOW, revision=2, good=1)
+DUE = backoff.after_failure(NO_ENTRY, "new 300 100", "no", NOW - 30, revision=2, good=1)
+WRITING = Access(writing_since=1)
 
 
 def situation(
@@ -43,9 +49,14 @@ def situation(
     unreadable=(),
     fetched=NOW,
     uninstalls=1,
-    **more,
+    inspected=True,
+    preview=None,
+    access=WRITING,
+    **mode,
 ):
-    wanted = Wanted(profile, 0, Options(), (), (), wants or "", chart=Chart("c", chart, "1", bytes))
+    wanted = Wanted(
+        profile, 0, Options(), (), (), ReleaseInput(wants, "", Chart("c", chart, "1", bytes), (), "upgrade")
+    )
     snapshot = Snapshot(
         "commit",
         Fleet.model_validate({"apiVersion": "gitsync.dev/v1", "name": "us", **dict(fleet)}),
@@ -58,25 +69,40 @@ def situation(
         profile_sources=("repo",),
         sources={"repo": SourceState(fetched)},
     )
-    history = () if record is None else (replace(IN_SYNC, version=1), replace(IN_SYNC, **dict(record)))
+    newest = replace(IN_SYNC, **dict(record or ()))
+    history = (
+        () if record is None else (replace(IN_SYNC, version=1), replace(newest, status=RecordStatus(newest.status)))
+    )
     live = tuple(LiveObject(ref, annotation) for ref in objects)
-    facts = {"inspection": Inspection("app", live, live) if history else None, "access": Access(writing_since=1)}
-    facts["preview"] = None if history else Preview()
-    return Situation(KEY, snapshot, Observed(history, entry), View(uninstalls), NOW, **facts | more)
+    facts = {CountUninstalls(): uninstalls and frozenset([KEY, *(KEY.on(str(n)) for n in range(1, uninstalls))])}
+    if history and inspected:
+        facts[Inspect(KEY)] = Inspection("app", live, live)
+    if preview or not history:
+        facts[Render(KEY)] = preview or Preview()
+    state = ClusterState({KEY.release: history}, {KEY.release: entry}, access=access)
+    return Situation(KEY, snapshot, state, NOW, Mode(**mode), facts=facts)
+
+
+def answer(s):
+    try:
+        step = planner.plan(s)
+    except Missing as missing:
+        return f"needs {type(missing.need).__name__}"
+    return step and f"{step.action} {step.code}"
 
 
 GONE = {"wants": None, "entry": REMOVED}
 PENDING = {"version": 3, "status": "pending-upgrade"}
 CASES = [
     (None, {}),
-    (None, {"inspection": None}),  # one metadata list is enough to see that
+    (None, {"inspected": False}),  # one metadata list is enough to see that
     (None, {"wants": None, "record": None}),
     (None, {"cluster": {"deleting": True}, "record": None}),
     (None, {"cluster": {"suspend": True}}),
     (None, {"wants": None, "record": {"fleet": "them"}}),
-    (Need.INSPECTION, {"wants": "new", "inspection": None}),
-    (Need.PREVIEW, {"wants": "new", "objects": [VOLUME]}),
-    (Need.DRIFT, {"check_drift": {"warn"}}),
+    ("needs Inspect", {"wants": "new", "inspected": False}),
+    ("needs Render", {"wants": "new", "objects": [VOLUME]}),
+    ("needs CheckDrift", {"check_drift": {"warn"}}),
     ("install not-installed", {"record": None}),
     ("install not-installed", {"record": {"status": "uninstalled"}, "objects": (), "preview": Preview()}),
     ("upgrade values-changed", {"wants": "new"}),
@@ -101,6 +127,9 @@ CASES = [
     ("wait pending", {"record": PENDING | {"changed": NOW - 899}}),
     ("wait pending", {"record": {"status": "uninstalling"}}),  # someone else's
     ("wait backoff", {"wants": "new", "record": {"version": 3}, "entry": FAILED}),
+    ("upgrade retry", {"wants": "new", "record": {"version": 3, "revision": 3}, "entry": DUE}),
+    ("wait backoff", {"wants": "new", "record": {"version": 3}, "entry": DUE, "retries_until": NOW - 60}),
+    ("hold too-many-uninstalls", GONE | {"entry": REMOVED.but(held=True), "uninstalls": None}),
     ("wait lease-held", {"wants": "new", "access": Access(other_holder="x")}),
     ("wait fetching", {"wants": "new", "access": Access(writing_since=NOW + 1)}),
     ("wait fetching", GONE | {"fetched": NOW - 6}),
@@ -132,13 +161,33 @@ CASES += [
 
 @pytest.mark.parametrize(("expected", "facts"), CASES)
 def test_rule(expected, facts):
-    answer = planner.plan(situation(**facts))
-    assert (answer if answer is None or isinstance(answer, Need) else f"{answer.action} {answer.code}") == expected
+    assert answer(situation(**facts)) == expected
 
 
 def test_backoff_doubles_from_half_a_minute_to_an_hour_and_starts_again_for_a_new_attempt():
     entry, delays = NO_ENTRY, []
     for attempt in "aaaaaaaaab":
-        entry = entry.after_failure(attempt, "no", 0, revision=1)
+        entry = backoff.after_failure(entry, attempt, "no", 0, revision=1)
         delays.append(entry.failure.retry_at)
     assert delays == [30, 60, 120, 240, 480, 960, 1920, 3600, 3600, 30]
+
+
+def after_an_error(s):
+    return replace(s, setback=backoff.after_error(s, s.step(Action.ERROR, Code.FAILED, "no"), s.history, s.now))
+
+
+def test_error_that_made_no_revision_backs_off_from_two_seconds_to_five_minutes():
+    s, delays = situation(**GONE), []
+    for _ in range(10):
+        s = after_an_error(s)
+        delays.append(s.setback.retry_at - s.now)
+        assert answer(replace(s, now=s.setback.retry_at - 0.1)) == "error failed"
+        s = replace(s, now=s.setback.retry_at)
+        assert answer(s) == "uninstall not-wanted"
+    assert delays == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+
+
+@pytest.mark.parametrize("change", [{"wants": "newer"}, {"wants": "new", "record": {"resource_version": 9}}])
+def test_backoff_after_an_error_ends_when_git_or_someone_else_changes_the_release(change):
+    setback = after_an_error(situation(wants="new")).setback
+    assert answer(replace(situation(**change), setback=setback)) == "upgrade values-changed"

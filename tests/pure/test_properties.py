@@ -1,11 +1,12 @@
-"""Random histories of pushes, faults and manual actions. The oracle in simulation.py checks each step."""
+"""Random histories of pushes, faults and manual actions. The oracle checks each step."""
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from gitsync.fleet.loader import Loader
-from tests.pure.simulation import CLUSTERS, DELAY, HOMES, KEYS, NAMES, ROOT, SOAK, STALE, TEAM, World
+from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, NAMES, ROOT, SOAK, STALE, TEAM
+from tests.pure.simulation import World
 
 SETTINGS = settings(
     max_examples=300,
@@ -17,8 +18,9 @@ SETTINGS = settings(
 )
 keys, profiles, clusters = st.sampled_from(KEYS), st.sampled_from(list(HOMES)), st.sampled_from(CLUSTERS)
 seldom = st.sampled_from([False, False, False, True])
-crashes = st.sampled_from([None, "in helm", "before marks"])
+crashes = st.sampled_from([None, "in helm", "before marks", "slow"])
 fetches = st.sampled_from([(ROOT, TEAM), (ROOT, TEAM), (ROOT,), (TEAM,), ()])
+ONE_AT_A_TIME = [{"selector": "tier=a", "soak": f"{SOAK}s", "maxParallel": 1}]
 
 
 def waves(order):
@@ -32,17 +34,16 @@ def profile_specs(draw):
             "name": name,
             "namespace": "n",
             "chart": "chart",
-            "values": {"value": draw(st.integers(0, 1)), "volume": draw(seldom)},
+            "values": {"value": draw(st.sampled_from([0, 1, 0, 1, BAD])), "volume": draw(seldom)},
             "dependsOn": [f"n/{other}" for other in NAMES if other != name and draw(seldom)],
         }
         for name in NAMES
         if draw(st.booleans())
     ]
-    order = draw(st.sampled_from([(), (), ("c0", "c1"), ("c1", "c0")]))
     return {
         "selector": draw(st.sampled_from([{}, "tier=a", "tier=b"])),
         "priority": draw(st.integers(0, 1)),
-        "rollout": waves(order),
+        "rollout": draw(st.sampled_from([[], [], waves(["c0", "c1"]), waves(["c1", "c0"]), ONE_AT_A_TIME])),
         "releases": releases,
     }
 
@@ -60,7 +61,11 @@ class FleetMachine(RuleBasedStateMachine):
     def start_with_a_running_fleet(self, owner, volume, staged, crash):
         values = {"value": 0, "volume": volume}
         releases = [{"name": name, "namespace": "n", "chart": "chart", "values": values} for name in NAMES]
-        self.world.profiles[owner] = {"selector": "tier=a", "releases": releases, "rollout": waves(["c0"] * staged)}
+        self.world.profiles[owner] = {
+            "selector": "tier=a",
+            "releases": releases,
+            "rollout": waves(["c0"] if staged else []),
+        }
         self.pushed((ROOT, TEAM))
         for key in KEYS[:-2]:
             self.world.work(key)
@@ -91,7 +96,7 @@ class FleetMachine(RuleBasedStateMachine):
         self.world.broken ^= {path}
         self.pushed(fetch)
 
-    @rule(fault=st.sampled_from(["team", "cluster", "ledger", "restart", "approval"]))
+    @rule(fault=st.sampled_from(["team", "cluster", "ledger", "restart", "approval", "hooks"]))
     def toggle(self, fault):
         world = self.world
         if fault == "team":
@@ -99,9 +104,11 @@ class FleetMachine(RuleBasedStateMachine):
         elif fault == "cluster":
             world.unreachable ^= {"c0"}
         elif fault == "ledger":
-            world.entries.clear()
+            world.lose_the_ledgers()
         elif fault == "restart":
             world.restart()
+        elif fault == "hooks":
+            world.delete_hooks_fail = not world.delete_hooks_fail
         else:
             world.approved = not world.approved
 
@@ -112,6 +119,20 @@ class FleetMachine(RuleBasedStateMachine):
     @rule(key=keys, crash=crashes)
     def work_one_key(self, key, crash):
         self.world.work(key, crash)
+
+    @rule(key=keys)
+    def work_one_key_again_and_again(self, key):
+        for _ in range(3):
+            self.world.work(key)
+
+    @rule(name=profiles, value=st.sampled_from([1, BAD]), serial=st.booleans(), crash=crashes)
+    def roll_out_a_value(self, name, value, serial, crash):
+        profile = self.world.profiles[name]
+        releases = [release | {"values": release["values"] | {"value": value}} for release in profile["releases"]]
+        self.world.profiles[name] = profile | {"releases": releases} | ({"rollout": ONE_AT_A_TIME} if serial else {})
+        self.pushed((ROOT, TEAM))
+        for key in KEYS:
+            self.world.work(key, crash)
 
     @rule(order=st.permutations(KEYS), pause=st.sampled_from([0, DELAY, SOAK, STALE]), fetch=fetches)
     def run_for_a_while(self, order, pause, fetch):

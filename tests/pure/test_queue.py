@@ -2,19 +2,13 @@ import contextlib
 
 import pytest
 
-from gitsync.engine.queue import Backoff, Closed, WorkQueue
-
-
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
+from gitsync.engine.queue import QueueClosed, WorkQueue
+from tests.support.clock import ManualClock
 
 
 def queue_of(*keys, workers=4, clock=None):
     """A key's group is its first letter."""
-    queue = WorkQueue(workers, lambda key: key[0], clock or Clock())
+    queue = WorkQueue(workers, lambda key: key[0], clock or ManualClock(0))
     queue.add(keys)
     return queue
 
@@ -57,11 +51,11 @@ def test_one_group_cannot_take_every_worker():
 
 
 def test_only_the_latest_timer_of_a_key_fires():
-    clock = Clock()
+    clock = ManualClock(0)
     queue = queue_of(clock=clock)
-    queue.add_after("a1", 1)
-    queue.add_after("a1", 9)
-    queue.add_after("a2", 2)
+    queue.set_timer("a1", 1)
+    queue.set_timer("a1", 9)
+    queue.set_timer("a2", 2)
     for clock.now, expected in ((5, "a2"), (9, "a1")):
         with queue.take() as key:
             assert (key, len(queue)) == (expected, 0)
@@ -70,12 +64,5 @@ def test_only_the_latest_timer_of_a_key_fires():
 def test_closed_queue_hands_out_nothing():
     queue = queue_of("a1")
     queue.close()
-    with pytest.raises(Closed), queue.take():
+    with pytest.raises(QueueClosed), queue.take():
         pass
-
-
-def test_backoff_doubles_up_to_its_limit_until_forgotten():
-    backoff = Backoff(2, 10)
-    assert [backoff.next("a") for _ in range(5)] == [2, 4, 8, 10, 10]
-    backoff.forget("a")
-    assert backoff.next("a") == 2

@@ -154,9 +154,9 @@ class Publisher:
         self.folder = fleet.folder / "published"
         self._fleet, self._source = fleet, fleet.other_repo("publisher")
 
-    def package(self, version, name="app"):
+    def package(self, version, name="app", greeting=None):
         self._source.chart(version=version, name=name)
-        self._source.write("charts/app/values.yaml", {"greeting": version})
+        self._source.write("charts/app/values.yaml", {"greeting": greeting or version})
         self.helm("package", self._source.work / "charts/app", "--destination", self.folder)
         self.helm("repo", "index", self.folder)
         return self.folder / f"{name}-{version}.tgz"

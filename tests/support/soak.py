@@ -12,6 +12,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.cluster import REFUSED, volume
 from tests.support.fleet import Fleet
@@ -29,6 +31,7 @@ ALL = QUICK | {"restart_api_server": 1, "freeze_api_server": 0.7, "freeze_daemon
 class Outcome:
     lost: int = 0
     overlaps: int = 0
+    helms_killed: int = 0  # that were changing a release when their daemon was killed
     faults: Counter = field(default_factory=Counter)
     left_behind: Counter = field(default_factory=Counter)  # Helm's statuses found after a kill
     recoveries: list = field(default_factory=list)  # seconds from a kill until all is in sync
@@ -47,16 +50,23 @@ class Soak:
     def start(self):
         return self.fleet.daemon("--interval", "1s")
 
+    def push_and_start(self):
+        self.push()
+        return self.start()
+
     def read_uids(self):
         return {name: (self.cluster.uid(name), self.cluster.uid(name, "persistentvolumeclaims")) for name in KEPT}
 
-    def push(self, *, failing=False):
+    def push(self, *, failing=False, hooks=None):
         """New values for all, a new owner for some, and one release that comes and goes."""
         fleet, self.round = self.fleet, self.round + 1
         releases = [
-            fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *[REFUSED] * failing]}) for n in KEPT
+            fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *([REFUSED] if failing else [])]})
+            for n in KEPT
         ]
-        releases += [fleet.release("passing")] * (self.round % 2)
+        releases[0]["values"]["hooks"] = hooks
+        if self.round % 2:
+            releases.append(fleet.release("passing"))
         self.random.shuffle(releases)
         cut = self.random.randint(0, len(releases))
         fleet.profile(*releases[:cut], name="left")
@@ -82,7 +92,26 @@ class Soak:
         while time.monotonic() < give_up and not any(found.startswith(status) for found in self.statuses()):
             time.sleep(0.005)
 
+    def writing_helms(self):
+        found = []
+        with contextlib.suppress(psutil.Error):  # the daemon or a child has just ended
+            for child in psutil.Process(self.daemon.process.pid).children():
+                if child.name() == "helm" and {"install", "upgrade", "rollback", "uninstall"} & set(
+                    child.cmdline()[1:2]
+                ):
+                    found.append(child)
+        return found
+
+    def kill_in_a_hook(self):
+        """The one kill that cannot miss: helm waits for a hook until we finish it."""
+        self.push(hooks="post-upgrade")
+        self.daemon.until(lambda: self.cluster.held_hook(KEPT[0]))
+        assert self.writing_helms()
+        self.kill_and_recover(self.push_and_start)
+        self.cluster.delete(f"{KEPT[0]}-hook", "pods")
+
     def kill_and_recover(self, successor, then=lambda: None):
+        self.outcome.helms_killed += len(self.writing_helms())
         self.daemon.kill()
         killed = time.monotonic()
         self.outcome.left_behind.update(s for s in self.statuses() if s not in ("deployed", "superseded", "failed"))
@@ -167,7 +196,7 @@ def run(folder, faults, seed, kinds, helm="helm4", report=lambda _: None):
         soak = Soak(fleet, plane, seed)
         outcome = soak.outcome
         for number in range(1, faults + 1):
-            (kind,) = soak.random.choices(list(kinds), list(kinds.values()))
+            (kind,) = soak.random.choices(list(kinds), list(kinds.values())) if number > 1 else ["kill_in_a_hook"]
             getattr(soak, kind)()
             soak.converge()
             eventually(soak.cluster.lease_holder)
@@ -192,10 +221,11 @@ def main():
         outcome = run(
             Path(folder), options.faults, options.seed, ALL, options.helm, lambda text: print(text, flush=True)
         )
-    print(f"faults: {dict(outcome.faults)}\nleft behind by kills: {dict(outcome.left_behind)}")
+    print(f"faults: {dict(outcome.faults)}\nhelms killed at work: {outcome.helms_killed}")
+    print(f"left behind by kills: {dict(outcome.left_behind)}")
     print(f"longest recovery from a kill: {max(outcome.recoveries, default=0):.1f}s")
     print(f"two helms on one release: {outcome.overlaps}\nlost releases: {outcome.lost}")
-    sys.exit(bool(outcome.lost or outcome.overlaps))
+    sys.exit(bool(outcome.lost or outcome.overlaps or not outcome.helms_killed))
 
 
 if __name__ == "__main__":

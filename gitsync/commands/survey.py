@@ -1,0 +1,91 @@
+"""Reads the clusters for `plan` and `status`. Nothing is written, and read-only access is enough."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeAlias
+
+from gitsync.base.errors import Problem
+from gitsync.commands.forecast import Forecaster, KeyForecast, Progress
+from gitsync.commands.workspace import Workspace
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.clusters import Clusters, addresses_of
+from gitsync.engine.publisher import SnapshotChange
+from gitsync.fleet.schema import DriftMode
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
+from gitsync.kube.config import Kubeconfig
+from gitsync.observe.inspector import Inspector
+from gitsync.observe.observer import Observer
+from gitsync.observe.recollection import Recollection
+from gitsync.report.plan import cluster_problems
+from gitsync.rules import freshness
+from gitsync.rules.situation import Mode, Situation
+from gitsync.settings import Settings
+
+KeyFilter: TypeAlias = Callable[[Key], bool]
+
+
+class Survey:
+    """Belongs to one thread. With `Role.WATCH` it can be asked again and again, and reads only what has changed."""
+
+    def __init__(self, settings: Settings, workspace: Workspace, role: Role, check_drift: frozenset[DriftMode]) -> None:
+        self.changed = threading.Event()  # set by the clusters' threads
+        self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
+        self._observer = Observer(self.clusters, Mode(settings.pending_timeout, forecast=True, check_drift=check_drift))
+        self._settings = settings
+        self._workspace = workspace
+        self._kubeconfig: Kubeconfig | None = None
+        self._recollections: dict[Key, Recollection] = {}
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._observer.snapshot
+
+    def load(self) -> None:
+        """Loads the fleet, and connects to its clusters. Sets `changed` if it differs from the last load."""
+        change = SnapshotChange.between(self.snapshot if self._kubeconfig else None, self._workspace.head())
+        self._kubeconfig = self._kubeconfig or Kubeconfig(self._settings.kubeconfig)
+        self._observer.use(change.snapshot)
+        if change.differs:
+            self.clusters.update(change.snapshot, addresses_of(change.snapshot, self._kubeconfig))
+            self.changed.set()
+
+    def forecasts(self, include: KeyFilter, progress: Progress, *, whole_way: bool) -> list[KeyForecast]:
+        situations = self._situations(include, progress)
+        if doubts := [step.wake for step in map(freshness.chart_in_doubt, situations) if step]:
+            for doubt in doubts:
+                self._workspace.sources.refresh(doubt.sources, doubt.fetched_since)
+            self.load()
+            situations = self._situations(include, progress)
+        forecaster = Forecaster(self._observer, self._inspector, whole_way)
+        forecasts = forecaster.look_at(situations, self._settings.workers, progress)
+        self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
+        return forecasts
+
+    def problems(self, include: KeyFilter) -> list[Problem]:
+        """The clusters that could not be read."""
+        troubles = {name: trouble for name, trouble in self.clusters.troubles().items() if include(Key(name, "", ""))}
+        return cluster_problems(self.snapshot, troubles)
+
+    def close(self) -> None:
+        self.clusters.close()
+
+    def _situations(self, include: KeyFilter, progress: Progress) -> list[Situation]:
+        for name in sorted(self.clusters.shard):
+            progress(f"reading {name}")
+            self.clusters.state(name)
+        self.changed.clear()
+        keys = (key for name in sorted(self.clusters.shard) for key in self.clusters.keys(self.snapshot, name))
+        return [self._with_earlier_facts(self._observer.situation(key)) for key in keys if include(key)]
+
+    def _with_earlier_facts(self, s: Situation) -> Situation:
+        if s.trouble or not (recollection := self._recollections.get(s.key)):
+            return s
+        return recollection.added_to(self._observer.with_input(s)) or s
+
+    def _inspector(self, s: Situation) -> Inspector:
+        watch = self.clusters.connected[s.key.cluster]
+        return Inspector(watch.client, watch.fleet_state.records, self._workspace.renderer)
+
+    def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
+        self._observer.changed(cluster, release)
+        self.changed.set()

@@ -1,0 +1,121 @@
+"""What happens in the engine, as typed events, and the queues that carry them to each sink."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gitsync.base.faults import describe
+from gitsync.fleet.snapshot import Key
+from gitsync.objects.diff import Change
+from gitsync.rules.codes import Code, Result
+from gitsync.rules.steps import Step
+
+BACKLOG = 50_000  # events that one sink may be behind; beyond that its oldest are dropped
+
+
+@dataclass(frozen=True, slots=True)
+class StepTaken:
+    time: float
+    commit: str
+    step: Step
+    error: str | None = None
+    revision: int | None = None  # the newest afterwards; None if the step did not get as far as the cluster
+    changes: tuple[Change, ...] = ()
+    since_push: float | None = None  # seconds since the fetch that brought the change
+
+    @property
+    def result(self) -> Result:
+        return Result.FAILED if self.error else Result.DONE
+
+
+@dataclass(frozen=True, slots=True)
+class StepStopped:
+    """A key has come to a new wait, hold, conflict or error."""
+
+    time: float
+    commit: str
+    step: Step
+
+
+@dataclass(frozen=True, slots=True)
+class DriftFound:
+    key: Key
+    commit: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class HelmRan:
+    command: str
+    seconds: float
+    succeeded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """News of a cluster or of the fleet's sources."""
+
+    level: int
+    message: str
+    cluster: str | None = None
+    commit: str | None = None
+    code: Code | None = None
+
+
+Event: TypeAlias = StepTaken | StepStopped | DriftFound | HelmRan | Notice
+Sink: TypeAlias = Callable[[Event], None]
+
+
+class Events:
+    """Gives each event to every sink, in order, on that sink's own thread. Safe across threads."""
+
+    def __init__(self, sinks: Iterable[Sink]) -> None:
+        self._queues = [_SinkQueue(sink) for sink in sinks]
+
+    def publish(self, event: Event) -> None:
+        """Never blocks."""
+        for queue in self._queues:
+            queue.put(event)
+
+    def close(self, patience: float) -> None:
+        """Gives the sinks so many seconds, together, to catch up."""
+        give_up = time.monotonic() + patience
+        for queue in self._queues:
+            queue.close()
+        for queue in self._queues:
+            queue.thread.join(max(give_up - time.monotonic(), 0))
+
+
+class _SinkQueue:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._changed = threading.Condition()  # guards the two fields below
+        self._events: deque[Event] = deque(maxlen=BACKLOG)
+        self._closed = False
+        self.thread = threading.Thread(target=self._deliver, name="sink", daemon=True)
+        self.thread.start()
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            self._events.append(event)
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._events or self._closed)
+                if not self._events:
+                    return
+                event = self._events.popleft()
+            try:
+                self._sink(event)
+            except Exception as error:  # one event that a sink cannot take must not end the rest
+                describe(error)

@@ -1,0 +1,120 @@
+"""Loads a snapshot after each fetch, and says how it differs from the one before."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from gitsync.base.clock import Clock
+from gitsync.base.errors import NotFetchedYet, Problem, Problems
+from gitsync.base.faults import describe
+from gitsync.engine.events import Notice, Sink
+from gitsync.fleet.snapshot import Key, Snapshot, changed_keys
+from gitsync.kube.config import Kubeconfig
+from gitsync.sources.sources import Sources
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotChange:
+    snapshot: Snapshot
+    differs: bool  # in more than the times of its fetches
+    keys: frozenset[Key] = frozenset()  # whose claims changed
+    clusters: frozenset[str] = frozenset()  # on which any key may now get another answer
+    fetched: frozenset[str] = frozenset()  # the sources that were fetched, or that failed
+
+    @classmethod
+    def between(cls, old: Snapshot | None, new: Snapshot, *, new_kubeconfig: bool = False) -> "SnapshotChange":
+        """Compares two snapshots, and gives the new one its serial."""
+        if old is None:
+            return cls(new, differs=True, clusters=frozenset(new.clusters))
+        keys = frozenset(changed_keys(old, new))
+        differs = bool(keys) or new_kubeconfig or _policy(old) != _policy(new)
+        everywhere = new_kubeconfig or old.fleet != new.fleet
+        clusters = (name for name, cluster in new.clusters.items() if everywhere or old.clusters.get(name) != cluster)
+        return cls(
+            replace(new, serial=old.serial + 1 if differs else old.serial),
+            differs,
+            keys,
+            frozenset(clusters if differs else ()),
+            frozenset(name for name, state in new.sources.items() if state != old.sources.get(name)),
+        )
+
+
+class Publisher:
+    """`run` and `load` belong to one thread, which alone writes the public fields. Others may read them."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        kubeconfig: Kubeconfig,
+        publish: Callable[[SnapshotChange, Kubeconfig], None],
+        notify: Sink,
+        clock: Clock,
+    ) -> None:
+        self.snapshot: Snapshot | None = None
+        self.problems: tuple[Problem, ...] = ()
+        self.loading_since: float | None = clock.monotonic()
+        self.kubeconfig = self._published_kubeconfig = kubeconfig
+        self._sources = sources
+        self._publish = publish
+        self._notify = notify
+        self._clock = clock
+        self._stopped = False
+
+    def run(self) -> None:
+        while not self._stopped:
+            self.load()
+            self._sources.changed.wait()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._sources.changed.set()
+
+    def use(self, kubeconfig: Kubeconfig) -> None:
+        """Has the next snapshot published with this kubeconfig. Any thread may call this."""
+        self.kubeconfig = kubeconfig
+        self._sources.changed.set()
+
+    def load(self) -> None:
+        self.loading_since = self._clock.monotonic()
+        try:
+            snapshot = self._sources.load()
+        except NotFetchedYet:
+            pass
+        except Exception as error:
+            self._keep_last_good(error)
+        else:
+            self._report(snapshot.problems, snapshot.commit)
+            for warning in set(snapshot.warnings) - set(self.snapshot.warnings if self.snapshot else ()):
+                self._notify(Notice(logging.WARNING, str(warning), commit=snapshot.commit))
+            self._replace(snapshot)
+            self._sources.prune(snapshot)
+        self.loading_since = None
+
+    def _keep_last_good(self, error: Exception) -> None:
+        """Goes on with the old snapshot, its repository marked as failing, which stops every uninstall."""
+        message = describe(error)
+        self._report(error.problems if isinstance(error, Problems) else (Problem(None, None, message),), None)
+        if old := self.snapshot:
+            root = old.profile_sources[0]
+            self._replace(replace(old, sources={**old.sources, root: replace(old.sources[root], error=message)}))
+
+    def _report(self, problems: tuple[Problem, ...], commit: str | None) -> None:
+        for problem in problems:
+            if problem not in self.problems:
+                self._notify(Notice(logging.ERROR, str(problem), commit=commit))
+        if self.problems and not problems:
+            self._notify(Notice(logging.INFO, "the fleet's sources are sound again", commit=commit))
+        self.problems = problems
+
+    def _replace(self, snapshot: Snapshot) -> None:
+        kubeconfig = self.kubeconfig
+        is_new = kubeconfig is not self._published_kubeconfig
+        change = SnapshotChange.between(self.snapshot, snapshot, new_kubeconfig=is_new)
+        self._publish(change, kubeconfig)
+        self.snapshot, self._published_kubeconfig = change.snapshot, kubeconfig
+
+
+def _policy(snapshot: Snapshot) -> tuple[object, ...]:
+    """All that bears on decisions, apart from the claims."""
+    profiles = {name: (profile.suspend, profile.rollout) for name, profile in snapshot.profiles.items()}
+    return (snapshot.fleet, snapshot.clusters, profiles, snapshot.unreadable_profiles, snapshot.unreadable_clusters)

@@ -1,0 +1,184 @@
+"""Decides when each key is looked at. Pushes, watches, timers and resyncs only put jobs in the queue.
+
+Nothing polls. After a look, a key that is not at rest says what should wake it, and costs nothing until then. The
+methods that end in `_changed` are called from the publisher's and the clusters' threads. Workers call `work_one`.
+"""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Protocol, TypeAlias
+
+from gitsync.base.clock import Clock
+from gitsync.engine.publisher import SnapshotChange
+from gitsync.engine.queue import WorkQueue
+from gitsync.engine.waits import Anything, OnCluster, OnRelease, OnSource, Waits
+from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.rules.needs import CountUninstalls, ReadCluster, Summary, WaveActivity, WaveProgress
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
+
+
+class Afresh(Flag):
+    """What a look is to do again, although nothing about the release itself has changed."""
+
+    DRIFT = auto()  # check for it
+    FACTS = auto()  # gather the costly facts behind a wait or a hold
+    RETRY = auto()  # try what met an error, without waiting for its back-off
+
+
+@dataclass(frozen=True, slots=True)
+class Resync:
+    cluster: str
+
+
+Job: TypeAlias = Key | Summary | Resync
+
+
+class Work(Protocol):
+    """What the scheduler has done for it."""
+
+    @property
+    def shard(self) -> frozenset[str]:
+        """The clusters that this process looks after."""
+
+    def keys(self, cluster: str) -> Iterable[Key]: ...
+
+    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Step] | None:
+        """Takes what steps it can, and returns the one that remains."""
+
+    def sum_up(self, need: Summary) -> object: ...
+
+    def resync(self, cluster: str) -> None: ...
+
+    def fetch(self, sources: Iterable[str], since: float) -> None: ...
+
+    def disconnect_all_but(self, clusters: set[str]) -> None:
+        """Lets go of the clusters of other shards that no waiting key has read."""
+
+
+class Scheduler:
+    """With no `resync` interval, each key is looked at only when something changes."""
+
+    def __init__(self, work: Work, workers: int, resync: float | None, clock: Clock) -> None:
+        self.queue: WorkQueue[Job] = WorkQueue(workers, _cluster_of, clock)
+        self._work = work
+        self._resync = resync
+        self._clock = clock
+        self._waits = Waits()
+        self._clusters: frozenset[str] = frozenset()  # of the whole fleet; replaced by the publisher's thread
+        self._lock = threading.Lock()  # guards the two fields below
+        self._afresh: dict[Key, Afresh] = {}
+        self._reads: dict[Key, list[tuple[str, ...]]] = {}  # the other shards' clusters on which each wait rests
+
+    def snapshot_changed(self, change: SnapshotChange) -> None:
+        self.queue.add(self._waits.fire(*map(OnSource, change.fetched)))
+        if not change.differs:
+            return
+        snapshot, shard = change.snapshot, self._work.shard
+        self.queue.groups = len(shard)
+        self._add(change.keys, Afresh.DRIFT | Afresh.RETRY)
+        dependants = (
+            Key(key.cluster, *other) for key in change.keys for other in snapshot.dependants.get(key.release, ())
+        )
+        self._add(dependants, Afresh(0))
+        for cluster in sorted(change.clusters & shard):
+            is_new = cluster not in self._clusters
+            self._add(self._work.keys(cluster), Afresh.RETRY | (Afresh.DRIFT if is_new else Afresh(0)), background=True)
+        self.queue.add(self._waits.fire(Anything.IN_THE_FLEET), background=True)
+        known, self._clusters = self._clusters, frozenset(snapshot.clusters)
+        for cluster in self._clusters - known:
+            self._set_resync(cluster, least=0.5)  # spread out, or every cluster's would fall together
+
+    def cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
+        """A release's records, ledger entry or values have changed; or, for None, the cluster's trouble or Lease."""
+        if release:
+            key = Key(cluster, *release)
+            self._add([key], Afresh(0))
+            self.queue.add(self._waits.fire(key, OnRelease(release)))
+            return
+        if cluster in self._work.shard:
+            self._add(self._work.keys(cluster), Afresh.RETRY, background=True)
+        self.queue.add(self._waits.fire(OnCluster(cluster), Anything.ABOUT_A_CLUSTER), background=True)
+
+    def look_again(self, keys: Iterable[Key]) -> None:
+        self._add(keys, Afresh.FACTS)
+
+    def work_one(self) -> None:
+        """Waits for a job and does it. Raises `QueueClosed`."""
+        with self.queue.take() as job:
+            if isinstance(job, Key):
+                self._look_at(job)
+            elif isinstance(job, Resync):
+                self._resync_cluster(job.cluster)
+            else:
+                self.queue.add(self._waits.surprised_by(job, self._work.sum_up(job)))
+        if len(self._clusters) > len(self._work.shard) and self.queue.idle():
+            with self._lock:
+                groups = {clusters for read in self._reads.values() for clusters in read}
+            self._work.disconnect_all_but(set().union(*groups))
+
+    def _look_at(self, key: Key) -> None:
+        with self._lock:
+            afresh = self._afresh.pop(key, Afresh(0))
+        with self._waits.looking_at(key):
+            remaining = self._work.look(key, afresh)
+            if remaining:
+                self._wait(*remaining)
+            else:
+                self._rest(key)
+
+    def _wait(self, s: Situation, step: Step) -> None:
+        wake = step.wake
+        self.queue.add(self._waits.replace(s.key, wake, s.facts.get(wake.summary) if wake.summary else None))
+        # A time that had passed already is a back-off that `sync` does not retry.
+        self.queue.set_timer(s.key, wake.at if wake.at and wake.at > s.now else None)
+        if wake.sources:
+            self._work.fetch(wake.sources, wake.fetched_since)
+        if len(s.snapshot.clusters) > len(self._work.shard):
+            with self._lock:
+                self._reads[s.key] = _clusters_read(s)
+
+    def _rest(self, key: Key) -> None:
+        self._waits.replace(key, None)
+        self.queue.set_timer(key, None)
+        with self._lock:
+            self._reads.pop(key, None)
+
+    def _resync_cluster(self, cluster: str) -> None:
+        if cluster not in self._clusters:
+            return
+        self._set_resync(cluster, least=0.9)
+        self._work.resync(cluster)
+        if cluster in self._work.shard:
+            self._add(self._work.keys(cluster), Afresh.DRIFT | Afresh.FACTS, background=True)
+
+    def _set_resync(self, cluster: str, least: float) -> None:
+        if self._resync:
+            self.queue.set_timer(Resync(cluster), self._clock.time() + self._clock.jitter(self._resync, least))
+
+    def _add(self, keys: Iterable[Key], afresh: Afresh, *, background: bool = False) -> None:
+        shard = self._work.shard
+        ours = sorted(key for key in keys if key.cluster in shard)
+        if afresh:
+            with self._lock:
+                for key in ours:
+                    self._afresh[key] = self._afresh.get(key, afresh) | afresh
+        self.queue.add(ours, background=background)
+
+
+def _cluster_of(job: Job) -> str:
+    return job.cluster if isinstance(job, Key | Resync) else ""
+
+
+def _clusters_read(s: Situation) -> list[tuple[str, ...]]:
+    read = []
+    for need, fact in s.facts.items():
+        if isinstance(need, WaveProgress | WaveActivity):
+            read.append(need.clusters)
+        elif isinstance(need, ReadCluster):
+            read.append((need.cluster,))
+        elif isinstance(need, CountUninstalls) and fact is None:  # a finished count lasts as long as its snapshot
+            read.append(tuple(s.snapshot.clusters))
+    return read

@@ -1,0 +1,114 @@
+"""Which jobs wait for what. It turns a change into the jobs to run, and loses none that comes during a look."""
+
+import contextlib
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.rules.needs import CountUninstalls, Summary
+from gitsync.rules.steps import Wake
+
+
+class Anything(Enum):
+    IN_THE_FLEET = auto()  # a snapshot that differs from the last
+    ABOUT_A_CLUSTER = auto()  # any cluster's trouble or Lease
+
+
+@dataclass(frozen=True, slots=True)
+class OnCluster:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class OnRelease:
+    """The release, on any cluster."""
+
+    release: ReleaseId
+
+
+@dataclass(frozen=True, slots=True)
+class OnSource:
+    name: str
+
+
+class Waits:
+    """Safe across threads. A topic is a `Key` or one of the classes above.
+
+    A key that waits for a summary is not woken by each change in it. The summary waits in its stead, is worked out
+    once, and wakes only the keys that saw another answer.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # guards all fields
+        self._waiting: dict[Hashable, set[Key | Summary]] = {}  # by topic
+        self._wakes: dict[Key, Wake] = {}
+        self._answers: dict[Summary, dict[Key, object]] = {}  # what each waiting key saw
+        self._during_looks: dict[Key, set[Hashable]] = {}  # the topics that have fired since each look began
+
+    def fire(self, *topics: Hashable) -> list[Key | Summary]:
+        """The jobs that wait for any of these."""
+        with self._lock:
+            for fired in self._during_looks.values():
+                fired.update(topics)
+            return [job for topic in topics for job in self._waiting.get(topic, ())]
+
+    @contextlib.contextmanager
+    def looking_at(self, key: Key) -> Iterator[None]:
+        """Notes what fires meanwhile, since the key's new wait is not known yet."""
+        with self._lock:
+            self._during_looks[key] = set()
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._during_looks[key]
+
+    def replace(self, key: Key, wake: Wake | None, answer: object = None) -> list[Key | Summary]:
+        """Replaces a key's wait, during a look. Returns the jobs to run at once, as what they wait for has happened."""
+        with self._lock:
+            self._remove(key)
+            if wake is None:
+                return []
+            self._wakes[key] = wake
+            jobs: dict[Key | Summary, list[Hashable]] = {key: _topics_of_wake(wake)}
+            if wake.summary:
+                self._answers.setdefault(wake.summary, {})[key] = answer
+                jobs[wake.summary] = _topics_of_summary(wake.summary)
+            for job, topics in jobs.items():
+                for topic in topics:
+                    self._waiting.setdefault(topic, set()).add(job)
+            return [job for job, topics in jobs.items() if not self._during_looks[key].isdisjoint(topics)]
+
+    def surprised_by(self, summary: Summary, answer: object) -> list[Key]:
+        """The keys that wait for this summary, and saw another answer."""
+        with self._lock:
+            return [key for key, seen in self._answers.get(summary, {}).items() if seen != answer]
+
+    def _remove(self, key: Key) -> None:
+        if not (wake := self._wakes.pop(key, None)):
+            return
+        self._unsubscribe(key, _topics_of_wake(wake))
+        if wake.summary:
+            del self._answers[wake.summary][key]
+            if not self._answers[wake.summary]:
+                del self._answers[wake.summary]
+                self._unsubscribe(wake.summary, _topics_of_summary(wake.summary))
+
+    def _unsubscribe(self, job: Key | Summary, topics: Iterable[Hashable]) -> None:
+        for topic in dict.fromkeys(topics):
+            self._waiting[topic].discard(job)
+            if not self._waiting[topic]:
+                del self._waiting[topic]
+
+
+def _topics_of_wake(wake: Wake) -> list[Hashable]:
+    clusters = (OnCluster(key.cluster) for key in wake.keys)
+    return [Anything.IN_THE_FLEET, *wake.keys, *clusters, *map(OnSource, wake.sources)]
+
+
+def _topics_of_summary(summary: Summary) -> list[Hashable]:
+    if isinstance(summary, CountUninstalls):
+        return [Anything.ABOUT_A_CLUSTER]
+    return [Anything.ABOUT_A_CLUSTER, OnRelease(summary.release)]

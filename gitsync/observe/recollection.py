@@ -1,0 +1,31 @@
+"""The costly facts behind a decision, kept so that another look at the same release costs no request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gitsync.rules.needs import Inspect, Need, ReadValues, Render
+from gitsync.rules.situation import Situation
+
+
+@dataclass(frozen=True, slots=True)
+class Recollection:
+    basis: object
+    facts: Mapping[Need[Any], Any]
+
+    @classmethod
+    def of(cls, s: Situation) -> "Recollection | None":
+        facts: dict[Need[Any], Any] = {
+            need: fact for need, fact in s.facts.items() if isinstance(need, Inspect | Render)
+        }
+        return cls(_basis(s), facts) if facts else None
+
+    def added_to(self, s: Situation) -> Situation | None:
+        """The situation with these facts, unless the release or what is wanted of it has changed since."""
+        return replace(s, facts={**s.facts, **self.facts}) if _basis(s) == self.basis else None
+
+
+def _basis(s: Situation) -> object:
+    claims = s.snapshot.claims(s.key)
+    values = [s.known(ReadValues(s.key, claim.values_from)) for claim in claims]
+    return s.record, s.entry.failure, s.cluster.deleting, claims, values

@@ -1,0 +1,76 @@
+"""Back-off, for every kind of step. The planner enforces it, so no look at a key can cut it short.
+
+A failure that made a Helm revision has changed the cluster. It is stored in the ledger, and tried again slowly. Any
+other error has changed nothing. It is a `Setback` in memory, and is tried again soon. Either ends early when what is
+being tried changes.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gitsync.base.text import one_line, timestamp
+from gitsync.rules.cluster_state import History
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.ledger_entry import Failure, LedgerEntry
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Setback, Step, Wake
+
+_MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """Delays in seconds that double from `first` up to `longest`."""
+
+    first: float
+    longest: float
+
+    def delay(self, earlier_failures: int) -> float:
+        return min(self.first * 2.0 ** min(earlier_failures, 30), self.longest)
+
+
+AFTER_A_REVISION = Schedule(30, 3600)
+AFTER_AN_ERROR = Schedule(2, 300)
+
+
+def after_failure(
+    entry: LedgerEntry, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
+) -> LedgerEntry:
+    """The entry with a failure noted. With no `revision` it gets no time, and only tells later waves to stop."""
+    count = entry.failure.count if entry.failure and entry.failure.attempt == attempt else 0
+    failure = Failure(attempt=attempt, message=one_line(message, _MESSAGE_LENGTH), count=count)
+    if revision is not None:
+        timed = {"count": count + 1, "retry_at": now + AFTER_A_REVISION.delay(count), "revision": revision}
+        failure = failure.model_copy(update=timed | of_revision)
+    return entry.but(failure=failure)
+
+
+def after_error(s: Situation, error: Step, history: History, now: float) -> Setback:
+    """The setback for an error. `history` is the release as the attempt left it, so our own writes are in it."""
+    count = s.setback.count if s.setback and s.setback.attempt == s.attempt else 0
+    retry_at = now + AFTER_AN_ERROR.delay(count)
+    return Setback(error.woken(Wake(at=retry_at)), s.attempt, _record_version(history), count + 1, retry_at)
+
+
+def standing_error(s: Situation) -> Step | None:
+    """The last error again, until it is due to be retried or someone else has changed the release."""
+    setback = s.setback
+    if not setback or _is_due(s, setback.retry_at):
+        return None
+    unchanged = (setback.attempt, setback.record_version) == (s.attempt, _record_version(s.history))
+    return setback.step if unchanged else None
+
+
+def wait_after_failure(s: Situation) -> Step | None:
+    if not (failure := s.failure) or _is_due(s, failure.retry_at):
+        return None
+    reason = f"failed: {failure.message}; tried again at {timestamp(failure.retry_at)}, or when it changes"
+    return s.step(Action.WAIT, Code.BACKOFF, reason, wake=Wake(at=failure.retry_at))
+
+
+def _is_due(s: Situation, retry_at: float) -> bool:
+    return retry_at <= min(s.now, s.mode.retries_until)
+
+
+def _record_version(history: History) -> int | None:
+    return history[-1].resource_version if history else None

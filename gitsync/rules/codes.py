@@ -1,0 +1,83 @@
+"""The words for what a step does, why, and how it ended. They are stable: programs match on them."""
+
+from enum import StrEnum, auto
+
+
+class Action(StrEnum):
+    INSTALL = "install"
+    UPGRADE = "upgrade"
+    HANDOFF = "handoff"
+    UNINSTALL = "uninstall"
+    REPAIR = "repair"
+    WAIT = "wait"
+    HOLD = "hold"
+    CONFLICT = "conflict"
+    ERROR = "error"
+
+
+class Code(StrEnum):
+    """docs/troubleshooting.md explains each."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name.lower().replace("_", "-")
+
+    # install, upgrade, handoff, uninstall
+    NOT_INSTALLED = auto()
+    CHART_CHANGED = auto()
+    VALUES_CHANGED = auto()
+    ADOPT = auto()
+    PUT_BACK = auto()
+    RETRY = auto()
+    OWNER_CHANGED = auto()
+    NOT_WANTED = auto()
+    CLUSTER_DELETING = auto()
+    # repair
+    MARKS_MISSING = auto()
+    STALE_LOCK = auto()
+    ROLLBACK = auto()
+    DRIFT = auto()
+    ORPHAN = auto()
+    # wait
+    CONNECTING = auto()
+    LEASE_HELD = auto()
+    FETCHING = auto()
+    PENDING = auto()
+    PROFILE_UNREADABLE = auto()
+    SOURCE_STALE = auto()
+    UNINSTALL_DELAY = auto()
+    COUNTING = auto()
+    BACKOFF = auto()
+    DEPENDENCY = auto()
+    DEPENDANT = auto()
+    TAKEOVER = auto()
+    EARLIER_WAVE = auto()
+    SOAK = auto()
+    MAX_PARALLEL = auto()
+    # hold
+    SUSPENDED = auto()
+    TOO_MANY_UNINSTALLS = auto()
+    NO_PROFILES = auto()
+    PROTECTED_OBJECTS = auto()
+    CHART_REPLACED = auto()
+    STILL_NEEDED = auto()
+    ROLLOUT_STOPPED = auto()
+    WRONG_CLUSTER = auto()
+    # conflict
+    ANOTHER_FLEET = auto()
+    ANOTHER_PROFILE = auto()
+    ANOTHER_TOOL = auto()
+    # error
+    BAD_RELEASE = auto()
+    VALUES_FROM = auto()
+    UNKNOWN_DEPENDENCY = auto()
+    CYCLE = auto()
+    CLUSTER_UNREACHABLE = auto()
+    DUPLICATE_CLUSTER = auto()
+    FAILED = auto()
+
+
+class Result(StrEnum):
+    DONE = auto()
+    FAILED = auto()
+    SKIPPED = auto()  # `sync` left it undone

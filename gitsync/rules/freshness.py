@@ -1,0 +1,83 @@
+"""Waits for a source to be fetched again, where acting on what we have could undo something newer."""
+
+import math
+from collections.abc import Iterable
+
+from gitsync.base.text import listing
+from gitsync.fleet.snapshot import SourceKind, SourceState
+from gitsync.objects import marks
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step, Wake
+
+
+def rivals_unknown(s: Situation) -> Step | None:
+    """Waits for an include's first fetch. At start-up it may be a moment behind, and hold the profile that wins."""
+    coming = [name for name, state in _states(s, s.snapshot.profile_sources) if not (state.fetched_at or state.error)]
+    if s.owner or not coming:
+        return None
+    return _wait(s, f"{listing(coming)} is being fetched", coming, 0)
+
+
+def sibling_unknown(s: Situation, since: float) -> Step | None:
+    """Waits for a fetch of every repository that holds profiles. One that wants the release may just have come."""
+    if s.cluster.deleting or s.cluster.suspend:
+        return None
+    states = _states(s, s.snapshot.profile_sources)
+    stale = [name for name, state in states if state.error or (state.fetched_at < since and not s.mode.forecast)]
+    if not stale:
+        return None
+    reason = f"not uninstalled until {listing(stale)} has been fetched again, as a profile there may want it"
+    code = Code.SOURCE_STALE if any(state.error for _, state in states) else Code.FETCHING
+    return _wait(s, reason, stale, since, code)
+
+
+def not_fetched_since_the_lease(s: Situation) -> Step | None:
+    """Waits for a fetch that began after we took the Lease. Its last holder may have applied newer commits."""
+    if s.mode.forecast or (since := s.access.writing_since) is None:
+        return None
+    used = [*s.snapshot.profile_sources[:1], *(s.wanted.sources if s.wanted else ())]
+    kinds = {SourceKind.GIT}
+    if s.access.took_over:
+        # An include that is down must not stop what does not come from it.
+        used += [name for name, state in _states(s, s.snapshot.profile_sources) if not state.error]
+        kinds.add(SourceKind.CHART_RANGE)  # it costs a pull, so only if another holder could have got ahead of us
+    if stale := [name for name, state in _states(s, used) if state.fetched_at < since and state.kind in kinds]:
+        reason = f"{listing(stale)} has not been fetched since this gitsync took the cluster's Lease"
+        return _wait(s, reason, stale, since)
+    return None
+
+
+def has_other_content(s: Situation) -> bool:
+    """Whether the wanted chart has the version of the installed one, and is not the same."""
+    if not (s.record and s.wanted and s.wanted.input):
+        return False
+    chart = s.wanted.input.chart
+    return s.record.chart_id != chart.id and s.record.chart_version == marks.version_label(chart.version)
+
+
+def chart_in_doubt(s: Situation) -> Step | None:
+    """Waits for a pinned chart to be pulled again, if the cluster may have newer content under that version.
+
+    The registry's content wins. Otherwise a process with a warm cache and one with a cold cache would take turns.
+    """
+    if s.mode.offline or not (s.wanted and has_other_content(s)):
+        return None
+    took_over_at = (s.access.writing_since or 0) if s.access.took_over else 0
+    doubted = {
+        name: state.fetched_at
+        for name, state in _states(s, s.wanted.sources)
+        if state.kind is SourceKind.PINNED_CHART and (state.from_cache or state.fetched_at < took_over_at)
+    }
+    if not doubted:
+        return None
+    reason = f"{listing(doubted)} is pulled again, as the cluster has other content under this version"
+    return _wait(s, reason, doubted, math.nextafter(max(doubted.values()), math.inf))
+
+
+def _states(s: Situation, names: Iterable[str]) -> list[tuple[str, SourceState]]:
+    return [(name, s.snapshot.sources[name]) for name in dict.fromkeys(names) if name in s.snapshot.sources]
+
+
+def _wait(s: Situation, reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Step:
+    return s.step(Action.WAIT, code, reason, wake=Wake(sources=tuple(sources), fetched_since=since))

@@ -1,0 +1,71 @@
+"""What a release is like after a step has succeeded. With it a plan follows a key through all of its steps."""
+
+from dataclasses import replace
+
+from gitsync.objects import marks
+from gitsync.rules.cluster_state import History, Record, RecordStatus
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import Costly
+from gitsync.rules.remember import remember
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
+
+MOST_STEPS = 8  # unlock, roll back, upgrade and mark make four; beyond this, something is undoing our work
+
+
+def after(s: Situation, step: Step) -> Situation:
+    """The situation after a step that acts. What was known of the release's objects is dropped."""
+    release = s.key.release
+    state = s.cluster_state.with_entry(release, remember(s, step)).with_history(release, _history_after(s, step))
+    facts = {need: fact for need, fact in s.facts.items() if not isinstance(need, Costly)}
+    return replace(s, cluster_state=state, facts=facts, mode=replace(s.mode, check_drift=frozenset()))
+
+
+def record_for(s: Situation, version: int) -> Record:
+    """The record that deploying the wanted release leaves, once it is marked."""
+    assert s.wanted and s.input
+    return Record(
+        version=version,
+        status=RecordStatus.DEPLOYED,
+        changed=s.now,
+        since=s.now,
+        fleet=s.snapshot.fleet.name,
+        profile=s.wanted.profile,
+        digest=s.input.digest,
+        revision=version,
+        marked=version,
+        chart_id=s.input.chart.id,
+        values_id=s.input.values_id,
+        has_secrets=s.input.has_secrets,
+        chart_version=marks.version_label(s.input.chart.version),
+        commit=s.snapshot.commit[:40],
+    )
+
+
+def _history_after(s: Situation, step: Step) -> History:
+    following = s.record.version + 1 if s.record else 1
+    match step.action, step.code:
+        case Action.INSTALL | Action.UPGRADE, _:
+            return (*_superseded(s.history), record_for(s, following))
+        case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
+            return (*s.history[:-1], record_for(s, following - 1))
+        case Action.UNINSTALL, _:
+            return ()
+        case _, Code.STALE_LOCK:
+            return (*s.history[:-1], replace(s.history[-1], status=RecordStatus.FAILED))
+        case _, Code.ROLLBACK:  # it takes the labels of its target
+            assert s.entry.failure
+            (good,) = (record for record in s.history if record.version == s.entry.failure.good)
+            copy = replace(good, version=following, status=RecordStatus.DEPLOYED, changed=s.now, copy_of=good.version)
+            return (*_superseded(s.history), copy)
+        case _, Code.ORPHAN:
+            return tuple(Record(record.version, record.status, record.changed) for record in s.history)
+        case _:
+            return s.history
+
+
+def _superseded(history: History) -> History:
+    return tuple(
+        replace(record, status=RecordStatus.SUPERSEDED) if record.status is RecordStatus.DEPLOYED else record
+        for record in history
+    )

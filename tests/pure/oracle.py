@@ -1,0 +1,164 @@
+"""Judges the simulation's steps. It reads the files as written, and shares no snapshot, count or rule with gitsync."""
+
+from gitsync.fleet.snapshot import Key
+
+CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
+KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]
+ROOT, TEAM = "/root", "/team"
+HOMES = {"p0": ROOT, "p1": ROOT, "p2": TEAM}
+DELAY, SOAK, STALE, MAX_UNINSTALLS = 60, 100, 900, 4
+BAD = 2  # helm fails on this value
+
+
+def matches(selector, cluster):
+    label, _, value = (selector or "").partition("=")
+    return not selector or cluster["labels"][label] == value
+
+
+def listed(profile, cluster, key):
+    """The release as a profile lists it, if the profile wants it on this cluster."""
+    releases = profile["releases"] if matches(profile["selector"], cluster) else ()
+    return next((release for release in releases if release["name"] == key.name), None)
+
+
+class Oracle:
+    def __init__(self, world):
+        self.world = world
+        self.fetched = {}  # by repository: the files that the daemon has and can read
+        self.wanting_since, self.unwanted_since = {}, {}
+        self.failures, self.refused_at = {}, {}
+
+    def pushed(self):
+        world = self.world
+        pairs = [(n, k) for n in HOMES for k in KEYS if listed(world.profiles[n], world.clusters[k.cluster], k)]
+        self.wanting_since = {pair: self.wanting_since.get(pair, world.now) for pair in pairs}
+
+    def restarted(self):
+        self.fetched.pop(TEAM, None)
+        self.refused_at.clear()
+
+    def looked_at(self, key):
+        if key.cluster in self.world.unreachable:
+            return
+        if self.claims(key):
+            self.unwanted_since.pop(key, None)
+        else:
+            self.unwanted_since.setdefault(key, self.world.now)
+
+    def failed(self, key):
+        self.failures[key] = self.world.releases[key].running, self.world.now
+
+    # What the files say
+
+    def file(self, path):
+        return next((files[path] for files in self.fetched.values() if path in files), None)
+
+    def cluster(self, name):
+        return self.file(f"clusters/{name}.yaml")
+
+    def is_live(self, name):
+        return bool(self.cluster(name)) and not self.cluster(name).get("deleting")
+
+    def claims(self, key):
+        """The release as each profile of the highest priority lists it."""
+        profiles = {name: profile for name in HOMES if (profile := self.file(f"profiles/{name}.yaml"))}
+        wanting = {
+            n: p for n, p in profiles.items() if self.is_live(key.cluster) and listed(p, self.cluster(key.cluster), key)
+        }
+        top = max((profile.get("priority", 0) for profile in wanting.values()), default=0)
+        return {n: listed(p, self.cluster(key.cluster), key) for n, p in wanting.items() if p.get("priority", 0) == top}
+
+    def waves(self, profile):
+        """The profile's waves, each with its clusters; those in no wave come last."""
+        left = [name for name in CLUSTERS if self.is_live(name) and matches(profile["selector"], self.cluster(name))]
+        for wave in (*profile.get("rollout", ()), {"selector": None}):
+            members = [name for name in left if matches(wave["selector"], self.cluster(name))]
+            left = [name for name in left if name not in members]
+            yield wave, members
+
+    # What the clusters have
+
+    def is_foreign(self, key):
+        return (self.world.releases[key].annotation or "").startswith("them/")
+
+    def is_ours(self, key):
+        release = self.world.releases[key]
+        return bool(release.history) and not release.by_hand_only and not self.is_foreign(key)
+
+    def runs_what_is_wanted(self, key):
+        release = self.world.releases[key]
+        wanted = [claim["values"] for claim in self.claims(key).values()]
+        return bool(release.history) and release.history[-1].status == "deployed" and release.running in wanted
+
+    # The promises
+
+    def check(self, step, values):
+        key, release, now = step.key, self.world.releases[step.key], self.world.now
+        cluster, approved = self.cluster(key.cluster), self.file("fleet.yaml")["allowDelete"]
+        last = release.history[-1] if release.history else None
+        assert not cluster.get("suspend"), "changed a suspended cluster"
+        assert not self.is_foreign(key), "touched another fleet's release"
+        if last and last.status.startswith("pending"):
+            assert step.code == "stale-lock", "ran helm on a pending release"
+            assert not release.lock_is_live or now - last.changed >= STALE, "unlocked a live helm"
+        left = release.running
+        if step.action == "uninstall":
+            left = {}
+            assert self.is_ours(key), "uninstalled what is not ours"
+            assert now - self.refused_at.get(key, 0) >= 2, "tried a failed uninstall again at once"
+            if not cluster.get("deleting"):
+                self.check_uninstall(key, last, approved)
+        elif step.code == "rollback":
+            good = [record for record in release.history if record.status == "deployed"]
+            assert last.status == "failed" and good, "rolled back what had not failed"
+            left = release.values[good[-1].version]
+        elif step.action in ("install", "upgrade"):
+            left = values
+            self.check_change(key, step.profile, values)
+        if release.running.get("volume") and not left.get("volume") and not cluster.get("deleting"):
+            assert approved, "deleted a volume without approval"
+
+    def check_uninstall(self, key, last, approved):
+        assert not self.claims(key), "uninstalled a wanted release"
+        # Nobody can know of a push that came after the delay was over and the repositories had been fetched.
+        known_until = self.unwanted_since[key] + DELAY
+        wanting = [since for (_, other), since in self.wanting_since.items() if other == key]
+        assert all(since > known_until for since in wanting), "uninstalled a release that a sibling wants"
+        if not approved and last.status != "uninstalling":
+            leaving = [k for k in KEYS if self.is_live(k.cluster) and self.is_ours(k) and not self.claims(k)]
+            assert len(leaving) <= MAX_UNINSTALLS, "too many uninstalls went unapproved"
+
+    def check_change(self, key, name, values):
+        claim, world = self.claims(key).get(name), self.world
+        assert claim and claim["values"] == values, "deployed what no winning profile wants"
+        failed_values, failed_at = self.failures.get(key, (None, 0))
+        assert values != failed_values or world.now - failed_at >= 30, "cut a back-off short"
+        self.failures.pop(key, None)
+        for dependency in claim.get("dependsOn", ()):
+            assert self.runs_what_is_wanted(key.sibling(dependency)), "went before its dependency"
+        for wave, members in self.waves(self.file(f"profiles/{name}.yaml")):
+            if key.cluster in members:
+                siblings = [key.on(other) for other in members if other not in world.unreachable]
+                at_once = sum(other in world.running for other in siblings) + 1
+                assert at_once <= wave.get("maxParallel", len(members)), "changed too many clusters at once"
+                return
+            assert all(map(self.cluster, CLUSTERS)), "went before a canary whose file is broken"
+            for canary in (key.on(other) for other in members):
+                assert canary.cluster not in world.unreachable and self.runs_what_is_wanted(canary), "skipped a wave"
+                assert world.now >= world.releases[canary].history[-1].since + SOAK, "cut a soak short"
+
+    def check_rest(self, steps):
+        stuck = {step.key: step for step in steps}
+        for key in set(KEYS) - stuck.keys():
+            if self.claims(key):
+                assert self.runs_what_is_wanted(key), "came to rest without the wanted release"
+            else:
+                assert not self.is_ours(key), "came to rest with an unwanted release"
+        # A wait must lead, through other waits, to something that says why it is stuck.
+        waiting = {key for key, step in stuck.items() if step.action == "wait" and step.code != "backoff"}
+        for _ in KEYS:
+            for key in list(waiting):
+                related = [k for k in stuck if k != key and (k.cluster == key.cluster or k.name == key.name)]
+                if any(other not in waiting for other in related):
+                    waiting.remove(key)
+        assert not waiting, "a cycle of waits was not reported"
