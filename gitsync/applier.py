@@ -1,8 +1,8 @@
 """Carries out one step. The only code that changes a release, and it decides nothing."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
@@ -39,9 +39,13 @@ class LeaseLost(GitsyncError):
     """The step was cut short, which says nothing about the release."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Applier:
-    """Lives for one step. `confirm` raises `Superseded` unless the step still stands and the Lease is ours."""
+    """Lives for one step.
+
+    `confirm` raises `Superseded` unless the step still stands and the Lease is ours. `judge` has the planner decide
+    again with the render that helm is about to apply. It returns the step in its final form, or raises likewise.
+    """
 
     s: Situation
     step: Step
@@ -50,6 +54,8 @@ class Applier:
     helm: Helm
     clock: Clock
     confirm: Callable[[], None]
+    judge: Callable[[str], Step]
+    _kept_by_us: Objects = field(default_factory=dict)
 
     def apply(self) -> None:
         match self.step.action, self.step.code:
@@ -75,14 +81,15 @@ class Applier:
 
     def _deploy(self) -> None:
         s, prepared = self.s, self.inspector.prepared(self.s)
-        if prepared.crds:
+        crds = {ref: crd for ref, crd in prepared.crds.items() if ref not in self.step.spared_crds}
+        if crds and prepared.input.crds != "skip":
             self.confirm()
-            self._objects.apply_crds(prepared.crds, overwrite=prepared.input.crds == "upgrade")
+            marked = {ref: _annotated(crd, {marks.OWNER: s.mark}) for ref, crd in crds.items()}
+            self._objects.apply_crds(marked, overwrite=prepared.input.crds == "upgrade")
         new_namespace = not s.installed and s.options.create_namespace
         new_namespace = new_namespace and not self._objects.has_namespace(s.key.namespace)
         version = s.record.version + 1 if s.record else 1
         self._confirm_with_helm_history()
-        self._keep_live(self.step.keep)
         try:
             made = self.helm.deploy(
                 self._target,
@@ -92,14 +99,30 @@ class Applier:
                 _labels(record_for(s, version)),
                 exists=s.record is not None,
                 create_namespace=new_namespace,
+                no_hooks=self.step.no_hooks,
+                judge=self._at_the_gate,
             )
         except HelmError as error:
             raise self._failure(self._explained(error), version) from None
         if made["version"] == version:
-            self.inspector.note_stored(s, version, made)
+            self.inspector.note_stored(version, made)
+            self._end_keeping(self.inspector.stored(s, version).kept)
             self._finish(version, is_new=True, taken=())
         else:  # another helm got in first, so our labels are wrong; the planner will see that
             self._records.reread(s.key.release)
+
+    def _at_the_gate(self, render: str) -> None:
+        """Runs while helm stands still between its render and its first change."""
+        s, earlier = self.s, self.step.warnings
+        final = self.judge(render)
+        self.step = replace(final, warnings=tuple(dict.fromkeys((*earlier, *final.warnings))))
+        for ref in self.step.takes:
+            self._require_lease()
+            wanted = self.inspector.rendered(s).objects[ref]
+            holder = manifests.holder(self._objects.get(ref, wanted, metadata_only=True) or {})
+            self._objects.hand_over(ref, wanted, self.inspector.as_held(s, ref, holder), s.key.release, s.mark)
+        self._give_away()
+        self._keep_live()
 
     def _finish(self, version: int, *, is_new: bool, taken: Iterable[Ref]) -> None:
         """Runs the tests, marks the objects, and last writes the label that says that all of it was done."""
@@ -107,9 +130,8 @@ class Applier:
         assert s.wanted
         if is_new and s.options.test:
             self._test(version)
-        fleet, profile = s.snapshot.fleet.name, s.wanted.profile
-        self._annotate(self.inspector.stored(s, version).objects, f"{fleet}/{profile}", taken)
-        labels = {marks.FLEET: fleet, marks.PROFILE: profile}
+        self._annotate(self.inspector.stored(s, version).objects, s.mark, taken)
+        labels = {marks.FLEET: s.snapshot.fleet.name, marks.PROFILE: s.wanted.profile}
         labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(version))
         since = {marks.SINCE: str(int(self.clock.time()) + 1)} if is_new else {}  # rounded up: a soak is never short
         self._records.label(s.key.release, version, labels, since)
@@ -128,13 +150,14 @@ class Applier:
     def _failure(self, message: str, version: int) -> GitsyncError:
         s = self.s
         history = self._records.reread(s.key.release)
-        if not any(record.version == version and record.by_gitsync for record in history):
+        made = next((record for record in history if record.version == version and record.by_gitsync), None)
+        if made is None:
             return GitsyncError(message)
         with contextlib.suppress(GitsyncError):
-            objects = self.inspector.stored(s, version).objects
+            objects = self.inspector.revision(s, made).rendered.objects
             if unready := readiness.not_ready(self._objects, objects, quote=not self.s.has_secrets):
                 message = f"{listing(unready, 3)}; helm: {message}"
-        facts = {"good": self._good(version), "took_ownership": s.options.take_ownership}
+        facts = {"good": self._good(version), "took_ownership": s.options.take_ownership or bool(self.step.takes)}
         self._remember(
             lambda entry: backoff.after_failure(entry, s.attempt, message, self.clock.time(), version, **facts)
         )
@@ -151,7 +174,8 @@ class Applier:
         s, failure = self.s, self.s.entry.failure
         assert failure and failure.good
         self._confirm_with_helm_history()
-        self._keep_live(self.step.keep)
+        self._give_away()
+        self._keep_live()
         try:
             self.helm.rollback(self._target, failure.good, s.options)
         except HelmError as error:
@@ -161,17 +185,19 @@ class Applier:
         finally:
             with contextlib.suppress(KubeError):
                 self._records.reread(s.key.release)
+        self._end_keeping(self.inspector.stored(s, failure.good).kept)
 
     def _uninstall(self) -> None:
         s = self.s
         self._confirm_with_helm_history()
+        self._give_away()
         if self.step.keep:  # an uninstall reads the policy from the stored manifest only
             objects = self.inspector.stored(s, self._record.version).objects
             manifest = _manifest_keeping(objects, self.step.keep)
             self._records.rewrite(s.key.release, self._record, lambda payload: payload.update(manifest=manifest))
         said = "helm reported success"
         try:
-            self.helm.uninstall(self._target, s.options)
+            self.helm.uninstall(self._target, s.options, no_hooks=self.step.no_hooks)
         except HelmError as error:
             said = self._explained(error)
         if self._records.reread(s.key.release):
@@ -187,11 +213,7 @@ class Applier:
             if drifted.change.op is diff.Op.UPDATE:
                 objects.replace(ref, drifted.restored)
                 continue
-            metadata = drifted.restored["metadata"]
-            labels = (metadata.get("labels") or {}) | {"app.kubernetes.io/managed-by": "Helm"}
-            ours = {marks.HELM_NAME: s.key.name, marks.HELM_NAMESPACE: s.key.namespace, marks.OWNER: s.owners[0]}
-            metadata = metadata | {"labels": labels, "annotations": manifests.annotations(drifted.restored) | ours}
-            objects.create(ref, drifted.restored | {"metadata": metadata})
+            objects.create(ref, manifests.with_marks(drifted.restored, s.key.release, s.mark))
 
     def _orphan(self) -> None:
         """Takes the marks off. The newest record comes last, so a crash leaves it ours, to be tried again."""
@@ -216,11 +238,37 @@ class Applier:
             self._require_lease()
             self._objects.annotate(ref, objects[ref], {marks.OWNER: owner})
 
-    def _keep_live(self, refs: Iterable[Ref]) -> None:
-        for ref in refs:
-            known = self.inspector.stored(self.s, last_deployed(self.s.history).version).objects
-            rendered = known.get(ref) or self.inspector.stored(self.s, self._record.version).objects[ref]
-            self._objects.annotate(ref, rendered, {marks.HELM_POLICY: "keep"})
+    def _keep_live(self) -> None:
+        """Tells an upgrade or a rollback, by the annotation that it honours, what it must not delete."""
+        for ref in self.step.keep:
+            self._require_lease()
+            like = self.inspector.current(self.s)[ref]
+            live = self._objects.get(ref, like, metadata_only=True)
+            if live and not manifests.is_kept_live(live):
+                self._objects.annotate(ref, like, {marks.HELM_POLICY: "keep"})
+                self._kept_by_us[ref] = like
+
+    def _end_keeping(self, wanted: Collection[Ref]) -> None:
+        """Takes that annotation off again, unless the chart now wants it. Or nobody could ever delete the object."""
+        for ref, like in self._kept_by_us.items():
+            if ref not in wanted:
+                self._objects.annotate(ref, like, {marks.HELM_POLICY: None})
+
+    def _give_away(self) -> None:
+        """Passes objects to the releases that need them: with their content, if those have them already."""
+        s = self.s
+        for handover in self.step.gives:
+            self._require_lease()
+            ref, release, owner = handover.ref, handover.to.release, f"{s.snapshot.fleet.name}/{handover.profile}"
+            ours = self.inspector.stored(s, self._record.version).objects.get(ref) or self.inspector.current(s)[ref]
+            only_marks: Json = {"apiVersion": ours.get("apiVersion"), "metadata": {}}
+            theirs = self.inspector.as_held(s, ref, release)
+            try:
+                self._objects.hand_over(ref, theirs or only_marks, ours if theirs else None, release, owner)
+            except KubeError as error:
+                if error.status != 422:
+                    raise
+                self._objects.hand_over(ref, only_marks, None, release, owner)  # its drift check reports the rest
 
     def _confirm_with_helm_history(self) -> None:
         """Confirms, with the records read again. Helm's uninstall and rollback would not notice another helm."""
@@ -282,9 +330,10 @@ def _labels(record: Record) -> dict[str, str]:
     return {name: str(value) for name, value in labels.items()}
 
 
-def _manifest_keeping(objects: Objects, keep: Iterable[Ref]) -> str:
-    documents: list[Json] = []
-    for ref, obj in objects.items():
-        policy = {marks.HELM_POLICY: "keep"} if ref in keep else {}
-        documents.append(obj | {"metadata": obj["metadata"] | {"annotations": manifests.annotations(obj) | policy}})
+def _manifest_keeping(objects: Objects, keep: Collection[Ref]) -> str:
+    documents = (_annotated(obj, {marks.HELM_POLICY: "keep"}) if ref in keep else obj for ref, obj in objects.items())
     return "".join(f"---\n# Source: gitsync\n{to_json(document)}\n" for document in documents)
+
+
+def _annotated(obj: Json, annotations: Json) -> Json:
+    return obj | {"metadata": obj["metadata"] | {"annotations": manifests.annotations(obj) | annotations}}

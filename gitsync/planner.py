@@ -9,7 +9,7 @@ from dataclasses import replace
 from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.snapshot import Wanted
 from gitsync.objects import marks
-from gitsync.rules import approvals, backoff, freshness, gates
+from gitsync.rules import backoff, deploy, freshness, gates, history, uninstall, unwanted
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CheckDrift, Inspect, Missing, Render
@@ -40,7 +40,9 @@ def plan(s: Situation) -> Step | None:
     step = _decide(s, state)
     if s.suspended and step.code is not Code.FETCHING:
         return _suspended(s, step)
-    return (step.acts and freshness.not_fetched_since_the_lease(s)) or step
+    if not step.acts:
+        return step
+    return freshness.not_fetched_since_the_lease(s) or history.behind_the_last_holder(s, step) or step
 
 
 def rivals(s: Situation) -> list[Step]:
@@ -60,7 +62,7 @@ def _decide(s: Situation, state: ReleaseState) -> Step:
         s.need(Inspect(s.key))  # the annotations may overrule the labels, and so change the state
     match state:
         case ReleaseState.FOREIGN:
-            return _another_fleets(s, other_fleets(s, s.owners))
+            return deploy.another_fleets(s, other_fleets(s, s.owners))
         case ReleaseState.LOCKED:
             return _locked(s)
         case ReleaseState.UNWANTED:
@@ -88,11 +90,6 @@ def _suspended(s: Situation, step: Step) -> Step:
     reason = f"suspended; remove suspend: true to go on with: {what}"
     wake = replace(step.wake, at=None)  # time does not end a suspension
     return gates.Gate(Action.HOLD, Code.SUSPENDED, reason, wake).stop(s, held if held.acts else None)
-
-
-def _another_fleets(s: Situation, owners: list[str]) -> Step:
-    reason = f"it is marked by {listing(owners)}, of another fleet; drop it here, or orphan it there"
-    return s.step(Action.CONFLICT, Code.ANOTHER_FLEET, reason)
 
 
 def _locked(s: Situation) -> Step:
@@ -134,7 +131,7 @@ def _converge(s: Situation, wanted: Wanted) -> Step:
         return step
     gate = gates.closed_gate(s)
     try:
-        checked = _checked(s, change)
+        checked = deploy.check(s, change)
     except Missing as missing:
         if gate and isinstance(missing.need, Render) and not s.mode.forecast:
             return gate.stop(s, change)  # it may not even render until what it waits for is there
@@ -157,10 +154,8 @@ def _roll_back(s: Situation) -> Step | None:
         return None
     if s.options.on_failure != "rollback" or all(old.version != failure.good for old in s.history):
         return None
-    if (keep := approvals.kept_by_rollback(s)) is None:
-        return None
     reason = f"revision {record.version} failed; back to revision {failure.good}"
-    return s.step(Action.REPAIR, Code.ROLLBACK, reason, keep=keep)
+    return deploy.check_rollback(s, s.step(Action.REPAIR, Code.ROLLBACK, reason))
 
 
 def _without_helm(s: Situation, wanted: Wanted) -> Step:
@@ -182,7 +177,7 @@ def _previous_profile(s: Situation, wanted: Wanted) -> str | None:
 def _change(s: Situation, wanted: Wanted) -> Step:
     """The install or upgrade, with the reason for it."""
     assert s.input
-    record, chart, warning = s.record, s.input.chart, None
+    record, chart, warnings = s.record, s.input.chart, []
     if not (record and s.installed):
         return s.step(Action.INSTALL, Code.NOT_INSTALLED, f"new, from {chart.name} {chart.version}")
     if not s.owner:
@@ -197,14 +192,14 @@ def _change(s: Situation, wanted: Wanted) -> Step:
         code = Code.CHART_CHANGED
         reason = f"{what} changed" + (f", {record.chart_version} -> {chart.version}" if moved else "")
         if chart.pulled and freshness.has_other_content(s):
-            warning = (
+            warnings.append(
                 f"{chart.name} {chart.version} has other content than what is installed under that version; "
                 "if it was published again, ask its publisher for a new version, or pin it by digest"
             )
     else:
         only_options = record.values_id == s.input.values_id and not wanted.values_from
         code, reason = Code.VALUES_CHANGED, "the crds option changed" if only_options else "values changed"
-    return s.step(Action.UPGRADE, code, reason, previous_profile=_previous_profile(s, wanted), warning=warning)
+    return s.step(Action.UPGRADE, code, reason, previous_profile=_previous_profile(s, wanted)).warning(*warnings)
 
 
 def _fought_over(s: Situation, change: Step) -> Step | None:
@@ -218,28 +213,20 @@ def _fought_over(s: Situation, change: Step) -> Step | None:
     return s.step(Action.CONFLICT, Code.ANOTHER_TOOL, reason, wake=Wake(at=until))
 
 
-def _checked(s: Situation, change: Step) -> Step:
-    if s.options.take_ownership:
-        adopted = s.need(Render(s.key)).adopted
-        if others := other_fleets(s, sorted({obj.owner for obj in adopted if obj.owner})):
-            return _another_fleets(s, others)
-    return approvals.check_upgrade(s, change) if s.installed else approvals.check_install(s, change)
-
-
 def _remove(s: Situation) -> Step:
     if not s.cluster.deleting and (unreadable := s.snapshot.unreadable_profiles):
         reason = f"not uninstalled while {listing(unreadable)} cannot be read, as a profile there may want it"
         return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
-    removed_at = s.now if s.entry.removed_at is None else s.entry.removed_at
+    removed_at = unwanted.removed_at(s) or s.now
     if wait := freshness.sibling_unknown(s, removed_at):
         return wait
-    if why := approvals.left_running(s.snapshot, s.key, s.history):
+    if why := unwanted.left_running(s.snapshot, s.key, s.history):
         return s.step(Action.REPAIR, Code.ORPHAN, f"no longer wanted, and {why}: unmarked and left running")
     if s.cluster.deleting:
         step = s.step(Action.UNINSTALL, Code.CLUSTER_DELETING, "the cluster is being deleted")
     else:
         step = s.step(Action.UNINSTALL, Code.NOT_WANTED, "no profile wants it any more")
-    step = approvals.check_uninstall(s, step)
+    step = uninstall.check(s, step)
     if not step.acts:
         return step
     delay_ends = removed_at + s.snapshot.fleet.delay
@@ -252,6 +239,6 @@ def _remove(s: Situation) -> Step:
 def _delayed(s: Situation, step: Step, until: float) -> Step | None:
     if s.cluster.deleting or s.now >= until:
         return None
-    end = "" if s.entry.removed_at is None else f", until {timestamp(until)}"
+    end = "" if unwanted.removed_at(s) is None else f", until {timestamp(until)}"
     reason = f"uninstallDelay gives another profile {duration(s.snapshot.fleet.delay)} to take it over{end}"
     return step.stopped(Action.WAIT, Code.UNINSTALL_DELAY, reason, Wake(at=until))

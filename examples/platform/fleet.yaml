@@ -1,6 +1,8 @@
 # A platform team's add-ons on three clusters. `gitsync validate examples/platform` pulls the charts.
 apiVersion: gitsync.dev/v1
 name: platform
+strict: true
+protect: ["*.cert-manager.io", Prometheus.monitoring.coreos.com]
 defaults:
   timeout: 10m
   drift: correct

@@ -27,6 +27,7 @@ class Dependency:
     name: str
     version: str
     repository: str
+    aliased: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,12 @@ def read_metadata(content: bytes, file: str) -> Metadata:
         str(data.get("name", "")),
         str(data.get("version", "")),
         tuple(
-            Dependency(str(item["name"]), str(item.get("version", "")), str(item.get("repository", "")))
+            Dependency(
+                str(item["name"]),
+                str(item.get("version", "")),
+                str(item.get("repository", "")),
+                bool(item.get("alias")),
+            )
             for item in listed
         ),
     )

@@ -7,9 +7,9 @@ import click
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--name", default="platform", show_default=True, help="The fleet's name in the clusters.")
+@click.option("--name", help="The fleet's name in the clusters.  [default: platform- and a random ending]")
 @click.option("--context", help="The first cluster's kubeconfig context.  [default: dev]")
-def init(folder: Path, name: str, context: str | None) -> None:
+def init(folder: Path, name: str | None, context: str | None) -> None:
     """Start a fleet repository with one cluster and one release."""
     from gitsync.commands.init import scaffold
 

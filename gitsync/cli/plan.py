@@ -57,8 +57,7 @@ def plan(
             workspace = Workspace(settings, folder, kube_version)
             _ = workspace.helm.path  # say now if it is missing
             if base is not None:
-                head = workspace.head()
-                result = plan_against_base(settings, head, workspace.base(base, head), workspace.renderer, report)
+                result = plan_against_base(settings, workspace, base, report)
             else:
                 result = plan_against_clusters(settings, workspace, report, drift=drift)
     except UsageError:

@@ -34,8 +34,8 @@ def validate(config: str | None, folder: str | None, kube_version: str | None, o
         settings = load_settings(config, flags)
         with progress() as report:
             workspace = Workspace(settings, folder, kube_version)
-            _, head = workspace.helm.path, workspace.head()
-            found = check(head, workspace.renderer, settings.workers, report)
+            _ = workspace.helm.path  # say now if it is missing
+            found = check(workspace, settings.workers, report)
     except UsageError:
         raise
     except GitsyncError as error:

@@ -1,6 +1,7 @@
 """A new fleet repository, and the JSON Schemas that give editors completion in it."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ _FILES = {
 # yaml-language-server: $schema=.schemas/fleet.json
 apiVersion: gitsync.dev/v1
 name: @name@ # marks this fleet's releases in the clusters, so do not change it later
+strict: true # stop at likely slips, such as a mistyped label that would empty a cluster
 """,
     "clusters/dev.yaml": """\
 # yaml-language-server: $schema=../.schemas/cluster.json
@@ -45,7 +47,9 @@ data:
 }
 
 
-def scaffold(folder: Path, name: str, context: str | None) -> list[Path]:
+def scaffold(folder: Path, name: str | None, context: str | None) -> list[Path]:
+    # Two fleets of one name on a cluster would each uninstall the other's releases.
+    name = f"platform-{secrets.token_hex(3)}" if name is None else name
     try:
         Fleet.model_validate({"apiVersion": "gitsync.dev/v1", "name": name})
     except ValidationError:

@@ -1,24 +1,27 @@
 """`plan --base`: the same planner, with another commit standing in for the clusters."""
 
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.commands.forecast import Forecaster, Progress, to_plan
+from gitsync.commands.workspace import Workspace
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
+from gitsync.git.commits import Commits
 from gitsync.objects import diff, manifests, marks
-from gitsync.objects.manifests import Rendered
+from gitsync.objects.manifests import Json, Ref, Rendered
 from gitsync.observe.changes import changes
+from gitsync.observe.facts import FactReader, Remembered, Revision
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
 from gitsync.report.plan import Plan
-from gitsync.rules.cluster_state import ClusterState, Record, RecordStatus
+from gitsync.rules import successors
+from gitsync.rules.cluster_state import ClusterState, LastCommit, Record, RecordStatus
 from gitsync.rules.codes import Action
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import CheckDrift, Costly, Inspection, LiveObject, Preview, ReadValues, Render
+from gitsync.rules.needs import Costly, Inspect, Inspection, ReadValues, Render
 from gitsync.rules.remember import needed_later
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step
@@ -31,11 +34,11 @@ _CANNOT_KNOW = (
 _SECRETS = "SOPS values were replaced by stand-ins, and valuesFrom was left out."
 
 
-def plan_against_base(
-    settings: Settings, head: Snapshot, base: Snapshot, renderer: Renderer, progress: Progress
-) -> Plan:
-    fleet = ClustersAtBase(head, base)
-    reader = _OfflineReader(fleet, renderer)
+def plan_against_base(settings: Settings, workspace: Workspace, revision: str, progress: Progress) -> Plan:
+    head = workspace.head()
+    base = workspace.base(revision, head)
+    fleet = ClustersAtBase(head, base, workspace.sources.commits)
+    reader = _OfflineReader(fleet, workspace.renderer)
     shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.labels)]
     forecaster = Forecaster(fleet.observer, lambda _: reader, whole_way=True)
     forecasts = forecaster.look_at(fleet.situations(shard), settings.workers, progress)
@@ -53,42 +56,17 @@ def plan_against_base(
     return replace(result, warnings=warnings, base=base.commit, notes=notes)
 
 
-def before_the_first_commit(head: Snapshot, commit: str = "") -> Snapshot:
-    return Snapshot(commit, head.fleet, clusters={}, profiles={}, releases={}, members={}, places={})
-
-
-class _Renders:
-    """Renders without a cluster, and identical inputs once. Safe across threads."""
-
-    def __init__(self, renderer: Renderer) -> None:
-        self._renderer = renderer
-        self._locks: dict[object, threading.Lock] = {}
-        self._results: dict[object, Rendered | GitsyncError] = {}
-
-    def of(self, key: Key, wanted: Wanted, *, exists: bool, again: bool = False) -> Rendered:
-        inputs = (key.release, wanted.input, exists, again)
-        with self._locks.setdefault(inputs, threading.Lock()):
-            if inputs not in self._results:
-                try:
-                    self._results[inputs] = self._renderer.render_offline(key, wanted, exists=exists)
-                except GitsyncError as error:
-                    self._results[inputs] = error
-        if isinstance(result := self._results[inputs], GitsyncError):
-            raise GitsyncError(str(result))
-        return result
-
-
 class ClustersAtBase:
     """Stands in for the clusters: each runs exactly what the base commit wants."""
 
-    def __init__(self, head: Snapshot, base: Snapshot) -> None:
+    def __init__(self, head: Snapshot, base: Snapshot, commits: Callable[[], Commits]) -> None:
         self.names = {  # each cluster's name at the base commit
             name: cluster.previous_name if name not in base.clusters and cluster.previous_name else name
             for name, cluster in head.clusters.items()
         }
         self._base = base
         self._states = {name: self._state(name) for name in head.clusters}
-        self.observer = Observer(self, Mode(forecast=True, offline=True))
+        self.observer = Observer(self, commits, Mode(forecast=True, offline=True))
         self.observer.use(head)
 
     def situations(self, clusters: Iterable[str]) -> list[Situation]:
@@ -125,6 +103,7 @@ class ClustersAtBase:
         return ClusterState(
             {release: (self._record(was),) for release, was in installed.items()},
             {r: NO_ENTRY.but(**needed_later(was)) for r, was in installed.items() if was.depends_on or was.rollout},
+            last_commit=LastCommit(self._base.commit) if self._base.commit else None,
         )
 
     def _record(self, was: Wanted) -> Record:
@@ -143,42 +122,56 @@ class ClustersAtBase:
         )
 
 
-class _OfflineReader:
-    """Gathers the costly facts, and finds the changes, by rendering both commits."""
+class _OfflineReader(FactReader):
+    """Takes the base commit's render for what is in a cluster. Safe across threads."""
 
     def __init__(self, fleet: ClustersAtBase, renderer: Renderer) -> None:
+        super().__init__(fleet.observer, Remembered())
         self.warnings: list[Problem] = []
         self._installed = fleet.installed
         self._renderer = renderer
-        self._renders = _Renders(renderer)
+        self._renders = Remembered()  # identical inputs are rendered once, on whichever cluster
         self._diffs: dict[object, list[diff.Change]] = {}
 
-    def gather(self, s: Situation, need: Costly) -> Situation:
-        if isinstance(need, CheckDrift):
-            return s.knowing(need, ())
-        if isinstance(need, Render):
-            return s.knowing(need, self._preview(s))
+    def revision(self, s: Situation, record: Record) -> Revision:
         was = self._installed(s.key)
         made_from = (was and was.input) or s.input
-        before = Rendered() if s.up_to_date else self._before(s)
-        objects = tuple(
-            LiveObject(ref, kept_live=manifests.is_kept(obj), kept_stored=manifests.is_kept(obj))
-            for ref, obj in before.objects.items()
-        )
-        hooks_at_stake = any(ref.protected for ref in before.hooks)
-        chart = made_from.chart.name if made_from else ""
-        return s.knowing(need, Inspection(chart, objects, objects, may_have_upgrade_hooks=hooks_at_stake))
+        return Revision(made_from.chart.name if made_from else "", self._before(s))
+
+    def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
+        assert s.wanted
+        return self._render(s.key, s.wanted, exists=s.installed, again=again)
+
+    def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
+        """Looks among the release's own objects, and those of the releases that it might take over from."""
+        for holder in (s, *successors.leaving(s)):
+            before = self._before(holder)
+            if ref in before.objects:
+                return manifests.with_marks(before.objects[ref], holder.key.release, holder.owners[0])
+            if found := before.hooks.get(ref) or before.crds.get(ref):
+                return found
+        return None
+
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        if isinstance(need, Inspect) and s.up_to_date:  # a hand-off needs no render
+            return s.knowing(need, Inspection(""))
+        try:
+            return super().gather(s, need)
+        except GitsyncError:
+            if not (isinstance(need, Render) and s.input and s.input.has_secrets):
+                raise
+            return s.knowing(need, None)  # `changes_planned` warns of it
 
     def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
         if step.action is Action.UNINSTALL:
             return changes(s, step, self._before(s), Rendered())
         if step.action not in (Action.INSTALL, Action.UPGRADE) or not s.input:
             return []
-        inputs = (s.key.release, s.record and s.record.digest, s.digest)
+        inputs = (s.key.release, s.record and s.record.digest, s.digest, step.keep, step.spared_crds)
         if inputs not in self._diffs:
-            again = partial(self._after, s, again=True) if self._renderer.is_volatile(s.input) else None
+            again = partial(self.rendered, s, again=True) if self._renderer.is_volatile(s.input) else None
             try:
-                self._diffs[inputs] = changes(s, step, self._before(s), self._after(s), again)
+                self._diffs[inputs] = changes(s, step, self._before(s), self.rendered(s), again)
             except GitsyncError as error:
                 if not s.input.has_secrets:
                     raise
@@ -189,21 +182,21 @@ class _OfflineReader:
     def drift_warning(self, s: Situation) -> None:
         return None
 
-    def _preview(self, s: Situation) -> Preview:
-        if not s.installed:
-            return Preview()
-        after, before = self._after(s), self._before(s)
-        recreated = manifests.protected_hooks(after, "upgrade").keys() & (before.hooks | before.objects).keys()
-        return Preview(frozenset(after.objects), frozenset(after.crds), tuple(recreated))
+    def _render(self, key: Key, wanted: Wanted, *, exists: bool, again: bool = False) -> Rendered:
+        def render() -> Rendered | str:
+            try:
+                return self._renderer.render_offline(key, wanted, exists=exists)
+            except GitsyncError as error:
+                return str(error)
 
-    def _after(self, s: Situation, *, again: bool = False) -> Rendered:
-        assert s.wanted
-        return self._renders.of(s.key, s.wanted, exists=s.installed, again=again)
+        if isinstance(result := self._renders.get((key.release, wanted.input, exists, again), None, render), str):
+            raise GitsyncError(result)
+        return result
 
     def _before(self, s: Situation) -> Rendered:
         was = self._installed(s.key)
         try:
-            return self._renders.of(s.key, was, exists=True) if was and not was.problem else Rendered()
+            return self._render(s.key, was, exists=True) if was and not was.problem else Rendered()
         except GitsyncError as error:  # this may be the very change that mends it
             self._warn(s, f"does not render at the base commit, so its deletions are not known: {error}")
             return Rendered()

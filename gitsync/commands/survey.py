@@ -30,7 +30,8 @@ class Survey:
     def __init__(self, settings: Settings, workspace: Workspace, role: Role, check_drift: frozenset[DriftMode]) -> None:
         self.changed = threading.Event()  # set by the clusters' threads
         self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
-        self._observer = Observer(self.clusters, Mode(settings.pending_timeout, forecast=True, check_drift=check_drift))
+        mode = Mode(settings.pending_timeout, forecast=True, check_drift=check_drift)
+        self._observer = Observer(self.clusters, workspace.sources.commits, mode)
         self._settings = settings
         self._workspace = workspace
         self._kubeconfig: Kubeconfig | None = None
@@ -84,7 +85,7 @@ class Survey:
 
     def _inspector(self, s: Situation) -> Inspector:
         watch = self.clusters.connected[s.key.cluster]
-        return Inspector(watch.client, watch.fleet_state.records, self._workspace.renderer)
+        return watch.inspector(s.key, self._workspace.renderer, self._observer)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self._observer.changed(cluster, release)

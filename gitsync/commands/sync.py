@@ -24,8 +24,8 @@ def sync_once(settings: Settings, progress: Callable[[str], None]) -> Plan:
     try:
         _wait_until_quiet(engine, progress)
         seen = 0
-        while seen != engine.results.steps_taken:  # a step may have made what no watch covers, such as a Secret
-            seen = engine.results.steps_taken
+        while seen != engine.results.steps_done:  # a step may have made what no watch covers, such as a Secret
+            seen = engine.results.steps_done
             engine.scheduler.look_again(engine.results.unsettled())
             _wait_until_quiet(engine, progress)
     except KeyboardInterrupt:
@@ -41,7 +41,7 @@ def _wait_until_quiet(engine: Engine, progress: Callable[[str], None]) -> None:
     pause = 0.002
     while not engine.quiet():
         running = ", ".join(map(str, list(engine.clusters.busy)[:2]))
-        counts = f"{engine.results.steps_taken} done, {len(engine.scheduler.queue)} queued  {running}"
+        counts = f"{engine.results.steps_done} done, {len(engine.scheduler.queue)} queued  {running}"
         progress(counts if engine.publisher.snapshot else "fetching")
         time.sleep(pause := min(pause * 1.1, 0.05))
 

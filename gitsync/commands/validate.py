@@ -8,15 +8,16 @@ from gitsync.base.errors import Problem
 from gitsync.base.faults import describe
 from gitsync.base.text import listing
 from gitsync.commands.forecast import Progress, empty_waves
-from gitsync.commands.plan_base import ClustersAtBase, before_the_first_commit
+from gitsync.commands.plan_base import ClustersAtBase
+from gitsync.commands.workspace import Workspace, before_the_first_commit
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
-from gitsync.observe.renderer import Renderer
 from gitsync.report.plan import Json
 from gitsync.rules import gates
 from gitsync.rules.codes import Action
 
 
-def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Progress) -> Json:
+def validate(workspace: Workspace, workers: int, progress: Progress) -> Json:
+    snapshot, renderer = workspace.head(), workspace.renderer
     found: dict[tuple[str, Problem], list[str]] = {}  # by level: the clusters where it holds
     distinct: dict[object, list[tuple[Key, Wanted]]] = {}
 
@@ -24,7 +25,7 @@ def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Pro
         problem = snapshot.place(key, profile, f'release "{key.name}": {message}')
         found.setdefault((level, problem), []).append(key.cluster)
 
-    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot))
+    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot), workspace.sources.commits)
     situations = empty.situations(snapshot.clusters)
     for s in situations:
         _, gate = empty.observer.ask(lambda s: gates.broken_dependencies(s) or gates.closed_gate(s), s)
@@ -54,7 +55,7 @@ def validate(snapshot: Snapshot, renderer: Renderer, workers: int, progress: Pro
                 else:
                     note("errors", key, claim.profile, f"does not render: {error}")
 
-    doubts = _idle_profiles(snapshot) + empty_waves(snapshot, snapshot.profiles)
+    doubts = [*snapshot.warnings, *_idle_profiles(snapshot), *empty_waves(snapshot, snapshot.profiles)]
     result = {"errors": list(snapshot.problems), "warnings": doubts}
     for (level, problem), clusters in found.items():
         result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gitsync.commands.plan_base import before_the_first_commit
 from gitsync.fleet.loader import NoFleet
 from gitsync.fleet.snapshot import Snapshot
 from gitsync.helm.program import Helm
@@ -30,3 +29,7 @@ class Workspace:
             return self.sources.load_when_fetched(tree)
         except NoFleet:
             return before_the_first_commit(head, tree.commit)
+
+
+def before_the_first_commit(head: Snapshot, commit: str = "") -> Snapshot:
+    return Snapshot(commit, head.fleet, clusters={}, profiles={}, releases={}, members={}, places={})

@@ -17,12 +17,16 @@ from gitsync.base.errors import GitsyncError
 from gitsync.base.faults import describe
 from gitsync.engine.events import Event, Notice
 from gitsync.fleet.schema import Cluster, Fleet
-from gitsync.fleet.snapshot import ReleaseId
+from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.kube.api import KubeError, NoAnswer
 from gitsync.kube.client import Client
 from gitsync.kube.config import Context
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
+from gitsync.observe.facts import Remembered
+from gitsync.observe.inspector import Inspector
+from gitsync.observe.observer import Observer
+from gitsync.observe.renderer import Renderer
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.cluster_state import Access, Trouble
 from gitsync.rules.codes import Code
@@ -74,6 +78,7 @@ class ClusterWatch:
         self.fleet_state = FleetState(self.client.api, fleet, self._release_changed)
         self.asked_for_identity = threading.Event()
         self.stopped = False
+        self._remembered = Remembered()  # replaced at each resync
         self._neighbours = neighbours
         self._role = role
         self._clock = clock
@@ -125,10 +130,15 @@ class ClusterWatch:
     def resync(self) -> None:
         """Reads again what no watch would tell us of, and writes the ledger again if it has been deleted."""
         self.client.objects.forget()
+        self._remembered = Remembered()
         self._list_again()
         if self.access.writing_since and not self.trouble:
             with contextlib.suppress(GitsyncError):  # the heartbeat will say why
                 self.fleet_state.ledger.claim(self.cluster.name)
+
+    def inspector(self, key: Key, renderer: Renderer, observer: Observer, *, at_the_gate: bool = False) -> Inspector:
+        records = self.fleet_state.records
+        return Inspector(key, self.client, records, renderer, observer, self._remembered, at_the_gate=at_the_gate)
 
     def wait_until_tried(self) -> None:
         self._tried.wait()
@@ -283,8 +293,10 @@ class ClusterWatch:
             return False
         if self._list_error:  # the cluster was down, which is not the watch's fault
             self._failures, self._watch_error = 0, None
-        self._listed, self._list_error = True, None
+        is_first, self._listed, self._list_error = not self._listed, True, None
         self.announce()
+        if is_first and self._beat_error:  # the trouble stays as announced, but its releases count from now on
+            self._neighbours.changed(self.cluster.name, None)
         return True
 
     def _list_again(self) -> None:

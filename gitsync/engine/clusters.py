@@ -124,7 +124,15 @@ class Clusters:
         # In this order: the rest is up to date by the time that a trouble ends, or that the Lease becomes ours.
         trouble, access, kept = watch.trouble, watch.access, watch.fleet_state
         busy = frozenset(key.release for key in self.busy if key.cluster == name)
-        return ClusterState(kept.records.histories, kept.ledger.entries, trouble, access, busy)
+        return ClusterState(
+            kept.records.histories,
+            kept.ledger.entries,
+            trouble,
+            access,
+            busy,
+            kept.ledger.last_commit,
+            kept.lease.stood_by,
+        )
 
     def read_values(self, need: ReadValues) -> ClusterValues | Trouble:
         if not (watch := self.connected.get(need.key.cluster)):

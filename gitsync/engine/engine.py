@@ -52,7 +52,7 @@ class Engine:
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
-        self.observer = Observer(self.clusters, mode, clock, self.scheduler.cluster_changed)
+        self.observer = Observer(self.clusters, self.sources.commits, mode, clock, self.scheduler.cluster_changed)
         self.results = Results(self._notify)
         renderer = Renderer(self.helm, self.sources.cache)
         self.reconciler = Reconciler(self.observer, self.clusters, self.helm, renderer, self.results, clock, once)
@@ -85,15 +85,15 @@ class Engine:
     def quiet(self) -> bool:
         """True when no fetch, load or step is under way.
 
-        Each stage queues work for the next before it goes idle, so checking them in order misses nothing. A worker can
-        start a fetch or a connection, so none may have finished a job meanwhile.
+        Each stage queues work for the next before it goes idle, so checking them in order misses nothing. A worker or
+        a load can start a fetch or a connection, so none of them may have finished meanwhile.
         """
         queue = self.scheduler.queue
-        finished = queue.finished
+        finished = queue.finished, self.publisher.loads
         if self.sources.busy or self.publisher.loading_since is not None:
             return False
         settled = all(watch.settled for watch in self.clusters.connected.values())
-        return settled and queue.idle() and finished == queue.finished
+        return settled and queue.idle() and finished == (queue.finished, self.publisher.loads)
 
     def stalled(self) -> str | None:
         """Why it makes no progress, if so. Every call has a deadline, so this means a fault in gitsync."""

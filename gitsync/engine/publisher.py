@@ -20,6 +20,7 @@ class SnapshotChange:
     keys: frozenset[Key] = frozenset()  # whose claims changed
     clusters: frozenset[str] = frozenset()  # on which any key may now get another answer
     fetched: frozenset[str] = frozenset()  # the sources that were fetched, or that failed
+    new_commit: bool = False
 
     @classmethod
     def between(cls, old: Snapshot | None, new: Snapshot, *, new_kubeconfig: bool = False) -> "SnapshotChange":
@@ -36,6 +37,7 @@ class SnapshotChange:
             keys,
             frozenset(clusters if differs else ()),
             frozenset(name for name, state in new.sources.items() if state != old.sources.get(name)),
+            new.commit != old.commit,
         )
 
 
@@ -53,6 +55,7 @@ class Publisher:
         self.snapshot: Snapshot | None = None
         self.problems: tuple[Problem, ...] = ()
         self.loading_since: float | None = clock.monotonic()
+        self.loads = 0  # that have finished
         self.kubeconfig = self._published_kubeconfig = kubeconfig
         self._sources = sources
         self._publish = publish
@@ -88,6 +91,7 @@ class Publisher:
                 self._notify(Notice(logging.WARNING, str(warning), commit=snapshot.commit))
             self._replace(snapshot)
             self._sources.prune(snapshot)
+        self.loads += 1
         self.loading_since = None
 
     def _keep_last_good(self, error: Exception) -> None:
@@ -116,5 +120,6 @@ class Publisher:
 
 def _policy(snapshot: Snapshot) -> tuple[object, ...]:
     """All that bears on decisions, apart from the claims."""
-    profiles = {name: (profile.suspend, profile.rollout) for name, profile in snapshot.profiles.items()}
-    return (snapshot.fleet, snapshot.clusters, profiles, snapshot.unreadable_profiles, snapshot.unreadable_clusters)
+    profiles = {name: (p.suspend, p.rollout, p.selector) for name, p in snapshot.profiles.items()}
+    doubtful = snapshot.unreadable_profiles, snapshot.unreadable_clusters, snapshot.stray_files
+    return snapshot.fleet, snapshot.clusters, profiles, doubtful

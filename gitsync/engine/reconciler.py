@@ -22,9 +22,9 @@ from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
 from gitsync.observe.renderer import Renderer
-from gitsync.rules import backoff
+from gitsync.rules import backoff, history
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CheckDrift, Costly, Missing
+from gitsync.rules.needs import CheckDrift, Costly, FromGit, Missing
 from gitsync.rules.outcome import MOST_STEPS
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Situation
@@ -39,6 +39,7 @@ class _Unfinished:
 
     check_drift: bool = False
     setback: Setback | None = None
+    renders_first: bool = False  # the gate has stopped helm once, so the next look starts with a dry run
     step: Step | None = None  # the last decision,
     recollection: Recollection | None = None  # and the costly facts behind it
 
@@ -102,13 +103,15 @@ class Reconciler:
                     raise GitsyncError(
                         "the release changes again after each step; look for another tool that manages it"
                     )
-                inspector = Inspector(watch.client, watch.fleet_state.records, self.renderer)
+                inspector = watch.inspector(key, self.renderer, self.observer, at_the_gate=not memory.renders_first)
                 s, step = self._decide(s, memory, watch, inspector)
-                if step and step.code is Code.VALUES_FROM and not backoff.standing_error(s):
+                if step and step.code in (Code.VALUES_FROM, Code.FAILED) and not backoff.standing_error(s):
+                    if step.then:  # the planner has foreseen what helm would have refused
+                        self._failed(s, step.then, watch, step.reason)
                     return s, self._set_back(s, step, memory, watch)
                 if not (step and step.acts) or self.stopping:
                     return s, step
-                if error := self._carry_out(s, step, watch, inspector):
+                if error := self._carry_out(s, step, memory, watch, inspector):
                     return s, self._set_back(s, error, memory, watch)
             except Exception as error:  # one odd release must not stop the fleet
                 if watch.stopped:
@@ -121,7 +124,7 @@ class Reconciler:
     ) -> tuple[Situation, Step | None]:
         """Asks the planner, and stores what the ledger has to hold before the step is taken."""
         step: Step | None
-        if unchanged := self._as_before(s, memory):
+        if unchanged := self._as_before(s, memory, inspector):
             s, step = unchanged
         else:
             s, step = self.observer.ask(planner.plan, s, inspector)
@@ -129,42 +132,63 @@ class Reconciler:
         if s.access.writing_since and watch.fleet_state.lease.held:
             s, entry = self.observer.ask(partial(remember, step=step), s)
             watch.fleet_state.ledger.put(s.key.release, entry)
+            if step and step.code is not Code.FETCHING:
+                s, last = self.observer.ask(history.to_remember, s)
+                watch.fleet_state.ledger.note_commit(last)
+                watch.fleet_state.lease.stood_by &= last.commit != s.snapshot.commit
         if CheckDrift(s.key) in s.facts or not s.in_sync or s.options.drift == "ignore":
             self.results.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
         return s, step
 
-    def _as_before(self, s: Situation, memory: _Unfinished) -> tuple[Situation, Step] | None:
+    def _as_before(self, s: Situation, memory: _Unfinished, inspector: Inspector) -> tuple[Situation, Step] | None:
         """Decides with the costly facts of the last look. They are good enough to go on waiting, never to act."""
         if memory.recollection and (known := memory.recollection.added_to(s)):
-            with contextlib.suppress(Missing):
-                known, step = self.observer.ask(planner.plan, known)
-                if step and not step.acts and (step.action is Action.WAIT or step == memory.step):
-                    return known, step
+            known, step = self.observer.ask(planner.plan, known, inspector)
+            if step and not step.acts and (step.action is Action.WAIT or step == memory.step):
+                return known, step
         return None
 
-    def _carry_out(self, s: Situation, step: Step, watch: ClusterWatch, inspector: Inspector) -> Step | None:
+    def _carry_out(
+        self, s: Situation, step: Step, memory: _Unfinished, watch: ClusterWatch, inspector: Inspector
+    ) -> Step | None:
         """Takes a step. Returns an error step if it failed, unless the ledger has the failure and its back-off."""
+
+        def judge(render: str) -> Step:
+            real, final = self.observer.ask(planner.plan, inspector.with_real_render(s, render), inspector)
+            if not (final and final.action is step.action):
+                memory.step, memory.recollection, memory.renders_first = final, Recollection.of(real), True
+                raise Superseded
+            self._confirm(real, final, watch)
+            return final
+
+        confirm = partial(self._confirm, s, step, watch)
+        applier = Applier(s, step, inspector, watch.fleet_state, self.helm, self.clock, confirm, judge)
         try:
-            confirm = partial(self._confirm, s, step, watch)
-            Applier(s, step, inspector, watch.fleet_state, self.helm, self.clock, confirm).apply()
+            applier.apply()
         except Superseded:
             pass
         except Exception as error:
             message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
-            self._report(s, step, watch, error=message)
-            if not isinstance(error, FailedRevision):
-                if not isinstance(error, LeaseLost) and step.action is not Action.REPAIR:
-                    self._tell_later_waves(s, watch, message)
-                return step.stopped(Action.ERROR, Code.FAILED, message)
+            if isinstance(error, FailedRevision | LeaseLost):
+                self._report(s, applier.step, watch, error=message)
+            else:
+                self._failed(s, applier.step, watch, message)
+            return None if isinstance(error, FailedRevision) else step.stopped(Action.ERROR, Code.FAILED, message)
         else:
             changes: list[diff.Change] = []
             if self.describe_changes:
                 with contextlib.suppress(GitsyncError):
-                    changes = inspector.changes_made(s, step, watch.fleet_state.records.history(s.key.release))
-            self._report(s, step, watch, changes=tuple(changes))
+                    changes = inspector.changes_made(s, applier.step)
+            self._report(s, applier.step, watch, changes=tuple(changes))
         finally:
             self.clusters.end_step(s.key)
         return None
+
+    def _failed(self, s: Situation, step: Step, watch: ClusterWatch, message: str) -> None:
+        """Reports a step that failed before it made a revision."""
+        self._report(s, step, watch, error=message)
+        if step.action is not Action.REPAIR:
+            self._tell_later_waves(s, watch, message)
 
     def _confirm(self, planned: Situation, step: Step, watch: ClusterWatch) -> None:
         """Plans once more, against the newest snapshot, just before something is changed."""
@@ -172,7 +196,7 @@ class Reconciler:
         def still_holds(s: Situation) -> bool:
             same_input = (s.wanted, s.digest, s.record) == (planned.wanted, planned.digest, planned.record)
             again = planner.plan(s) if same_input else None
-            return again is not None and (again.code, again.keep) == (step.code, step.keep)
+            return again is not None and replace(again, warnings=step.warnings) == step
 
         with self.lock:
             s = self.situation(step.key)
@@ -182,7 +206,7 @@ class Reconciler:
                 s,
                 cluster_state=s.cluster_state.with_entry(step.key.release, planned.entry),  # as before `remember`
                 mode=planned.mode,
-                facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly)},
+                facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly | FromGit)},
             )
             try:
                 _, holds = self.observer.ask_memory(still_holds, s)
@@ -200,9 +224,9 @@ class Reconciler:
         error: str | None = None,
         changes: tuple[diff.Change, ...] = (),
     ) -> None:
-        now, history = self.clock.time(), watch.fleet_state.records.history(s.key.release) or s.history
+        now, records = self.clock.time(), watch.fleet_state.records.history(s.key.release) or s.history
         pushed_at = None if error else self.pushed_at.pop(s.key, None)
-        revision = history[-1].version if history else 1
+        revision = records[-1].version if records else 1
         since_push = now - pushed_at if pushed_at else None
         self.results.taken(StepTaken(now, s.snapshot.commit, step, error, revision, changes, since_push))
 

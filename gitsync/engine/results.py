@@ -23,7 +23,7 @@ class Results:
         self._lock = threading.Lock()  # guards the fields below
         self._steps: dict[Key, tuple[Step, ...]] = {}
         self._drift: dict[Key, Problem] = {}
-        self.steps_taken = 0
+        self.steps_done = 0
 
     def settle(self, key: Key, steps: tuple[Step, ...], now: float = 0, commit: str = "") -> None:
         """Notes what remains to be done for a key."""
@@ -38,7 +38,7 @@ class Results:
 
     def taken(self, event: StepTaken) -> None:
         with self._lock:
-            self.steps_taken += 1
+            self.steps_done += not event.error
         self._publish(event)
 
     def note_drift(self, key: Key, drift: Problem | None, commit: str = "") -> None:

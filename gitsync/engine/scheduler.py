@@ -74,6 +74,8 @@ class Scheduler:
 
     def snapshot_changed(self, change: SnapshotChange) -> None:
         self.queue.add(self._waits.fire(*map(OnSource, change.fetched)))
+        if change.new_commit:
+            self.queue.add(self._waits.fire(Anything.COMMITTED))
         if not change.differs:
             return
         snapshot, shard = change.snapshot, self._work.shard

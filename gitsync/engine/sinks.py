@@ -20,8 +20,8 @@ def to_log(event: Event) -> None:
         case StepTaken(step=step):
             level, fields = logging.ERROR if event.error else logging.INFO, _fields(step.key, event.commit, step.code)
             log(level, event.error or step.message, action=step.action, result=event.result, exc_info=False, **fields)
-            if step.warning:
-                log(logging.WARNING, step.warning, exc_info=False, **fields)
+            for warning in step.warnings:
+                log(logging.WARNING, warning, exc_info=False, **fields)
         case StepStopped(step=step):
             level, fields = _LEVELS.get(step.action, logging.INFO), _fields(step.key, event.commit, step.code)
             log(level, step.message, action=step.action, exc_info=False, **fields)

@@ -13,6 +13,7 @@ from gitsync.rules.steps import Wake
 
 class Anything(Enum):
     IN_THE_FLEET = auto()  # a snapshot that differs from the last
+    COMMITTED = auto()  # a new commit, even one that changes nothing
     ABOUT_A_CLUSTER = auto()  # any cluster's trouble or Lease
 
 
@@ -105,7 +106,8 @@ class Waits:
 
 def _topics_of_wake(wake: Wake) -> list[Hashable]:
     clusters = (OnCluster(key.cluster) for key in wake.keys)
-    return [Anything.IN_THE_FLEET, *wake.keys, *clusters, *map(OnSource, wake.sources)]
+    commit = [Anything.COMMITTED] if wake.commit else []
+    return [Anything.IN_THE_FLEET, *commit, *wake.keys, *clusters, *map(OnSource, wake.sources)]
 
 
 def _topics_of_summary(summary: Summary) -> list[Hashable]:

@@ -1,11 +1,13 @@
 """The files and charts that one load reads, each parsed once and remembered for the next load."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
+from gitsync.fleet import slips
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
 from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
@@ -81,3 +83,14 @@ class Inputs:
         if isinstance(found, FileError):
             raise found.with_traceback(None)
         return found
+
+    def mistyped_variables(self, path: str, blob: str, home: ProfileRepo) -> list[str]:
+        """Searches a values file. An encrypted or broken one has none."""
+
+        def search() -> list[str]:
+            with contextlib.suppress(GitsyncError):
+                if isinstance(layer := self.values(path, blob, home)[0], PlainValues):
+                    return slips.mistyped_variables(to_json(layer.values))
+            return []
+
+        return self._parsed.get(("mistyped", blob), search)

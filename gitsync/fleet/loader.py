@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems
 from gitsync.base.faults import describe
 from gitsync.base.text import listing, without_credentials
+from gitsync.fleet import slips
 from gitsync.fleet.documents import Document, ParsedFile, read_documents
 from gitsync.fleet.fields import Model
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
@@ -35,6 +36,7 @@ class _Found(Generic[M]):
     documents: list[tuple[Document[M], ProfileRepo]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    stray: list[str] = field(default_factory=list)
 
     def fault(self, problem: Problem, what: str | None = None) -> None:
         self.problems.append(problem)
@@ -68,7 +70,7 @@ class Loader:
         places: dict[tuple[str, ...], tuple[str, int]] = {
             (document.model.name,): (document.file, document.line) for document, _ in clusters.documents
         }
-        releases, release_problems = self._resolve(fleet, profiles, Inputs(sources, self._parsed), places)
+        releases, release_problems, warnings = self._resolve(fleet, profiles, Inputs(sources, self._parsed), places)
         return Snapshot(
             commit=root.commit,
             fleet=fleet,
@@ -79,6 +81,8 @@ class Loader:
             places=places,
             problems=tuple(dict.fromkeys(clusters.problems + profiles.problems + release_problems)),
             unreadable_profiles=tuple(dict.fromkeys(profiles.unreadable)),
+            warnings=tuple(dict.fromkeys(warnings)),
+            stray_files=tuple(sorted(profiles.stray)),
             unreadable_clusters=tuple(dict.fromkeys(clusters.unreadable)),
             profile_sources=(root_source, *(without_credentials(include.git) for include in fleet.include)),
         )
@@ -107,19 +111,26 @@ class Loader:
         )
 
     def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: _Found[M]) -> None:
+        def passed_over(path: str, is_folder: bool) -> bool:
+            name = posixpath.basename(path)
+            skipped = name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
+            if skipped and not is_folder and slips.may_be_a_profile(path):
+                found.stray.append(home.prefix + posixpath.join(folder, path))
+            return skipped
+
         try:
-            files = sorted(home.tree.walk(folder, lambda path, _: posixpath.basename(path)[0] in ".#"))
+            files = sorted(home.tree.walk(folder, passed_over))
         except Exception as error:
             return found.fault(Problem(home.prefix + folder, None, describe(error)))
         for path, blob, _ in files:
-            if not path.lower().endswith((".yaml", ".yml")):
-                continue
             path = f"{folder}/{path}" if folder else path
             try:
                 parsed = self._parse(home, path, blob, model)
             except Exception as error:
                 parsed = ParsedFile((), (Problem(home.prefix + path, None, describe(error)),))
             found.documents += [(document, home) for document in parsed.documents]
+            if not (parsed.documents or parsed.problems):
+                found.stray.append(home.prefix + path)
             for problem in parsed.problems:
                 found.fault(problem)
         return None
@@ -155,10 +166,10 @@ class Loader:
 
     def _resolve(
         self, fleet: Fleet, profiles: _Found[Profile], inputs: Inputs, places: dict[tuple[str, ...], tuple[str, int]]
-    ) -> tuple[dict[ReleaseId, tuple[Claims, ...]], list[Problem]]:
+    ) -> tuple[dict[ReleaseId, tuple[Claims, ...]], list[Problem], list[Problem]]:
         self._resolvers.next_round()
         releases: dict[ReleaseId, tuple[Claims, ...]] = {}
-        problems = []
+        problems, warnings = [], []
         for document, home in sorted(profiles.documents, key=lambda found: found[0].model.name):
             profile = document.model
             shared = (home.prefix, document.file, profile.name, profile.priority, profile.suspend, profile.rollout)
@@ -174,7 +185,8 @@ class Loader:
                     resolver.claims,
                 )
                 problems += _problems(resolver)
-        return releases, problems
+                warnings += [Problem(*place, f'release "{release.name}": {doubt}') for doubt in resolver.doubts]
+        return releases, problems, warnings
 
 
 def _matching(profile: Profile, clusters: Mapping[str, Cluster]) -> tuple[dict[str, Cluster], object]:
@@ -195,7 +207,13 @@ def _resolver(fleet: Fleet, profile: Profile, release: Release) -> ReleaseResolv
         own["suspend"] = True
     options = fleet.defaults.model_copy(update=own) if own else fleet.defaults
     blank = Wanted(
-        profile.name, profile.priority, options, release.depends_on, profile.rollout, values_from=release.values_from
+        profile.name,
+        profile.priority,
+        options,
+        release.depends_on,
+        profile.rollout,
+        values_from=release.values_from,
+        previously=release.previously,
     )
     return ReleaseResolver(release, blank)
 

@@ -1,17 +1,20 @@
 """Resolves one release of one profile on each of its clusters, and again only where an input changed."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.faults import describe
 from gitsync.base.goyaml import to_json
+from gitsync.fleet import slips
 from gitsync.fleet.inputs import Inputs, ProfileRepo
 from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.schema import ChartSpec, Cluster, Release
 from gitsync.fleet.snapshot import Wanted
 from gitsync.fleet.values import MARKER, Layer, PlainValues, substitute, substitute_text
+
+_VARIABLES = "${cluster.name}, ${cluster.labels.KEY} or ${cluster.vars.KEY}"
 
 
 @dataclass(slots=True)
@@ -22,6 +25,7 @@ class ReleaseResolver:
     blank: Wanted  # all that is equal on every cluster
     claims: dict[str, Wanted] = field(default_factory=dict)  # published, so replaced and never changed
     failed: set[str] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)  # warnings
     _clusters: Mapping[str, Cluster] | None = None
     # Each input as it was when read, and the clusters that read it.
     _files: dict[str, tuple[str | None, list[str]]] = field(default_factory=dict)
@@ -53,6 +57,26 @@ class ReleaseResolver:
                     problem = error.problem()
                 self.claims[name] = replace(self.blank, problem=problem, fetching=isinstance(error, NotFetchedYet))
                 self.failed.add(name)
+        self.doubts = [*self._paths_that_match_nothing(clusters), *self._mistyped_variables(home, inputs)]
+
+    def _paths_that_match_nothing(self, clusters: Mapping[str, Cluster]) -> Iterator[str]:
+        resolved = [cluster for name, cluster in clusters.items() if name not in self.failed]
+        for file in self.release.values_files:
+            found = (self._files[substitute_text(file.path, cluster)][0] for cluster in resolved)
+            if file.optional and resolved and not any(found):
+                yield f"the optional values file {file.path} exists for no cluster; check its path"
+
+    def _mistyped_variables(self, home: ProfileRepo, inputs: Inputs) -> Iterator[str]:
+        own = [self.release.values, self.release.chart.version, [file.path for file in self.release.values_files]]
+        places = {"": slips.mistyped_variables(to_json(own))}
+        places |= {
+            f" in {path}": inputs.mistyped_variables(path, blob, home)
+            for path, (blob, _) in self._files.items()
+            if blob
+        }
+        for where, texts in places.items():
+            for text in dict.fromkeys(texts):
+                yield f'"{text}"{where} is not substituted; write {_VARIABLES}'
 
     def _with_changed_inputs(self, home: ProfileRepo, inputs: Inputs) -> set[str]:
         stale: set[str] = set()

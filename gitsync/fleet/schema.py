@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from gitsync.fleet.fields import (
     DnsLabel,
@@ -108,6 +116,9 @@ class ValuesFrom(Model):
         return f"Secret/{self.secret}" if self.secret else f"ConfigMap/{self.config_map}"
 
 
+ReleaseName = Annotated[str, matching("[^/]+/[^/]+", "namespace/name")]
+
+
 class Release(Options):
     name: Annotated[ObjectName, matching(".{1,53}", "a release's name: Helm allows 53 characters")]
     namespace: DnsLabel
@@ -117,9 +128,14 @@ class Release(Options):
     )
     values_from: tuple[ValuesFrom, ...] = Field((), description="In the release's namespace; after the files.")
     values: dict[str, Any] = Field(default_factory=dict, description="Merged last.")
-    depends_on: tuple[Annotated[str, matching("[^/]+/[^/]+", "namespace/name")], ...] = Field(
-        (), description="namespace/name of releases on the same cluster."
-    )
+    depends_on: tuple[ReleaseName, ...] = Field((), description="namespace/name of releases on the same cluster.")
+    previously: ReleaseName | None = Field(None, description="The namespace/name that it had before a rename or move.")
+
+    @model_validator(mode="after")
+    def _was_another(self) -> "Release":
+        if self.previously == f"{self.namespace}/{self.name}":
+            raise ValueError("previously names the release itself; write the namespace/name that it had before")
+        return self
 
 
 class Wave(Model):
@@ -149,7 +165,21 @@ class Cluster(Model):
         str, Annotated[Any, AfterValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})]
     ] = Field(default_factory=dict)
     suspend: bool = Field(False, description="Look and report, but change nothing.")
-    deleting: bool = Field(False, description="The cluster is going away: uninstall all that this fleet owns.")
+    deleting: bool | str = Field(
+        False,
+        union_mode="left_to_right",
+        description="The cluster is going away: uninstall all that this fleet owns. Its name also confirms it.",
+    )
+
+    @field_validator("deleting", mode="wrap")
+    @classmethod
+    def _is_true_false_or_the_name(cls, value: Any, validate: Any, others: ValidationInfo) -> Any:
+        name = others.data.get("name")
+        if value == name:
+            return str(value)
+        if not isinstance(value, str | bool) or isinstance(meant := validate(value), str):
+            raise ValueError(f'write true, false, or the name of this cluster, "{name}"')
+        return meant
 
     @model_validator(mode="after")
     def _has_one_address(self) -> "Cluster":
@@ -171,12 +201,17 @@ class Approval(Model):
     release: ReleaseGlob
     objects: tuple[Annotated[str, matching(r"\w+/[^/*?]+", "Kind/name, without a glob")], ...] = ()
     chart: str | None = Field(None, description="Approves a change to the chart of this name.")
+    crd_changes: tuple[ObjectName, ...] = Field((), description="CRDs that may lose fields that their objects use.")
 
 
 class Fleet(Model):
     api_version: Literal["gitsync.dev/v1"]
     name: Annotated[DnsLabel, Field(description="The owner's name in the clusters.")]
     include: tuple[Include, ...] = Field((), description="Profile folders in other repositories.")
+    strict: bool = Field(False, description="Stop at likely slips, which are otherwise only warnings.")
+    protect: tuple[Annotated[str, matching(r"[-\w.*?\[\]!]+", "Kind or Kind.group, or a glob of them")], ...] = Field(
+        (), description="More kinds whose deletion needs approval: Kind or Kind.group, with globs."
+    )
     defaults: Options = Field(default_factory=Options)
     max_uninstalls: int = Field(5, ge=0, description="More than this at once need approval.")
     uninstall_delay: Duration | None = Field(None, description="Default: 0s, or 5m with an include.")

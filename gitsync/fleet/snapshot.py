@@ -49,6 +49,7 @@ class Wanted:
     problem: Problem | None = None
     fetching: bool = False  # the problem is only that a first fetch is still running
     values_from: tuple[ValuesFrom, ...] = ()
+    previously: str | None = None
 
     @property
     def has_secrets(self) -> bool:
@@ -85,6 +86,7 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     warnings: tuple[Problem, ...] = ()
     unreadable_profiles: tuple[str, ...] = ()
+    stray_files: tuple[str, ...] = ()  # in a folder of profiles: empty, or passed over for their names
     unreadable_clusters: tuple[str, ...] = ()
     profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
     sources: Mapping[str, SourceState] = field(default_factory=dict)
@@ -97,6 +99,16 @@ class Snapshot:
         for release, by_profile in self.releases.items():
             if any(cluster in claims for claims in by_profile):
                 yield Key(cluster, *release)
+
+    def releases_on(self, cluster: str) -> frozenset[ReleaseId]:
+        """The releases that some profile claims there."""
+        if cluster not in self._releases_on:
+            self._releases_on[cluster] = frozenset(key.release for key in self.keys(cluster))
+        return self._releases_on[cluster]
+
+    @lazy
+    def _releases_on(self) -> dict[str, frozenset[ReleaseId]]:
+        return {}
 
     def place(self, key: Key, profile: str | None, message: str) -> Problem:
         file, line = self.places.get((profile or "", *key.release), (None, None))

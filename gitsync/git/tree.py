@@ -75,7 +75,7 @@ class ObjectStore:
             facts, _, path = row.partition("\t")
             if path.startswith(prefix):
                 entries[path[len(prefix) :]] = Entry(facts[:6], facts.rpartition(" ")[2])
-        return Tree(self, entries, commit or revision)
+        return Tree(self, entries, commit or revision, folder)
 
     def read(self, blob: str, name: str) -> bytes:
         with self._lock:
@@ -124,9 +124,10 @@ class ObjectStore:
 class Tree:
     """Immutable. Paths are relative to the root; symlinks are followed for as long as they stay below it."""
 
-    def __init__(self, store: ObjectStore, entries: dict[str, Entry], commit: str) -> None:
+    def __init__(self, store: ObjectStore, entries: dict[str, Entry], commit: str, folder: str = "") -> None:
         self.store = store
         self.commit = commit
+        self.folder = folder  # the root's path in the repository
         self._entries = entries
 
     def find(self, path: str) -> tuple[str, Entry] | None:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
 from gitsync.base.text import one_line
 from gitsync.fleet.schema import Options
+from gitsync.helm import gate
 
 # These would send helm to another cluster or store than the one that gitsync has just read.
 _OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBERNETES_MASTER")
@@ -69,24 +70,36 @@ class Helm:
         *,
         exists: bool,
         create_namespace: bool,
+        no_hooks: bool,
+        judge: Callable[[str], None],
     ) -> dict[str, Any]:
-        """Returns the release as stored. Never --atomic: that uninstalls a first install that fails."""
+        """Installs or upgrades, once `judge` has seen the render, and returns the release as stored.
+
+        Never with --atomic: that uninstalls a first install that fails.
+        """
         flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}"]
-        if create_namespace:
-            flags.append("--create-namespace")
-        if exists:
-            flags.append(f"--history-max={options.max_history}")
-        command = [*self._deploying(options, exists), *self._waiting(options), *flags]
-        release: dict[str, Any] = json.loads(self._with_chart(command, target, chart, values, deadline(options)))
-        return release
+        switches = {
+            "--create-namespace": create_namespace,
+            "--no-hooks": no_hooks,
+            "--take-ownership": options.take_ownership,
+            f"--history-max={options.max_history}": exists,
+        }
+        command = [*self._deploying(exists), *self._waiting(options), *flags, *(f for f, on in switches.items() if on)]
+        return self._gated(command, target, chart, values, deadline(options), judge)
 
     def dry_run(
-        self, target: Target, chart: Path, values: Mapping[str, Any], options: Options, *, exists: bool
+        self, target: Target, chart: Path, values: Mapping[str, Any], seen: Callable[[str], None], *, exists: bool
     ) -> dict[str, Any]:
-        """The release as helm would store it, rendered with the cluster's `lookup` and capabilities."""
-        command = [*self._deploying(options, exists), "--dry-run=server"]
-        release: dict[str, Any] = json.loads(self._with_chart(command, target, chart, values))
-        return release
+        """The release as helm would store it, rendered with the cluster's `lookup` and capabilities.
+
+        `seen` gets the render before helm checks its kinds. Whose its objects are is for the planner to check.
+        """
+        command = [*self._deploying(exists), "--dry-run=server", "--take-ownership"]
+        return self._gated(command, target, chart, values, 300, seen)
+
+    @property
+    def gate_sees_hooks(self) -> bool:
+        return self.major >= 4
 
     def template(self, target: Target, chart: Path, values: Mapping[str, Any], flags: Iterable[str]) -> str:
         return self._with_chart(["template", *flags], target, chart, values)
@@ -95,24 +108,26 @@ class Helm:
         flags = [*self._client_side(), *self._waiting(options), f"--history-max={options.max_history}"]
         self._on(target, ["rollback", *flags], [str(revision)], deadline(options))
 
-    def uninstall(self, target: Target, options: Options) -> None:
+    def uninstall(self, target: Target, options: Options, *, no_hooks: bool) -> None:
         """The exit code says little either way; the caller checks the records."""
-        self._on(target, ["uninstall", *self._waiting(options)], [], deadline(options))
+        self._on(
+            target, ["uninstall", *self._waiting(options), *(["--no-hooks"] if no_hooks else [])], [], deadline(options)
+        )
 
     def test(self, target: Target, options: Options) -> None:
         self._on(target, ["test", f"--timeout={options.timeout:f}s"], [], deadline(options))
 
-    def _deploying(self, options: Options, exists: bool) -> list[str]:
+    def _deploying(self, exists: bool) -> list[str]:
         return [
             # `install` fails rather than touch a release that appeared since we looked.
             # Without --reset-values, empty values would silently bring back the old ones.
             *(["upgrade", "--install", "--reset-values"] if exists else ["install"]),
             "--skip-crds",  # gitsync applies them: helm ignores them on upgrade, and 3 and 4 differ on install
-            "--disable-openapi-validation",  # half of helm's CPU, and the API server checks the same
+            "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
             "--hide-notes",
             "--output=json",
             *self._client_side(),
-            *(["--take-ownership"] if options.take_ownership else []),
+            *gate.flags(self.major),
         ]
 
     def _client_side(self) -> list[str]:
@@ -123,15 +138,42 @@ class Helm:
     def _waiting(options: Options) -> list[str]:
         return [f"--timeout={options.timeout:f}s", *(["--wait"] if options.wait else [])]
 
+    def _gated(
+        self,
+        command: list[str],
+        target: Target,
+        chart: Path,
+        values: Mapping[str, Any],
+        timeout: float,
+        judge: Callable[[str], None],
+    ) -> dict[str, Any]:
+        output = gate.run_through(partial(self._with_chart, command, target, chart, values, timeout), judge)
+        release: dict[str, Any] = json.loads(output)
+        return release
+
     def _with_chart(
-        self, command: list[str], target: Target, chart: Path, values: Mapping[str, Any], timeout: float = 300
+        self,
+        command: list[str],
+        target: Target,
+        chart: Path,
+        values: Mapping[str, Any],
+        timeout: float = 300,
+        env: Mapping[str, str] | None = None,
     ) -> str:
         # On stdin, so that values are in no file and on no command line.
-        return self._on(target, [*command, "--values=-"], [str(chart)], timeout, f"{to_json(values)}\n".encode())
+        return self._on(target, [*command, "--values=-"], [str(chart)], timeout, f"{to_json(values)}\n".encode(), env)
 
-    def _on(self, target: Target, command: list[str], rest: list[str], timeout: float, stdin: bytes = b"") -> str:
+    def _on(
+        self,
+        target: Target,
+        command: list[str],
+        rest: list[str],
+        timeout: float,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+    ) -> str:
         arguments = [*command, f"--namespace={target.namespace}", "--", target.name, *rest]
-        env = {"KUBECONFIG": str(target.kubeconfig or os.devnull)}
+        env = {"KUBECONFIG": str(target.kubeconfig or os.devnull), **(env or {})}
         return self.run(arguments, timeout=timeout, stdin=stdin, env=env, fence=target.fence)
 
     @cached_property
@@ -152,7 +194,7 @@ class Helm:
         try:
             environment = {**self._environment, **(env or {})}
             done = process.run([self.path, *arguments], timeout=timeout, stdin=stdin, env=environment, fence=fence)
-            succeeded = done.returncode == 0
+            succeeded = done.returncode == 0 or b"error while running post render" in done.stderr  # we stopped it
         except process.TimedOut as error:
             raise HelmError(str(error)) from None
         finally:

@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gitsync.base import process
+from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import TIMEOUT, Api, Json, KubeError, NoAnswer
 
 RENEW_EVERY = 3.0  # seconds, at most
@@ -32,6 +33,7 @@ class Lease:
         self.other_holder: str | None = None
         self.acquired_at = 0.0
         self.contested = False  # another has held it, or may have, since we started
+        self.stood_by = False  # we have seen another hold it; a worker clears this once our commit has caught up
         self._api = api
         self._namespace = namespace
         self._name = f"gitsync-{fleet}"
@@ -51,6 +53,7 @@ class Lease:
         """Reads the Lease, and notes who holds it."""
         lease = self._api.get(self._path, timeout=HEARTBEAT_TIMEOUT)
         self.other_holder = self._live_holder(lease) if lease else None
+        self.stood_by |= bool(self.other_holder)
         self.contested |= bool(self.other_holder or (self.acquired_at and not self.held))
         return lease
 
@@ -87,7 +90,7 @@ class Lease:
             lease, was_held = self._ours, self.held
             self._lapse()
             if lease and was_held:
-                with contextlib.suppress(KubeError):  # then it expires
+                with contextlib.suppress(GitsyncError):  # then it expires
                     self._api.request("PUT", self._path, lease | {"spec": {}}, timeout=patience)
         finally:
             self._lock.release()

@@ -7,6 +7,9 @@ from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
 from gitsync.kube.api import METADATA, Api, Json, KubeError
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT
+from gitsync.objects import marks
+from gitsync.objects.manifests import annotations
+from gitsync.rules.cluster_state import LastCommit
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry
 
 VERSION = "1"
@@ -17,6 +20,7 @@ class Ledger:
 
     def __init__(self, api: Api, namespace: str, fleet: str, on_change: Callable[[ReleaseId], None]) -> None:
         self.cluster: str | None = None
+        self.last_commit: LastCommit | None = None
         self.entries: dict[ReleaseId, LedgerEntry] = {}  # replaced, never changed, so it can be read without the lock
         self._api = api
         self._on_change = on_change
@@ -40,6 +44,10 @@ class Ledger:
                 namespace, _, name = key.partition(".")
                 if name:
                     entries[namespace, name] = LedgerEntry.decode(text)
+            notes = annotations(found)
+            self.last_commit = (
+                LastCommit(notes[marks.COMMIT], notes.get(marks.UNRELATED)) if marks.COMMIT in notes else None
+            )
             before, self.entries, self.cluster, self._seen = self.entries, entries, data.get("cluster"), seen
         for release in before.keys() | entries.keys():
             if before.get(release) != entries.get(release):
@@ -50,6 +58,12 @@ class Ledger:
         with self._lock:
             self._write({"version": VERSION, "cluster": cluster})
             self.cluster = cluster
+
+    def note_commit(self, last: LastCommit) -> None:
+        with self._lock:
+            if last != self.last_commit:
+                self._write({}, last)
+                self.last_commit = last
 
     def get(self, release: ReleaseId) -> LedgerEntry:
         return self.entries.get(release, NO_ENTRY)
@@ -67,14 +81,17 @@ class Ledger:
             self.entries = entries
         self._on_change(release)
 
-    def _write(self, changes: Json) -> None:
+    def _write(self, changes: Json, last: LastCommit | None = None) -> None:
         self._seen = None
+        last = last or self.last_commit
+        notes = {marks.COMMIT: last.commit, marks.UNRELATED: last.unrelated_to} if last else {}
         try:
-            self._api.patch(self._path, {"data": changes})
+            self._api.patch(self._path, {"metadata": {"annotations": notes}, "data": changes})
         except KubeError as error:
             if error.status != 404:
                 raise
             data: Json = {".".join(release): entry.encode() for release, entry in self.entries.items()}
             data |= {"version": VERSION, "cluster": self.cluster} | changes
-            body = {"metadata": {"name": self._name}, "data": {key: text for key, text in data.items() if text}}
+            metadata = {"name": self._name, "annotations": {name: text for name, text in notes.items() if text}}
+            body = {"metadata": metadata, "data": {key: text for key, text in data.items() if text}}
             self._api.request("POST", self._folder, body, accept=METADATA)

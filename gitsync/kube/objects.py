@@ -2,10 +2,14 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from gitsync.base.errors import GitsyncError
-from gitsync.kube.api import METADATA, Api, Json, KubeError
+from gitsync.fleet.snapshot import ReleaseId
+from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
+from gitsync.kube.openapi import OpenApi
+from gitsync.objects import drift, manifests, schemas
 from gitsync.objects.manifests import Objects, Ref
 
 _MANAGER = {"fieldManager": "gitsync"}
@@ -13,6 +17,7 @@ _MANAGER = {"fieldManager": "gitsync"}
 _AGGREGATED = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
 )
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _TO_BE_ESTABLISHED = 60.0  # seconds
 
 
@@ -20,6 +25,7 @@ class LiveObjects:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._resources: dict[tuple[str, str], Json] = {}
+        self._openapi = OpenApi(api)
         self._namespaces: dict[str, float] = {}
 
     def is_namespaced(self, version: str, kind: str) -> bool | None:
@@ -47,6 +53,61 @@ class LiveObjects:
         query = _MANAGER | {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {})
         return self._api.request("PUT", self._served(ref, obj), obj, query=query)
 
+    def hand_over(
+        self, ref: Ref, wanted: Json, before: Json | None, release: ReleaseId, owner: str, *, dry_run: bool = False
+    ) -> None:
+        """Gives an object to a release, in place: its marks, and its content as that release has it.
+
+        Helm would do neither for a custom resource. Fields that only `before` set are removed, if the server allows.
+        """
+        for tries_left in (3, 2, 1, 0):
+            if not (live := self.get(ref, wanted)):
+                return
+            start = drift.without_dropped(ref, live, before, wanted) if before else live
+            changed = manifests.with_marks(drift.restored(ref, start, wanted, ()), release, owner)
+            try:
+                stored = self.replace(ref, changed, dry_run=dry_run)
+            except KubeError as error:
+                if not (tries_left and (error.status == 409 or (error.status == 422 and before))):
+                    raise
+                before = None if error.status == 422 else before
+            else:
+                if manifests.holder(stored) != release:
+                    raise GitsyncError(
+                        f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them"
+                    )
+                return
+
+    def instances(self, crd: Json, version: str) -> list[Json]:
+        """All objects of a CRD, as one of its versions has them."""
+        path = f"/apis/{crd['spec']['group']}/{version}/{crd['spec']['names']['plural']}"
+        return self._api.list(path, "")[0]
+
+    def in_namespace(self, namespace: str) -> list[tuple[str, Json]]:
+        """The kind and metadata of each object there that we may list."""
+        found = []
+        for api_version, resource in self._discovered(preferred_only=True):
+            if resource.get("scope") == "Namespaced" and "list" in resource.get("verbs", ()):
+                path = f"{_root(api_version)}/namespaces/{quote(namespace, safe='')}/{resource['resource']}"
+                with contextlib.suppress(KubeError):
+                    items = self._api.list(path, "", METADATA_LIST)[0] if resource["resource"] != "events" else ()
+                    found += [(resource["responseKind"]["kind"], item["metadata"]) for item in items]
+        return found
+
+    def schema(self, api_version: str, kind: str) -> schemas.Schema | None:
+        """What the server knows of a kind. For a custom one that is its CRD, as the OpenAPI documents lag behind."""
+        group, _, version = api_version.rpartition("/")
+        if not (resource := self._resource(api_version, kind)):
+            return None
+        try:
+            if "." in group and (crd := self._api.get(f"{_CRDS}/{resource['name']}.{group}")):
+                return schemas.of_crd(crd).get(version)
+            return self._openapi.schema(api_version, kind)
+        except KubeError as error:
+            if error.status == 0:
+                raise
+            return None
+
     def apply_crds(self, crds: Objects, *, overwrite: bool) -> None:
         """Server-side, since a large CRD does not fit in kubectl's annotation. Waits until each is served."""
         for ref, crd in crds.items():
@@ -58,7 +119,7 @@ class LiveObjects:
                 self._api.request("PATCH", path, body, query=query, accept=METADATA, content=content)
         give_up = time.monotonic() + _TO_BE_ESTABLISHED
         for ref, crd in crds.items():
-            while ref.kind == "CustomResourceDefinition" and not self._is_served(crd):
+            while ref.is_crd and not self._is_served(crd):
                 if time.monotonic() > give_up:
                     raise GitsyncError(f"{ref} was not established in a minute; see its status.conditions")
                 time.sleep(0.05)
@@ -88,17 +149,23 @@ class LiveObjects:
 
     def api_versions(self) -> list[str]:
         """What a chart sees as .Capabilities.APIVersions."""
-        found = []
+        found = set()
+        for api_version, resource in self._discovered():
+            found |= {api_version, f"{api_version}/{resource['responseKind']['kind']}"}
+        return sorted(found)
+
+    def _discovered(self, *, preferred_only: bool = False) -> Iterator[tuple[str, Json]]:
         for root in ("/api", "/apis"):
             for group in self._api.request("GET", root, accept=_AGGREGATED).get("items") or ():
-                for version in group.get("versions") or ():
+                for version in (group.get("versions") or [])[: 1 if preferred_only else None]:
                     name = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
-                    kinds = (resource.get("responseKind") or {} for resource in version.get("resources") or ())
-                    found += [name, *(f"{name}/{kind['kind']}" for kind in kinds if kind.get("kind"))]
-        return found
+                    for resource in version.get("resources") or ():
+                        if (resource.get("responseKind") or {}).get("kind"):
+                            yield name, resource
 
     def forget(self) -> None:
         self._resources, self._namespaces = {}, {}
+        self._openapi.forget()
 
     def _resource(self, version: str, kind: str) -> Json | None:
         """Only hits are remembered: a CRD can appear at any moment."""

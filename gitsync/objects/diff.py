@@ -110,7 +110,7 @@ def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, 
         return Change(Op.DELETE, ref, source=source)
     found = fields(before or {}, after)
     if before is None:
-        is_crd = ref.kind == "CustomResourceDefinition"  # thousands of fields that tell a reviewer nothing
+        is_crd = ref.is_crd  # thousands of fields that tell a reviewer nothing
         found = (f for f in found if not is_crd and f.path not in ("kind", "metadata.name", "metadata.namespace"))
     is_secret = (ref.group, ref.kind) == ("", "Secret")
     # Even a Secret's annotations can repeat its data.

@@ -50,6 +50,34 @@ def restored(ref: Ref, live: Json, rendered: Json, ignored: Sequence[str]) -> Js
     return result
 
 
+def without_dropped(ref: Ref, live: Json, before: Json, after: Json) -> Json:
+    """The live object without the fields that one manifest set, and that the next does not."""
+    if (ref.group, ref.kind) == ("", "Secret"):
+        before, after = _as_stored(before), _as_stored(after)
+    metadata = {name: before["metadata"].get(name) for name in ("labels", "annotations")}
+    result: Json = _without(live, before | {"metadata": metadata, "status": None}, after, "")
+    return result
+
+
+def _without(live: Any, before: Any, after: Any, path: str) -> Any:
+    if isinstance(live, dict) and isinstance(before, dict):
+        after = after if isinstance(after, dict) else {}
+        result = {}
+        for key, value in live.items():
+            rest = _without(value, before.get(key), after.get(key), diff.child(path, key))
+            dropped = before.get(key) is not None and after.get(key) is None
+            if not dropped or (isinstance(rest, dict) and rest):  # a mapping stays for what others have put in it
+                result[key] = rest
+        return result
+    if all(isinstance(side, list) for side in (live, before, after)) and (
+        by := diff.list_key(path, live, before, after)
+    ):
+        old, new = ({item[by]: item for item in items} for items in (before, after))
+        staying = (item for item in live if item[by] in new or item[by] not in old)
+        return [_without(item, old.get(item[by]), new.get(item[by]), f"{path}[*]") for item in staying]
+    return live
+
+
 def with_empty_values_of(stored: Any, written: Any) -> Any:
     """The stored value with the empty fields that were written, and that the server omits."""
     if isinstance(stored, dict) and isinstance(written, dict):

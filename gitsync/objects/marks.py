@@ -18,10 +18,15 @@ VERSION = "gitsync.dev/version"
 COMMIT = "gitsync.dev/commit"
 LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT)
 
+# Annotations on the ledger: COMMIT is the newest that the cluster has got, and this one that it is not known to follow.
+UNRELATED = "gitsync.dev/unrelated-to"
+
 HELM_NAME = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 HELM_POLICY = "helm.sh/resource-policy"
 HELM_HOOK = "helm.sh/hook"
+HELM_HOOK_POLICY = "helm.sh/hook-delete-policy"
+MANAGED_BY = "app.kubernetes.io/managed-by"
 
 
 def version_label(chart_version: str) -> str:

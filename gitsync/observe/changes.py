@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gitsync.objects import diff, drift
 from gitsync.objects.manifests import Json, Rendered
-from gitsync.rules.codes import Action
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -14,16 +13,12 @@ def changes(
     s: Situation, step: Step, before: Rendered, after: Rendered, again: Callable[[], Rendered] | None = None
 ) -> list[diff.Change]:
     """`again` renders once more, to tell which fields differ on every render."""
-    kept = set(step.keep)
-    if s.inspection and step.action is Action.UNINSTALL:
-        kept |= {obj.ref for obj in s.inspection.newest if obj.kept_stored}
-    elif s.inspection:
-        kept |= {obj.ref for obj in s.inspection.deployed if obj.kept_live} | after.crds.keys()
     if s.options.crds != "upgrade":
         created = {} if s.options.crds == "skip" else after.crds
         known = before.crds.keys() | before.objects.keys()
         after = replace(after, crds={ref: crd for ref, crd in created.items() if ref not in known})
-    found = diff.of_release(before, after, hide=s.has_secrets, kept=frozenset(kept))
+    after = replace(after, crds={ref: crd for ref, crd in after.crds.items() if ref not in step.spared_crds})
+    found = diff.of_release(before, after, hide=s.has_secrets, kept=frozenset(step.keep))
     return _without_chance(found, after, again()) if again and found else found
 
 

@@ -1,22 +1,27 @@
-"""Gathers the costly facts that the planner asks for, for one key. Only reads."""
+"""Reads one key's costly facts from a real cluster. It changes nothing."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.text import listing
+from gitsync.fleet.snapshot import Key
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client
 from gitsync.kube.records import Records
-from gitsync.objects import diff, drift, manifests, marks
-from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects import diff, drift, manifests, schemas
+from gitsync.objects.manifests import Json, Ref, Rendered
 from gitsync.observe.changes import changes, crd_as_written
+from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
-from gitsync.rules.cluster_state import History, RecordStatus, last_deployed
+from gitsync.rules.cluster_state import Record, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CheckDrift, Costly, Inspection, LiveObject, Preview, Render
+from gitsync.rules.needs import Costly, Inspect, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
+
+_IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,55 +30,119 @@ class Drifted:
     change: diff.Change
 
 
-class Inspector:
-    """Lives for one decision, and keeps what it read for whoever acts on it or reports it."""
+class Inspector(FactReader):
+    """Lives for one decision about one key, and keeps what it read of that key for whoever acts on it or reports it.
 
-    def __init__(self, client: Client, records: Records, renderer: Renderer) -> None:
+    With `at_the_gate`, a render is left to helm's gate wherever that shows all of it in time.
+    """
+
+    def __init__(
+        self,
+        key: Key,
+        client: Client,
+        records: Records,
+        renderer: Renderer,
+        observer: Observer,
+        remembered: Remembered,
+        *,
+        at_the_gate: bool = False,
+    ) -> None:
+        super().__init__(observer, remembered)
         self.client = client
         self.drifted: dict[Ref, Drifted] = {}
+        self._key = key
         self._records = records
         self._renderer = renderer
+        self._at_the_gate = at_the_gate
         self._has_reread = False
-        self._revisions: dict[int, tuple[str, Rendered]] = {}
+        self._revisions: dict[int, Revision] = {}
+        self._last_other: tuple[tuple[Key, int], Revision] | None = None
         self._prepared: Prepared | None = None
         self._rendered: Rendered | None = None
 
     def gather(self, s: Situation, need: Costly) -> Situation:
-        if isinstance(need, Render):
-            return s.knowing(need, self._preview(s))
-        if isinstance(need, CheckDrift):
-            self.drifted = self._drift(s)
-            return s.knowing(need, tuple(self.drifted))
-        if not self._has_reread:  # later, the history is one that a plan foresees
+        if isinstance(need, Inspect) and not self._has_reread:  # later, the history is one that a plan foresees
             self._has_reread = True
             history = self._records.reread(s.key.release)
             s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
-        return s.knowing(need, self._inspect(s)) if s.record else s
+            if not history:
+                return s
+        if isinstance(need, Render) and self._at_the_gate and self._renderer.gate_shows_all(self.prepared(s)):
+            return s.knowing(need, None)
+        return super().gather(s, need)
+
+    def with_real_render(self, s: Situation, text: str) -> Situation:
+        """The situation with what helm has rendered, and is about to apply."""
+        self._rendered = self._renderer.read_at_the_gate(s.key, text, self.client, self._rendered)
+        return s.knowing(Render(s.key), self.preview(s, self._rendered))
+
+    def revision(self, s: Situation, record: Record) -> Revision:
+        version = record.copy_of or record.version
+        if s.key == self._key:
+            if version not in self._revisions:
+                self.note_stored(version, self._records.payload(s.key.release, version))
+            return self._revisions[version]
+        if not self._last_other or self._last_other[0] != (s.key, version):  # only one, or a large cluster fills memory
+            self._last_other = (s.key, version), self._revision_of_another(s.key, version)
+        return self._last_other[1]
 
     def stored(self, s: Situation, version: int) -> Rendered:
-        """The objects of one revision."""
-        return self._revision(s, version)[1]
+        """The objects of one of this key's revisions, also of one that has just been made."""
+        record = next((record for record in s.history if record.version == version), None)
+        return (self.revision(s, record) if record else self._revisions[version]).rendered
 
-    def note_stored(self, s: Situation, version: int, payload: Json) -> None:
-        chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
-        rendered = manifests.of_release(payload, s.key.namespace, self.client.objects.is_namespaced)
-        self._revisions[version] = chart, rendered
+    def note_stored(self, version: int, payload: Json) -> None:
+        self._revisions[version] = self._parsed(self._key, payload)
 
     def prepared(self, s: Situation) -> Prepared:
         assert s.input
+        if s.key != self._key:
+            return self._renderer.prepare(s.key, s.input, self.client)
         if self._prepared is None or self._prepared.input != s.input:
             self._prepared, self._rendered = self._renderer.prepare(s.key, s.input, self.client), None
         return self._prepared
 
     def rendered(self, s: Situation) -> Rendered:
+        if s.key != self._key:
+            return self._render(s)
         self.prepared(s)
         self._rendered = self._rendered or self._render(s)
         return self._rendered
 
-    def changes_made(self, s: Situation, step: Step, history: History) -> list[diff.Change]:
+    def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
+        return self.client.objects.get(ref, like, metadata_only=metadata_only)
+
+    def drifted_objects(self, s: Situation) -> tuple[Ref, ...]:
+        self.drifted = self._drift(s)
+        return tuple(self.drifted)
+
+    def instances(self, crd: Json, version: str) -> list[Json]:
+        return self.client.objects.instances(crd, version)
+
+    def in_namespace(self, name: str) -> list[str]:
+        """Volumes first. What controllers and Helm make for themselves is left out."""
+        found = self.client.objects.in_namespace(name)
+        made = (m for m in found if not (m[1].get("ownerReferences") or m[1]["name"].startswith("sh.helm.release.")))
+        names = {f"{kind}/{metadata['name']}" for kind, metadata in made} - _IN_EVERY_NAMESPACE
+        return sorted(names, key=lambda name: (not name.startswith("PersistentVolumeClaim/"), name))
+
+    def schema(self, api_version: str, kind: str) -> schemas.Schema | None:
+        return self.client.objects.schema(api_version, kind)
+
+    def refusal_to_take(self, s: Situation, ref: Ref, wanted: Json, before: Json | None) -> str | None:
+        """Asks with a dry run. Without the right to one, as in a read-only plan, nothing is known against it."""
+        try:
+            self.client.objects.hand_over(ref, wanted, before, s.key.release, s.mark, dry_run=True)
+        except KubeError as error:
+            if error.status == 422:
+                return str(error).partition("(422): ")[2]
+        return None
+
+    def changes_made(self, s: Situation, step: Step) -> list[diff.Change]:
         """What a finished step changed, from the records that it has read anyway."""
         if step.action in (Action.INSTALL, Action.UPGRADE):
-            return changes(s, step, self.before(s, step), self.stored(s, history[-1].version))
+            made = self._revisions.get(s.record.version + 1 if s.record else 1)
+            return changes(s, step, self.before(s, step), made.rendered) if made else []
         return self.changes_planned(s, step)
 
     def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
@@ -113,58 +182,20 @@ class Inspector:
         return s.snapshot.place(s.key, s.owner, f"{s.key} has drifted: {what}; {then}")
 
     def _render(self, s: Situation) -> Rendered:
-        return self._renderer.render(s.key, self.prepared(s), s.options, self.client, exists=s.record is not None)
+        return self._renderer.render(s.key, self.prepared(s), self.client, exists=s.record is not None)
 
-    def _revision(self, s: Situation, version: int) -> tuple[str, Rendered]:
-        """The chart's name and the objects of one revision."""
-        version = next((record.copy_of for record in s.history if record.version == version), None) or version
-        if version not in self._revisions:
-            self.note_stored(s, version, self._records.payload(s.key.release, version))
-        return self._revisions[version]
+    def _parsed(self, key: Key, payload: Json) -> Revision:
+        chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
+        return Revision(chart, manifests.of_release(payload, key.namespace, self.client.objects.is_namespaced))
 
-    def _inspect(self, s: Situation) -> Inspection:
-        assert s.record
-        base = last_deployed(s.history).version
-        newest, deployed = self.stored(s, s.record.version), self.stored(s, base)
-        live = {obj.ref: obj for obj in self._live(s, deployed.objects | newest.objects)}
-        good = Rendered()
-        target = s.entry.failure.good if s.entry.failure and s.status is RecordStatus.FAILED else None
-        if target and any(record.version == target for record in s.history):
-            good = self.stored(s, target)
-        return Inspection(
-            chart=self._revision(s, base)[0],
-            newest=tuple(live[ref] for ref in newest.objects if ref in live),
-            deployed=tuple(live[ref] for ref in deployed.objects if ref in live),
-            good=frozenset(good.objects),
-            uninstall_hooks=self._existing_hooks(s, newest, "delete"),
-            rollback_hooks=self._existing_hooks(s, good, "rollback"),
-            may_have_upgrade_hooks=self._may_have_protected_hooks(s),
-        )
-
-    def _may_have_protected_hooks(self, s: Situation) -> bool:
-        return bool(s.input and not s.up_to_date and self._renderer.may_have_protected_hooks(s.input))
-
-    def _existing_hooks(self, s: Situation, rendered: Rendered, verb: str) -> tuple[Ref, ...]:
-        return tuple(obj.ref for obj in self._live(s, manifests.protected_hooks(rendered, verb)))
-
-    def _live(self, s: Situation, objects: Objects) -> list[LiveObject]:
-        found = []
-        for ref, rendered in objects.items():
-            if live := self.client.objects.get(ref, rendered, metadata_only=True):
-                owner = manifests.annotations(live).get(marks.OWNER)
-                found.append(LiveObject(ref, owner, _is_taken(s, live), *map(manifests.is_kept, (live, rendered))))
-        return found
-
-    def _preview(self, s: Situation) -> Preview:
-        if not (s.installed or s.options.take_ownership or self._may_have_protected_hooks(s)):
-            return Preview()  # this install can touch nothing that exists
-        rendered = self.rendered(s)
-        return Preview(
-            objects=frozenset(rendered.objects),
-            crds=frozenset(rendered.crds),
-            recreated=self._existing_hooks(s, rendered, "upgrade" if s.installed else "install"),
-            adopted=tuple(self._live(s, rendered.objects)) if s.options.take_ownership else (),
-        )
+    def _revision_of_another(self, key: Key, version: int) -> Revision:
+        try:
+            return self._parsed(key, self._records.payload(key.release, version))
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        history = self._records.reread(key.release)  # another worker has just pruned or uninstalled it
+        return self._parsed(key, self._records.payload(key.release, history[-1].version) if history else {})
 
     def _drift(self, s: Situation) -> dict[Ref, Drifted]:
         found = {}
@@ -176,7 +207,7 @@ class Inspector:
             live = self.client.objects.get(ref, rendered)
             if live is None:
                 found[ref] = Drifted(rendered, diff.Change(diff.Op.CREATE, ref))
-            elif not _is_taken(s, live) and not diff.same(
+            elif manifests.holder(live) in (None, s.key.release) and not diff.same(
                 live, restored := drift.restored(ref, live, rendered, ignored)
             ):
                 stored = self._as_it_would_be_stored(ref, restored)
@@ -193,11 +224,6 @@ class Inspector:
             if error.status in (0, 429):
                 raise GitsyncError(str(error)) from None
             return obj
-
-
-def _is_taken(s: Situation, live: Json) -> bool:
-    notes = manifests.annotations(live)
-    return marks.HELM_NAME in notes and (notes.get(marks.HELM_NAMESPACE), notes[marks.HELM_NAME]) != s.key.release
 
 
 def _content(obj: Json) -> Json:

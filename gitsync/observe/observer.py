@@ -3,16 +3,21 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from gitsync.base.clock import Clock
 from gitsync.fleet.release_input import ClusterValues
-from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, SourceState
+from gitsync.git.commits import Commits
 from gitsync.observe.summaries import KnownClusters, UninstallCount, WaveSummaries
 from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.needs import (
+    Ancestry,
     Costly,
     CountUninstalls,
+    FileTouched,
+    FromGit,
     Missing,
     Need,
     ReadCluster,
@@ -47,14 +52,17 @@ class Observer:
     def __init__(
         self,
         clusters: KnownClusters,
+        commits: Callable[[], Commits],
         mode: Mode,
         clock: Clock | None = None,
         on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None,
     ) -> None:
         self._clusters = clusters
+        self._commits = commits
         self._mode = mode
         self._clock = clock or Clock()
         self._on_change = on_change
+        self._from_git = lru_cache(maxsize=1024)(self._ask_git)
         self._view: _View | None = None  # replaced whole, by the one thread that calls `use`
         self._lock = threading.Lock()  # guards the two fields below
         self._values: dict[ReadValues, ClusterValues | Trouble] = {}  # as last read
@@ -143,6 +151,8 @@ class Observer:
             return self._values_of(need, may_read=may_read)
         if isinstance(need, CountUninstalls):
             return self._view_of(snapshot).count.keys()
+        if isinstance(need, FromGit) and may_read:
+            return self._from_git(need, snapshot.sources.get(next(iter(snapshot.profile_sources), "")))
         if not isinstance(need, WaveProgress | WaveActivity):
             raise Missing(need)
 
@@ -152,6 +162,15 @@ class Observer:
 
         # What rests on values that were due to be read again is good for this one answer only.
         return self._view_of(snapshot).waves.sum_up(need, standing_of, keep=may_read)
+
+    def _ask_git(self, need: FromGit, _fetch: SourceState | None) -> Ancestry | bool:
+        """The answer holds until the next fetch, which may bring a commit that was unknown."""
+        commits = self._commits()
+        if isinstance(need, FileTouched):
+            return commits.touched(need.path, need.since, need.until)
+        if commits.is_ancestor(need.other, need.commit):
+            return Ancestry.FOLLOWS
+        return Ancestry.OLDER if commits.is_ancestor(need.commit, need.other) else Ancestry.UNKNOWN
 
     def _view_of(self, snapshot: Snapshot) -> _View:
         """Summaries are shared by the snapshots of one serial. A worker with an older one gets its own."""
@@ -169,11 +188,17 @@ class Observer:
         if not may_read:
             raise Missing(need)
         found = self._clusters.read_values(need)
+        changed = (
+            known is not None and known != found and not (isinstance(known, Trouble) and isinstance(found, Trouble))
+        )
         with self._lock:
+            # What fills such a Secret tends to change it everywhere at once, so an earlier wave may be behind unseen.
+            for fresh in self._fresh.values() if changed else ():
+                fresh.pop(release, None)
             self._values[need] = found
             self._fresh.setdefault(cluster, {}).setdefault(release, set()).add(need)
-        if known not in (None, found) and (view := self._view):
-            view.waves.changed(cluster, release)
+        if changed and (view := self._view):
+            view.waves.changed_everywhere(release)
             self._on_change(cluster, release)
         return found
 

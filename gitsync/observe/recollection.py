@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gitsync.rules.needs import Inspect, Need, ReadValues, Render
+from gitsync.rules.needs import Inspect, Need, ReadContents, ReadValues, Render
 from gitsync.rules.situation import Situation
+
+_KEPT = (Inspect, Render, ReadContents)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +18,7 @@ class Recollection:
     @classmethod
     def of(cls, s: Situation) -> "Recollection | None":
         facts: dict[Need[Any], Any] = {
-            need: fact for need, fact in s.facts.items() if isinstance(need, Inspect | Render)
+            need: fact for need, fact in s.facts.items() if isinstance(need, _KEPT) and fact is not None
         }
         return cls(_basis(s), facts) if facts else None
 

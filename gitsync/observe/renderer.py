@@ -10,10 +10,10 @@ from pathlib import Path
 from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
 from gitsync.charts import archive
+from gitsync.charts.aliases import check_aliases, fits_for_helm
 from gitsync.charts.cache import ChartCache
 from gitsync.fleet import digest
 from gitsync.fleet.release_input import Chart, ReleaseInput
-from gitsync.fleet.schema import Options
 from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.fleet.values import PlainValues, Values
 from gitsync.helm import redaction
@@ -28,16 +28,15 @@ _IN_CHART = r"(charts/[^/]+/)*"
 _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
-_PROTECTED_KIND = re.compile(rb"kind\W{1,5}(Namespace|PersistentVolume)")
-_HOOK = re.compile(rb"helm\.sh/hook")
 _UNKNOWN_KIND = re.compile("no matches for kind|resource mapping not found")
+_FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # Helm 4 adds this for the gate, and takes it off again
 _MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True, slots=True)
 class _Traits:
     crds_only: Chart | None  # the chart without its templates, if it has crds/
-    mentions: set[re.Pattern[bytes]]
+    volatile: bool
 
 
 @contextlib.contextmanager
@@ -57,6 +56,11 @@ class Prepared:
     values: Values = field(repr=False)
     crds: Objects  # those of crds/, in the chart and in the subcharts that these values enable
 
+    @property
+    def new_kinds(self) -> set[tuple[str, str]]:
+        """The API version and kind of each that its CRDs bring."""
+        return set() if self.input.crds == "skip" else _kinds(self.crds)
+
 
 class Renderer:
     def __init__(self, helm: Helm, cache: ChartCache, kube_version: str | None = None) -> None:
@@ -68,48 +72,82 @@ class Renderer:
     def prepare(self, key: Key, made_from: ReleaseInput, client: Client | None) -> Prepared:
         """Decrypts and merges the values. With no cluster, secrets get stand-ins and valuesFrom is left out."""
         values = decryption.merged_values(made_from, decryption.decrypt if client else decryption.stand_ins)
-        crds: Objects = {}
-        if made_from.crds != "skip" and (crds_only := self._traits_of(made_from.chart).crds_only):
-            crds = self._crds(key, crds_only, values, made_from.has_secrets, client)
+        crds_only = self._traits_of(made_from.chart).crds_only
+        crds = self._crds(key, crds_only, values, made_from.has_secrets, client) if crds_only else {}
         return Prepared(made_from, self._cache.path(made_from.chart), values, crds)
 
-    def render(
-        self, key: Key, prepared: Prepared, options: Options, client: Client | None, *, exists: bool
-    ) -> Rendered:
-        """A dry run where the cluster allows one, and otherwise `helm template`."""
-        crds = prepared.crds
-        if prepared.input.crds == "skip" and (crds_only := self._traits_of(prepared.input.chart).crds_only):
-            # They are not applied, but one that has moved there from the templates must still not be deleted.
-            crds = self._crds(key, crds_only, prepared.values, prepared.input.has_secrets, client)
+    def render(self, key: Key, prepared: Prepared, client: Client | None, *, exists: bool) -> Rendered:
+        """What the upgrade would render: by its own dry run if there is a cluster, and else by `helm template`."""
         with discreetly(prepared.input.has_secrets):
-            if client and all(client.objects.is_namespaced(*kind) is not None for kind in _kinds(prepared.crds)):
-                try:
-                    release = self._helm.dry_run(
-                        client.target(key), prepared.chart_file, prepared.values, options, exists=exists
-                    )
-                    return replace(
-                        manifests.of_release(release, key.namespace, client.objects.is_namespaced), crds=crds
-                    )
-                except HelmError as error:
-                    if not (_UNKNOWN_KIND.search(str(error)) or "is in progress" in str(error)):
-                        raise
-            return replace(self._template(key, prepared, client, exists), crds=crds)
+            if client:
+                rendered = self._with_cluster(key, prepared, client, exists)
+            else:
+                rendered = self._template(key, prepared, None, exists, prepared.new_kinds)
+        return replace(rendered, crds=prepared.crds)
 
     def render_offline(self, key: Key, wanted: Wanted, *, exists: bool = False) -> Rendered:
         assert wanted.input
-        return self.render(key, self.prepare(key, wanted.input, None), wanted.options, None, exists=exists)
+        return self.render(key, self.prepare(key, wanted.input, None), None, exists=exists)
+
+    def gate_shows_all(self, prepared: Prepared) -> bool:
+        """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
+        return self._helm.gate_sees_hooks and not prepared.crds
+
+    def read_at_the_gate(self, key: Key, text: str, client: Client, dry_run: Rendered | None) -> Rendered:
+        """Reads the render that the gate was shown. What the gate cannot see is taken from the dry run."""
+        if not self._helm.gate_sees_hooks:
+            assert dry_run
+            return replace(dry_run, objects=manifests.parse(text, key.namespace, client.objects.is_namespaced))
+        rendered = manifests.of_render(text, key.namespace, client.objects.is_namespaced)
+        for obj in (rendered.objects | rendered.hooks).values():
+            if manifests.annotations(obj).pop(_FILE_NAME, None) and not manifests.annotations(obj):
+                del obj["metadata"]["annotations"]
+        return replace(rendered, crds=dry_run.crds if dry_run else {})
 
     def is_volatile(self, made_from: ReleaseInput) -> bool:
-        """Whether two renders might differ."""
-        return self._mentions(made_from, _VOLATILE)
-
-    def may_have_protected_hooks(self, made_from: ReleaseInput) -> bool:
-        return self._mentions(made_from, _PROTECTED_KIND) and self._mentions(made_from, _HOOK)
-
-    def _mentions(self, made_from: ReleaseInput, pattern: re.Pattern[bytes]) -> bool:
-        """Searches the chart, and the values too, since charts pass them to `tpl`."""
+        """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
         values = to_json([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)]).encode()
-        return pattern in self._traits_of(made_from.chart).mentions or bool(pattern.search(values))
+        return self._traits_of(made_from.chart).volatile or bool(_VOLATILE.search(values))
+
+    def _with_cluster(self, key: Key, prepared: Prepared, client: Client, exists: bool) -> Rendered:
+        coming = {kind for kind in prepared.new_kinds if client.objects.is_namespaced(*kind) is None}
+        if not coming:
+            return self._dry_run(key, prepared, client, exists)
+        with_them = self._template(key, prepared, client, exists, coming)
+        if self._helm.major < 4:
+            return with_them
+        # Helm 4 can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
+        # kinds make is laid over the dry run. The gate sees the real render in any case.
+        try:
+            real = self._dry_run(key, prepared, client, exists)
+            without_them = self._template(key, prepared, client, exists, set())
+        except HelmError:  # the chart insists on its kinds
+            return with_them
+
+        def overlaid(found: Objects, before: Objects, after: Objects) -> Objects:
+            changed = {ref: obj for ref, obj in after.items() if before.get(ref) != obj}
+            added = {ref: obj for ref, obj in changed.items() if ref in found or ref not in before}
+            return {ref: obj for ref, obj in found.items() if ref in after or ref not in before} | added
+
+        hooks = overlaid(real.hooks, without_them.hooks, with_them.hooks)
+        replaced_on = {ref: on for ref, on in (with_them.replaced_on | real.replaced_on).items() if ref in hooks}
+        objects = overlaid(real.objects, without_them.objects, with_them.objects)
+        return replace(real, objects=objects, hooks=hooks, replaced_on=replaced_on)
+
+    def _dry_run(self, key: Key, prepared: Prepared, client: Client, exists: bool) -> Rendered:
+        seen: list[str] = []
+        try:
+            release = self._helm.dry_run(
+                client.target(key), prepared.chart_file, prepared.values, seen.append, exists=exists
+            )
+        except HelmError as error:
+            # It fails on a kind that another release is still to bring, and on a lock that is about to be lifted.
+            if not (_UNKNOWN_KIND.search(str(error)) or "is in progress" in str(error)):
+                raise
+            if seen and self._helm.gate_sees_hooks:
+                return self.read_at_the_gate(key, seen[0], client, None)
+            return self._template(key, prepared, client, exists, set())
+        return manifests.of_release(release, key.namespace, client.objects.is_namespaced)
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
@@ -117,9 +155,10 @@ class Renderer:
             text = self._helm.template(Target(*key.release), self._cache.path(crds_only), values, flags)
         return manifests.parse(text, key.namespace)
 
-    def _template(self, key: Key, prepared: Prepared, client: Client | None, exists: bool) -> Rendered:
-        """Renders without a dry run, which fails on kinds that are still to come, and on a lock about to be lifted."""
-        versions = {name for version, kind in _kinds(prepared.crds) for name in (version, f"{version}/{kind}")}
+    def _template(
+        self, key: Key, prepared: Prepared, client: Client | None, exists: bool, more_kinds: set[tuple[str, str]]
+    ) -> Rendered:
+        versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
         flags, target = [self._kube_version(client)], Target(*key.release)
         if exists:
             flags.append("--is-upgrade")
@@ -130,7 +169,7 @@ class Renderer:
         flags += [f"--api-versions={version}" for version in sorted(versions)]
         text = self._helm.template(target, prepared.chart_file, prepared.values, flags)
         scope = [client.objects.is_namespaced] if client else []
-        return manifests.of_template(manifests.parse(text, key.namespace, *scope))
+        return manifests.of_render(text, key.namespace, *scope)
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"
@@ -138,13 +177,13 @@ class Renderer:
     def _traits_of(self, chart: Chart) -> _Traits:
         if (traits := self._traits.get(chart.id)) is None:
             files = self._files(chart)
+            check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
             crds_only = None
             if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
                 stripped = digest.of_archive(f"crds of {chart.id}".encode())
                 crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
             texts = [text for name, text in files.items() if _is_template(name) or name.endswith("values.yaml")]
-            patterns = (_VOLATILE, _PROTECTED_KIND, _HOOK)
-            traits = _Traits(crds_only, {pattern for pattern in patterns if any(map(pattern.search, texts))})
+            traits = _Traits(crds_only, any(map(_VOLATILE.search, texts)))
             if len(self._traits) >= _MOST_REMEMBERED:
                 self._traits = {}
             self._traits[chart.id] = traits
@@ -163,7 +202,7 @@ def _is_template(name: str) -> bool:
 
 
 def _kinds(crds: Objects) -> set[tuple[str, str]]:
-    specs = [crd.get("spec") or {} for ref, crd in crds.items() if ref.kind == "CustomResourceDefinition"]
+    specs = [crd.get("spec") or {} for ref, crd in crds.items() if ref.is_crd]
     return {
         (f"{spec.get('group')}/{version.get('name')}", (spec.get("names") or {}).get("kind", ""))
         for spec in specs

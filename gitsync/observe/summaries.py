@@ -7,10 +7,10 @@ from typing import Protocol
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
 from gitsync.rules import waves
-from gitsync.rules.approvals import facing_uninstall
 from gitsync.rules.cluster_state import ClusterState, Trouble
 from gitsync.rules.codes import Code
 from gitsync.rules.needs import Activity, Progress, ReadValues, WaveActivity, WaveProgress
+from gitsync.rules.unwanted import facing_uninstall
 from gitsync.rules.waves import Standing
 
 
@@ -77,6 +77,11 @@ class WaveSummaries:
             for each in [release] if release else list(self._sums.keys() | self._standings.keys()):
                 self._standings.get(each, {}).pop(cluster, None)
                 self._sums.pop(each, None)
+
+    def changed_everywhere(self, release: ReleaseId) -> None:
+        with self._lock:
+            self._standings.pop(release, None)
+            self._sums.pop(release, None)
 
     def sum_up(
         self, need: WaveProgress | WaveActivity, standing_of: Callable[[Key], Standing], *, keep: bool

@@ -140,8 +140,9 @@ def _approval(entry: Json) -> list[str]:
     """In block style, which still fits a terminal when the names are long."""
     release = json.dumps(entry["release"])
     more = [f"    chart: {entry['chart']}"] if entry.get("chart") else []
-    if objects := entry.get("objects"):
-        more += ["    objects:", *(f"      - {name}" for name in objects)]
+    for field in ("objects", "crdChanges"):
+        if names := entry.get(field):
+            more += [f"    {field}:", *(f"      - {name}" for name in names)]
     return [f"  - release: {release}", *more] if more else [f"  - {release}"]
 
 

@@ -66,8 +66,8 @@ class Plan:
         if self.snapshot:
             yield from self.snapshot.warnings
             for step in (entry.step for entry in self.entries):
-                if step.warning:
-                    yield self.snapshot.place(step.key, step.profile, step.warning)
+                for warning in (step.then or step).warnings:
+                    yield self.snapshot.place(step.key, step.profile, f"{step.key}: {warning}")
 
 
 def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:
@@ -84,7 +84,7 @@ def _step(entry: Entry) -> Json:
         "after": entry.after,
         "wave": entry.wave,
         "until": step.until and timestamp(step.until),
-        "allowDelete": step.approval and step.approval.model_dump(mode="json", exclude_defaults=True),
+        "allowDelete": step.approval and step.approval.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         "result": entry.result,
         "error": entry.error,
     }

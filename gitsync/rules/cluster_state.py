@@ -80,6 +80,14 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
+class LastCommit:
+    """The newest commit of the fleet's repository that a cluster has got."""
+
+    commit: str
+    unrelated_to: str | None = None  # the one before, if this one is not known to follow it
+
+
+@dataclass(frozen=True, slots=True)
 class ClusterState:
     """With a `trouble`, the rest is what was last seen. That serves to count uninstalls, and to decide nothing."""
 
@@ -88,6 +96,8 @@ class ClusterState:
     trouble: Trouble | None = None
     access: Access = field(default_factory=Access)
     busy: frozenset[ReleaseId] = frozenset()  # this process is carrying out a step on these
+    last_commit: LastCommit | None = None
+    stood_by: bool = False  # this process has waited behind another holder, and has not caught up with it since
 
     def with_history(self, release: ReleaseId, history: History) -> "ClusterState":
         if history == self.histories.get(release, ()):

@@ -54,6 +54,7 @@ class Code(StrEnum):
     EARLIER_WAVE = auto()
     SOAK = auto()
     MAX_PARALLEL = auto()
+    SUCCESSOR = auto()  # also a hold
     # hold
     SUSPENDED = auto()
     TOO_MANY_UNINSTALLS = auto()
@@ -63,6 +64,11 @@ class Code(StrEnum):
     STILL_NEEDED = auto()
     ROLLOUT_STOPPED = auto()
     WRONG_CLUSTER = auto()
+    OLDER_COMMIT = auto()
+    CRD_UNSAFE = auto()
+    IMMUTABLE = auto()
+    UNMATCHED_CLUSTER = auto()
+    STRAY_FILE = auto()
     # conflict
     ANOTHER_FLEET = auto()
     ANOTHER_PROFILE = auto()
@@ -70,6 +76,7 @@ class Code(StrEnum):
     # error
     BAD_RELEASE = auto()
     VALUES_FROM = auto()
+    BAD_MANIFEST = auto()
     UNKNOWN_DEPENDENCY = auto()
     CYCLE = auto()
     CLUSTER_UNREACHABLE = auto()

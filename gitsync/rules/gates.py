@@ -170,6 +170,9 @@ def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tup
     if activity.failed_on and not s.failure:  # or two that failed would stop each other's retry for ever
         reason = f"it failed on {activity.failed_on}, in the same wave; fix or revert the change"
         return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
+    if activity.untried:
+        reason = f"waits until {activity.untried}, in the same wave, has been read"
+        return Gate(Action.WAIT, Code.CONNECTING, reason, Wake(summary=need))
     if activity.full and not s.busy:
         reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time"
         return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))

@@ -73,6 +73,11 @@ class LedgerEntry(_Stored):
     removed_at: float | None = None  # when it was first seen to be unwanted
     held: bool = False  # it was part of too many uninstalls
     gone_at: float | None = None  # when it was uninstalled; kept while its wave soaks
+    removed_in: str | None = None  # the commit at `removed_at`
+
+    # To find a release's successor. "*" stands for too many to list.
+    arrived: bool = False  # it has been seen wanted, and has never been in sync
+    counterparts: tuple[str, ...] = ()  # those that came when it left, or left when it came
 
     failure: Failure | None = None
     rollback: int | None = None  # the revision made by gitsync's own rollback

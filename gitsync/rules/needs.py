@@ -1,6 +1,8 @@
 """The facts that a rule can ask for. Each `Need` is a question, and its type parameter is the answer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from gitsync.fleet.release_input import ClusterValues
@@ -28,10 +30,13 @@ class Missing(Exception):
 @dataclass(frozen=True, slots=True)
 class LiveObject:
     ref: Ref
-    owner: str | None = None  # its annotation
-    taken: bool = False  # another release has taken it over
+    owner: str | None = None  # gitsync's annotation
+    holder: ReleaseId | None = None  # the release that Helm's annotations name
+    taken: bool = False  # that is another release than the one in question
     kept_live: bool = False  # an upgrade or rollback honours `keep` on the live object,
     kept_stored: bool = False  # and an uninstall honours it in the stored manifest
+    api_version: str = ""  # as rendered
+    defines: tuple[str, str] | None = None  # for a CRD: the group and kind of its objects
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,21 +46,62 @@ class Inspection:
     chart: str
     newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
     deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
-    good: frozenset[Ref] = frozenset()  # of the revision to roll back to
-    # Protected objects that exist and are hooks, which helm deletes to run them again.
-    uninstall_hooks: tuple[Ref, ...] = ()
-    rollback_hooks: tuple[Ref, ...] = ()
-    may_have_upgrade_hooks: bool = False  # only a preview can tell
+    good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
+    # Objects that have a hook's name, and that helm would delete to run that hook.
+    uninstall_hooks: tuple[LiveObject, ...] = ()
+    rollback_hooks: tuple[LiveObject, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Adoption:
+    """An object that a render has, that exists, and that is new to the release."""
+
+    obj: LiveObject
+    holders_chart: str | None = None
+    refusal: str | None = None  # why the server would not let it become what is rendered
+
+
+@dataclass(frozen=True, slots=True)
+class CrdChange:
+    """What applying a CRD would do to the one that exists."""
+
+    ref: Ref
+    in_folder: bool  # it comes from crds/
+    owner: str | None = None  # gitsync's annotation
+    held_by: ReleaseId | None = None  # another release that has it in its current manifest
+    dropped_versions: tuple[str, ...] = ()  # in which objects may be stored
+    lost_fields: tuple[str, ...] = ()  # that objects use, and that are dropped or retyped
+    used_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Preview:
-    """What the wanted chart renders to."""
+    """What the wanted release renders to, beside what exists."""
 
-    objects: frozenset[Ref] = frozenset()
+    objects: Mapping[Ref, str] = field(default_factory=dict)  # with their API versions
     crds: frozenset[Ref] = frozenset()
-    recreated: tuple[Ref, ...] = ()  # protected hooks that exist, and that helm would delete to run again
-    adopted: tuple[LiveObject, ...] = ()  # what takeOwnership would take
+    replaced_hooks: tuple[LiveObject, ...] = ()  # what helm would delete, to run a hook of the same name
+    adoptions: tuple[Adoption, ...] = ()
+    crd_changes: tuple[CrdChange, ...] = ()
+    unknown_fields: Mapping[Ref, tuple[str, ...]] = field(default_factory=dict)
+    encrypted: tuple[Ref, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    """Another release on the same cluster, and its objects."""
+
+    key: Key
+    stored: frozenset[Ref] = frozenset()
+    rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
+
+
+class Ancestry(Enum):
+    """How the commit in use stands to another."""
+
+    FOLLOWS = auto()  # or is the same
+    OLDER = auto()
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +118,7 @@ class Activity:
     """Whether one more cluster of a wave may start on a release."""
 
     failed_on: str | None = None
+    untried: str | None = None  # a cluster that is still being connected to, where it may have failed
     full: bool = False
 
 
@@ -81,8 +128,42 @@ class Inspect(Need[Inspection]):
 
 
 @dataclass(frozen=True, slots=True)
-class Render(Need[Preview]):
+class Render(Need[Preview | None]):
+    """None leaves it to helm's gate, where the planner is asked again with the real render before anything changes."""
+
     key: Key
+
+
+@dataclass(frozen=True, slots=True)
+class ReadNeighbours(Need[tuple[Neighbour, ...]]):
+    """The other wanted releases on a key's cluster; with `everyone`, all others."""
+
+    key: Key
+    serial: int  # a push may add one that needs an object
+    everyone: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ReadContents(Need[tuple[str, ...]]):
+    """The names of what is in one of a release's Namespaces or CRDs."""
+
+    key: Key
+    ref: Ref
+
+
+@dataclass(frozen=True, slots=True)
+class CompareCommits(Need[Ancestry]):
+    commit: str
+    other: str
+
+
+@dataclass(frozen=True, slots=True)
+class FileTouched(Need[bool]):
+    """Whether any commit between these two changed a file of the fleet."""
+
+    path: str
+    since: str
+    until: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +204,8 @@ class WaveActivity(Need[Activity]):
 
 
 # Facts about one release that cost requests or a run of helm.
-Costly: TypeAlias = Inspect | Render | CheckDrift
+Costly: TypeAlias = Inspect | Render | CheckDrift | ReadNeighbours | ReadContents
+# Facts that cost a run of git.
+FromGit: TypeAlias = CompareCommits | FileTouched
 # Facts about many clusters, worked out once for all the keys that ask.
 Summary: TypeAlias = CountUninstalls | WaveProgress | WaveActivity

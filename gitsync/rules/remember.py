@@ -1,7 +1,7 @@
 """What the ledger should hold for a key, given what was seen and decided."""
 
 from gitsync.fleet.snapshot import Wanted
-from gitsync.rules import approvals
+from gitsync.rules import successors, unwanted
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
@@ -13,8 +13,10 @@ FIGHT_WINDOW = 3600.0
 
 def remember(s: Situation, step: Step | None) -> LedgerEntry:
     """The entry to store before the step is carried out."""
-    if s.trouble or (step and step.code is Code.FAILED):
+    if s.trouble:
         return s.entry
+    if step and step.code is Code.FAILED:
+        return s.entry.but(**_as_a_newcomer(s, step)) if s.wanted else s.entry
     if s.wanted:
         return _while_wanted(s, s.wanted, step)
     if step is None:
@@ -22,10 +24,14 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
         return s.entry if s.entry.gone_at and s.now < s.entry.gone_at + soak else NO_ENTRY
     if step.code is Code.ANOTHER_FLEET or (s.snapshot.unreadable_profiles and not s.cluster.deleting):
         return s.entry
-    counts = not (s.cluster.deleting or approvals.left_running(s.snapshot, s.key, s.history))
+    counts = not (s.cluster.deleting or unwanted.left_running(s.snapshot, s.key, s.history))
+    removed_at = unwanted.removed_at(s)
     return s.entry.but(
-        removed_at=s.now if s.entry.removed_at is None else s.entry.removed_at,
-        held=s.entry.held or (counts and approvals.too_many(s)),
+        removed_at=s.now if removed_at is None else removed_at,
+        removed_in=s.snapshot.commit if removed_at is None else s.entry.removed_in,
+        arrived=False,
+        counterparts=successors.counterparts(s),
+        held=s.entry.held or (counts and unwanted.too_many(s)),
         gone_at=s.now if step.action is Action.UNINSTALL and s.entry.rollout else s.entry.gone_at,
     )
 
@@ -34,6 +40,19 @@ def needed_later(wanted: Wanted) -> dict[str, object]:
     """The fields that say in which order to uninstall it, once Git no longer does."""
     waves = tuple(StoredWave.model_construct(**dict(wave)) for wave in wanted.rollout)
     return {"depends_on": wanted.depends_on, "rollout": waves}
+
+
+def _as_a_newcomer(s: Situation, step: Step | None) -> dict[str, object]:
+    """Notes that a new release is stuck, so that a later removal is not taken for its rename.
+
+    One that is installed at once needs no note. Nor is one made while a broken file may hide what else has changed.
+    """
+    if not (step and successors.is_newcomer(s)):
+        return {}
+    passing = step.acts or step.code is Code.FETCHING or s.snapshot.unreadable_profiles
+    if s.entry.arrived or not passing:
+        return {"arrived": True, "counterparts": successors.counterparts(s)}
+    return {}
 
 
 def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntry:
@@ -49,6 +68,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
             failure = failure.model_copy(update={"revision": record.version})  # so the rollback is made again
     fields = {
         **needed_later(wanted),
+        **_as_a_newcomer(s, step),
         "timeout": None if wanted.options.timeout == defaults.timeout else wanted.options.timeout,
         "wait": None if wanted.options.wait == defaults.wait else wanted.options.wait,
         # While our own uninstall is cut short, this is how we know that it was ours.

@@ -128,6 +128,11 @@ class Situation:
     def profile(self) -> str | None:
         return self.wanted.profile if self.wanted else self.owner
 
+    @property
+    def mark(self) -> str:
+        """The annotation that its objects should have."""
+        return f"{self.snapshot.fleet.name}/{self.profile}"
+
     @lazy
     def _input(self) -> ReleaseInput | Trouble | None:
         if not (self.wanted and self.wanted.input):
@@ -184,9 +189,8 @@ class Situation:
         record, wanted = self.record, self.wanted
         if not (record and wanted and self.up_to_date):
             return False
-        owner = f"{self.snapshot.fleet.name}/{wanted.profile}"
         finished = record.marked == record.revision == record.version
-        return finished and f"{record.fleet}/{record.profile}" == owner and self.owners == [owner]
+        return finished and f"{record.fleet}/{record.profile}" == self.mark and self.owners == [self.mark]
 
     @property
     def attempt(self) -> str:

@@ -1,7 +1,9 @@
 """A step: the planner's answer for one key."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
@@ -23,8 +25,18 @@ class Wake:
     at: float | None = None
     keys: tuple[Key, ...] = ()  # a change to one of these
     summary: Summary | None = None  # a new answer to this
+    commit: bool = False  # any new commit of the fleet's repository
     sources: tuple[str, ...] = ()  # the end of a fetch of one of these,
     fetched_since: float = 0  # which is started unless one has begun since then
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """An object that passes to another release, in place."""
+
+    ref: Ref
+    to: Key
+    profile: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +49,11 @@ class Step:
     previous_profile: str | None = None
     keep: tuple[Ref, ...] = ()  # what helm would delete, and must not
     approved_by: tuple[Approval, ...] = ()
-    warning: str | None = None
+    gives: tuple[Handover, ...] = ()
+    takes: tuple[Ref, ...] = ()  # objects that exist, and become this release's
+    spared_crds: tuple[Ref, ...] = ()  # of crds/: another's, and so not applied
+    no_hooks: bool = False
+    warnings: tuple[str, ...] = ()
     # For steps that do nothing yet:
     then: "Step | None" = None  # what is delayed or held
     approval: Approval | None = None  # the entry that would lift a hold
@@ -62,19 +78,37 @@ class Step:
             wake or Wake()
         )
 
+    def warning(self, *warnings: str) -> "Step":
+        return replace(self, warnings=(*self.warnings, *warnings))
+
+    def held_for(self, code: Code, reason: str, **approval: Any) -> "Step":
+        """A hold on this step, with the entry of allowDelete that would lift it."""
+        entry = Approval.model_construct(release=str(self.key), **approval)
+        return replace(self.stopped(Action.HOLD, code, reason), approval=entry)
+
     def woken(self, wake: Wake) -> "Step":
         return replace(self, wake=wake)
 
 
+def guarded(step: Step, *guards: Callable[[Step], Step]) -> Step:
+    """Passes a step through guards, in order, until one stops it."""
+    for guard in guards:
+        if not (step := guard(step)).acts:
+            break
+    return step
+
+
 def approval_text(approval: Approval) -> str:
     """The entry of allowDelete as YAML."""
-    if not (approval.objects or approval.chart):
+    if not (approval.objects or approval.chart or approval.crd_changes):
         return json.dumps(approval.release)
     fields = [f"release: {json.dumps(approval.release)}"]
     if approval.objects:
         fields.append(f"objects: [{', '.join(approval.objects)}]")
     if approval.chart:
         fields.append(f"chart: {approval.chart}")
+    if approval.crd_changes:
+        fields.append(f"crdChanges: [{', '.join(approval.crd_changes)}]")
     return "{" + ", ".join(fields) + "}"
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gitsync.rules.approvals import left_running
 from gitsync.rules.cluster_state import Trouble
+from gitsync.rules.codes import Code
 from gitsync.rules.needs import Activity, Progress, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
+from gitsync.rules.unwanted import left_running
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,4 +60,6 @@ def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
 def activity(need: WaveActivity, standings: Mapping[str, Standing]) -> Activity:
     members = [(cluster, standings[cluster]) for cluster in need.clusters]
     failed_on = next((cluster for cluster, one in members if one.failed and one.synced_since is None), None)
-    return Activity(failed_on, full=need.limit is not None and sum(one.busy for _, one in members) >= need.limit)
+    untried = [cluster for cluster, one in members if one.trouble and one.trouble.code is Code.CONNECTING]
+    full = need.limit is not None and sum(one.busy for _, one in members) >= need.limit
+    return Activity(failed_on, untried[-1] if untried else None, full)

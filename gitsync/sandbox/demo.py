@@ -70,15 +70,19 @@ class _Demo:
         (self._work / "profiles/web.yaml").rename(self._work / "profiles/storefront.yaml")
         self._push("Rename the profile", "handoff done", 2)
 
-        _say("4. A bad image. It fails on the canary, is rolled back there, and never reaches prod.")
+        _say("4. The database is renamed. The new release takes its volume over in place, and then the old one goes.")
+        self._edit("profiles/database.yaml", "name: database", "name: postgres\n    previously: shop/database")
+        self._push("Rename the database", "(un)?install done", 2)
+
+        _say("5. A bad image. It fails on the canary, is rolled back there, and never reaches prod.")
         self._edit("values/web.yaml", "example/web:1.0", "example/web:broken")
         self._push("Bad image", "repair done", 1)
         self._gitsync("status")
 
-        _say("5. The image is reverted, and the database's profile deleted. That would lose a volume, so it is held.")
+        _say("6. The image is reverted, and the database's profile deleted. That would lose a volume, so it is held.")
         self._edit("values/web.yaml", "example/web:broken", "example/web:1.0")
         (self._work / "profiles/database.yaml").unlink()
-        self._push("Revert the image; drop the database", "repair done|hold prod/shop/database", 2)
+        self._push("Revert the image; drop the database", "repair done|hold prod/shop/postgres", 2)
         self._gitsync("status")
 
     def stop(self) -> None:

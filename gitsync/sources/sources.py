@@ -18,6 +18,7 @@ from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
 from gitsync.fleet.snapshot import Snapshot, SourceKind, SourceState
+from gitsync.git.commits import Commits
 from gitsync.git.tree import Tree
 from gitsync.helm.program import Helm
 from gitsync.mirror import Mirror, Refs
@@ -47,6 +48,7 @@ class Sources:
         self._remote = RemoteCharts(helm, self.cache, lambda ref: self.refresh([str(ref)]))
         self._sources: dict[str, _Source] = {}
         self._loader = Loader()
+        self._commits: Commits | None = None
         self._seen_charts = TwoRoundCache()
         self._view = _View(self, self._seen_charts)
 
@@ -57,6 +59,7 @@ class Sources:
         view = self._view = _View(self, self._seen_charts)
         settings = self._settings
         tree = root or view.tree(settings.repository, settings.ref, settings.path)
+        self._commits = Commits(tree.store, tree.folder)
         snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view)
         stale = [
             Problem(None, None, f"{reading.error} (stale: using what was fetched at {timestamp(reading.fetched_at)})")
@@ -75,7 +78,9 @@ class Sources:
             for name, resolved in pulled.items()
             if resolved.republished
         )
-        return replace(snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=warnings)
+        return replace(
+            snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=(*snapshot.warnings, *warnings)
+        )
 
     def load_when_fetched(self, root: Tree | None = None) -> Snapshot:
         while True:
@@ -91,6 +96,11 @@ class Sources:
     def tree(self, ref: str | None) -> Tree:
         """The fleet's folder at a ref of its repository, which has been fetched."""
         return self._view.tree(self._settings.repository, ref, self._settings.path)
+
+    def commits(self) -> Commits:
+        """The history of the fleet's own repository, once it has been loaded."""
+        assert self._commits
+        return self._commits
 
     @property
     def busy(self) -> bool:

@@ -26,7 +26,7 @@ class SteppedEngine:
         self.clock.now += seconds
         self.engine.scheduler.cluster_changed("dev", (self._fleet.name, "app"))
         eventually(self.engine.quiet)
-        return self._fleet.helm_calls()
+        return self._fleet.helm_writes()
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_uninstall_whose_hook_fails_is_tried_after_2_4_and_8_seconds(fleet, dev,
     fleet.sync()
     fleet.profile()
     fleet.push()
-    fleet.helm_calls()
+    fleet.helm_writes()
     stepped = start()
     assert stepped.writes_after(0) == ["uninstall app"]
     for delay in (2, 4, 8):
@@ -59,7 +59,7 @@ def test_upgrade_whose_helm_is_killed_is_rolled_back_and_backs_off(fleet, dev, s
     fleet.sync()
     fleet.profile(fleet.release(greeting="new", values={"hooks": "post-upgrade"}))
     fleet.push()
-    fleet.helm_calls()
+    fleet.helm_writes()
     stepped = start()
     eventually(dev.held_hook)
     (helm,) = (child for child in psutil.Process().children() if child.name() == "helm")

@@ -8,7 +8,7 @@ from tests.support.cluster import CRDS, crd, widget
 
 @pytest.fixture
 def group(fleet):
-    return f"{fleet.name}.example.com"
+    return fleet.group
 
 
 def fields_of(dev, group):
@@ -75,3 +75,55 @@ def test_skip_applies_none_and_create_never_overwrites(fleet, dev, group):
     assert fleet.plan().step["changes"] == []
     fleet.sync()
     assert fields_of(dev, group) == ["size"]
+
+
+def with_colour(fleet):
+    return crd(fleet.group, colour={"type": "string"})
+
+
+@pytest.mark.parametrize("theirs", ["crds/", "templates"])
+def test_older_copy_in_crds_leaves_a_crd_of_another_fleet_alone(fleet, dev, theirs):
+    widgets = dev.widgets(fleet.group)
+    fleet.settings(name=f"{fleet.name}-other")
+    fleet.write(f"charts/app/{theirs.strip('/')}/widget.yaml", with_colour(fleet))
+    fleet.profile(fleet.release("theirs"))
+    fleet.sync()
+    dev.api.request("POST", widgets, widget(fleet.group, colour="red"))
+    fleet.settings()
+    fleet.remove(f"charts/app/{theirs.strip('/')}/widget.yaml")
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
+    fleet.profile(fleet.release("ours"))
+    for result in (fleet.plan(), fleet.sync()):
+        assert f"widgets.{fleet.group} of crds/ is left as it is" in result.warnings
+        assert [change["kind"] for change in result.step["changes"]] == ["ConfigMap"]
+    assert dev.get("one", widgets)["spec"] == {"colour": "red"}
+
+
+@pytest.mark.parametrize("folder", ["crds", "templates"])
+def test_crd_that_drops_a_stored_version_is_held_and_the_migration_named(fleet, dev, folder):
+    fleet.write(f"charts/app/{folder}/widget.yaml", crd(fleet.group))
+    fleet.profile(fleet.release())
+    fleet.sync()
+    newer = crd(fleet.group)
+    newer["spec"]["versions"][0]["name"] = "v2"
+    fleet.write(f"charts/app/{folder}/widget.yaml", newer)
+    for result in (fleet.plan("--base", "HEAD", expect=3), fleet.plan(expect=3), fleet.sync(expect=3)):
+        assert result.steps == ["hold crd-unsafe app"] and "status.storedVersions" in result.step["reason"]
+    assert dev.history() == ["deployed"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("change", [{}, {"colour": {"type": "integer"}}], ids=["dropped", "retyped"])
+def test_crd_that_loses_a_field_in_use(fleet, dev, strict, change):
+    fleet.settings(strict=strict)
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}, unused={"type": "string"}))
+    fleet.profile(fleet.release())
+    fleet.sync()
+    dev.api.request("POST", dev.widgets(fleet.group), widget(fleet.group, colour="red"))
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, **change))
+    result = fleet.sync(expect=3 * strict)
+    said = result.step["reason"] if strict else result.warnings
+    assert f"drop or retype spec.colour, used by Widget/one in {fleet.name}" in said
+    if strict:
+        fleet.settings(strict=True, allowDelete=[result.step["allowDelete"]])
+        assert fleet.sync().steps == ["upgrade chart-changed app"]

@@ -3,9 +3,7 @@
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import CRDS, REFUSED, crd, volume, widget
-
-VOLUMES = "persistentvolumeclaims"
+from tests.support.cluster import CRDS, REFUSED, VOLUMES, crd, volume, widget
 
 
 def test_no_broken_commit_deletes_anything(fleet, dev):

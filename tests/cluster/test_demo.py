@@ -29,7 +29,13 @@ def test_demo_runs_from_the_wheel_and_leaves_nothing_behind(tmp_path):
         [sys.executable, "-m", "gitsync", "demo"], cwd=tmp_path, env=env, capture_output=True, text=True
     )
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    for said in ("no containers run", "2 to hand off", "hold prod/shop/web", "would delete PersistentVolumeClaim/data"):
+    for said in (
+        "no containers run",
+        "2 to hand off",
+        "takes over PersistentVolumeClaim/data",
+        "hold prod/shop/web",
+        "would delete PersistentVolumeClaim/data",
+    ):
         assert said in " ".join(demo.stdout.split())
     eventually(lambda: not started_under(scratch) and not list(scratch.iterdir()))
 

@@ -83,7 +83,7 @@ def test_no_rollback_with_keep_or_when_it_would_delete_a_volume(fleet, dev):
 def test_failed_chart_test_rolls_back(fleet, dev):
     fleet.profile(fleet.release(greeting="good", values={"testImage": "passes"}, test=True))
     fleet.sync()
-    assert fleet.helm_calls() == ["install app", "test app"]
+    assert fleet.helm_writes() == ["install app", "test app"]
     fleet.profile(fleet.release(greeting="bad", values={"testImage": "broken"}, test=True))
     result = fleet.sync(expect=1)
     assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]

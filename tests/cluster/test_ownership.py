@@ -203,9 +203,11 @@ def test_hold_on_a_volume_that_is_being_taken_over_says_so_and_lifts_by_itself(f
     daemon = fleet.daemon()
     daemon.settles(fleet.push())
     uid = dev.uid("data", "persistentvolumeclaims")
-    fleet.profile(fleet.release("old"), fleet.release("new", values={"objects": [volume()]}, takeOwnership=True))
-    reasons = [step["reason"] for step in fleet.plan(expect=3).json["steps"] if step["action"] == "hold"]
-    assert f"what {fleet.name}/new takes over first is kept" in reasons[0]
+    taker = fleet.release("new", objects=[volume()], takeOwnership=True)
+    fleet.profile(fleet.release("old"), taker | {"valuesFrom": [{"configMap": "missing"}]})  # so it cannot be rendered
+    daemon.settles(fleet.push(), {"dev/old": "protected-objects", "dev/new": "values-from"})
+    assert f"what {fleet.name}/new takes over first is kept" in daemon.log
+    fleet.profile(fleet.release("old"), taker)
     daemon.settles(fleet.push())
     assert dev.uid("data", "persistentvolumeclaims") == uid
 

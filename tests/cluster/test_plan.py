@@ -26,11 +26,12 @@ def test_plan_needs_only_read_access_and_sync_then_does_exactly_that(fleet, dev)
     ]
     changed = [(c["op"], c["name"], c.get("source")) for c in plan.json["steps"][0]["changes"]]
     assert changed == [("delete", "dropped", None), ("update", "changed", None), ("update", "hook", "hook")]
-    assert (plan.json["unchanged"], fleet.helm_calls()) == (1, ["dry-run changed", "dry-run new"])
+    assert (plan.json["unchanged"], set(fleet.helm_calls())) == (1, {"dry-run changed", "dry-run new"})
     assert fleet.git("status", "--short") and not fleet.git("diff", "--cached")
 
     fleet.connect("dev", dev.plane.context)
-    assert fleet.sync().json["steps"] == [step | {"result": "done"} for step in plan.json["steps"]]
+    planned = [{name: value for name, value in step.items() if name != "after"} for step in plan.json["steps"]]
+    assert fleet.sync().json["steps"] == [step | {"result": "done"} for step in planned]
     assert fleet.gitsync("plan", "--exit-code", "--repo", fleet.url).out == "Plan: no changes. 4 unchanged.\n"
 
 

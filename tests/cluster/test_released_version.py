@@ -1,6 +1,7 @@
 """The released program runs a fleet, and today's code takes it over. Nothing that it stored or offered may break."""
 
 import hmac
+import json
 import re
 import subprocess
 
@@ -83,12 +84,22 @@ def lost(old, new, path=""):
 
 
 def stored(clusters):
-    """All that a takeover must leave as it is."""
+    """The version of each record and object."""
     return [
-        (cluster.ledger(), {o["metadata"]["name"]: o["metadata"]["resourceVersion"] for o in objects})
+        {o["metadata"]["name"]: o["metadata"]["resourceVersion"] for o in cluster.api.list(cluster.path(kind), "")[0]}
         for cluster in clusters
-        for objects in (cluster.api.list(cluster.path(kind), "")[0] for kind in ("secrets", "configmaps"))
+        for kind in ("secrets", "configmaps")
     ]
+
+
+def ledgers(clusters):
+    """Each field of each entry. A takeover may add to them."""
+    return {
+        (number, name, field, json.dumps(value))
+        for number, cluster in enumerate(clusters)
+        for name, text in cluster.ledger().items()
+        for field, value in (json.loads(text) if "." in name else {name: text}).items()
+    }
 
 
 def changing_helm_calls(fleet):
@@ -116,7 +127,7 @@ def what_it_serves(daemon):
 
 
 def test_takeover_changes_nothing_and_every_answer_stays(fleet, running_fleet, released):
-    before = stored(running_fleet)
+    before, remembered = stored(running_fleet), ledgers(running_fleet)
     sync = ("sync", "--repo", fleet.url, "-o", "json")
     old = released(*sync)
     new = fleet.gitsync(*sync, expect=old.code)
@@ -127,7 +138,7 @@ def test_takeover_changes_nothing_and_every_answer_stays(fleet, running_fleet, r
     flags = ("--webhook-secret-file", secret)
     old, new = (what_it_serves(fleet.daemon(*flags, program=program)) for program in (released_gitsync(), None))
     assert (lost(old, new), changing_helm_calls(fleet)) == ([], [])
-    assert stored(running_fleet) == before
+    assert stored(running_fleet) == before and ledgers(running_fleet) >= remembered
 
     fleet.write("charts/app/values.yaml", "greeting: edited")
     for command in (

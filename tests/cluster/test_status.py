@@ -70,8 +70,8 @@ def test_waiting_watches_the_records_and_lists_them_once(fleet, dev):
         through = write_kubeconfig(fleet.folder / "through", {"dev": server.context})
         waiting = pool.submit(fleet.gitsync, "status", "--repo", fleet.url, "--wait", "--kubeconfig", through)
         eventually(lambda: sum("/leases/" in request.path for request in server.requests) > 2)  # some heartbeats
-        assert sum("/secrets?" in request.path and not request.is_watch for request in server.requests) <= 2
+        lists = [r for r in server.requests if "/secrets?" in r.path and r.from_gitsync and not r.is_watch]
         fleet.sync(push=False)
-        assert "2 synced" in waiting.result().out
+        assert len(lists) <= 2 and "2 synced" in waiting.result().out
     assert sum(request.lists_all_records for request in server.requests) == 1
     assert {request.method for request in server.requests} == {"GET"}

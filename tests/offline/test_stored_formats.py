@@ -60,9 +60,16 @@ def test_ledger_entry_of_version_1_opens_whole_and_ignores_later_fields():
     assert entry.waves[0].selector.matches({"env": "b"})
 
 
+def test_fields_for_renames_and_delays_open_whole():
+    text = '{"removedAt":1.0,"removedIn":"abc","arrived":true,"counterparts":["ns/old"]}'
+    assert LedgerEntry.decode(text).encode() == text
+
+
 def test_names_of_the_marks():
-    names = "fleet profile digest revision marked chart values secrets version commit owner since"
-    assert (*marks.LABELS, marks.OWNER, marks.SINCE) == tuple(f"gitsync.dev/{name}" for name in names.split())
+    names = "fleet profile digest revision marked chart values secrets version commit owner since unrelated-to"
+    assert (*marks.LABELS, marks.OWNER, marks.SINCE, marks.UNRELATED) == tuple(
+        f"gitsync.dev/{name}" for name in names.split()
+    )
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=6) | st.sampled_from(

@@ -18,7 +18,7 @@ from gitsync.rules import backoff
 from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import Inspection, LiveObject, Preview, Render
+from gitsync.rules.needs import Inspection, LiveObject, Preview, ReadNeighbours, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode
@@ -63,13 +63,13 @@ class Files:
     def read(self, blob, name):
         return self.blobs[blob]
 
-    def tree(self, files):
+    def tree(self, files, commit="commit"):
         entries = {"profiles": Entry(FOLDER, "p"), "clusters": Entry(FOLDER, "c")}
         for path, content in files.items():
             data = content.encode() if isinstance(content, str) else json.dumps(content).encode()
             entries[path] = Entry("100644", blob := hashlib.sha1(data).hexdigest())
             self.blobs[blob] = data
-        return Tree(self, entries, "commit")
+        return Tree(self, entries, commit)
 
 
 class World:
@@ -154,18 +154,20 @@ class World:
     state_if_connected = state
 
     def gather(self, s, need):
+        if isinstance(need, ReadNeighbours):  # here releases share nothing; in `object_world.py` they do
+            return s.knowing(need, ())
         if isinstance(need, Render):
-            return s.knowing(need, Preview(frozenset(_objects(_values(s)))))
+            return s.knowing(need, Preview(_objects(_values(s))))
         release, failure = self.releases[s.key], s.entry.failure
         values = release.values[s.record.copy_of or s.record.version]
-        objects = tuple(LiveObject(ref, release.annotation) for ref in _objects(values))
-        good = _objects(release.values[failure.good]) if failure and failure.good in release.values else ()
-        return s.knowing(need, Inspection("app", objects, objects, frozenset(good)))
+        objects = tuple(LiveObject(ref, release.annotation, api_version="v1") for ref in _objects(values))
+        good = _objects(release.values[failure.good]) if failure and failure.good in release.values else {}
+        return s.knowing(need, Inspection("app", objects, objects, good))
 
     # The daemon
 
     def observer(self):
-        observer = Observer(self, Mode(pending_timeout=STALE), self)
+        observer = Observer(self, None, Mode(pending_timeout=STALE), self)
         observer.use(self.snapshot)
         return observer
 
@@ -316,7 +318,7 @@ class World:
 
 
 def _ends_by_itself(step):
-    lasting = (Code.BACKOFF, Code.DEPENDENCY, Code.DEPENDANT, Code.EARLIER_WAVE)
+    lasting = (Code.BACKOFF, Code.DEPENDENCY, Code.DEPENDANT, Code.EARLIER_WAVE, Code.SUCCESSOR)
     return step.action is Action.WAIT and step.code not in lasting
 
 
@@ -325,4 +327,4 @@ def _values(s):
 
 
 def _objects(values):
-    return [MAP, VOLUME] if values.get("volume") else [MAP]
+    return dict.fromkeys([MAP, VOLUME] if values.get("volume") else [MAP], "v1")

@@ -13,7 +13,16 @@ from gitsync.rules import backoff
 from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import CountUninstalls, Inspect, Inspection, LiveObject, Missing, Preview, Render
+from gitsync.rules.needs import (
+    CountUninstalls,
+    Inspect,
+    Inspection,
+    LiveObject,
+    Missing,
+    Preview,
+    ReadNeighbours,
+    Render,
+)
 from gitsync.rules.situation import Mode, Situation
 
 KEY, NOW = Key("dev", "ns", "app"), 100_000.0
@@ -50,7 +59,7 @@ def situation(
     fetched=NOW,
     uninstalls=1,
     inspected=True,
-    preview=None,
+    renders=(MAP,),
     access=WRITING,
     **mode,
 ):
@@ -73,12 +82,13 @@ def situation(
     history = (
         () if record is None else (replace(IN_SYNC, version=1), replace(newest, status=RecordStatus(newest.status)))
     )
-    live = tuple(LiveObject(ref, annotation) for ref in objects)
+    live = tuple(LiveObject(ref, annotation, api_version="v1") for ref in objects)
     facts = {CountUninstalls(): uninstalls and frozenset([KEY, *(KEY.on(str(n)) for n in range(1, uninstalls))])}
     if history and inspected:
         facts[Inspect(KEY)] = Inspection("app", live, live)
-    if preview or not history:
-        facts[Render(KEY)] = preview or Preview()
+    if renders is not None:
+        facts[Render(KEY)] = Preview(dict.fromkeys(renders, "v1"))
+    facts[ReadNeighbours(KEY, 0, everyone=False)] = ()
     state = ClusterState({KEY.release: history}, {KEY.release: entry}, access=access)
     return Situation(KEY, snapshot, state, NOW, Mode(**mode), facts=facts)
 
@@ -101,16 +111,16 @@ CASES = [
     (None, {"cluster": {"suspend": True}}),
     (None, {"wants": None, "record": {"fleet": "them"}}),
     ("needs Inspect", {"wants": "new", "inspected": False}),
-    ("needs Render", {"wants": "new", "objects": [VOLUME]}),
+    ("needs Render", {"wants": "new", "renders": None}),
     ("needs CheckDrift", {"check_drift": {"warn"}}),
     ("install not-installed", {"record": None}),
-    ("install not-installed", {"record": {"status": "uninstalled"}, "objects": (), "preview": Preview()}),
+    ("install not-installed", {"record": {"status": "uninstalled"}, "objects": ()}),
     ("upgrade values-changed", {"wants": "new"}),
     ("upgrade chart-changed", {"wants": "new", "record": {"chart_id": "other"}}),
     ("upgrade put-back", {"record": {"version": 3}}),
     ("upgrade adopt", {"record": {"fleet": None, "revision": None}, "annotation": None}),
     ("upgrade retry", {"record": {"status": "failed"}}),
-    ("upgrade values-changed", {"wants": "new", "objects": [VOLUME], "preview": Preview(frozenset([VOLUME]))}),
+    ("upgrade values-changed", {"wants": "new", "objects": [VOLUME], "renders": [VOLUME]}),
     ("handoff owner-changed", {"profile": "b"}),
     ("handoff owner-changed", {"profile": "b", "annotation": "us/b"}),  # cut short between the marks
     ("repair marks-missing", {"record": {"marked": 1}}),
@@ -140,7 +150,7 @@ CASES = [
     ("hold too-many-uninstalls", GONE | {"uninstalls": 6}),
     ("hold too-many-uninstalls", GONE | {"entry": REMOVED.but(held=True)}),
     ("hold too-many-uninstalls", GONE | {"uninstalls": 6, "fleet": {"allowDelete": [{"release": "*", "chart": "x"}]}}),
-    ("hold protected-objects", {"wants": "new", "objects": [VOLUME], "preview": Preview()}),
+    ("hold protected-objects", {"wants": "new", "objects": [VOLUME]}),
     ("hold chart-replaced", {"wants": "new", "chart": "other"}),
 ]
 # Each rule in turn wins over all of those after it.

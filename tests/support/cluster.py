@@ -9,10 +9,12 @@ from gitsync.sandbox.node import HOLD
 
 _ROOTS = {
     "deployments": "/apis/apps/v1",
+    "statefulsets": "/apis/apps/v1",
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
 }
 REFUSED = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}  # by the API server
+VOLUMES, NAMESPACES = "persistentvolumeclaims", "/api/v1/namespaces"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
@@ -53,6 +55,13 @@ class Cluster:
     def owner(self, name="app", resource="configmaps"):
         return self.get(name, resource)["metadata"].get("annotations", {}).get("gitsync.dev/owner")
 
+    def holder(self, name, resource="configmaps"):
+        """The release that Helm's own mark names."""
+        return self.get(name, resource)["metadata"].get("annotations", {}).get("meta.helm.sh/release-name")
+
+    def widgets(self, group):
+        return f"/apis/{group}/v1/namespaces/{self.namespace}/widgets"
+
     def records(self, name="app"):
         """The labels of each revision, oldest first."""
         items = self.api.list(self.path("secrets"), f"owner=helm,name={name}")[0]
@@ -80,9 +89,10 @@ class Cluster:
         self._set_retry(name, self.ledger_entry(name)["failure"]["retryAt"] + 3600)
 
     def _set_retry(self, name, moment):
-        entry = self.ledger_entry(name)
-        entry["failure"]["retryAt"] = moment
-        data = {f"{self.namespace}.{name}": json.dumps(entry)}
+        self.edit_ledger_entry(name, failure=self.ledger_entry(name)["failure"] | {"retryAt": moment})
+
+    def edit_ledger_entry(self, name="app", **fields):
+        data = {f"{self.namespace}.{name}": json.dumps(self.ledger_entry(name) | fields)}
         self.patch(f"gitsync-{self.namespace}", {"data": data}, namespace="kube-system")
 
     def held_hook(self, name="app"):
@@ -132,6 +142,28 @@ def volume(name="data"):
 
 def config_map(name, **data):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def secret(name, **data):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+
+def namespace(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+
+def stateful_set(name):
+    pods = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "db", "image": "db"}]}}
+    spec = {"replicas": 0, "serviceName": name, "selector": {"matchLabels": {"app": name}}, "template": pods}
+    return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec}
+
+
+def annotated(obj, annotations):
+    return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
+
+
+def hook(obj, events):
+    return annotated(obj, {"helm.sh/hook": events})
 
 
 def crd(group, kind="Widget", **properties):

@@ -65,8 +65,14 @@ class Fleet(Repo):
         self.contexts[name] = context
         write_kubeconfig(self.kubeconfig, self.contexts)
 
-    def release(self, name="app", greeting=None, **fields):
+    @property
+    def group(self):
+        """An API group that no other test uses."""
+        return f"{self.name}.example.com"
+
+    def release(self, name="app", greeting=None, objects=(), **fields):
         values = fields.pop("values", {}) | ({"greeting": greeting} if greeting else {})
+        values |= {"objects": list(objects)} if objects else {}
         return {"name": name, "namespace": self.name, "chart": "charts/app", "values": values} | fields
 
     def profile(self, *releases, name="base", repo=None, **fields):
@@ -106,6 +112,10 @@ class Fleet(Repo):
         lines = calls.read_text().splitlines() if calls.exists() else []
         calls.write_text("")
         return sorted(line.strip() for line in lines if not line.startswith("version"))
+
+    def helm_writes(self):
+        """The calls less the dry runs, of which Helm 3 needs one before each install and upgrade."""
+        return [call for call in self.helm_calls() if not call.startswith("dry-run")]
 
     def crash_after_next_helm(self):
         (self.folder / "crash-after-helm").touch()

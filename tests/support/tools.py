@@ -16,6 +16,8 @@ _BROWSER = ("firefox", "geckodriver", "gtk3", "alsa-lib")
 def program(name):
     if name in ("helm3", "helm4"):
         return bundle(name) / "helm"
+    if name == "helm4.0":  # it deletes an object whose apiVersion changes
+        return bundle(name, ("kubernetes-helm=4.0",)) / "helm"
     if name == "kubectl":
         return bundle("control-plane") / name
     if name in ("geckodriver", "FirefoxApp/firefox"):
@@ -50,6 +52,7 @@ def released_gitsync():
 if __name__ == "__main__":
     for each in BUNDLES:
         bundle(each)
+    program("helm4.0")
     program("sops")
     program("geckodriver")
     oldest_kubernetes()

@@ -1,0 +1,85 @@
+"""Compares objects with OpenAPI schemas: the fields that a server would drop, and what a new CRD would lose. Pure."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitsync.objects import diff
+from gitsync.objects.manifests import Json
+
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    "object": dict,
+    "array": list,
+    "string": str,
+    "boolean": bool,
+    "integer": int,
+    "number": (int, float),
+}
+_IN_EVERY_OBJECT = ("apiVersion", "kind", "metadata")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """One kind's schema. A built-in kind's refers to `definitions`; a CRD's is whole, and has none."""
+
+    root: Json
+    definitions: Mapping[str, Json] = field(default_factory=dict)
+
+    def unknown_fields(self, obj: Json) -> set[str]:
+        return {path for path, unknown in self._misfits(obj, self.root, "") if unknown}
+
+    def misfits(self, obj: Json) -> set[str]:
+        """The paths of the object's fields that are unknown, or are of another type."""
+        return {path for path, _ in self._misfits(obj, self.root, "")}
+
+    def _misfits(self, value: Any, schema: Json, path: str) -> Iterator[tuple[str, bool]]:
+        while reference := schema.get("$ref") or (self.definitions and schema.get("allOf", [{}])[0].get("$ref")):
+            schema = self.definitions.get(reference.rpartition("/")[2], {})
+        if value is not None and not isinstance(value, _TYPES.get(schema.get("type", ""), object)):
+            yield path, False
+        elif isinstance(value, list) and isinstance(schema.get("items"), dict):
+            for item in value:
+                yield from self._misfits(item, schema["items"], f"{path}[*]")
+        elif isinstance(value, dict):
+            is_custom_object = not self.definitions and (not path or schema.get("x-kubernetes-embedded-resource"))
+            for name, item in value.items():
+                if item is not None and not (is_custom_object and name in _IN_EVERY_OBJECT):
+                    yield from self._field_misfits(name, item, schema, diff.child(path, name))
+
+    def _field_misfits(self, name: str, value: Any, parent: Json, path: str) -> Iterator[tuple[str, bool]]:
+        properties = parent.get("properties") or {}
+        schema = properties.get(name, parent.get("additionalProperties"))
+        if isinstance(schema, dict):
+            yield from self._misfits(value, schema, path)
+            return
+        # A built-in type that lists no fields takes any. In a CRD it takes none, unless it says so.
+        takes_any = not properties if self.definitions else False
+        if not (schema or takes_any or parent.get("x-kubernetes-preserve-unknown-fields")):
+            yield path, True
+
+
+def of_crd(crd: Json) -> dict[str, Schema]:
+    """The schema of each version that has one."""
+    versions = (crd.get("spec") or {}).get("versions") or ()
+    roots = {str(version.get("name")): (version.get("schema") or {}).get("openAPIV3Schema") for version in versions}
+    return {name: Schema(root) for name, root in roots.items() if isinstance(root, dict)}
+
+
+def dropped_versions(live: Json, new: Json) -> list[str]:
+    """The versions in which objects may be stored, and that the new CRD lacks."""
+    storing = [version["name"] for version in live["spec"].get("versions") or () if version.get("storage")]
+    kept = {version.get("name") for version in (new.get("spec") or {}).get("versions") or ()}
+    return [name for name in (live.get("status") or {}).get("storedVersions") or storing if name not in kept]
+
+
+def is_narrower(old: Any, new: Any) -> bool:
+    """Whether a schema may have lost or retyped a field. If not, there is no need to read the objects."""
+    if not isinstance(old, dict):
+        return bool(old) and old != new
+    if not isinstance(new, dict) or new.get("type") != old.get("type"):
+        return True
+    nested = ("items", "additionalProperties", "x-kubernetes-preserve-unknown-fields")
+    fields = new.get("properties") or {}
+    return any(is_narrower(old.get(name), new.get(name)) for name in nested) or any(
+        is_narrower(schema, fields.get(name)) for name, schema in (old.get("properties") or {}).items()
+    )

@@ -1,0 +1,142 @@
+"""The guards of an install, an upgrade and a rollback, in order. Each returns the step, or what stops it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gitsync.base.text import listing
+from gitsync.fleet.snapshot import Key
+from gitsync.objects.manifests import Ref
+from gitsync.rules import approvals, crds, effect, history, successors
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import Adoption, Inspect, LiveObject, Preview, ReadNeighbours, Render
+from gitsync.rules.situation import Situation
+from gitsync.rules.states import other_fleets
+from gitsync.rules.steps import Step, Wake, guarded
+
+
+def check(s: Situation, step: Step) -> Step:
+    """Guards an install or upgrade. Without the render, which may be left to helm's gate, it is provisional."""
+    assert s.wanted and s.input
+    if not s.installed and any(successors.name_of(old.key) == s.wanted.previously for old in successors.leaving(s)):
+        step = replace(step, reason=f"was {s.wanted.previously}; installed without its hooks", no_hooks=True)
+    preview = s.need(Render(s.key))
+    if preview is None:
+        return step
+    deployed = s.need(Inspect(s.key)).deployed if s.installed else ()
+    step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
+    hooks = () if step.no_hooks else preview.replaced_hooks
+    deleted = [*outcome.deleted, *(obj.ref for obj in hooks)]
+    return guarded(
+        step,
+        lambda step: _sound(s, step, preview),
+        lambda step: _adopting(s, step, preview.adoptions),
+        lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
+        lambda step: effect.check_hooks(s, step, hooks),
+        lambda step: _same_chart(s, step, deleted),
+        lambda step: approvals.check_objects(s, step, deleted),
+        lambda step: crds.check(s, step, preview.crd_changes),
+        lambda step: outcome.check_tenant(s, step),
+    )
+
+
+def check_rollback(s: Situation, step: Step) -> Step | None:
+    """The rollback with what it must keep, or None if it would delete what may not be ours to delete."""
+    assert s.entry.failure
+    inspection = s.need(Inspect(s.key))
+    step, outcome = _dropping(s, step, inspection.newest, inspection.good, frozenset())
+    if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks)]):
+        return None
+    if outcome.deleted and s.entry.failure.took_ownership:
+        return None
+    return step if effect.check_hooks(s, step, inspection.rollback_hooks).acts else None
+
+
+def another_fleets(s: Situation, owners: list[str]) -> Step:
+    reason = f"it is marked by {listing(owners)}, of another fleet; drop it here, or orphan it there"
+    return s.step(Action.CONFLICT, Code.ANOTHER_FLEET, reason)
+
+
+def _dropping(
+    s: Situation, step: Step, before: Iterable[LiveObject], after: Mapping[Ref, str], in_crds_folder: frozenset[Ref]
+) -> tuple[Step, effect.Effect]:
+    dropped = [obj for obj in before if obj.ref not in after]
+    outcome = effect.of_dropping(s, dropped, in_crds_folder | {obj.ref for obj in dropped if obj.kept_live}, after)
+    # Helm 4.0.0 to 4.1.0 take an object with a new apiVersion for another one, and delete "the old".
+    reversioned = tuple(obj.ref for obj in before if after.get(obj.ref, obj.api_version) != obj.api_version)
+    return outcome.added_to(replace(step, keep=reversioned)), outcome
+
+
+def _sound(s: Situation, step: Step, preview: Preview) -> Step:
+    findings = [
+        f"{ref} is still encrypted; SOPS files are decrypted only as valuesFiles, so move its secrets there"
+        for ref in preview.encrypted
+    ]
+    findings += [
+        f"{ref} has {listing(paths)}, which the server does not know and drops; check the spelling and indentation"
+        for ref, paths in preview.unknown_fields.items()
+        if ref not in preview.encrypted
+    ]
+    if findings and s.snapshot.fleet.strict:
+        return s.step(Action.ERROR, Code.BAD_MANIFEST, listing(findings, 3))
+    return step.warning(*findings)
+
+
+def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:
+    """Lets a release take over objects that exist: with takeOwnership, from its predecessor, or if they are its own."""
+    if refused := [found.obj for found in adoptions if not _may_take(s, found)]:
+        return _not_ours_to_take(s, step, refused)
+    if others := other_fleets(s, sorted({found.obj.owner for found in adoptions if found.obj.owner})):
+        return another_fleets(s, others)
+    if stuck := [f"{found.obj.ref} ({found.refusal})" for found in adoptions if found.refusal]:
+        reason = f"cannot take over in place: {listing(stuck)}; render that as it is, or delete the object and push"
+        return step.stopped(Action.HOLD, Code.IMMUTABLE, reason)
+    taken = tuple(found.obj.ref for found in adoptions)
+    return replace(step, takes=taken, reason=f"{step.reason}; takes over {listing(taken)}") if taken else step
+
+
+def _not_ours_to_take(s: Situation, step: Step, objects: list[LiveObject]) -> Step:
+    """Waits for objects that their release is about to pass on. For any other it gives helm's own refusal."""
+    staying = [obj for obj in objects if not _is_let_go(s, obj)]
+    first = (staying or objects)[0]
+    names = listing(obj.ref for obj in staying or objects if obj.holder == first.holder)
+    holder = "/".join(first.holder or ()) or "no release"
+    if staying:
+        reason = f"{names} has invalid ownership metadata, as it belongs to {holder}"
+        return step.stopped(Action.ERROR, Code.FAILED, f"{reason}; to take it over, set takeOwnership: true")
+    reason = f"waits until {holder} has passed {names} on; to take it now, set takeOwnership: true"
+    return step.stopped(Action.WAIT, Code.TAKEOVER, reason, Wake(keys=(s.key.sibling(holder),)))
+
+
+def _is_let_go(s: Situation, obj: LiveObject) -> bool:
+    if not obj.holder:
+        return False
+    holder = Key(s.key.cluster, *obj.holder)
+    if any(old.key == holder for old in successors.leaving(s)):
+        return True
+    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=False))
+    return any(n.key == holder and obj.ref in n.stored and n.rendered and obj.ref not in n.rendered for n in neighbours)
+
+
+def _may_take(s: Situation, found: Adoption) -> bool:
+    holder = found.obj.holder
+    if s.options.take_ownership or holder == s.key.release:
+        return True
+    old = next((old for old in successors.leaving(s) if holder and old.key == Key(s.key.cluster, *holder)), None)
+    return old is not None and successors.succeeds(s, old, found.holders_chart)
+
+
+def _newer(s: Situation, step: Step, deleted: list[Ref], protected: list[Ref]) -> Step:
+    return history.check_deletion(s, step, needs_a_newer_commit=bool(protected)) if deleted or protected else step
+
+
+def _same_chart(s: Situation, step: Step, deleted: list[Ref]) -> Step:
+    assert s.input
+    chart = s.input.chart.name
+    if not s.installed or chart == (before := s.need(Inspect(s.key)).chart):
+        return step
+    if entries := [entry for entry in approvals.entries(s) if entry.chart == chart]:
+        return approvals.approved(step, entries)
+    missing = approvals.names_of(approvals.unapproved(s, deleted))
+    also = f" and delete {listing(missing)}" if missing else ""
+    reason = f"would replace the chart {before} with {chart}{also}"
+    return step.held_for(Code.CHART_REPLACED, reason, objects=missing, chart=chart)

@@ -1,0 +1,129 @@
+"""What becomes of the objects that a release stops rendering. Every kind of step, and every command, asks here."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from gitsync.base.text import listing
+from gitsync.fleet.schema import Fleet
+from gitsync.fleet.snapshot import Key
+from gitsync.objects.manifests import Ref
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import LiveObject, Neighbour, ReadNeighbours
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Handover, Step, Wake
+from gitsync.rules.successors import leaving, name_of
+
+_PROTECTED = {
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+}
+
+
+def is_protected(fleet: Fleet, ref: Ref) -> bool:
+    """Whether deleting it needs an approval that names it."""
+    names = (ref.kind, f"{ref.kind}.{ref.group}")
+    listed = any(fnmatchcase(name, pattern) for pattern in fleet.protect for name in names)
+    return (ref.group, ref.kind) in _PROTECTED or listed or (fleet.strict and is_stateful_set(ref))
+
+
+def is_stateful_set(ref: Ref) -> bool:
+    return (ref.group, ref.kind) == ("apps", "StatefulSet")
+
+
+@dataclass
+class Effect:
+    deleted: list[Ref] = field(default_factory=list)
+    kept: list[Ref] = field(default_factory=list)
+    given: list[Handover] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # A leaving release that lives in a Namespace or CRD of `deleted`. It must go first, under its own guards.
+    tenant: tuple[Key, Ref] | None = None
+
+    def added_to(self, step: Step) -> Step:
+        reason = step.reason
+        for key in dict.fromkeys(handover.to for handover in self.given):
+            reason += f"; {name_of(key)} gets {listing(h.ref for h in self.given if h.to == key)}"
+        keep = tuple(dict.fromkeys((*step.keep, *self.kept)))
+        return replace(step, reason=reason, keep=keep, gives=tuple(self.given)).warning(*self.warnings)
+
+    def check_tenant(self, s: Situation, step: Step) -> Step:
+        if not self.tenant or s.cluster.deleting:
+            return step
+        key, ref = self.tenant
+        reason = f"waits until {name_of(key)}, which has objects in {ref}, is gone or is listed under orphan"
+        return step.stopped(Action.WAIT, Code.DEPENDANT, reason, Wake(keys=(key,)))
+
+
+def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[Ref], own: Iterable[Ref]) -> Effect:
+    """Sorts out the objects that a step takes out of the release.
+
+    `spared` are those that are not deleted in any case, and `own` is what the release has afterwards.
+    """
+    effect, dropped = Effect(), list(dropped)
+    effect.kept = [obj.ref for obj in dropped if obj.taken]
+    ours = [obj for obj in dropped if not obj.taken]
+    if not ours:
+        return effect
+    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=any(map(_holds_others, ours))))
+    for obj in ours:
+        if heir := _heir(s, obj.ref, neighbours):
+            effect.given.append(heir)
+        if heir or obj.ref in spared:
+            effect.kept.append(obj.ref)
+            continue
+        staying, going = _tenants(s, obj, neighbours, own)
+        if staying:
+            effect.kept.append(obj.ref)
+            effect.warnings.append(f"{obj.ref} is kept, as it holds objects of {listing(map(name_of, staying))}")
+        else:
+            effect.deleted.append(obj.ref)
+            effect.tenant = effect.tenant or next(((key, obj.ref) for key in going), None)
+    return effect
+
+
+def check_hooks(s: Situation, step: Step, hooks: Iterable[LiveObject]) -> Step:
+    """Holds a step whose hook has the name of an object that another release needs. No policy would keep that."""
+    # Helm marks no hook, so one without marks is the hook's own last run.
+    at_stake = [obj for obj in hooks if obj.holder or _holds_others(obj)]
+    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=True)) if at_stake else ()
+    for obj in at_stake:
+        staying, going = _tenants(s, obj, neighbours, ())
+        if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
+            reason = f"its hook would delete {obj.ref}, which {name_of(users[0])} needs; give the hook another name"
+            return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
+    return step
+
+
+def _holds_others(obj: LiveObject) -> bool:
+    return obj.ref.is_namespace or obj.ref.is_crd
+
+
+def _heir(s: Situation, ref: Ref, neighbours: Iterable[Neighbour]) -> Handover | None:
+    """The wanted release that gets an object: one that has it already, or else one that is about to."""
+    having = (other for other in neighbours if ref in other.stored or ref in other.rendered)
+    for other in sorted(having, key=lambda other: (ref not in other.stored, other.key)):
+        if wanted := s.of(other.key).wanted:
+            return Handover(ref, other.key, wanted.profile)
+    return None
+
+
+def _tenants(
+    s: Situation, obj: LiveObject, neighbours: Iterable[Neighbour], own: Iterable[Ref]
+) -> tuple[list[Key], list[Key]]:
+    """The releases that would lose objects with a Namespace or CRD: those that stay, and those that are leaving too."""
+    if not _holds_others(obj):
+        return [], []
+
+    def lives_in_it(key: Key, refs: Iterable[Ref]) -> bool:
+        if obj.ref.is_namespace:  # Helm's records are there too
+            return key.namespace == obj.ref.name or any(ref.namespace == obj.ref.name for ref in refs)
+        return any((ref.group, ref.kind) == obj.defines for ref in refs)
+
+    tenants = [other.key for other in neighbours if lives_in_it(other.key, other.stored | other.rendered)]
+    if s.wanted and lives_in_it(s.key, own):
+        tenants.append(s.key)
+    going = {other.key for other in leaving(s)}
+    return [key for key in tenants if key not in going], [key for key in tenants if key in going]

@@ -1,0 +1,68 @@
+"""Recognises a rename or a move: a release that leaves, and a new one on the same cluster that takes its place."""
+
+from gitsync.fleet.snapshot import Key
+from gitsync.rules.situation import Situation
+from gitsync.rules.unwanted import facing_uninstall
+
+_ANY = "*"
+_MOST_LISTED = 8  # or a push that replaces hundreds of releases would fill the ledger
+
+
+def is_newcomer(s: Situation) -> bool:
+    """Whether it is wanted, and has never been in sync."""
+    return not any(record.marked for record in s.history) and s.wanted is not None
+
+
+def successors(old: Situation, chart: str) -> list[Situation]:
+    """The successors of a leaving release, whose chart has this name."""
+    return [new for new in _newcomers(old) if succeeds(new, old, chart)]
+
+
+def succeeds(new: Situation, old: Situation, old_chart: str | None) -> bool:
+    if not (new.wanted and is_newcomer(new)):
+        return False
+    if new.key.name == old.key.name or new.wanted.previously == name_of(old.key):
+        return True
+    if not _in_the_same_change(new, old):
+        return False
+    same_profile = new.wanted.profile == old.owner
+    if not new.wanted.input:  # its chart is not known, or not yet
+        return same_profile or new.wanted.fetching
+    return new.wanted.input.chart.name == old_chart or (same_profile and new.snapshot.fleet.strict)
+
+
+def leaving(s: Situation) -> list[Situation]:
+    """The releases on this key's cluster that face an uninstall."""
+    return [s.of(key) for key in facing_uninstall(s.snapshot, s.key.cluster, s.cluster_state)]
+
+
+def counterparts(s: Situation) -> tuple[str, ...]:
+    """The releases that came when this one left, or left when it came, for its ledger entry.
+
+    Each side notes the other at its first look. So they find each other even if another push comes between their looks.
+    """
+    if s.wanted:
+        names = {name_of(old.key) for old in leaving(s) if _in_the_same_change(s, old)}
+    else:
+        names = {name_of(new.key) for new in _newcomers(s) if _in_the_same_change(new, s)}
+    names.update(s.entry.counterparts)
+    return (_ANY,) if len(names) > _MOST_LISTED or _ANY in names else tuple(sorted(names))
+
+
+def name_of(key: Key) -> str:
+    return "/".join(key.release)
+
+
+def _newcomers(s: Situation) -> list[Situation]:
+    histories = s.cluster_state.histories
+    wanted = sorted(s.snapshot.releases_on(s.key.cluster))
+    unmarked = (release for release in wanted if not any(record.marked for record in histories.get(release, ())))
+    return [new for release in unmarked if is_newcomer(new := s.of(Key(s.key.cluster, *release)))]
+
+
+def _in_the_same_change(new: Situation, old: Situation) -> bool:
+    if {_ANY, name_of(new.key)} & set(old.entry.counterparts) or {_ANY, name_of(old.key)} & set(new.entry.counterparts):
+        return True
+    # A release that has had a newcomer beside it stays open to more, as a mistyped name may be put right.
+    old_is_open = old.entry.removed_at is None or bool(old.entry.counterparts)
+    return old_is_open and not new.entry.arrived

@@ -1,0 +1,125 @@
+"""The guards of an uninstall, in order. Each returns the step, perhaps with more in it, or what stops it."""
+
+from dataclasses import replace
+
+from gitsync.base.text import listing
+from gitsync.objects.manifests import Ref
+from gitsync.rules import approvals, effect, history, successors, unwanted
+from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import CountUninstalls, Inspect, Inspection
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step, Wake, guarded
+from gitsync.rules.successors import name_of
+from gitsync.rules.waves import standing
+
+
+def check(s: Situation, step: Step) -> Step:
+    inspection = s.need(Inspect(s.key))
+    spared = {obj.ref for obj in inspection.newest if obj.kept_stored}
+    outcome = effect.of_dropping(s, inspection.newest, spared, ())
+    step = replace(outcome.added_to(step), no_hooks=_has_been_replaced(s, inspection, outcome))
+    hooks = () if step.no_hooks else inspection.uninstall_hooks
+    deleted = [*outcome.deleted, *(obj.ref for obj in hooks)]
+    coming = successors.successors(s, inspection.chart)
+    step = guarded(
+        step,
+        lambda step: history.check_deletion(s, step, needs_a_newer_commit=True),
+        lambda step: effect.check_hooks(s, step, hooks),
+        lambda step: _successor_failed(s, step, coming),
+        lambda step: _confirmed(s, step, deleted) if s.cluster.deleting else _approved(s, step, deleted),
+        lambda step: _successor_coming(s, step, coming, outcome.deleted),
+        lambda step: outcome.check_tenant(s, step),
+    )
+    # What a successor takes over needs no approval, and until it is there we may not know what that is.
+    return step if step.acts else step.woken(replace(step.wake, keys=(*step.wake.keys, *(new.key for new in coming))))
+
+
+def _has_been_replaced(s: Situation, inspection: Inspection, outcome: effect.Effect) -> bool:
+    """Whether objects pass to a release that carries on this one's work. Its delete hooks could then destroy them."""
+    heirs = {handover.to for handover in outcome.given}
+    heirs |= {s.key.sibling("/".join(obj.holder)) for obj in inspection.newest if obj.taken and obj.holder}
+    for heir in map(s.of, sorted(heirs)):
+        if not heir.wanted:
+            continue
+        named = heir.key.name == s.key.name or heir.wanted.previously == name_of(s.key)
+        same_chart = heir.wanted.input and heir.wanted.input.chart.name == inspection.chart
+        if named or same_chart or name_of(heir.key) in s.entry.counterparts:
+            return True
+    return False
+
+
+def _successor_failed(s: Situation, step: Step, coming: list[Situation]) -> Step:
+    for new in coming:
+        state = standing(new)
+        if (state.failed or state.unreadable) and not approvals.for_the_uninstall(s):
+            what = "cannot be read" if state.unreadable else "has failed"
+            return step.held_for(Code.SUCCESSOR, f"its successor {name_of(new.key)} {what}; fix or revert that")
+    return step
+
+
+def _successor_coming(s: Situation, step: Step, coming: list[Situation], deleted: list[Ref]) -> Step:
+    if not coming:
+        return step
+    names = listing(name_of(new.key) for new in coming)
+    if deleted and any(new.wanted and new.wanted.previously == name_of(s.key) for new in coming):
+        step = step.warning(f"{listing(deleted)} cannot pass to {names}, which renders no such object")
+    if entries := approvals.for_the_uninstall(s):
+        return approvals.approved(step, entries)
+    reason = f"waits until its successor {names} is in sync; an entry in allowDelete ends the wait"
+    return step.stopped(Action.WAIT, Code.SUCCESSOR, reason)
+
+
+def _confirmed(s: Situation, step: Step, deleted: list[Ref]) -> Step:
+    """A cluster that is being deleted needs no approval, but `deleting: true` could be in the wrong file."""
+    fleet = s.snapshot.fleet
+    precious = [ref for ref in deleted if effect.is_protected(fleet, ref) or effect.is_stateful_set(ref)]
+    if not precious or s.cluster.deleting == s.cluster.name:
+        return step
+    what, cure = approvals.described(s, precious), f"if the cluster is going away, write deleting: {s.cluster.name}"
+    if fleet.strict:
+        return step.stopped(Action.HOLD, Code.PROTECTED_OBJECTS, f"would delete {what}; {cure}")
+    return step.warning(f"deletes {what}; {cure}")
+
+
+def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
+    begun = s.status in (RecordStatus.UNINSTALLING, RecordStatus.UNINSTALLED)
+    if unwanted.count(s) is None and not (begun or s.entry.held):
+        reason = "uninstalls are counted once every cluster has been tried"
+        return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls()))
+    for _, finding in _likely_slips(s):
+        step = step.warning(finding)
+    step = approvals.check_objects(s, step, deleted)
+    if begun or not step.acts:
+        return step
+    entries = approvals.for_the_uninstall(s)
+    if hold := _too_many(s, step) or _strictly(s, step):
+        return approvals.approved(step, entries) if entries else hold
+    return replace(step, approved_by=tuple(entries))
+
+
+def _too_many(s: Situation, step: Step) -> Step | None:
+    if not unwanted.too_many(s):
+        return None
+    if not s.snapshot.profiles:
+        return step.held_for(Code.NO_PROFILES, "no profile is left in the fleet, which may be a mistake")
+    count, limit = unwanted.count(s), s.snapshot.fleet.max_uninstalls
+    among = f"one of {count} uninstalls" if count and count > limit else "was one of too many uninstalls"
+    hold = step.held_for(Code.TOO_MANY_UNINSTALLS, f"{among}, and maxUninstalls is {limit}")
+    return hold.woken(Wake(summary=CountUninstalls())) if count is None else hold
+
+
+def _strictly(s: Situation, step: Step) -> Step | None:
+    slips = _likely_slips(s) if s.snapshot.fleet.strict else []
+    return step.held_for(*slips[0]) if slips else None
+
+
+def _likely_slips(s: Situation) -> list[tuple[Code, str]]:
+    slips = []
+    if stray := s.snapshot.stray_files:
+        reason = f"{listing(stray)} is empty or is not read as a profile, and may have wanted it; mend or remove that"
+        slips.append((Code.STRAY_FILE, reason))
+    if s.snapshot.profiles and not any(s.key.cluster in members for members in s.snapshot.members.values()):
+        reason = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases; check its labels"
+        slips.append((Code.UNMATCHED_CLUSTER, reason))
+    return slips

@@ -1,0 +1,121 @@
+"""No step deletes what another release needs."""
+
+import base64
+
+import pytest
+
+from tests.support import both_helms
+from tests.support.cluster import CRDS, NAMESPACES, VOLUMES, config_map, crd, hook, namespace, secret, volume, widget
+
+
+@both_helms
+def test_custom_resource_that_moves_to_an_existing_release_gets_its_marks_and_content(fleet, dev):
+    widgets = dev.widgets(fleet.group)
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}))
+    fleet.profile(fleet.release("old", objects=[widget(fleet.group, size=1, colour="red")]), fleet.release("new"))
+    fleet.sync()
+    uid = dev.uid("one", widgets)
+    moved = fleet.release("new", objects=[widget(fleet.group, size=2)], takeOwnership=True)
+    fleet.profile(fleet.release("old"), moved)
+    assert not [change for step in fleet.plan().json["steps"] for change in step["changes"] if change["op"] == "delete"]
+    fleet.sync()
+    assert (dev.uid("one", widgets), dev.holder("one", widgets)) == (uid, "new")
+    assert dev.get("one", widgets)["spec"] == {"size": 2}
+    fleet.profile(moved)
+    fleet.sync()
+    assert dev.uid("one", widgets) == uid
+
+
+@both_helms
+@pytest.mark.parametrize("action", ["uninstall", "upgrade"])
+def test_secret_that_two_releases_render_goes_back_to_the_one_that_stays(fleet, dev, action):
+    first = fleet.release("first", objects=[secret("shared", word="first")])
+    fleet.profile(first)
+    fleet.sync()
+    uid = dev.uid("shared", "secrets")
+    fleet.profile(first, fleet.release("second", objects=[secret("shared", word="second")], takeOwnership=True))
+    fleet.sync()
+    fleet.profile(first, *[fleet.release("second")] * (action == "upgrade"))
+    assert fleet.sync().step["action"] == action
+    assert (dev.uid("shared", "secrets"), dev.holder("shared", "secrets")) == (uid, "first")
+    assert base64.b64decode(dev.get("shared", "secrets")["data"]["word"]) == b"first"
+
+    fleet.profile(fleet.release("first"))
+    fleet.sync()
+    assert dev.uid("shared", "secrets") is None  # being kept once does not keep it for ever
+
+
+@both_helms
+@pytest.mark.parametrize("giver", ["a", "z"])
+def test_volume_moves_between_releases_in_one_push_whichever_is_looked_at_first(fleet, dev, giver):
+    fleet.profile(fleet.release(giver, objects=[volume()]), fleet.release("m"))
+    fleet.sync()
+    uid = dev.uid("data", VOLUMES)
+    fleet.profile(fleet.release(giver), fleet.release("m", objects=[volume()]))
+    for plan in (fleet.plan(), fleet.plan("--base", "HEAD")):
+        assert {step["action"] for step in plan.json["steps"]} == {"upgrade"}
+    fleet.sync("--workers", "1")
+    assert (dev.uid("data", VOLUMES), dev.holder("data", VOLUMES)) == (uid, "m")
+
+
+@pytest.mark.parametrize("tenant", ["wanted", "foreign"])
+def test_namespace_in_which_a_release_lives_is_kept_whatever_is_approved(fleet, dev, tenant):
+    shop = f"{fleet.name}-shop"
+    fleet.profile(fleet.release("spaces", objects=[namespace(shop)]))
+    fleet.sync()
+    wanted = [fleet.release("web", namespace=shop)] * (tenant == "wanted")
+    if tenant == "foreign":
+        dev.helm("install", "web", fleet.work / "charts/app", f"--namespace={shop}")
+    fleet.profile(fleet.release("spaces", objects=[namespace(shop)]), *wanted)
+    fleet.sync()
+    uid = dev.uid(shop, NAMESPACES)
+    fleet.settings(allowDelete=[{"release": fleet.key("spaces"), "objects": [f"Namespace/{shop}"]}])
+    fleet.profile(*wanted)
+    for result in (*[fleet.plan("--base", "HEAD")] * (tenant == "wanted"), fleet.plan(), fleet.sync()):
+        assert result.steps == ["uninstall not-wanted spaces"]
+        assert f"Namespace/{shop} is kept, as it holds objects of {shop}/web" in result.warnings
+    assert dev.uid(shop, NAMESPACES) == uid
+
+
+def test_namespace_goes_only_after_the_leaving_release_in_it_has_passed_its_own_guards(fleet, dev):
+    shop = f"{fleet.name}-shop"
+    database = fleet.release("db", namespace=shop, objects=[volume()], dependsOn=[f"{fleet.name}/spaces"])
+    fleet.profile(fleet.release("spaces", objects=[namespace(shop)]), database)
+    fleet.sync()
+    fleet.profile(fleet.release("spaces"))
+    step = next(step for step in fleet.sync(expect=3).json["steps"] if step["name"] == "spaces")
+    assert f"Namespace/{shop} (with PersistentVolumeClaim/data, ConfigMap/db)" in step["reason"]
+    fleet.settings(allowDelete=[step["allowDelete"]])
+    assert fleet.sync(expect=3).steps == ["wait dependant spaces", "hold protected-objects db"]
+    assert dev.uid(shop, NAMESPACES)
+
+
+def test_crd_is_kept_while_a_release_has_an_instance_and_its_hold_names_the_others(fleet, dev):
+    name, widgets = f"widgets.{fleet.group}", dev.widgets(fleet.group)
+    operator = fleet.release("operator", objects=[crd(fleet.group)])
+    fleet.profile(operator)
+    fleet.sync()
+    dev.api.request("POST", widgets, widget(fleet.group) | {"metadata": {"name": "by-hand"}})
+    fleet.profile()
+    step = fleet.sync(expect=3).step
+    assert f"(with Widget/by-hand in {fleet.name})" in step["reason"]
+
+    user = fleet.release("user", objects=[widget(fleet.group, size=1)])
+    fleet.profile(operator, user)
+    fleet.sync()
+    uid = dev.uid("one", widgets)
+    fleet.settings(allowDelete=[step["allowDelete"]])
+    fleet.profile(user)
+    assert f"{name} is kept, as it holds objects of {fleet.name}/user" in fleet.sync().warnings
+    assert dev.uid(name, CRDS) and dev.uid("one", widgets) == uid
+
+
+@both_helms
+def test_hook_that_has_the_name_of_another_releases_object_is_held(fleet, dev):
+    fleet.profile(fleet.release("owner", objects=[config_map("settings")]))
+    fleet.sync()
+    uid = dev.uid("settings")
+    careless = fleet.release("careless", objects=[hook(config_map("settings"), "pre-install")])
+    fleet.profile(fleet.release("owner", objects=[config_map("settings")]), careless)
+    assert fleet.sync(expect=3).steps == ["hold still-needed careless"]
+    assert dev.uid("settings") == uid

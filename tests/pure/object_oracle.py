@@ -1,0 +1,178 @@
+"""Judges each write and deletion in the world of objects. It reads the commits as written, and shares no rule."""
+
+from gitsync.objects.manifests import Ref
+from tests.support.cluster import config_map, crd, hook, namespace, secret, stateful_set, volume, widget
+
+GROUP = "example.com"
+RELEASES = ("n/a", "n/b", "m/a", "m/c")
+BY_HAND = "m/by-hand"
+
+
+def _in(home, obj):
+    return obj | {"metadata": obj["metadata"] | {"namespace": home}}
+
+
+def _only_v2(definition):
+    return definition | {
+        "spec": definition["spec"] | {"versions": [definition["spec"]["versions"][0] | {"name": "v2"}]}
+    }
+
+
+# What a release can be made of.
+PARTS = {
+    "map": _in("n", config_map("shared")),
+    "map of another apiVersion": _in("n", config_map("shared")) | {"apiVersion": "v2"},
+    "hook named like the map": hook(_in("n", config_map("shared")), "pre-install,pre-upgrade"),
+    "delete hook": hook(_in("n", config_map("wipe")), "pre-delete"),
+    "volume": _in("n", volume()),
+    "stateful set": _in("n", stateful_set("db")),
+    "encrypted secret": _in("n", secret("db", password="ENC[AES256_GCM,data:eA==,type:str]")),
+    "namespace": namespace("m"),
+    "map in the namespace": _in("m", config_map("inner")),
+    "crd": crd(GROUP, colour={"type": "string"}),
+    "crd without colour": crd(GROUP),
+    "crd without v1": _only_v2(crd(GROUP, colour={"type": "string"})),
+    "crd in crds/": crd(GROUP, colour={"type": "string"}, shape={"type": "string"}),
+    "widget": _in("n", widget(GROUP, colour="red")),
+}
+
+
+def ref_of(obj):
+    metadata = obj["metadata"]
+    return Ref(obj["apiVersion"].rpartition("/")[0], obj["kind"], metadata.get("namespace", ""), metadata["name"])
+
+
+CRD, WIDGET = ref_of(PARTS["crd"]), ref_of(PARTS["widget"])
+PRECIOUS = [str(ref_of(PARTS[part])) for part in ("volume", "namespace", "crd", "stateful set", "widget")]
+
+
+def refs_of(parts):
+    """The objects of a manifest, which hooks and crds/ are no part of."""
+    return {ref_of(PARTS[part]) for part in parts if "hook" not in part and "crds/" not in part}
+
+
+def contents_of(ref, among):
+    if ref.kind == "Namespace":
+        return [other for other in among if other.namespace == ref.name]
+    return [other for other in among if ref == CRD and other == WIDGET]
+
+
+def holder_of(obj):
+    notes = obj["metadata"].get("annotations", {})
+    return f"{notes.get('meta.helm.sh/release-namespace')}/{notes.get('meta.helm.sh/release-name')}"
+
+
+def name_of(key):
+    return f"{key.namespace}/{key.name}"
+
+
+def _has_colour(definition):
+    return "colour" in str(definition["spec"])
+
+
+class ObjectOracle:
+    def __init__(self, world):
+        self.world = world
+        self.newest = None  # of the commits that the cluster has got
+
+    def wanted(self, commit=None):
+        content = self.world.commits[commit or self.world.head][1]
+        return {} if content["slip"] else content["releases"]
+
+    def installed(self):
+        return {name_of(key): release for key, release in self.world.releases.items() if release.history}
+
+    def rendered_by(self, name):
+        """What a release needs: what Git says, or while that cannot be read, what it runs."""
+        spec, release = self.wanted().get(name), self.installed().get(name)
+        if spec and spec["chart"] != "typo":
+            return refs_of(spec["parts"])
+        return refs_of(release.running["parts"]) if release else set()
+
+    def is_older(self):
+        return self.newest is not None and self.world.head in self.world.ancestors(self.newest)
+
+    def is_protected(self, ref):
+        content = self.world.content
+        kinds = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition", *content["protect"]}
+        return ref.kind in kinds or (content["strict"] and ref.kind == "StatefulSet")
+
+    def decided(self, step):
+        if not self.is_older():
+            self.newest = self.world.head
+        if step.acts:
+            assert not (self.world.stood_by and self.is_older()), "a standby applied an older commit"
+        if step.action == "uninstall":
+            self.check_uninstall(step, name_of(step.key))
+
+    def check_uninstall(self, step, name):
+        content, release = self.world.content, self.installed()[name]
+        assert name not in self.wanted(), "uninstalled a wanted release"
+        assert not self.is_older(), "an older commit uninstalled"
+        for new, spec in self.wanted().items():
+            heir = self.installed().get(new)
+            if not (content["approved"] or (heir and any(record.marked for record in heir.history))):
+                assert not self.succeeds(new, spec, name), "went before its successor was in sync"
+            passed = [
+                r
+                for r in refs_of(release.running["parts"])
+                if r in self.world.objects and holder_of(self.world.objects[r]) == new
+            ]
+            if passed and spec.get("previously") == name and "delete hook" in release.running["parts"]:
+                assert step.no_hooks, "ran a delete hook on its successor's objects"
+        if content["strict"] and not content["approved"]:
+            assert content["slip"] != "label", "a mistyped label emptied the cluster"
+            assert content["slip"] != "ending", "a file's ending uninstalled"
+
+    def succeeds(self, new, spec, old):
+        if new.partition("/")[2] == old.partition("/")[2] or spec.get("previously") == old:
+            return True
+        # Of the many ways to come in one change, this takes the plain one: the last push, and a name never seen before.
+        parent, others = self.world.commits[self.world.head][0], self.world.commits.keys() - {self.world.head}
+        brand_new = not any(new in self.wanted(commit) for commit in others)
+        always_wanted = parent and all(old in self.wanted(commit) for commit in others)
+        charts = {values["chart"] for values in self.installed()[old].values.values()}
+        return brand_new and always_wanted and (spec["chart"] == "typo" or charts == {spec["chart"]})
+
+    def check_write(self, step, ref, obj, from_crds_folder=False):
+        live, strict, name = self.world.objects.get(ref), self.world.content["strict"], name_of(step.key)
+        if step.code == "rollback":
+            return
+        assert not (strict and "ENC[" in str(obj) and "ENC[" not in str(live)), "applied ciphertext"
+        if not live:
+            return
+        holder = self.installed().get(holder_of(live)) if holder_of(live) != name else None
+        held = holder and ref in refs_of(holder.running["parts"])
+        if from_crds_folder:
+            assert not held, "overwrote another release's CRD from crds/"
+        elif held and holder_of(live) in (*self.wanted(), BY_HAND) and not self.wanted()[name]["takes"]:
+            had_it = any(
+                ref in refs_of(values["parts"]) for values in list(self.installed()[name].values.values())[:-1]
+            )
+            assert had_it, "took an object without takeOwnership"
+        if ref == CRD:
+            assert obj["spec"]["versions"][0]["name"] == live["spec"]["versions"][0]["name"], "dropped a stored version"
+            if strict and WIDGET in self.world.objects and _has_colour(live):
+                assert _has_colour(obj), "dropped a field that an object uses"
+
+    def check_deletion(self, step, ref):
+        name, content = name_of(step.key), self.world.content
+        # A rollback may take back what its own failed revision made.
+        staying = {*self.wanted(), *({BY_HAND} & self.installed().keys())} - (
+            {name} if step.code == "rollback" else set()
+        )
+        for other in staying:
+            needed = self.rendered_by(other)
+            if other != BY_HAND or holder_of(self.world.objects[ref]) == other:
+                assert ref not in needed, "deleted an object that a release renders"
+            lives_there = ref.kind == "Namespace" and other.startswith(f"{ref.name}/")
+            assert not (lives_there or contents_of(ref, needed)), "deleted what holds a release's objects"
+        if content["slip"] == "deleting":
+            assert not (content["strict"] and self.is_protected(ref)), "deleting: true was not confirmed"
+            return
+        for other, release in self.installed().items():
+            if other != name:
+                assert not contents_of(ref, refs_of(release.running["parts"])), "took a leaving release's objects along"
+        if self.is_protected(ref):
+            assert str(ref) in content["approved"], f"deleted a {ref.kind} without approval"
+            assert not self.is_older(), "an older commit deleted a protected object"
