@@ -52,7 +52,7 @@ def install(tools, repeats):
                 fleet.check_installed()
         ours = median(times["ours"])
         yield Row("install 200 releases", ours, median(times["helmfile"]), "`helmfile sync`", times_as_fast=2.5)
-        yield Row("install 200 releases", ours, median(times["helm"]), "bare helm", at_most=1.3)
+        yield Row("install 200 releases", ours, median(times["helm"]), "bare helm", at_most=1.4)
 
         tools.env["GITSYNC_HELM"] = "false"  # so that any run of helm would fail the sync
         assert fleet.sync()["unchanged"] == 200

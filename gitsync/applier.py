@@ -105,7 +105,7 @@ class Applier:
         except HelmError as error:
             raise self._failure(self._explained(error), version) from None
         if made["version"] == version:
-            self.inspector.note_stored(version, made)
+            self.inspector.note_deployed(version)
             self._end_keeping(self.inspector.stored(s, version).kept)
             self._finish(version, is_new=True, taken=())
         else:  # another helm got in first, so our labels are wrong; the planner will see that

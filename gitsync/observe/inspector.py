@@ -80,7 +80,7 @@ class Inspector(FactReader):
         version = record.copy_of or record.version
         if s.key == self._key:
             if version not in self._revisions:
-                self.note_stored(version, self._records.payload(s.key.release, version))
+                self._revisions[version] = self._parsed(s.key, self._records.payload(s.key.release, version))
             return self._revisions[version]
         if not self._last_other or self._last_other[0] != (s.key, version):  # only one, or a large cluster fills memory
             self._last_other = (s.key, version), self._revision_of_another(s.key, version)
@@ -91,8 +91,10 @@ class Inspector(FactReader):
         record = next((record for record in s.history if record.version == version), None)
         return (self.revision(s, record) if record else self._revisions[version]).rendered
 
-    def note_stored(self, version: int, payload: Json) -> None:
-        self._revisions[version] = self._parsed(self._key, payload)
+    def note_deployed(self, version: int) -> None:
+        """Takes the render that passed the gate for the new revision, which saves reading and parsing its record."""
+        assert self._prepared and self._rendered
+        self._revisions[version] = Revision(self._prepared.input.chart.name, replace(self._rendered, crds={}))
 
     def prepared(self, s: Situation) -> Prepared:
         assert s.input

@@ -15,7 +15,7 @@ from gitsync.rules.steps import Step
 
 def check(s: Situation, step: Step, changes: Iterable[CrdChange]) -> Step:
     for change in changes:
-        if change.in_folder and (whose := _anothers(s, change)):
+        if change.in_folder and (whose := _anothers(s, step, change)):
             step = replace(step, spared_crds=(*step.spared_crds, change.ref))
             step = step.warning(f"{change.ref} of crds/ is left as it is, since {whose}")
         elif change.dropped_versions:
@@ -25,9 +25,10 @@ def check(s: Situation, step: Step, changes: Iterable[CrdChange]) -> Step:
     return step
 
 
-def _anothers(s: Situation, change: CrdChange) -> str | None:
-    if change.held_by:
-        return f"the release {'/'.join(change.held_by)} has it in its manifest"
+def _anothers(s: Situation, step: Step, change: CrdChange) -> str | None:
+    heirs = (handover.to.release for handover in step.gives if handover.ref == change.ref)
+    if holder := next(heirs, change.held_by):
+        return f"the release {'/'.join(holder)} has it in its manifest"
     if change.owner and other_fleets(s, [change.owner]):
         return f"{change.owner}, of another fleet, has marked it; to take it, remove its annotation {marks.OWNER}"
     return None

@@ -61,9 +61,12 @@ def _dropping(
 ) -> tuple[Step, effect.Effect]:
     dropped = [obj for obj in before if obj.ref not in after]
     outcome = effect.of_dropping(s, dropped, in_crds_folder | {obj.ref for obj in dropped if obj.kept_live}, after)
-    # Helm 4.0.0 to 4.1.0 take an object with a new apiVersion for another one, and delete "the old".
-    reversioned = tuple(obj.ref for obj in before if after.get(obj.ref, obj.api_version) != obj.api_version)
-    return outcome.added_to(replace(step, keep=reversioned)), outcome
+    return outcome.added_to(replace(step, keep=_with_another_api_version(before, after))), outcome
+
+
+def _with_another_api_version(before: Iterable[LiveObject], after: Mapping[Ref, str]) -> tuple[Ref, ...]:
+    """Helm 4.0.0 to 4.1.0 take such an object for a new one, and delete "the old", so it has to be kept."""
+    return tuple(obj.ref for obj in before if after.get(obj.ref, obj.api_version) != obj.api_version)
 
 
 def _sound(s: Situation, step: Step, preview: Preview) -> Step:

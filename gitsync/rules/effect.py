@@ -24,9 +24,11 @@ _PROTECTED = {
 
 def is_protected(fleet: Fleet, ref: Ref) -> bool:
     """Whether deleting it needs an approval that names it."""
-    names = (ref.kind, f"{ref.kind}.{ref.group}")
-    listed = any(fnmatchcase(name, pattern) for pattern in fleet.protect for name in names)
-    return (ref.group, ref.kind) in _PROTECTED or listed or (fleet.strict and is_stateful_set(ref))
+    return (ref.group, ref.kind) in _PROTECTED or _is_listed(fleet, ref) or (fleet.strict and is_stateful_set(ref))
+
+
+def _is_listed(fleet: Fleet, ref: Ref) -> bool:
+    return any(fnmatchcase(name, glob) for glob in fleet.protect for name in (ref.kind, f"{ref.kind}.{ref.group}"))
 
 
 def is_stateful_set(ref: Ref) -> bool:

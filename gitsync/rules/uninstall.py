@@ -119,7 +119,12 @@ def _likely_slips(s: Situation) -> list[tuple[Code, str]]:
     if stray := s.snapshot.stray_files:
         reason = f"{listing(stray)} is empty or is not read as a profile, and may have wanted it; mend or remove that"
         slips.append((Code.STRAY_FILE, reason))
-    if s.snapshot.profiles and not any(s.key.cluster in members for members in s.snapshot.members.values()):
+    if _has_no_profile(s):
         reason = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases; check its labels"
         slips.append((Code.UNMATCHED_CLUSTER, reason))
     return slips
+
+
+def _has_no_profile(s: Situation) -> bool:
+    """Whether the fleet has profiles, and none matches this cluster."""
+    return bool(s.snapshot.profiles) and not any(s.key.cluster in members for members in s.snapshot.members.values())

@@ -127,3 +127,16 @@ def test_crd_that_loses_a_field_in_use(fleet, dev, strict, change):
     if strict:
         fleet.settings(strict=True, allowDelete=[result.step["allowDelete"]])
         assert fleet.sync().steps == ["upgrade chart-changed app"]
+
+
+def test_crd_that_passes_to_another_release_is_not_overwritten_from_crds_in_the_same_step(fleet, dev):
+    first = fleet.release("first", objects=[with_colour(fleet)])
+    fleet.profile(first)
+    fleet.sync()
+    fleet.profile(first, fleet.release("second", objects=[with_colour(fleet)], takeOwnership=True))
+    fleet.sync()
+    fleet.chart("charts/newer")
+    fleet.write("charts/newer/crds/widget.yaml", crd(fleet.group))
+    fleet.profile(first, fleet.release("second", chart="charts/newer"))
+    assert f"the release {fleet.name}/first has it in its manifest" in fleet.sync().warnings
+    assert "colour" in str(dev.get(f"widgets.{fleet.group}", CRDS)["spec"])

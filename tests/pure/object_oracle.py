@@ -128,9 +128,9 @@ class ObjectOracle:
         if new.partition("/")[2] == old.partition("/")[2] or spec.get("previously") == old:
             return True
         # Of the many ways to come in one change, this takes the plain one: the last push, and a name never seen before.
-        parent, others = self.world.commits[self.world.head][0], self.world.commits.keys() - {self.world.head}
+        others = [commit for commit, (parent, _) in self.world.commits.items() if parent and commit != self.world.head]
         brand_new = not any(new in self.wanted(commit) for commit in others)
-        always_wanted = parent and all(old in self.wanted(commit) for commit in others)
+        always_wanted = all(old in self.wanted(commit) for commit in others)
         charts = {values["chart"] for values in self.installed()[old].values.values()}
         return brand_new and always_wanted and (spec["chart"] == "typo" or charts == {spec["chart"]})
 

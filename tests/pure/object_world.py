@@ -61,7 +61,7 @@ class ObjectWorld:
         self.objects, self.entries, self.releases = {}, {}, {key: Release() for key in KEYS}
         self.last_commit, self.stood_by = None, False
         self.files, self.loader, self.snapshot = Files(), Loader(), None
-        self.oracle = ObjectOracle(self)
+        self.oracle, self.log = ObjectOracle(self), []
 
     def time(self):
         return self.now
@@ -79,6 +79,7 @@ class ObjectWorld:
 
     def check_out(self, commit):
         self.head, content = commit, self.commits[commit][1]
+        self.log.append(f"commit {commit[-2:]} after {str(self.commits[commit][0])[-2:]}: {content}")
         approvals = [{"release": "*", "objects": content["approved"]}] if content["approved"] else []
         fleet = {"strict": content["strict"], "protect": content["protect"], "allowDelete": approvals}
         releases = [
@@ -137,6 +138,7 @@ class ObjectWorld:
         if step:
             self.last_commit = observer.ask(history.to_remember, s)[1]
             self.stood_by &= self.last_commit.commit != self.head
+            self.log.append(f"    {step.action} {key}: {step.reason}")
             self.oracle.decided(step)
         if step and step.code is Code.FAILED:
             self.entries[key] = backoff.after_failure(self.entries[key], s.attempt, step.reason, self.now)
@@ -210,6 +212,7 @@ class ObjectWorld:
 
     def install_by_hand(self, key, part):
         if not self.releases[key].history and not refs_of([part]) & self.objects.keys():
+            self.log.append(f"by hand: {part}")
             self.releases[key].add(Record(1, DEPLOYED), {"chart": "app", "parts": [part]})
             for ref, obj in render((part,)).objects.items():
                 self.objects[ref] = manifests.with_marks(obj, key.release, "")

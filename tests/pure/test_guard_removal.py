@@ -1,15 +1,33 @@
 """The property test has teeth: without any one guard it fails, and for that guard's reason."""
 
+import re
+
 import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from gitsync import planner
 from gitsync.fleet.snapshot import Snapshot
-from gitsync.rules import approvals, backoff, freshness, gates, outcome, states
+from gitsync.rules import (
+    approvals,
+    backoff,
+    crds,
+    deploy,
+    effect,
+    freshness,
+    gates,
+    history,
+    outcome,
+    states,
+    successors,
+    uninstall,
+    unwanted,
+)
 from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.needs import CrdChange, Preview
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step, Wake
+from tests.pure.test_object_properties import run_histories
 from tests.pure.test_properties import SETTINGS, FleetMachine
 
 
@@ -17,12 +35,16 @@ def nothing(*_):
     return None
 
 
+def unguarded(_, step, *__, **___):
+    return step
+
+
 def always(value):
     """For a field of a frozen dataclass."""
     return property(lambda _: value, nothing)
 
 
-NO_ORPHANS = (approvals, "left_running", nothing)
+NO_ORPHANS = (unwanted, "left_running", nothing)
 GUARDS = {
     "unfinished adoption": ([NO_ORPHANS], "what is not ours"),
     "suspension": ([(Situation, "suspended", always(False))], "suspended cluster"),
@@ -35,8 +57,8 @@ GUARDS = {
     "staleness": ([(Mode, "pending_timeout", always(0)), (planner, "_STALE_AFTER_TIMEOUTS", 0)], "live helm"),
     "unreadable profile": ([(Snapshot, "unreadable_profiles", always(()))], "a sibling wants"),
     "stale repository": ([(freshness, "sibling_unknown", nothing)], "a sibling wants"),
-    "protected objects": ([(approvals, "_unapproved", lambda *_: ())], "volume without approval"),
-    "maxUninstalls": ([(approvals, "too_many", lambda _: False)], "too many uninstalls"),
+    "protected objects": ([(approvals, "unapproved", lambda *_: ())], "volume without approval"),
+    "maxUninstalls": ([(unwanted, "too_many", lambda _: False)], "too many uninstalls"),
     "dependencies": ([(gates, "_dependencies", nothing)], "before its dependency"),
     "waves": ([(gates, "_earlier_wave", nothing)], "skipped a wave|soak short"),
     "unreadable cluster": ([(Snapshot, "unreadable_clusters", always(()))], "file is broken"),
@@ -47,10 +69,33 @@ GUARDS = {
     "digest": ([(Situation, "up_to_date", always(False))], "never settled|next step"),
     "back-off after a revision": ([(backoff, "wait_after_failure", nothing)], "back-off short"),
     "back-off after an error": ([(backoff, "standing_error", nothing)], "again at once"),
-    "rollback's volumes": ([(approvals, "kept_by_rollback", lambda _: ())], "volume without approval"),
+    "rollback's volumes": ([(deploy, "check_rollback", unguarded)], "volume without approval"),
     "maxParallel": ([(gates, "_own_wave", nothing)], "too many clusters at once"),
     "waking": ([(Step, "wake", always(Wake()))], "would have woken"),
     "following a plan": ([(outcome, "_history_after", lambda s, _: s.history)], "next step"),
+}
+OBJECT_GUARDS = {
+    "needed elsewhere": ([(effect, "_heir", nothing)], "object that a release renders"),
+    "tenants": ([(effect, "_tenants", lambda *_: ([], []))], "holds a release's objects"),
+    "leaving tenants": ([(effect.Effect, "check_tenant", lambda _, s, step: step)], "leaving release's objects"),
+    "hooks' names": ([(effect, "check_hooks", unguarded)], "object that a release renders"),
+    "a new apiVersion": ([(deploy, "_with_another_api_version", lambda *_: ())], "object that a release renders"),
+    "adoption": ([(deploy, "_may_take", lambda *_: True)], "without takeOwnership"),
+    "protect": ([(effect, "_is_listed", nothing)], "Widget without approval"),
+    "a coming successor": ([(uninstall, "_successor_coming", unguarded)], "before its successor"),
+    "a successor in the same change": ([(successors, "_in_the_same_change", nothing)], "before its successor"),
+    "delete hooks": ([(uninstall, "_has_been_replaced", nothing)], "ran a delete hook"),
+    "older commit": ([(history, "check_deletion", unguarded)], "an older commit (uninstalled|deleted)"),
+    "older commit's upgrade": ([(deploy, "_newer", unguarded)], "older commit deleted a protected"),
+    "standby": ([(history, "behind_the_last_holder", nothing)], "a standby applied"),
+    "another's CRD": ([(crds, "_anothers", nothing)], "from crds/"),
+    "stored versions": ([(CrdChange, "dropped_versions", always(()))], "dropped a stored version"),
+    "fields in use": ([(crds, "_losing_fields", unguarded)], "dropped a field"),
+    "unmatched cluster": ([(uninstall, "_has_no_profile", nothing)], "mistyped label"),
+    "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
+    "stateful sets": ([(effect, "is_stateful_set", nothing)], "StatefulSet without approval"),
+    "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
+    "ciphertext": ([(Preview, "encrypted", always(()))], "ciphertext"),
 }
 
 
@@ -62,3 +107,13 @@ def test_property_test_fails_without(guard, monkeypatch):
     search = settings(SETTINGS, max_examples=5000, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError, match=reason):
         run_state_machine_as_test(FleetMachine, settings=search)
+
+
+@pytest.mark.parametrize("guard", OBJECT_GUARDS)
+def test_property_test_of_objects_fails_without(guard, monkeypatch):
+    patches, reason = OBJECT_GUARDS[guard]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError) as failure:
+        run_histories(range(600))
+    assert re.search(reason, str(failure.value).partition("\n")[0])

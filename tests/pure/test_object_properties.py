@@ -1,27 +1,28 @@
-"""Random histories in which objects are shared and moved, releases are renamed, and commits are out of order."""
+"""Random histories in which objects are shared and moved, releases are renamed, and commits are out of order.
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+Plain seeds, since Hypothesis tries many variations of few histories, and these faults need many short ones.
+"""
+
+import random
+
+import pytest
 
 from tests.pure.object_oracle import PARTS, PRECIOUS, RELEASES, ref_of
 from tests.pure.object_world import KEYS, ObjectWorld
-from tests.pure.test_properties import SETTINGS, seldom
 
-names, parts = st.sampled_from(RELEASES), st.sampled_from(list(PARTS))
-charts = st.sampled_from(["app", "app", "app", "other", "typo"])
-approvals = st.sampled_from([[], [], PRECIOUS, PRECIOUS, PRECIOUS[:1]])
-# Which keys are looked at after a push: none, some, or all until they rest.
-looks = st.lists(st.sampled_from(KEYS), max_size=3) | st.permutations(KEYS).map(lambda order: order * 3)
 STARTS = [
     {"n/a": ["volume", "map", "delete hook"], "n/b": ["stateful set"]},
     {"n/a": ["namespace", "crd"], "n/b": ["widget", "map in the namespace"]},
     {"n/a": ["crd", "map"], "n/b": ["namespace", "widget"], "m/c": ["volume"]},
 ]
+EVENTS = {
+    "add_an_object": 6, "drop_or_move_an_object": 3, "rename_or_move_a_release": 3, "remove_a_release": 2,
+    "approve": 1, "make_a_slip": 1, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 1,
+}  # fmt: skip
 
 
-def spec(made_of=(), chart="app"):
-    return {"chart": chart, "parts": list(made_of), "takes": False, "fails": False}
+def made_of(*parts):
+    return {"chart": "app", "parts": list(parts), "takes": False, "fails": False}
 
 
 def with_part(release, part):
@@ -30,92 +31,90 @@ def with_part(release, part):
     return release | {"parts": [*others, part]}
 
 
-class ObjectMachine(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.world = ObjectWorld()
+class History:
+    def __init__(self, seed):
+        self.world, self.random = ObjectWorld(), random.Random(seed)
+        self.one_of = self.random.choice
+
+    def run(self):
+        policy = {"strict": self.chance(0.6), "protect": self.one_of([[], ["Widget"]]), "slip": None}
+        self.world.push(releases={}, approved=self.one_of([[], PRECIOUS]), **policy)
+        self.push({name: made_of(*parts) for name, parts in self.one_of(STARTS).items()})
+        self.settle()
+        for event in self.random.choices(list(EVENTS), list(EVENTS.values()), k=8):
+            getattr(self, event)()
+            for key in self.random.choices(KEYS, k=self.one_of([0, 2, 8, 20])):
+                self.world.work(key)
+        self.settle()
+
+    def settle(self):
+        for _ in range(8):
+            if not [step for key in KEYS if (step := self.world.work(key)) and step.acts]:
+                return
+        raise AssertionError("never settled")
+
+    def chance(self, probability):
+        return self.random.random() < probability
 
     @property
     def releases(self):
         return self.world.content["releases"]
 
-    def push(self, order, releases=None, **changes):
-        wanted = {name: release for name, release in (self.releases | (releases or {})).items() if release}
+    def push(self, releases=(), **changes):
+        wanted = {name: release for name, release in (self.releases | dict(releases)).items() if release}
         self.world.push(releases=wanted, **{"slip": None} | changes)
-        self.look_at(order)
 
-    def one_of(self, choices, number):
-        return list(choices)[number % len(choices)] if choices else None
+    def given(self, name, part):
+        options = {"takes": self.chance(0.4), "fails": self.chance(0.2)}
+        return with_part(self.releases.get(name, made_of()), part) | options
 
-    @initialize(
-        start=st.sampled_from(STARTS),
-        strict=st.booleans(),
-        protect=st.sampled_from([[], ["Widget"]]),
-        approved=approvals,
-    )
-    def start_with_a_running_fleet(self, start, strict, protect, approved):
-        self.world.push(releases={}, strict=strict, protect=protect, approved=approved, slip=None)
-        self.push(KEYS, {name: spec(made_of) for name, made_of in start.items()})
+    def add_an_object(self):
+        name = self.one_of([*RELEASES, *self.releases, *self.releases])
+        self.push({name: self.given(name, self.one_of(list(PARTS)))})
 
-    @rule(order=looks)
-    def look_at(self, order):
-        for key in order:
-            self.world.work(key)
-
-    @rule(name=names, part=parts, takes=st.booleans(), fails=seldom, order=looks)
-    def add_an_object(self, name, part, takes, fails, order):
-        self.push(order, {name: with_part(self.releases.get(name, spec()), part) | {"takes": takes, "fails": fails}})
-
-    @rule(which=st.integers(0, 11), to=st.none() | names, takes=st.booleans(), order=looks)
-    def drop_or_move_an_object(self, which, to, takes, order):
-        owned = [(name, part) for name, release in self.releases.items() for part in release["parts"]]
-        if owned:
-            name, part = self.one_of(owned, which)
-            changed = {to: with_part(self.releases.get(to, spec()), part) | {"takes": takes}} if to else {}
+    def drop_or_move_an_object(self):
+        if owned := [(name, part) for name, release in self.releases.items() for part in release["parts"]]:
+            (name, part), to = self.one_of(owned), self.one_of(RELEASES)
+            changed = {to: self.given(to, part)} if self.chance(0.6) else {}
             changed[name] = self.releases[name] | {"parts": [p for p in self.releases[name]["parts"] if p != part]}
-            self.push(order, changed)
+            self.push(changed)
 
-    @rule(which=st.integers(0, 3), to=names, chart=charts, fails=seldom, says_so=st.booleans(), order=looks)
-    def rename_or_move_a_release(self, which, to, chart, fails, says_so, order):
-        old = self.one_of(self.releases, which)
-        if old and to not in self.releases:
-            new = self.releases[old] | {"chart": chart, "fails": fails, "previously": old if says_so else None}
-            self.push(order, {old: None, to: new})
+    def rename_or_move_a_release(self):
+        if self.releases and (free := [name for name in RELEASES if name not in self.releases]):
+            old, chart = self.one_of(list(self.releases)), self.one_of(["app", "app", "app", "other", "typo"])
+            changes = {"chart": chart, "fails": self.chance(0.2), "previously": self.one_of([old, None])}
+            self.push({old: None, self.one_of(free): self.releases[old] | changes})
 
-    @rule(gone=st.sets(names, min_size=1, max_size=2), order=looks)
-    def remove_releases(self, gone, order):
-        self.push(order, dict.fromkeys(gone))
+    def remove_a_release(self):
+        self.push(dict.fromkeys(self.random.choices(RELEASES, k=2)))
 
-    @rule(approved=approvals, order=looks)
-    def approve(self, approved, order):
-        self.push(order, approved=approved)
+    def approve(self):
+        self.push(approved=self.one_of([[], PRECIOUS, PRECIOUS[:1]]))
 
-    @rule(slip=st.sampled_from(["label", "ending", "deleting"]), order=looks)
-    def make_a_slip(self, slip, order):
-        self.push(order, slip=slip)
+    def make_a_slip(self):
+        self.push(slip=self.one_of(["label", "ending", "deleting"]))
 
-    @rule(which=st.integers(0, 30), as_a_standby=seldom, order=looks)
-    def go_to_another_commit(self, which, as_a_standby, order):
-        self.world.stood_by = as_a_standby
-        self.world.check_out(self.one_of(self.world.commits, which))
-        self.look_at(order)
+    def go_to_another_commit(self):
+        self.world.stood_by = self.chance(0.2)
+        self.world.check_out(self.one_of(list(self.world.commits)[1:]))
 
-    @rule(part=st.sampled_from(["widget", "map in the namespace", "crd", "map"]))
-    def install_by_hand(self, part):
-        self.world.install_by_hand(KEYS[-1], part)
+    def install_by_hand(self):
+        self.world.install_by_hand(KEYS[-1], self.one_of(["widget", "map in the namespace", "crd", "map"]))
 
-    @rule(order=looks)
-    def let_every_backoff_end(self, order):
+    def let_every_backoff_end(self):
         self.world.now += 4000
-        self.look_at(order)
-
-    def teardown(self):
-        for _ in range(8 if self.world.head else 0):
-            if not [step for key in KEYS if (step := self.world.work(key)) and step.acts]:
-                return
-        assert not self.world.head, "never settled"
 
 
-OBJECT_SETTINGS = settings(SETTINGS, stateful_step_count=10, max_examples=600)
-TestObjects = ObjectMachine.TestCase
-TestObjects.settings = OBJECT_SETTINGS
+def run_histories(seeds):
+    for seed in seeds:
+        history = History(seed)
+        try:
+            history.run()
+        except Exception as error:
+            error.add_note("\n".join([f"seed {seed}:", *history.world.log]))
+            raise
+
+
+@pytest.mark.parametrize("first_seed", range(0, 600, 200))
+def test_no_history_loses_an_object(first_seed):
+    run_histories(range(first_seed, first_seed + 200))

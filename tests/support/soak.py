@@ -14,22 +14,28 @@ from pathlib import Path
 
 import psutil
 
-from gitsync.sandbox.controlplane import ControlPlane
-from tests.support.cluster import REFUSED, volume
+from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
+from tests.support.cluster import REFUSED, VOLUMES, config_map, volume
 from tests.support.fleet import Fleet
+from tests.support.gateway import TOO_MANY, gateway
 from tests.support.waiting import eventually
 
-KEPT = ("a", "b", "c", "d")  # always wanted by one of two profiles, so their objects must never be replaced
+KEPT = ("a", "b", "c", "d")  # always wanted by one of two profiles, under these names
+# Always rendered by some release, so never to be replaced. Of the last three, two are in the release that is renamed,
+# and one moves between the others.
+OBJECTS = [(name, kind) for name in KEPT for kind in ("configmaps", VOLUMES)]
+OBJECTS += [("db", "configmaps"), ("db", VOLUMES), ("wanderer", VOLUMES)]
 QUICK = {
     "kill": 10, "kill_in_rollback": 3, "kill_before_marks": 3, "kill_with_standby": 3, "delete_cache": 3,
-    "delete_ledger": 3, "break_profile": 2, "repo_down": 2,
+    "delete_ledger": 3, "break_profile": 2, "repo_down": 2, "rename": 4, "failing_rename": 2, "move": 4, "rewind": 3,
 }  # fmt: skip
-ALL = QUICK | {"restart_api_server": 1, "freeze_api_server": 0.7, "freeze_daemon": 0.7}
+ALL = QUICK | {"throttle": 2, "restart_api_server": 1, "freeze_api_server": 0.6, "freeze_daemon": 0.6}
 
 
 @dataclass
 class Outcome:
-    lost: int = 0
+    lost: int = 0  # objects that are gone, or have another UID
+    throttled: int = 0  # requests
     overlaps: int = 0
     helms_killed: int = 0  # that were changing a release when their daemon was killed
     faults: Counter = field(default_factory=Counter)
@@ -42,22 +48,31 @@ class Soak:
         self.fleet, self.plane, self.random, self.outcome = fleet, plane, random.Random(seed), Outcome()
         self.cluster = fleet.cluster("dev", plane)
         self.round, self.commit = 0, None
+        self.renames, self.wanderer_in = 0, KEPT[1]
+        # Left over on purpose, so that no hold stands in for the rules that must keep this volume.
+        approved = ["PersistentVolumeClaim/wanderer"]
+        self.approvals = [{"release": fleet.key(name), "objects": approved} for name in KEPT]
+        fleet.settings(allowDelete=self.approvals)
         self.push()
         self.daemon = self.start()
         self.converge()
         self.uids = self.read_uids()
 
-    def start(self):
-        return self.fleet.daemon("--interval", "1s")
+    def start(self, *flags):
+        return self.fleet.daemon("--interval", "1s", *flags)
 
     def push_and_start(self):
         self.push()
         return self.start()
 
     def read_uids(self):
-        return {name: (self.cluster.uid(name), self.cluster.uid(name, "persistentvolumeclaims")) for name in KEPT}
+        return {obj: self.cluster.uid(*obj) for obj in OBJECTS}
 
-    def push(self, *, failing=False, hooks=None):
+    @property
+    def database(self):
+        return f"db-{self.renames}"
+
+    def push(self, *, failing=False, failing_database=False, hooks=None):
         """New values for all, a new owner for some, and one release that comes and goes."""
         fleet, self.round = self.fleet, self.round + 1
         releases = [
@@ -65,6 +80,9 @@ class Soak:
             for n in KEPT
         ]
         releases[0]["values"]["hooks"] = hooks
+        releases[KEPT.index(self.wanderer_in)]["values"]["objects"].append(volume("wanderer"))
+        fixed_names = [config_map("db"), volume("db"), *[REFUSED] * failing_database]
+        releases.append(fleet.release(self.database, objects=fixed_names))
         if self.round % 2:
             releases.append(fleet.release("passing"))
         self.random.shuffle(releases)
@@ -82,6 +100,8 @@ class Soak:
 
         self.daemon.until(done, 150)
         self.daemon.settles(self.commit)
+        assert self.cluster.holder("db", VOLUMES) == self.database
+        assert self.cluster.holder("wanderer", VOLUMES) == self.wanderer_in
 
     def statuses(self):
         records = self.cluster.api.list(self.cluster.path("secrets"), "owner=helm")[0]
@@ -143,6 +163,62 @@ class Soak:
         self.in_the_thick_of_it()
         self.kill_and_recover(lambda: standby)
 
+    def push_and_perhaps_kill(self):
+        self.push()
+        if self.random.random() < 0.5:
+            time.sleep(self.random.uniform(0, 1.5))  # also between the steps, where no record is pending
+            self.kill_and_recover(self.start)
+
+    def rename(self):
+        self.renames += 1
+        self.push_and_perhaps_kill()
+
+    def failing_rename(self):
+        """It is then either mended or reverted."""
+        self.renames += 1
+        self.push(failing_database=True)
+        self.daemon.until(lambda: self.cluster.history(self.database) == ["failed"])
+        self.renames -= self.random.choice([0, 1])
+        self.push_and_perhaps_kill()
+
+    def move(self):
+        self.wanderer_in = self.random.choice([name for name in KEPT if name != self.wanderer_in])
+        self.push_and_perhaps_kill()
+
+    def rewind(self):
+        """The branch is reset to before a release and its volume came, which that commit's approval would let go."""
+        fleet, late = self.fleet, f"late-{self.round}"
+        approval = {"release": fleet.key(late), "objects": [f"PersistentVolumeClaim/{late}"]}
+        fleet.settings(allowDelete=[*self.approvals, approval])
+        older = fleet.push()
+        fleet.profile(fleet.release(late, objects=[volume(late)]), name="late")
+        self.daemon.settles(fleet.push())
+        uid = self.cluster.uid(late, VOLUMES)
+        fleet.git("push", "--force", fleet.url, f"{older}:refs/heads/main")
+        self.daemon.until(lambda: self.daemon.status()["commit"] == older)
+        self.daemon.until(lambda: self.daemon.states().get(f"dev/{late}") in ("older-commit", None))
+        self.outcome.lost += self.cluster.uid(late, VOLUMES) != uid
+        fleet.remove("profiles/late.yaml")
+        self.push()
+
+    def throttle(self):
+        """For a while the daemon, and its helm, get 429 for one request in twenty."""
+
+        def now_and_then(_):
+            refused = random.random() < 0.05
+            self.outcome.throttled += refused
+            return TOO_MANY if refused else None
+
+        with gateway(self.fleet.folder, self.plane, now_and_then) as server:
+            kubeconfig = write_kubeconfig(self.fleet.folder / "throttled", {"dev": server.context})
+            self.daemon.stop()
+            self.daemon = self.start("--kubeconfig", kubeconfig)
+            self.renames += 1
+            self.move()
+            self.converge()
+            self.daemon.stop()
+        self.daemon = self.start()
+
     def delete_cache(self):
         self.push()
         time.sleep(self.random.uniform(0, 0.4))
@@ -202,7 +278,7 @@ def run(folder, faults, seed, kinds, helm="helm4", report=lambda _: None):
             eventually(soak.cluster.lease_holder)
             outcome.faults[kind] += 1
             uids = soak.read_uids()
-            outcome.lost += sum(uids[name] != soak.uids[name] for name in KEPT)
+            outcome.lost += sum(uids[obj] != soak.uids[obj] for obj in OBJECTS)
             soak.uids = uids
             report(f"{number}/{faults} {kind}: converged, {outcome.lost} lost")
         overlaps = folder / "overlaps"
@@ -213,7 +289,7 @@ def run(folder, faults, seed, kinds, helm="helm4", report=lambda _: None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
     options = parser.parse_args()
@@ -222,9 +298,10 @@ def main():
             Path(folder), options.faults, options.seed, ALL, options.helm, lambda text: print(text, flush=True)
         )
     print(f"faults: {dict(outcome.faults)}\nhelms killed at work: {outcome.helms_killed}")
+    print(f"requests refused with 429: {outcome.throttled}")
     print(f"left behind by kills: {dict(outcome.left_behind)}")
     print(f"longest recovery from a kill: {max(outcome.recoveries, default=0):.1f}s")
-    print(f"two helms on one release: {outcome.overlaps}\nlost releases: {outcome.lost}")
+    print(f"two helms on one release: {outcome.overlaps}\nlost objects: {outcome.lost}")
     sys.exit(bool(outcome.lost or outcome.overlaps or not outcome.helms_killed))
 
 
