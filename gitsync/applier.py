@@ -18,7 +18,7 @@ from gitsync.kube.records import Records
 from gitsync.objects import diff, manifests, marks
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.observe.inspector import Inspector
-from gitsync.rules import backoff
+from gitsync.rules import backoff, deploy
 from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import LedgerEntry
@@ -157,7 +157,7 @@ class Applier:
             objects = self.inspector.revision(s, made).rendered.objects
             if unready := readiness.not_ready(self._objects, objects, quote=not self.s.has_secrets):
                 message = f"{listing(unready, 3)}; helm: {message}"
-        facts = {"good": self._good(version), "took_ownership": s.options.take_ownership or bool(self.step.takes)}
+        facts = {"good": self._good(version), "took_ownership": deploy.may_have_older_objects(s, self.step)}
         self._remember(
             lambda entry: backoff.after_failure(entry, s.attempt, message, self.clock.time(), version, **facts)
         )

@@ -3,7 +3,9 @@
 import difflib
 import posixpath
 import re
+from collections.abc import Mapping
 
+from gitsync.fleet.selectors import Selector
 from gitsync.fleet.values import MARKER
 
 _LIKE_A_VARIABLE = re.compile(r"(?:\$[{(]?|\{\{?)\s*\.?([A-Za-z]+)\.(?:name\b|labels?\.|vars?\.)[-\w./]*")
@@ -25,3 +27,26 @@ def may_be_a_profile(path: str) -> bool:
     if _NO_PROFILE.fullmatch(name):
         return False
     return name[0] not in ".#" or bool(re.search(r"\.ya?ml", name))
+
+
+def near_miss(selector: Selector, labels: Mapping[str, str]) -> str | None:
+    """The label that keeps a selector from matching by what looks like a typo, as `env=prd` does for `env=prod`."""
+    unmet = [term for term in selector.requirements if not term.matches(labels)]
+    if len(unmet) != 1 or (term := unmet[0]).negated:
+        return None
+    for key, value in labels.items():
+        if key == term.key and any(_is_a_typo_of(value, wanted) for wanted in term.values or ()):
+            return f"{key}={value}"
+        if _is_a_typo_of(key, term.key) and term.matches({term.key: value}):
+            return f"{key}={value}"
+    return None
+
+
+def _is_a_typo_of(text: str, other: str) -> bool:
+    """Names that differ in their numbers, such as two zones, are meant to differ."""
+    if re.findall(r"\d", text) != re.findall(r"\d", other):
+        return False
+    text, other = text.lower(), other.lower()
+    if len(text) == len(other):
+        return sorted(text) == sorted(other)
+    return difflib.SequenceMatcher(None, text, other).ratio() >= 0.8

@@ -26,11 +26,12 @@ def flags(helm_major: int) -> list[str]:
     return ["--post-renderer=/bin/sh", f"--post-renderer-args={_PLUGINS / 'gate/gate.sh'}"]
 
 
-def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], None]) -> T:
+def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Callable[[str], None]) -> T:
     """Runs `helm` with the environment that the gate needs, and gives `judge` the render, in the caller's thread.
 
     Helm goes on once `judge` returns. If that raises, helm stops, and the exception is passed on.
     """
+    plugins = {"HELM_PLUGINS": str(_PLUGINS)} if helm_major >= 4 else {}  # Helm 3 would complain of its format
     with tempfile.TemporaryDirectory(dir=process.scratch()) as folder, ThreadPoolExecutor(1, "helm") as pool:
         helm_ended, ending = os.pipe()
         with (
@@ -39,7 +40,7 @@ def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], None
             _pipe(folder, "answer", "wb") as answer,
             _pipe(folder, "verdict", "wb") as verdict,
         ):
-            running = pool.submit(helm, {"HELM_PLUGINS": str(_PLUGINS), "GITSYNC_GATE": folder})
+            running = pool.submit(helm, {"GITSYNC_GATE": folder} | plugins)
             running.add_done_callback(lambda _: os.close(ending))
             if (text := _read_all(render.fileno(), helm_ended)) is not None:
                 judge(text.decode(errors="replace"))

@@ -147,7 +147,7 @@ class Helm:
         timeout: float,
         judge: Callable[[str], None],
     ) -> dict[str, Any]:
-        output = gate.run_through(partial(self._with_chart, command, target, chart, values, timeout), judge)
+        output = gate.run_through(self.major, partial(self._with_chart, command, target, chart, values, timeout), judge)
         release: dict[str, Any] = json.loads(output)
         return release
 

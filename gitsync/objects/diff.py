@@ -126,9 +126,9 @@ def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, 
 
 def of_release(before: Rendered, after: Rendered, *, hide: bool, kept: frozenset[Ref] = frozenset()) -> list[Change]:
     """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
-    everything = before.crds | before.hooks | before.objects
-    remaining = after.crds.keys() | after.hooks.keys() | after.objects.keys() | kept
+    remaining = after.crds.keys() | after.objects.keys() | kept  # an object that becomes a hook is deleted too
     changes = [Change(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
+    everything = before.crds | before.hooks | {ref: obj for ref, obj in before.objects.items() if ref in remaining}
     groups: list[tuple[Objects, Source | None]] = [
         (after.crds, Source.CRDS),
         (after.objects, None),

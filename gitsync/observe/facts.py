@@ -216,20 +216,24 @@ class FactReader(ABC):
             other = self._observer.with_input(s.of(Key(s.key.cluster, *release)))
             if other.wanted or (everyone and other.installed):
                 stored = self._remembered.get(("stored", other.key), other.history, partial(self._stored, other))
-                rendered: frozenset[Ref] = frozenset()
-                if other.input and not other.up_to_date:
-                    basis = other.input, other.installed
-                    rendered = self._remembered.get(("wanted", other.key), basis, partial(self._wanted, other))
-                yield Neighbour(other.key, stored, rendered)
+                rendered = self._about_to_have(other)
+                yield Neighbour(other.key, stored, rendered or frozenset(), unrenderable=rendered is None)
+
+    def _about_to_have(self, other: Situation) -> frozenset[Ref] | None:
+        """The objects of a release's next revision, if it is to get one. None if it cannot be rendered."""
+        if not other.wanted or other.up_to_date:
+            return frozenset()
+        basis = other.input, other.installed
+        return self._remembered.get(("wanted", other.key), basis, partial(self._wanted, other)) if other.input else None
 
     def _stored(self, other: Situation) -> frozenset[Ref]:
         return frozenset(self.current(other))
 
-    def _wanted(self, other: Situation) -> frozenset[Ref]:
+    def _wanted(self, other: Situation) -> frozenset[Ref] | None:
         tried = [record for record in other.history if record.by_gitsync and record.digest == other.digest]
         with contextlib.suppress(GitsyncError):  # its own step reports why it does not render
             return frozenset((self.revision(other, tried[-1]).rendered if tried else self.rendered(other)).objects)
-        return frozenset()
+        return None
 
     def _contents(self, s: Situation, ref: Ref) -> list[str]:
         if ref.is_namespace:

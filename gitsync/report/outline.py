@@ -124,8 +124,9 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
     if "allowDelete" in step:
         lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
         lines += [Line(2, row) for held in steps for row in _approval(held["allowDelete"])]
-    for change in step["changes"] if verbose or plan["kind"] == "plan" else ():
-        lines += _change(change, verbose)
+    for change in step["changes"]:
+        if verbose or plan["kind"] == "plan" or change["op"] == "delete":
+            lines += _change(change, verbose)
     where = _clusters(clusters, plan["clusters"], verbose)
     return Section(
         "failed" if step.get("result") == "failed" else _action(step),

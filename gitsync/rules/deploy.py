@@ -6,12 +6,15 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, crds, effect, history, successors
+from gitsync.rules import approvals, crds, doubts, effect, history, successors
+from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Adoption, Inspect, LiveObject, Preview, ReadNeighbours, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import other_fleets
 from gitsync.rules.steps import Step, Wake, guarded
+
+_HOW_TO_TAKE = "to take it over now, set takeOwnership: true"
 
 
 def check(s: Situation, step: Step) -> Step:
@@ -35,6 +38,8 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: _same_chart(s, step, deleted),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, preview.crd_changes),
+        lambda step: doubts.check_install_hooks(s, step, hooks, preview.adoptions),
+        lambda step: doubts.check_move(s, step, outcome),
         lambda step: outcome.check_tenant(s, step),
     )
 
@@ -49,6 +54,14 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     if outcome.deleted and s.entry.failure.took_ownership:
         return None
     return step if effect.check_hooks(s, step, inspection.rollback_hooks).acts else None
+
+
+def may_have_older_objects(s: Situation, step: Step) -> bool:
+    """Whether objects that are new in this step's revision may be older than it. Its rollback must then delete none.
+
+    After a revision that failed and was left as it is, they may be what that one took over.
+    """
+    return s.options.take_ownership or bool(step.takes) or s.status is not RecordStatus.DEPLOYED
 
 
 def another_fleets(s: Situation, owners: list[str]) -> Step:
@@ -86,7 +99,7 @@ def _sound(s: Situation, step: Step, preview: Preview) -> Step:
 
 def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:
     """Lets a release take over objects that exist: with takeOwnership, from its predecessor, or if they are its own."""
-    if refused := [found.obj for found in adoptions if not _may_take(s, found)]:
+    if refused := [found.obj for found in adoptions if not _may_take(s, step, found)]:
         return _not_ours_to_take(s, step, refused)
     if others := other_fleets(s, sorted({found.obj.owner for found in adoptions if found.obj.owner})):
         return another_fleets(s, others)
@@ -105,8 +118,10 @@ def _not_ours_to_take(s: Situation, step: Step, objects: list[LiveObject]) -> St
     holder = "/".join(first.holder or ()) or "no release"
     if staying:
         reason = f"{names} has invalid ownership metadata, as it belongs to {holder}"
-        return step.stopped(Action.ERROR, Code.FAILED, f"{reason}; to take it over, set takeOwnership: true")
-    reason = f"waits until {holder} has passed {names} on; to take it now, set takeOwnership: true"
+        renamed = s.wanted and s.wanted.previously == holder
+        cure = f"to rename that release, remove {holder} from its profile" if renamed else _HOW_TO_TAKE
+        return step.stopped(Action.ERROR, Code.FAILED, f"{reason}; {cure}")
+    reason = f"waits until {holder} has passed {names} on; {_HOW_TO_TAKE}"
     return step.stopped(Action.WAIT, Code.TAKEOVER, reason, Wake(keys=(s.key.sibling(holder),)))
 
 
@@ -120,10 +135,12 @@ def _is_let_go(s: Situation, obj: LiveObject) -> bool:
     return any(n.key == holder and obj.ref in n.stored and n.rendered and obj.ref not in n.rendered for n in neighbours)
 
 
-def _may_take(s: Situation, found: Adoption) -> bool:
+def _may_take(s: Situation, step: Step, found: Adoption) -> bool:
     holder = found.obj.holder
     if s.options.take_ownership or holder == s.key.release:
         return True
+    if holder and step.gives and _is_let_go(s, found.obj):  # releases that swap objects would wait for each other
+        return not s.of(Key(s.key.cluster, *holder)).suspended
     old = next((old for old in successors.leaving(s) if holder and old.key == Key(s.key.cluster, *holder)), None)
     return old is not None and successors.succeeds(s, old, found.holders_chart)
 

@@ -35,12 +35,19 @@ def is_stateful_set(ref: Ref) -> bool:
     return (ref.group, ref.kind) == ("apps", "StatefulSet")
 
 
+def holds_data(ref: Ref) -> bool:
+    """Whether rendering it again may not bring back what it was: a Secret, a StatefulSet or a custom resource."""
+    is_custom = "." in ref.group and not ref.group.endswith(".k8s.io")
+    return is_custom or is_stateful_set(ref) or (ref.group, ref.kind) == ("", "Secret")
+
+
 @dataclass
 class Effect:
     deleted: list[Ref] = field(default_factory=list)
     kept: list[Ref] = field(default_factory=list)
     given: list[Handover] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unrenderable: list[Key] = field(default_factory=list)  # wanted releases that may or may not need `deleted`
     # A leaving release that lives in a Namespace or CRD of `deleted`. It must go first, under its own guards.
     tenant: tuple[Key, Ref] | None = None
 
@@ -70,6 +77,7 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
     if not ours:
         return effect
     neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=any(map(_holds_others, ours))))
+    effect.unrenderable = [other.key for other in neighbours if other.unrenderable]
     for obj in ours:
         if heir := _heir(s, obj.ref, neighbours):
             effect.given.append(heir)

@@ -36,10 +36,12 @@ def to_remember(s: Situation) -> LastCommit:
 
 
 def check_deletion(s: Situation, step: Step, *, needs_a_newer_commit: bool) -> Step:
-    """Holds an uninstall or a protected deletion of an older commit, and warns of any whose ancestry is unknown."""
+    """Holds an uninstall or a protected deletion of an older commit, and warns of any other that may be older."""
     order, other = ancestry(s)
     if order is Ancestry.OLDER and needs_a_newer_commit:
-        return _hold(s, step, other, "so it deletes nothing, whatever it approves")
+        return _hold(s, step, other, "so it may not delete this, whatever it approves")
+    if order is Ancestry.OLDER:
+        return step.warning(f"deletes objects, and the commit {s.snapshot.commit[:12]} is older than {other[:12]}")
     if order is Ancestry.UNKNOWN:
         return step.warning(
             f"deletes objects, and the commit {s.snapshot.commit[:12]} is not known to follow {other[:12]}, which "

@@ -94,6 +94,7 @@ class Neighbour:
     key: Key
     stored: frozenset[Ref] = frozenset()
     rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
+    unrenderable: bool = False  # it is wanted and out of date, and nobody can tell what it will have
 
 
 class Ancestry(Enum):

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from gitsync.base.text import listing
+from gitsync.fleet import slips
+from gitsync.fleet.schema import Profile
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, effect, history, successors, unwanted
+from gitsync.rules import approvals, doubts, effect, history, successors, unwanted
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CountUninstalls, Inspect, Inspection
@@ -28,7 +30,8 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _successor_failed(s, step, coming),
         lambda step: _confirmed(s, step, deleted) if s.cluster.deleting else _approved(s, step, deleted),
-        lambda step: _successor_coming(s, step, coming, outcome.deleted),
+        lambda step: _successor_coming(s, step, coming, outcome),
+        lambda step: step if approvals.for_the_uninstall(s) else doubts.check_move(s, step, outcome),
         lambda step: outcome.check_tenant(s, step),
     )
     # What a successor takes over needs no approval, and until it is there we may not know what that is.
@@ -50,20 +53,23 @@ def _has_been_replaced(s: Situation, inspection: Inspection, outcome: effect.Eff
 
 
 def _successor_failed(s: Situation, step: Step, coming: list[Situation]) -> Step:
-    for new in coming:
+    for new in () if approvals.for_the_uninstall(s) else coming:
         state = standing(new)
-        if (state.failed or state.unreadable) and not approvals.for_the_uninstall(s):
+        if state.failed or state.unreadable:
             what = "cannot be read" if state.unreadable else "has failed"
             return step.held_for(Code.SUCCESSOR, f"its successor {name_of(new.key)} {what}; fix or revert that")
     return step
 
 
-def _successor_coming(s: Situation, step: Step, coming: list[Situation], deleted: list[Ref]) -> Step:
+def _successor_coming(s: Situation, step: Step, coming: list[Situation], outcome: effect.Effect) -> Step:
     if not coming:
         return step
     names = listing(name_of(new.key) for new in coming)
-    if deleted and any(new.wanted and new.wanted.previously == name_of(s.key) for new in coming):
-        step = step.warning(f"{listing(deleted)} cannot pass to {names}, which renders no such object")
+    named = any(new.wanted and new.wanted.previously == name_of(s.key) for new in coming)
+    if left_behind := [ref for ref in outcome.deleted if named or effect.holds_data(ref)]:
+        unknown = any(new.key in outcome.unrenderable for new in coming)
+        why = "cannot be rendered" if unknown else "renders no such object"
+        step = step.warning(f"{listing(left_behind)} cannot pass to {names}, which {why}")
     if entries := approvals.for_the_uninstall(s):
         return approvals.approved(step, entries)
     reason = f"waits until its successor {names} is in sync; an entry in allowDelete ends the wait"
@@ -89,10 +95,12 @@ def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
         return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls()))
     for _, finding in _likely_slips(s):
         step = step.warning(finding)
+    entries = approvals.for_the_uninstall(s)
+    if not (begun or entries) and (slip := _strictly(s, step)):
+        return slip  # first, or the way on would seem to be an approval for its volumes
     step = approvals.check_objects(s, step, deleted)
     if begun or not step.acts:
         return step
-    entries = approvals.for_the_uninstall(s)
     if hold := _too_many(s, step) or _strictly(s, step):
         return approvals.approved(step, entries) if entries else hold
     return replace(step, approved_by=tuple(entries))
@@ -110,19 +118,27 @@ def _too_many(s: Situation, step: Step) -> Step | None:
 
 
 def _strictly(s: Situation, step: Step) -> Step | None:
-    slips = _likely_slips(s) if s.snapshot.fleet.strict else []
-    return step.held_for(*slips[0]) if slips else None
+    found = _likely_slips(s) if s.snapshot.fleet.strict else []
+    return step.held_for(*found[0]) if found else None
 
 
 def _likely_slips(s: Situation) -> list[tuple[Code, str]]:
-    slips = []
+    found = []
     if stray := s.snapshot.stray_files:
         reason = f"{listing(stray)} is empty or is not read as a profile, and may have wanted it; mend or remove that"
-        slips.append((Code.STRAY_FILE, reason))
+        found.append((Code.STRAY_FILE, reason))
     if _has_no_profile(s):
         reason = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases; check its labels"
-        slips.append((Code.UNMATCHED_CLUSTER, reason))
-    return slips
+        found.append((Code.UNMATCHED_CLUSTER, reason))
+    elif (owner := s.snapshot.profiles.get(s.owner or "")) and (typo := _mistyped_label(s, owner)):
+        reason = f'the profile "{owner.name}" selects {owner.selector}, and the cluster has {typo}; check the spelling'
+        found.append((Code.UNMATCHED_CLUSTER, reason))
+    return found
+
+
+def _mistyped_label(s: Situation, owner: Profile) -> str | None:
+    still_listed = any((release.namespace, release.name) == s.key.release for release in owner.releases)
+    return slips.near_miss(owner.selector, s.cluster.labels) if still_listed else None
 
 
 def _has_no_profile(s: Situation) -> bool:

@@ -5,7 +5,19 @@ import base64
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import CRDS, NAMESPACES, VOLUMES, config_map, crd, hook, namespace, secret, volume, widget
+from tests.support.cluster import (
+    CRDS,
+    NAMESPACES,
+    REFUSED,
+    VOLUMES,
+    config_map,
+    crd,
+    hook,
+    namespace,
+    secret,
+    volume,
+    widget,
+)
 
 
 @both_helms
@@ -119,3 +131,42 @@ def test_hook_that_has_the_name_of_another_releases_object_is_held(fleet, dev):
     fleet.profile(fleet.release("owner", objects=[config_map("settings")]), careless)
     assert fleet.sync(expect=3).steps == ["hold still-needed careless"]
     assert dev.uid("settings") == uid
+
+
+@both_helms
+def test_move_into_a_release_that_keeps_failing_loses_nothing(fleet, dev):
+    fleet.profile(fleet.release("a", objects=[secret("creds")]), fleet.release("b"))
+    fleet.sync()
+    uid = dev.uid("creds", "secrets")
+    fleet.profile(fleet.release("a"), fleet.release("b", objects=[secret("creds"), REFUSED]))
+    fleet.sync(expect=1)
+    dev.end_backoff("b")
+    assert fleet.sync(expect=1).steps == ["upgrade retry b failed"]
+    assert dev.uid("creds", "secrets") == uid
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("typo", [{"valuesFiles": ["missing.yaml"]}, {"values": {"objects": ["{{ fail }}"]}}])
+def test_move_to_a_release_that_cannot_be_rendered(fleet, dev, strict, typo):
+    fleet.settings(strict=strict)
+    fleet.profile(fleet.release("a", objects=[secret("creds")]))
+    fleet.sync()
+    uid = dev.uid("creds", "secrets")
+    taker = fleet.release("b", objects=[secret("creds")])
+    fleet.profile(fleet.release("a"), taker | typo)
+    for result in (fleet.plan(expect=1), fleet.sync(expect=1)):
+        said = result.json["steps"][0]["reason"] if strict else result.warnings
+        assert f"Secret/creds while {fleet.name}/b cannot be rendered" in said
+    fleet.profile(fleet.release("a"), taker)
+    fleet.sync()
+    assert (dev.uid("creds", "secrets") == uid) == strict
+
+
+def test_releases_swap_their_objects_in_one_push(fleet, dev):
+    fleet.profile(fleet.release("a", objects=[volume("one")]), fleet.release("b", objects=[volume("two")]))
+    fleet.sync()
+    uids = dev.uid("one", VOLUMES), dev.uid("two", VOLUMES)
+    fleet.profile(fleet.release("a", objects=[volume("two")]), fleet.release("b", objects=[volume("one")]))
+    fleet.sync()
+    assert (dev.uid("one", VOLUMES), dev.uid("two", VOLUMES)) == uids
+    assert (dev.holder("one", VOLUMES), dev.holder("two", VOLUMES)) == ("b", "a")

@@ -130,3 +130,13 @@ def test_protect_names_more_kinds(fleet, dev):
     fleet.sync()
     fleet.profile()
     assert fleet.sync(expect=3).step["allowDelete"]["objects"] == ["ConfigMap/app", "Widget/one"]
+
+
+def test_object_that_becomes_a_hook_is_shown_as_deleted(fleet, dev):
+    fleet.profile(fleet.release(objects=[config_map("settings")]))
+    fleet.sync()
+    fleet.profile(fleet.release(objects=[hook(config_map("settings"), "pre-install")]))
+    assert "- ConfigMap/settings" in fleet.gitsync("plan").out
+    fleet.push()
+    assert "- ConfigMap/settings" in fleet.gitsync("sync", "--repo", fleet.url).out
+    assert dev.get("settings") is None

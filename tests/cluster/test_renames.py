@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import REFUSED, VOLUMES, config_map, hook, stateful_set, volume
+from tests.support.cluster import REFUSED, VOLUMES, config_map, hook, secret, stateful_set, volume
 
 
 def test_namespace_move_that_fails_on_the_canary_leaves_the_old_release_everywhere(fleet, dev, planes):
@@ -130,3 +130,23 @@ def test_release_that_was_failing_before_is_no_successor(fleet, dev):
     fleet.sync(expect=1)
     fleet.profile(failing)
     assert "uninstall not-wanted old" in fleet.sync(expect=None).steps
+
+
+def test_rename_whose_install_hook_would_replace_a_password_asks_for_previously(fleet, dev):
+    fleet.settings(strict=True)
+    objects = [volume(), hook(secret("password"), "pre-install")]
+    fleet.profile(fleet.release("db", objects=objects))
+    fleet.sync()
+    uid = dev.uid("password", "secrets")
+    fleet.profile(fleet.release("pg", objects=objects))
+    assert f"add previously: {fleet.name}/db" in fleet.sync(expect=3).json["steps"][1]["reason"]
+    fleet.profile(fleet.release("pg", objects=objects, previously=f"{fleet.name}/db"))
+    fleet.sync()
+    assert (dev.uid("password", "secrets"), dev.history("db")) == (uid, [])
+
+
+def test_plan_warns_of_a_secret_that_a_move_leaves_behind(fleet, dev):
+    fleet.profile(fleet.release(objects=[secret("creds")]))
+    fleet.sync()
+    fleet.profile(fleet.release(namespace=f"{fleet.name}x", objects=[secret("creds")]))
+    assert f"Secret/creds cannot pass to {fleet.name}x/app" in fleet.plan().warnings

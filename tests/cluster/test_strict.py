@@ -10,6 +10,11 @@ from tests.support.cluster import VOLUMES, config_map, secret, stateful_set, vol
 both_ways = pytest.mark.parametrize("strict", [False, True])
 
 
+def mistyped_beside_a_profile_for_all(fleet):
+    fleet.cluster(labels={"env": "dve"})
+    fleet.profile(name="everywhere")
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("code", "said", "slip"),
@@ -17,8 +22,9 @@ both_ways = pytest.mark.parametrize("strict", [False, True])
         ("unmatched-cluster", "matches no profile", lambda fleet: fleet.cluster(labels={"env": "dve"})),
         ("stray-file", "base.yaml.bak", lambda fleet: fleet.git("mv", "profiles/base.yaml", "profiles/base.yaml.bak")),
         ("stray-file", "base.yaml is empty", lambda fleet: fleet.write("profiles/base.yaml", "")),
+        ("unmatched-cluster", "the cluster has env=dve", mistyped_beside_a_profile_for_all),
     ],
-    ids=["label", "ending", "emptied"],
+    ids=["label", "ending", "emptied", "label, with a profile for all"],
 )
 def test_slip_that_would_uninstall(fleet, dev, strict, code, said, slip):
     fleet.settings(strict=strict)

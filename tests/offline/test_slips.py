@@ -2,6 +2,8 @@
 
 import pytest
 
+from gitsync.fleet import slips
+from gitsync.fleet.selectors import Selector
 from tests.support import both_helms
 
 
@@ -52,3 +54,22 @@ def test_optional_path_warns_only_if_no_cluster_has_it(fleet):
     assert "exists for no cluster" in fleet.validate().warnings
     fleet.write("values/prod.yaml", "{}")
     assert fleet.validate().warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("selector", "label", "is_a_typo"),
+    [
+        ("env=prod", "env=prd", True),
+        ("env=dve", "env=dev", True),
+        ("env in (staging, prod)", "env=Prod", True),
+        ("region=eu", "regoin=eu", True),
+        ("env=prod", "env=staging", False),
+        ("env=prod", "env=preprod", False),
+        ("region=eu-west", "region=us-west", False),
+        ("zone=west-1", "zone=west-12", False),
+        ("env=prod,gpu", "env=prd", False),
+        ("env!=prod", "env=prod", False),
+    ],
+)
+def test_label_that_nearly_matches(selector, label, is_a_typo):
+    assert slips.near_miss(Selector.parse(selector), dict([label.split("=")])) == (label if is_a_typo else None)

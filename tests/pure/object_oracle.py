@@ -73,6 +73,7 @@ def _has_colour(definition):
 class ObjectOracle:
     def __init__(self, world):
         self.world = world
+        self.made_by = {}  # for each object: the release and revision that created it
         self.newest = None  # of the commits that the cluster has got
 
     def wanted(self, commit=None):
@@ -121,7 +122,8 @@ class ObjectOracle:
             if passed and spec.get("previously") == name and "delete hook" in release.running["parts"]:
                 assert step.no_hooks, "ran a delete hook on its successor's objects"
         if content["strict"] and not content["approved"]:
-            assert content["slip"] != "label", "a mistyped label emptied the cluster"
+            assert content["slip"] != "label", "a wrong label emptied the cluster"
+            assert content["slip"] != "typo", "a mistyped label uninstalled"
             assert content["slip"] != "ending", "a file's ending uninstalled"
 
     def succeeds(self, new, spec, old):
@@ -136,6 +138,8 @@ class ObjectOracle:
 
     def check_write(self, step, ref, obj, from_crds_folder=False):
         live, strict, name = self.world.objects.get(ref), self.world.content["strict"], name_of(step.key)
+        if not live:
+            self.made_by[ref] = name, len(self.installed()[name].history)
         if step.code == "rollback":
             return
         assert not (strict and "ENC[" in str(obj) and "ENC[" not in str(live)), "applied ciphertext"
@@ -149,7 +153,7 @@ class ObjectOracle:
             had_it = any(
                 ref in refs_of(values["parts"]) for values in list(self.installed()[name].values.values())[:-1]
             )
-            assert had_it, "took an object without takeOwnership"
+            assert had_it or ref not in self.rendered_by(holder_of(live)), "took an object without takeOwnership"
         if ref == CRD:
             assert obj["spec"]["versions"][0]["name"] == live["spec"]["versions"][0]["name"], "dropped a stored version"
             if strict and WIDGET in self.world.objects and _has_colour(live):
@@ -157,10 +161,11 @@ class ObjectOracle:
 
     def check_deletion(self, step, ref):
         name, content = name_of(step.key), self.world.content
-        # A rollback may take back what its own failed revision made.
-        staying = {*self.wanted(), *({BY_HAND} & self.installed().keys())} - (
-            {name} if step.code == "rollback" else set()
-        )
+        staying = {*self.wanted(), *({BY_HAND} & self.installed().keys())}
+        if step.code == "rollback":  # it may take back what the failed revision itself made
+            made_by_it = self.made_by.get(ref) == (name, len(self.installed()[name].history) - 1)
+            assert made_by_it, "a rollback deleted what is older than the failed revision"
+            staying.discard(name)
         for other in staying:
             needed = self.rendered_by(other)
             if other != BY_HAND or holder_of(self.world.objects[ref]) == other:
@@ -173,6 +178,9 @@ class ObjectOracle:
         for other, release in self.installed().items():
             if other != name:
                 assert not contents_of(ref, refs_of(release.running["parts"])), "took a leaving release's objects along"
+        if content["strict"] and ref == WIDGET and step.code != "rollback" and not content["approved"]:
+            unreadable = [spec for spec in self.wanted().values() if spec["chart"] == "typo"]
+            assert not any(ref in refs_of(spec["parts"]) for spec in unreadable), "a typo made a move a deletion"
         if self.is_protected(ref):
             assert str(ref) in content["approved"], f"deleted a {ref.kind} without approval"
             assert not self.is_older(), "an older commit deleted a protected object"

@@ -18,7 +18,7 @@ from gitsync.fleet.snapshot import Key, SourceState
 from gitsync.objects import manifests
 from gitsync.observe.facts import FactReader, Remembered, Revision
 from gitsync.observe.observer import Observer
-from gitsync.rules import backoff, history
+from gitsync.rules import backoff, deploy, history
 from gitsync.rules.cluster_state import Access, ClusterState, Record
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.remember import remember
@@ -92,11 +92,11 @@ class ObjectWorld:
         files = {
             "fleet.yaml": {"apiVersion": "gitsync.dev/v1", "name": "us"} | fleet,
             "clusters/c.yaml": {
-                "labels": {"env": "prd" if slip == "label" else "prod"},
+                "labels": {"env": {"label": "other", "typo": "prd"}.get(slip, "prod")},
                 "deleting": slip == "deleting",
             },
             "profiles/main.yaml" + ".bak" * (slip == "ending"): {"selector": "env=prod", "releases": releases},
-            "profiles/idle.yaml": {"selector": "env=prod", "releases": []},
+            "profiles/idle.yaml": {"selector": "env!=other", "releases": []},
         }
         loaded = self.loader.load(self.files.tree(files, commit), "root", self)
         always_fresh = {"root": SourceState(float("inf"))}
@@ -180,7 +180,7 @@ class ObjectWorld:
             self.delete(step, after.hooks_replaced_on("install", "upgrade").keys())
         self.write(step, after.objects)
         if values["fails"]:
-            facts = {"good": good, "took_ownership": s.options.take_ownership or bool(step.takes)}
+            facts = {"good": good, "took_ownership": deploy.may_have_older_objects(s, step)}
             self.entries[s.key] = backoff.after_failure(
                 self.entries[s.key], s.attempt, "no", self.now, version, **facts
             )

@@ -16,8 +16,8 @@ STARTS = [
     {"n/a": ["crd", "map"], "n/b": ["namespace", "widget"], "m/c": ["volume"]},
 ]
 EVENTS = {
-    "add_an_object": 6, "drop_or_move_an_object": 3, "rename_or_move_a_release": 3, "remove_a_release": 2,
-    "approve": 1, "make_a_slip": 1, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 1,
+    "add_an_object": 6, "drop_or_move_an_object": 5, "rename_or_move_a_release": 3, "remove_a_release": 2,
+    "approve": 1, "make_a_slip": 1, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 2,
 }  # fmt: skip
 
 
@@ -65,7 +65,7 @@ class History:
         self.world.push(releases=wanted, **{"slip": None} | changes)
 
     def given(self, name, part):
-        options = {"takes": self.chance(0.4), "fails": self.chance(0.2)}
+        options = {"takes": self.chance(0.4), "fails": self.chance(0.3)}
         return with_part(self.releases.get(name, made_of()), part) | options
 
     def add_an_object(self):
@@ -76,6 +76,8 @@ class History:
         if owned := [(name, part) for name, release in self.releases.items() for part in release["parts"]]:
             (name, part), to = self.one_of(owned), self.one_of(RELEASES)
             changed = {to: self.given(to, part)} if self.chance(0.6) else {}
+            if changed and self.chance(0.2):
+                changed[to] |= {"chart": "typo"}
             changed[name] = self.releases[name] | {"parts": [p for p in self.releases[name]["parts"] if p != part]}
             self.push(changed)
 
@@ -92,7 +94,7 @@ class History:
         self.push(approved=self.one_of([[], PRECIOUS, PRECIOUS[:1]]))
 
     def make_a_slip(self):
-        self.push(slip=self.one_of(["label", "ending", "deleting"]))
+        self.push(slip=self.one_of(["label", "typo", "ending", "deleting"]))
 
     def go_to_another_commit(self):
         self.world.stood_by = self.chance(0.2)
