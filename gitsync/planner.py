@@ -102,6 +102,8 @@ def _locked(s: Situation) -> Step:
         ours = record.by_gitsync and record.fleet == s.snapshot.fleet.name
         ours = ours or (record.status is RecordStatus.PENDING_ROLLBACK and s.entry.rollback == record.version)
     state = f"revision {record.version} is {record.status}"
+    if record.status is RecordStatus.UNKNOWN:  # no helm leaves that while it works
+        return s.step(Action.REPAIR, Code.STALE_LOCK, f"{state}, from which helm cannot upgrade")
     # Helm never outlives its gitsync's Lease, and a key is never worked twice at once.
     if ours and not s.access.other_holder:
         return s.step(Action.REPAIR, Code.STALE_LOCK, f"{state}, and the helm that gitsync ran for it is gone")
@@ -162,11 +164,11 @@ def _without_helm(s: Situation, wanted: Wanted) -> Step:
     assert s.record
     if previous := _previous_profile(s, wanted):
         reason = f'"{wanted.profile}" takes it over from "{previous}", with the same chart and values'
-        return s.step(Action.HANDOFF, Code.OWNER_CHANGED, reason, previous_profile=previous)
+        return deploy.check_marking(s, s.step(Action.HANDOFF, Code.OWNER_CHANGED, reason, previous_profile=previous))
     if s.in_sync:
         return s.step(Action.REPAIR, Code.DRIFT, f"{listing(s.need(CheckDrift(s.key)))} changed outside Git")
     state = "is not fully marked" if s.record.by_gitsync else "was a rollback, and is what Git wants again"
-    return s.step(Action.REPAIR, Code.MARKS_MISSING, f"revision {s.record.version} {state}")
+    return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))
 
 
 def _previous_profile(s: Situation, wanted: Wanted) -> str | None:
@@ -180,6 +182,8 @@ def _change(s: Situation, wanted: Wanted) -> Step:
     record, chart, warnings = s.record, s.input.chart, []
     if not (record and s.installed):
         return s.step(Action.INSTALL, Code.NOT_INSTALLED, f"new, from {chart.name} {chart.version}")
+    if not s.upgrades:
+        return s.step(Action.INSTALL, Code.RETRY, "its install hooks have never passed; installed again in place")
     if not s.owner:
         code, reason = Code.ADOPT, "installed outside gitsync; adopted in place"
     elif not record.by_gitsync and s.entry.rollback != record.version:
@@ -187,10 +191,10 @@ def _change(s: Situation, wanted: Wanted) -> Step:
     elif s.failure or record.digest == s.digest:
         code, reason = Code.RETRY, "the last attempt did not succeed; tried again in place"
     elif record.chart_id != chart.id:
-        moved = record.chart_version not in (None, marks.version_label(chart.version))
+        was = record.chart_version if record.chart_version != marks.version_label(chart.version) else None
         what = "chart and values" if record.values_id != s.input.values_id else "chart"
         code = Code.CHART_CHANGED
-        reason = f"{what} changed" + (f", {record.chart_version} -> {chart.version}" if moved else "")
+        reason = f"{what} changed" + (f", {marks.version_in(was)} -> {chart.version}" if was else "")
         if chart.pulled and freshness.has_other_content(s):
             warnings.append(
                 f"{chart.name} {chart.version} has other content than what is installed under that version; "
@@ -220,12 +224,15 @@ def _remove(s: Situation) -> Step:
     removed_at = unwanted.removed_at(s) or s.now
     if wait := freshness.sibling_unknown(s, removed_at):
         return wait
-    if why := unwanted.left_running(s.snapshot, s.key, s.history):
-        return s.step(Action.REPAIR, Code.ORPHAN, f"no longer wanted, and {why}: unmarked and left running")
     if s.cluster.deleting:
         step = s.step(Action.UNINSTALL, Code.CLUSTER_DELETING, "the cluster is being deleted")
     else:
         step = s.step(Action.UNINSTALL, Code.NOT_WANTED, "no profile wants it any more")
+    why = unwanted.left_running(s.snapshot, s.key, s.history)
+    if not s.installed and (last_step := uninstall.check_end(s, step, orphaned=bool(why))):
+        return last_step
+    if why:
+        return s.step(Action.REPAIR, Code.ORPHAN, f"no longer wanted, and {why}: unmarked and left running")
     step = uninstall.check(s, step)
     if not step.acts:
         return step

@@ -8,13 +8,14 @@ import base64
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scanner import Scanner
 
 from gitsync.base.errors import FileError
 
@@ -31,6 +32,8 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+# Helm accepts {image: nginx:1.2} and "it\'s".
+_ONLY_THE_C_PARSER_REFUSES = ("found unexpected ':'", "found unknown escape character")
 # Legal in JSON, but line breaks or errors to the YAML parser that helm reads JSON with.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -63,17 +66,25 @@ Node: TypeAlias = Collection | str
 Path: TypeAlias = tuple[str | int, ...]
 
 
-def parse(source: bytes | str, max_nodes: int = MAX_NODES) -> list[Node]:
-    """The documents that are not empty. Bytes are UTF-8, or UTF-16 with a byte order mark."""
+class _GoScanner(Scanner):
+    ESCAPE_REPLACEMENTS = Scanner.ESCAPE_REPLACEMENTS | {"'": "'"}
+
+
+def parse(source: bytes | str, max_nodes: int = MAX_NODES, *, only_first: bool = False) -> list[Node]:
+    """The documents that are not empty. Bytes are UTF-8, or UTF-16 with a byte order mark.
+
+    With `only_first`, whatever follows the first document is not read, and so need not be valid.
+    """
     try:
         try:
-            documents = _compose(source, max_nodes, pure=False)
+            documents = _compose(iter(CParser(source).get_event, None), max_nodes, only_first)
         except MarkedYAMLError as error:
-            if error.problem != "found unexpected ':'":
+            if error.problem not in _ONLY_THE_C_PARSER_REFUSES:
                 raise
-            # The C parser refuses {image: nginx:1.2}, which helm and the slower parser accept.
+            slower = YAML(typ="safe", pure=True)  # one a call, as they are not thread-safe
+            slower.Scanner = _GoScanner
             try:
-                documents = _compose(source, max_nodes, pure=True)
+                documents = _compose(slower.parse(source), max_nodes, only_first)
             except (ValueError, OverflowError, AssertionError):  # its answers to a bad escape or %YAML line
                 raise FileError("not valid YAML; check its \\U escapes and %YAML lines") from None
     except MarkedYAMLError as error:
@@ -89,13 +100,12 @@ def parse(source: bytes | str, max_nodes: int = MAX_NODES) -> list[Node]:
     return [node for node in documents if not (isinstance(node, Plain) and node in NULLS)]
 
 
-def _compose(source: bytes | str, max_nodes: int, *, pure: bool) -> list[Node]:
+def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[Node]:
     stream = Collection(is_mapping=False, line=1)
     stack: list[tuple[Collection, str | None]] = [(stream, None)]
     anchors: dict[str, Node] = {}
     node: Node
-    # One parser a call, as they are not thread-safe. Setting up a YAML() costs more than a small file's parse.
-    for event in YAML(typ="safe", pure=True).parse(source) if pure else iter(CParser(source).get_event, None):
+    for event in parsed:
         kind, line, anchor = type(event), event.start_mark.line + 1 if event.start_mark else 1, None
         if kind is events.ScalarEvent:
             node, anchor = _scalar(event, line), event.anchor
@@ -110,6 +120,8 @@ def _compose(source: bytes | str, max_nodes: int, *, pure: bool) -> list[Node]:
             if event.anchor not in anchors:
                 raise FileError(f"*{event.anchor} names no anchor that ends before it; define it above", line)
             node = anchors[event.anchor]
+        elif only_first and kind is events.DocumentEndEvent:
+            break
         else:
             continue
         if anchor:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -122,10 +122,16 @@ def run(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     fence: str = UNFENCED,
+    extra_time: Callable[[], float] = lambda: 0,
 ) -> subprocess.CompletedProcess[bytes]:
+    """Runs a child to its end. `extra_time` is asked once, when `timeout` has passed."""
     child = start(command, env, fence=fence)
     try:
-        stdout, stderr = child.communicate(stdin, min(timeout, _LONGEST_WAIT))
+        try:
+            stdout, stderr = child.communicate(stdin, min(timeout, _LONGEST_WAIT))
+        except subprocess.TimeoutExpired:
+            timeout += (more := extra_time())
+            stdout, stderr = child.communicate(None, min(more, _LONGEST_WAIT))
     except subprocess.TimeoutExpired:
         raise TimedOut(f"{Path(command[0]).name} did not finish in {duration(timeout)}") from None
     finally:

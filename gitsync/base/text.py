@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MOST_DAYS = 3650
+_GAP = " ... "
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?)(ms|[dhms])"
 # Control characters, and the marks that reorder or break a line without being seen.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -53,5 +54,10 @@ def without_credentials(text: str) -> str:
 
 
 def one_line(text: str, most: int = 700) -> str:
-    line = " ".join(without_credentials(text).split())
-    return line if len(line) <= most else line[:most] + "..."
+    return shortened(" ".join(without_credentials(text).split()), most)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts out the middle. A message leads with its subject, and Kubernetes puts the reason last."""
+    half = (most - len(_GAP)) // 2
+    return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"

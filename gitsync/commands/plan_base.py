@@ -140,7 +140,7 @@ class _OfflineReader(FactReader):
 
     def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
         assert s.wanted
-        return self._render(s.key, s.wanted, exists=s.installed, again=again)
+        return self._render(s.key, s.wanted, upgrade=s.installed, again=again)
 
     def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
         """Looks among the release's own objects, and those of the releases that it might take over from."""
@@ -167,7 +167,14 @@ class _OfflineReader(FactReader):
             return changes(s, step, self._before(s), Rendered())
         if step.action not in (Action.INSTALL, Action.UPGRADE) or not s.input:
             return []
-        inputs = (s.key.release, s.record and s.record.digest, s.digest, step.keep, step.spared_crds)
+        inputs = (
+            s.key.release,
+            s.record and s.record.digest,
+            s.digest,
+            step.keep,
+            step.spared_crds,
+            s.options.drift_ignore,
+        )
         if inputs not in self._diffs:
             again = partial(self.rendered, s, again=True) if self._renderer.is_volatile(s.input) else None
             try:
@@ -182,21 +189,21 @@ class _OfflineReader(FactReader):
     def drift_warning(self, s: Situation) -> None:
         return None
 
-    def _render(self, key: Key, wanted: Wanted, *, exists: bool, again: bool = False) -> Rendered:
+    def _render(self, key: Key, wanted: Wanted, *, upgrade: bool, again: bool = False) -> Rendered:
         def render() -> Rendered | str:
             try:
-                return self._renderer.render_offline(key, wanted, exists=exists)
+                return self._renderer.render_offline(key, wanted, upgrade=upgrade)
             except GitsyncError as error:
                 return str(error)
 
-        if isinstance(result := self._renders.get((key.release, wanted.input, exists, again), None, render), str):
+        if isinstance(result := self._renders.get((key.release, wanted.input, upgrade, again), None, render), str):
             raise GitsyncError(result)
         return result
 
     def _before(self, s: Situation) -> Rendered:
         was = self._installed(s.key)
         try:
-            return self._render(s.key, was, exists=True) if was and not was.problem else Rendered()
+            return self._render(s.key, was, upgrade=True) if was and not was.problem else Rendered()
         except GitsyncError as error:  # this may be the very change that mends it
             self._warn(s, f"does not render at the base commit, so its deletions are not known: {error}")
             return Rendered()

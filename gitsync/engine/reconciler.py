@@ -5,8 +5,8 @@ import threading
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gitsync import planner
-from gitsync.applier import Applier, FailedRevision, LeaseLost, Superseded
+from gitsync import applier, planner
+from gitsync.applier import FailedRevision, LeaseLost, Superseded, Work
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.base.faults import describe
@@ -128,7 +128,7 @@ class Reconciler:
             s, step = unchanged
         else:
             s, step = self.observer.ask(planner.plan, s, inspector)
-        memory.recollection = Recollection.of(s) if step and not step.acts else None
+        memory.recollection = Recollection.of(s) if step and not (step.acts or step.wake.objects) else None
         if s.access.writing_since and watch.fleet_state.lease.held:
             s, entry = self.observer.ask(partial(remember, step=step), s)
             watch.fleet_state.ledger.put(s.key.release, entry)
@@ -162,24 +162,24 @@ class Reconciler:
             return final
 
         confirm = partial(self._confirm, s, step, watch)
-        applier = Applier(s, step, inspector, watch.fleet_state, self.helm, self.clock, confirm, judge)
+        work = Work(s, step, inspector, watch.fleet_state, self.helm, self.clock, confirm, judge)
         try:
-            applier.apply()
+            applier.apply(work)
         except Superseded:
             pass
         except Exception as error:
             message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
             if isinstance(error, FailedRevision | LeaseLost):
-                self._report(s, applier.step, watch, error=message)
+                self._report(s, work.step, watch, error=message)
             else:
-                self._failed(s, applier.step, watch, message)
+                self._failed(s, work.step, watch, message)
             return None if isinstance(error, FailedRevision) else step.stopped(Action.ERROR, Code.FAILED, message)
         else:
             changes: list[diff.Change] = []
             if self.describe_changes:
                 with contextlib.suppress(GitsyncError):
-                    changes = inspector.changes_made(s, applier.step)
-            self._report(s, applier.step, watch, changes=tuple(changes))
+                    changes = inspector.changes_made(s, work.step)
+            self._report(s, work.step, watch, changes=tuple(changes))
         finally:
             self.clusters.end_step(s.key)
         return None

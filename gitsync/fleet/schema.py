@@ -1,6 +1,7 @@
 """The three kinds of file in a fleet repository. Descriptions reach editors through `gitsync schema`."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import (
@@ -49,6 +50,7 @@ class DriftIgnore(Model):
     kind: str = Field("*", description="A kind, or a shell glob.")
     name: str = Field("*", description="An object's name, or a shell glob.")
     paths: tuple[str, ...] = Field((), description="Such as spec.replicas. None: the whole object.")
+    keep: bool = Field(False, description="An upgrade keeps the live value, too.")
 
 
 class Options(Model):
@@ -58,6 +60,13 @@ class Options(Model):
     max_history: int = Field(10, ge=0, description="Revisions that Helm keeps; 0 keeps all.")
     crds: CrdPolicy = Field("upgrade", description="What to do with crds/.")
     on_failure: Literal["rollback", "keep"] = "rollback"
+    retries: int | None = Field(None, ge=0, description="Of a failed change; then a hold. Default: no end.")
+    recreate: tuple[Annotated[str, matching(r"[^/\s]+(/[^/\s]+)?", "Kind or Kind/name, or a glob of them")], ...] = (
+        Field(
+            (),
+            description="Made again when an immutable field changes: Kind or Kind/name, with globs.",
+        )
+    )
     test: bool = Field(False, description="Run the chart's tests after each install and upgrade.")
     drift: DriftMode = "warn"
     drift_ignore: tuple[DriftIgnore, ...] = ()
@@ -197,11 +206,19 @@ class Include(Model):
 ReleaseGlob = Annotated[str, matching(r"[^/]+/[^/]+/[^/]+|.*\*.*", "a glob over cluster/namespace/name")]
 
 
+KindAndName = Annotated[str, matching(r"\w+/[^/*?]+", "Kind/name, without a glob")]
+
+
 class Approval(Model):
     release: ReleaseGlob
-    objects: tuple[Annotated[str, matching(r"\w+/[^/*?]+", "Kind/name, without a glob")], ...] = ()
+    objects: tuple[KindAndName, ...] = ()
     chart: str | None = Field(None, description="Approves a change to the chart of this name.")
     crd_changes: tuple[ObjectName, ...] = Field((), description="CRDs that may lose fields that their objects use.")
+    recreate: tuple[KindAndName, ...] = Field((), description="May be deleted and made again, for an immutable field.")
+    skip_hooks: bool = Field(False, description="Uninstall it without its hooks.")
+
+    def fits(self, key: object) -> bool:
+        return fnmatchcase(str(key), self.release)
 
 
 class Fleet(Model):

@@ -26,10 +26,10 @@ def flags(helm_major: int) -> list[str]:
     return ["--post-renderer=/bin/sh", f"--post-renderer-args={_PLUGINS / 'gate/gate.sh'}"]
 
 
-def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Callable[[str], None]) -> T:
+def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]) -> T:
     """Runs `helm` with the environment that the gate needs, and gives `judge` the render, in the caller's thread.
 
-    Helm goes on once `judge` returns. If that raises, helm stops, and the exception is passed on.
+    Helm goes on with the text that `judge` returns. If that raises, helm stops, and the exception is passed on.
     """
     plugins = {"HELM_PLUGINS": str(_PLUGINS)} if helm_major >= 4 else {}  # Helm 3 would complain of its format
     with tempfile.TemporaryDirectory(dir=process.scratch()) as folder, ThreadPoolExecutor(1, "helm") as pool:
@@ -43,7 +43,7 @@ def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Cal
             running = pool.submit(helm, {"GITSYNC_GATE": folder} | plugins)
             running.add_done_callback(lambda _: os.close(ending))
             if (text := _read_all(render.fileno(), helm_ended)) is not None:
-                judge(text.decode(errors="replace"))
+                text = judge(text.decode(errors="replace")).encode()
                 # Helm 4 refuses an empty answer, which is what a chart with nothing in it gives.
                 if _write_all(answer.fileno(), text if text.strip() else b"# nothing\n", helm_ended):
                     answer.close()

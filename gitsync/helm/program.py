@@ -15,18 +15,27 @@ from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
 from gitsync.base.text import one_line
 from gitsync.fleet.schema import Options
-from gitsync.helm import gate
+from gitsync.helm import gate, messages
 
 # These would send helm to another cluster or store than the one that gitsync has just read.
 _OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBERNETES_MASTER")
 _OLDEST = (3, 19)
-_NOISE = re.compile(r"^(level=(INFO|WARN|DEBUG)|WARNING:|Warning:|[IWE]\d{4} |Use --debug).*$", re.MULTILINE)
-# The API server quotes a whole object before it says what is wrong with it.
-_QUOTED_OBJECT = re.compile(r'(?<=patch: )Invalid value: "(?:[^"\\]|\\.)*": ')
+_TO_SPARE = 60  # seconds, for all that helm does besides waiting
 
 
 class HelmError(GitsyncError):
-    """Helm's own words, which may quote values: pass them through `redaction.redacted` before showing them."""
+    """Helm's own words, which may quote values. Unless it was given none, show only `explained`."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__(one_line(messages.tidied(said)))
+        self.said = said
+
+    @property
+    def timed_out(self) -> bool:
+        return bool(re.search("deadline exceeded|timed out waiting|not ready|did not finish", self.said))
+
+    def explained(self, has_secrets: bool) -> str:
+        return messages.explained(self.said, has_secrets)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +44,12 @@ class Target:
     name: str
     kubeconfig: Path | None = None
     fence: str = process.UNFENCED
+    warn: Callable[[str], None] = lambda _: None  # hears each of helm's warnings, which may quote values too
 
 
-def deadline(options: Options) -> float:
-    """Helm's --timeout holds for each wait: the hooks before, the objects, and the hooks after."""
-    return 3 * options.timeout + 60
+def deadline(options: Options, hooks: int = 0) -> float:
+    """Helm's --timeout holds for each wait, and it waits for each hook to be gone, to finish, and to be gone again."""
+    return 3 * (1 + hooks) * options.timeout + _TO_SPARE
 
 
 class Helm:
@@ -68,12 +78,14 @@ class Helm:
         options: Options,
         labels: Mapping[str, str],
         *,
-        exists: bool,
+        upgrade: bool,
         create_namespace: bool,
         no_hooks: bool,
-        judge: Callable[[str], None],
+        max_history: int,
+        judge: Callable[[str], str],
+        hooks: Callable[[], int],
     ) -> dict[str, Any]:
-        """Installs or upgrades, once `judge` has seen the render, and returns the release as stored.
+        """Installs or upgrades with what `judge` makes of the render, and returns the release as stored.
 
         Never with --atomic: that uninstalls a first install that fails.
         """
@@ -82,20 +94,27 @@ class Helm:
             "--create-namespace": create_namespace,
             "--no-hooks": no_hooks,
             "--take-ownership": options.take_ownership,
-            f"--history-max={options.max_history}": exists,
+            f"--history-max={max_history}": upgrade,
         }
-        command = [*self._deploying(exists), *self._waiting(options), *flags, *(f for f, on in switches.items() if on)]
-        return self._gated(command, target, chart, values, deadline(options), judge)
+        command = [*self._deploying(upgrade), *self._waiting(options), *flags, *(f for f, on in switches.items() if on)]
+        return self._gated(
+            command, target, chart, values, judge, deadline(options), extra_time=lambda: deadline(options, hooks())
+        )
 
     def dry_run(
-        self, target: Target, chart: Path, values: Mapping[str, Any], seen: Callable[[str], None], *, exists: bool
+        self, target: Target, chart: Path, values: Mapping[str, Any], seen: Callable[[str], None], *, upgrade: bool
     ) -> dict[str, Any]:
         """The release as helm would store it, rendered with the cluster's `lookup` and capabilities.
 
         `seen` gets the render before helm checks its kinds. Whose its objects are is for the planner to check.
         """
-        command = [*self._deploying(exists), "--dry-run=server", "--take-ownership"]
-        return self._gated(command, target, chart, values, 300, seen)
+        command = [*self._deploying(upgrade), "--dry-run=server", "--take-ownership"]
+
+        def unchanged(render: str) -> str:
+            seen(render)
+            return render
+
+        return self._gated(command, target, chart, values, unchanged, 300)
 
     @property
     def gate_sees_hooks(self) -> bool:
@@ -104,24 +123,23 @@ class Helm:
     def template(self, target: Target, chart: Path, values: Mapping[str, Any], flags: Iterable[str]) -> str:
         return self._with_chart(["template", *flags], target, chart, values)
 
-    def rollback(self, target: Target, revision: int, options: Options) -> None:
-        flags = [*self._client_side(), *self._waiting(options), f"--history-max={options.max_history}"]
-        self._on(target, ["rollback", *flags], [str(revision)], deadline(options))
+    def rollback(self, target: Target, revision: int, options: Options, hooks: int) -> None:
+        command = ["rollback", *self._client_side(), *self._waiting(options), "--history-max=0"]
+        self._on(target, command, [str(revision)], timeout=deadline(options, hooks))
 
-    def uninstall(self, target: Target, options: Options, *, no_hooks: bool) -> None:
-        """The exit code says little either way; the caller checks the records."""
-        self._on(
-            target, ["uninstall", *self._waiting(options), *(["--no-hooks"] if no_hooks else [])], [], deadline(options)
-        )
+    def uninstall(self, target: Target, options: Options, hooks: int, *, no_hooks: bool) -> None:
+        """Leaves the records, since the objects may outlast it. The exit code says little; the caller checks them."""
+        command = ["uninstall", "--keep-history", *self._waiting(options), *(["--no-hooks"] if no_hooks else [])]
+        self._on(target, command, [], timeout=deadline(options, hooks))
 
-    def test(self, target: Target, options: Options) -> None:
-        self._on(target, ["test", f"--timeout={options.timeout:f}s"], [], deadline(options))
+    def test(self, target: Target, options: Options, hooks: int) -> None:
+        self._on(target, ["test", f"--timeout={options.timeout:f}s"], [], timeout=deadline(options, hooks))
 
-    def _deploying(self, exists: bool) -> list[str]:
+    def _deploying(self, upgrade: bool) -> list[str]:
         return [
-            # `install` fails rather than touch a release that appeared since we looked.
-            # Without --reset-values, empty values would silently bring back the old ones.
-            *(["upgrade", "--install", "--reset-values"] if exists else ["install"]),
+            # `install` fails rather than touch a release that was deployed since we looked. With --replace it goes on
+            # from one that failed or was uninstalled. Without --reset-values, empty values bring back the old ones.
+            *(["upgrade", "--reset-values"] if upgrade else ["install", "--replace"]),
             "--skip-crds",  # gitsync applies them: helm ignores them on upgrade, and 3 and 4 differ on install
             "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
             "--hide-notes",
@@ -144,11 +162,12 @@ class Helm:
         target: Target,
         chart: Path,
         values: Mapping[str, Any],
+        judge: Callable[[str], str],
         timeout: float,
-        judge: Callable[[str], None],
+        **how: Any,
     ) -> dict[str, Any]:
-        output = gate.run_through(self.major, partial(self._with_chart, command, target, chart, values, timeout), judge)
-        release: dict[str, Any] = json.loads(output)
+        helm = partial(self._with_chart, command, target, chart, values, timeout=timeout, **how)
+        release: dict[str, Any] = json.loads(gate.run_through(self.major, helm, judge))
         return release
 
     def _with_chart(
@@ -157,24 +176,19 @@ class Helm:
         target: Target,
         chart: Path,
         values: Mapping[str, Any],
-        timeout: float = 300,
         env: Mapping[str, str] | None = None,
+        **how: Any,
     ) -> str:
         # On stdin, so that values are in no file and on no command line.
-        return self._on(target, [*command, "--values=-"], [str(chart)], timeout, f"{to_json(values)}\n".encode(), env)
+        stdin = f"{to_json(values)}\n".encode()
+        return self._on(target, [*command, "--values=-"], [str(chart)], env, stdin=stdin, **how)
 
     def _on(
-        self,
-        target: Target,
-        command: list[str],
-        rest: list[str],
-        timeout: float,
-        stdin: bytes = b"",
-        env: Mapping[str, str] | None = None,
+        self, target: Target, command: list[str], rest: list[str], env: Mapping[str, str] | None = None, **how: Any
     ) -> str:
         arguments = [*command, f"--namespace={target.namespace}", "--", target.name, *rest]
         env = {"KUBECONFIG": str(target.kubeconfig or os.devnull), **(env or {})}
-        return self.run(arguments, timeout=timeout, stdin=stdin, env=env, fence=target.fence)
+        return self.run(arguments, env=env, warn=target.warn, fence=target.fence, **how)
 
     @cached_property
     def _environment(self) -> dict[str, str]:
@@ -186,27 +200,28 @@ class Helm:
         arguments: list[str],
         *,
         timeout: float = 300,
-        stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        fence: str = process.UNFENCED,
+        warn: Callable[[str], None] = lambda _: None,
+        **how: Any,
     ) -> str:
+        """Returns what helm prints. `how` is for `process.run`."""
         began, succeeded = time.monotonic(), False
         try:
-            environment = {**self._environment, **(env or {})}
-            done = process.run([self.path, *arguments], timeout=timeout, stdin=stdin, env=environment, fence=fence)
+            done = process.run(
+                [self.path, *arguments], timeout=timeout, env={**self._environment, **(env or {})}, **how
+            )
             succeeded = done.returncode == 0 or b"error while running post render" in done.stderr  # we stopped it
         except process.TimedOut as error:
             raise HelmError(str(error)) from None
         finally:
             self._on_run(arguments[0], time.monotonic() - began, succeeded)
+        said = done.stderr.decode(errors="replace")
+        for warning in messages.warnings_in(said):
+            warn(warning)
         if done.returncode < 0:
             raise HelmError(f"helm {arguments[0]} was killed before it finished; check whether memory ran out")
         if done.returncode:
-            said = done.stderr.decode(errors="replace")
             if arguments[:2] == ["repo", "update"]:  # the cause is on stdout
                 said = " ".join(re.findall(r"^\t.*", done.stdout.decode(errors="replace"), re.MULTILINE)) or said
-            said = re.sub(
-                r"Error: ((INSTALLATION|UPGRADE) FAILED: )?", "", _NOISE.sub("", _QUOTED_OBJECT.sub("", said))
-            )
-            raise HelmError(one_line(said) or f"helm {arguments[0]} exited with {done.returncode}")
+            raise HelmError(said if messages.tidied(said) else f"helm {arguments[0]} exited with {done.returncode}")
         return done.stdout.decode(errors="replace")

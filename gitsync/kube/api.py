@@ -20,6 +20,7 @@ import urllib3
 from gitsync import __version__
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import one_line, without_credentials
+from gitsync.helm import messages
 from gitsync.kube.config import Context, server_url
 from gitsync.kube.credentials import Credential, Credentials
 from gitsync.kube.transport import Transport
@@ -36,11 +37,18 @@ _WATCH_SECONDS = (120, 240)  # a range, so that the watches of many clusters do 
 
 
 class KubeError(GitsyncError):
-    """`status` is the HTTP status, or 0 if no answer came."""
+    """`status` is the HTTP status, or 0 if no answer came. `said` and `causes` may quote what was sent."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, answer: Json | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.said = str((answer or {}).get("message", ""))
+        self.details: Json = (answer or {}).get("details") or {}
+
+    @property
+    def causes(self) -> list[tuple[str, str]]:
+        """The field and the message of each."""
+        return [(cause.get("field", ""), cause.get("message", "")) for cause in self.details.get("causes") or ()]
 
 
 class NoAnswer(KubeError):
@@ -112,12 +120,16 @@ class Api:
         accept: str = "application/json",
         content: str = "application/json",
         timeout: float = TIMEOUT,
+        warn: Callable[[str], None] = lambda _: None,
     ) -> Json:
-        """Sends a request, again if that is safe, for at most `timeout` seconds in all."""
+        """Sends a request, again if that is safe, for at most `timeout` seconds in all. `warn` hears its warnings."""
         headers = {"Accept": accept, "Content-Type": content, "Accept-Encoding": "gzip"}
         request = _Request(method, path, query, headers, None if body is None else json.dumps(body).encode())
         with self._translated():
-            result = self._accepted(request, self._send_with_retries(request, timeout)).json()
+            response = self._accepted(request, self._send_with_retries(request, timeout))
+            result = response.json()
+        for warning in messages.warnings_in_header(response.headers.get("Warning", "")):
+            warn(warning)
         if not isinstance(result, dict):
             raise self.not_kubernetes()
         return result
@@ -206,12 +218,16 @@ class Api:
     def _accepted(self, request: _Request, response: Any) -> Any:
         if response.status < 300:
             return response
-        cure = {401: "; check the kubeconfig's credentials", 403: "; grant it in RBAC"}.get(response.status, "")
+        answer = _status_in(response.data)
+        said = str(answer.get("message", ""))
+        sent_a_secret = request.body is not None and "/secrets" in request.path
+        reason = messages.explained(said, sent_a_secret) if said else "no reason given"
         if self.server.startswith("http:") and response.status in (400, 401, 403):
-            cure = "; credentials are sent only over TLS, so begin the kubeconfig's server with https://"
-        reason = _reason_for_refusal(request.method, response.status, response.data)
-        message = f"{request.method} {request.path} was refused ({response.status}): {reason}{cure}"
-        raise KubeError(message, response.status)
+            reason += "; credentials are sent only over TLS, so begin the kubeconfig's server with https://"
+        elif response.status == 401:
+            reason += "; check the kubeconfig's credentials"
+        message = f"{request.method} {request.path} was refused ({response.status}): {reason}"
+        raise KubeError(message, response.status, answer)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -242,13 +258,8 @@ def _interrupt(response: Any) -> None:
         response.shutdown()
 
 
-def _reason_for_refusal(method: str, status: int, body: bytes) -> str:
-    message = ""
-    with contextlib.suppress(ValueError, AttributeError):
-        details = json.loads(body)
-        if status in (400, 422, 500) and method != "GET":  # these quote what was sent, which may be secret
-            causes = (details.get("details") or {}).get("causes") or ()
-            message = ", ".join(f"{cause.get('field')}: {cause.get('reason')}" for cause in causes)
-        else:
-            message = details.get("message", "")
-    return one_line(message) or "no reason given"
+def _status_in(body: bytes) -> Json:
+    with contextlib.suppress(ValueError):
+        if isinstance(status := json.loads(body), dict):
+            return status
+    return {}

@@ -1,6 +1,7 @@
 """One identity's way into one cluster: what it can read and change, and how helm acts as it. Safe across threads."""
 
 import base64
+from collections.abc import Callable
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
@@ -17,9 +18,9 @@ class Client:
         self.api = Api(context)
         self.objects = LiveObjects(self.api)
 
-    def target(self, key: Key, fence: str = process.UNFENCED) -> Target:
+    def target(self, key: Key, warn: Callable[[str], None], fence: str = process.UNFENCED) -> Target:
         """Where helm is to work. A helm that writes runs under the `fence` of the cluster's Lease."""
-        return Target(key.namespace, key.name, self.api.kubeconfig, fence)
+        return Target(key.namespace, key.name, self.api.kubeconfig, fence, warn)
 
     def read_values(self, namespace: str, source: ValuesFrom) -> tuple[str, bytes]:
         """The UID of the object that valuesFrom names, and the content of its key."""

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from gitsync.base.errors import GitsyncError
-from gitsync.base.text import timestamp
+from gitsync.base.text import shortened, timestamp
 from gitsync.kube.api import METADATA, Api
 from gitsync.kube.records import secret_name
 from gitsync.rules.steps import Step
@@ -18,7 +18,7 @@ def announce(api: Api, step: Step, revision: int, commit: str, error: str | None
         "involvedObject": record,
         "type": "Warning" if error else "Normal",
         "reason": step.action.title() + ("Failed" if error else ""),
-        "message": f"{key.name} at {commit[:12]}: {error or step.reason}"[:1000],
+        "message": shortened(f"{key.name} at {commit[:12]}: {error or step.reason}", 1000),
         "source": {"component": "gitsync"},
         "firstTimestamp": now,
         "lastTimestamp": now,

@@ -2,56 +2,101 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 from urllib.parse import quote
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
+from gitsync.helm import messages
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
+from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
-from gitsync.objects import drift, manifests, schemas
+from gitsync.objects import manifests, merge, schemas
 from gitsync.objects.manifests import Objects, Ref
 
 _MANAGER = {"fieldManager": "gitsync"}
-# Kubernetes 1.29 knows only the beta.
-_AGGREGATED = ",".join(
-    f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
-)
+_MERGE_PATCH = "application/merge-patch+json"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _TO_BE_ESTABLISHED = 60.0  # seconds
+_TRIES = 4  # of a change to an object that others are changing too
+
+
+class Refused(KubeError):
+    """The server's no to a write. Its text withholds all that could be secret; `explained` may say more."""
+
+    def __init__(self, ref: Ref, verb: str, error: KubeError) -> None:
+        self.ref, self._verb, self.said = ref, verb, error.said or str(error)
+        super().__init__(self.explained(True), error.status, {"message": self.said, "details": error.details})
+
+    def cause(self, has_secrets: bool) -> str:
+        return self._led(messages.cause(self.said, has_secrets or self.ref.is_secret))
+
+    def explained(self, has_secrets: bool) -> str:
+        return self._led(messages.explained(self.said, has_secrets or self.ref.is_secret))
+
+    def _led(self, text: str) -> str:
+        return text if text.startswith(f"{self.ref} ") else f"{self.ref} cannot be {self._verb}: {text}"
 
 
 class LiveObjects:
+    """`like` is always the object as rendered, which says what API version to ask for."""
+
     def __init__(self, api: Api) -> None:
+        self.discovery = Discovery(api)
+        self.is_namespaced = self.discovery.is_namespaced
         self._api = api
-        self._resources: dict[tuple[str, str], Json] = {}
         self._openapi = OpenApi(api)
         self._namespaces: dict[str, float] = {}
 
-    def is_namespaced(self, version: str, kind: str) -> bool | None:
-        resource = self._resource(version, kind)
-        return resource["namespaced"] if resource else None
-
     def get(self, ref: Ref, like: Json, *, metadata_only: bool = False) -> Json | None:
-        """`like` is the object as rendered, which says what API version to ask for."""
-        path = self._path(ref, like)
-        return self._api.get(path, METADATA if metadata_only else "application/json") if path else None
+        """Under another API version, if that of `like` is no longer served."""
+        for _ in range(2):
+            if not (path := self._path(ref, like)):
+                break
+            try:
+                return self._api.request("GET", path, accept=METADATA if metadata_only else "application/json")
+            except KubeError as error:
+                if error.status != 404:
+                    raise
+                if error.details.get("name"):
+                    break
+                self.discovery.forget()  # it is the path that is gone, and the object may not be
+        return None
 
-    def annotate(self, ref: Ref, like: Json, annotations: Json) -> None:
-        """An object that is gone needs no annotation."""
-        try:
-            if path := self._path(ref, like):
-                self._api.patch(path, {"metadata": {"annotations": annotations}})
-        except KubeError as error:
-            if error.status != 404:
-                raise
+    def annotate(self, ref: Ref, like: Json, annotations: Json) -> bool:
+        """False if the object is gone."""
+        body = {"metadata": {"annotations": annotations}}
+        return self._write_if_there(ref, "marked", "PATCH", like, body, accept=METADATA, content=_MERGE_PATCH)
 
-    def create(self, ref: Ref, obj: Json) -> None:
-        self._api.request("POST", self._served(ref, obj).rpartition("/")[0], obj, query=_MANAGER)
+    def create(self, ref: Ref, obj: Json, *, dry_run: bool = False) -> None:
+        self._write(ref, "created", "POST", self._served(ref, obj).rpartition("/")[0], obj, _query(dry_run))
 
-    def replace(self, ref: Ref, obj: Json, *, dry_run: bool = False) -> Json:
-        query = _MANAGER | {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {})
-        return self._api.request("PUT", self._served(ref, obj), obj, query=query)
+    def update(self, ref: Ref, live: Json, target: Json, *, dry_run: bool = False, **how: Any) -> Json:
+        """Patches the object, as helm would, and returns it as stored. A dry run need not be of the newest version."""
+        patch = merge.patch(live, target)
+        if not dry_run:
+            patch["metadata"] = patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
+        query = _query(dry_run) | {"fieldValidation": "Ignore"}
+        return self._write(ref, "changed", "PATCH", self._served(ref, live), patch, query, content=_MERGE_PATCH, **how)
+
+    def change(self, ref: Ref, like: Json, target_for: Callable[[Json], Json], **how: Any) -> tuple[Json, Json] | None:
+        """Reads the object, and updates it if its target differs. Returns it before and after, unless it is gone."""
+        for tries_left in reversed(range(_TRIES)):
+            if not (live := self.get(ref, like)):
+                break
+            try:
+                target = target_for(live)
+                return live, self.update(ref, live, target, **how) if merge.patch(live, target) else live
+            except KubeError as error:
+                if not (tries_left and error.status in (404, 409)):
+                    raise
+        return None
+
+    def delete(self, ref: Ref, like: Json, uid: str, *, orphan: bool = False, dry_run: bool = False) -> None:
+        """Deletes this very object, and no later one of its name. With `orphan`, what it owns stays."""
+        options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Orphan" if orphan else "Background"}
+        self._write_if_there(ref, "deleted", "DELETE", like, options | ({"dryRun": ["All"]} if dry_run else {}))
 
     def hand_over(
         self, ref: Ref, wanted: Json, before: Json | None, release: ReleaseId, owner: str, *, dry_run: bool = False
@@ -60,23 +105,19 @@ class LiveObjects:
 
         Helm would do neither for a custom resource. Fields that only `before` set are removed, if the server allows.
         """
-        for tries_left in (3, 2, 1, 0):
-            if not (live := self.get(ref, wanted)):
-                return
-            start = drift.without_dropped(ref, live, before, wanted) if before else live
-            changed = manifests.with_marks(drift.restored(ref, start, wanted, ()), release, owner)
-            try:
-                stored = self.replace(ref, changed, dry_run=dry_run)
-            except KubeError as error:
-                if not (tries_left and (error.status == 409 or (error.status == 422 and before))):
-                    raise
-                before = None if error.status == 422 else before
-            else:
-                if manifests.holder(stored) != release:
-                    raise GitsyncError(
-                        f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them"
-                    )
-                return
+
+        def as_theirs(live: Json) -> Json:
+            return manifests.with_marks(merge.merged(ref, live, [before] if before else [], wanted), release, owner)
+
+        try:
+            changed = self.change(ref, wanted, as_theirs, dry_run=dry_run)
+        except Refused as error:
+            if not (before and error.status == 422):
+                raise
+            return self.hand_over(ref, wanted, None, release, owner, dry_run=dry_run)
+        if changed and manifests.holder(changed[1]) != release:
+            raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")
+        return None
 
     def instances(self, crd: Json, version: str) -> list[Json]:
         """All objects of a CRD, as one of its versions has them."""
@@ -86,9 +127,9 @@ class LiveObjects:
     def in_namespace(self, namespace: str) -> list[tuple[str, Json]]:
         """The kind and metadata of each object there that we may list."""
         found = []
-        for api_version, resource in self._discovered(preferred_only=True):
+        for api_version, resource in self.discovery.everything(preferred_only=True):
             if resource.get("scope") == "Namespaced" and "list" in resource.get("verbs", ()):
-                path = f"{_root(api_version)}/namespaces/{quote(namespace, safe='')}/{resource['resource']}"
+                path = f"{root(api_version)}/namespaces/{quote(namespace, safe='')}/{resource['resource']}"
                 with contextlib.suppress(KubeError):
                     items = self._api.list(path, "", METADATA_LIST)[0] if resource["resource"] != "events" else ()
                     found += [(resource["responseKind"]["kind"], item["metadata"]) for item in items]
@@ -97,7 +138,7 @@ class LiveObjects:
     def schema(self, api_version: str, kind: str) -> schemas.Schema | None:
         """What the server knows of a kind. For a custom one that is its CRD, as the OpenAPI documents lag behind."""
         group, _, version = api_version.rpartition("/")
-        if not (resource := self._resource(api_version, kind)):
+        if not (resource := self.discovery.resource(api_version, kind)):
             return None
         try:
             if "." in group and (crd := self._api.get(f"{_CRDS}/{resource['name']}.{group}")):
@@ -108,7 +149,7 @@ class LiveObjects:
                 raise
             return None
 
-    def apply_crds(self, crds: Objects, *, overwrite: bool) -> None:
+    def apply_crds(self, crds: Objects, *, overwrite: bool, warn: Callable[[str], None]) -> None:
         """Server-side, since a large CRD does not fit in kubectl's annotation. Waits until each is served."""
         for ref, crd in crds.items():
             if overwrite or not self.get(ref, crd, metadata_only=True):
@@ -116,7 +157,7 @@ class LiveObjects:
                 body = {field: value for field, value in crd.items() if field != "status"}
                 content = "application/apply-patch+yaml"
                 path = self._served(ref, crd)
-                self._api.request("PATCH", path, body, query=query, accept=METADATA, content=content)
+                self._write(ref, "applied", "PATCH", path, body, query, accept=METADATA, content=content, warn=warn)
         give_up = time.monotonic() + _TO_BE_ESTABLISHED
         for ref, crd in crds.items():
             while ref.is_crd and not self._is_served(crd):
@@ -127,7 +168,7 @@ class LiveObjects:
     def _is_served(self, crd: Json) -> bool:
         spec = crd["spec"]
         served = [version["name"] for version in spec.get("versions") or () if version.get("served")]
-        return all(self._resource(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in served)
+        return all(self.discovery.resource(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in served)
 
     def has_namespace(self, name: str) -> bool:
         """A yes is good for a few seconds, which serves a batch of installs; at worst one is tried again."""
@@ -150,45 +191,39 @@ class LiveObjects:
     def api_versions(self) -> list[str]:
         """What a chart sees as .Capabilities.APIVersions."""
         found = set()
-        for api_version, resource in self._discovered():
+        for api_version, resource in self.discovery.everything():
             found |= {api_version, f"{api_version}/{resource['responseKind']['kind']}"}
         return sorted(found)
 
-    def _discovered(self, *, preferred_only: bool = False) -> Iterator[tuple[str, Json]]:
-        for root in ("/api", "/apis"):
-            for group in self._api.request("GET", root, accept=_AGGREGATED).get("items") or ():
-                for version in (group.get("versions") or [])[: 1 if preferred_only else None]:
-                    name = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
-                    for resource in version.get("resources") or ():
-                        if (resource.get("responseKind") or {}).get("kind"):
-                            yield name, resource
-
     def forget(self) -> None:
-        self._resources, self._namespaces = {}, {}
+        self._namespaces = {}
+        self.discovery.forget()
         self._openapi.forget()
 
-    def _resource(self, version: str, kind: str) -> Json | None:
-        """Only hits are remembered: a CRD can appear at any moment."""
-        if found := self._resources.get((version, kind)):
-            return found
-        listed = (self._api.get(_root(version)) or {}).get("resources") if version else None
-        resources = {(version, item["kind"]): item for item in listed or () if "/" not in item["name"]}
-        self._resources |= resources
-        return resources.get((version, kind))
+    def _write(self, ref: Ref, verb: str, method: str, path: str, body: Json, query: Json | None, **how: Any) -> Json:
+        try:
+            return self._api.request(method, path, body, query=query, **how)
+        except KubeError as error:
+            if error.status in (0, 401, 429):  # not about this object
+                raise
+            raise Refused(ref, verb, error) from None
+
+    def _write_if_there(self, ref: Ref, verb: str, method: str, like: Json, body: Json, **how: Any) -> bool:
+        try:
+            return bool((path := self._path(ref, like)) and self._write(ref, verb, method, path, body, None, **how))
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return False
 
     def _path(self, ref: Ref, like: Json) -> str | None:
-        version = str(like.get("apiVersion", ""))
-        resource = self._resource(version, ref.kind)
-        if resource is None or not ref.name:
-            return None
-        scope = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
-        return f"{_root(version)}{scope}/{resource['name']}/{quote(ref.name, safe=':')}"
+        return self.discovery.path(ref, self.discovery.served_version(str(like.get("apiVersion", "")), ref.kind))
 
-    def _served(self, ref: Ref, like: Json) -> str:
-        if path := self._path(ref, like):
+    def _served(self, ref: Ref, obj: Json) -> str:
+        if path := self.discovery.path(ref, obj.get("apiVersion")):
             return path
-        raise GitsyncError(f"the cluster does not serve {like.get('apiVersion')} {ref.kind}; install its CRD")
+        raise GitsyncError(f"the cluster does not serve {obj.get('apiVersion')} {ref.kind}; install its CRD")
 
 
-def _root(version: str) -> str:
-    return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
+def _query(dry_run: bool) -> Json:
+    return _MANAGER | ({"dryRun": "All"} if dry_run else {})

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from gitsync.base.text import one_line
 from gitsync.kube.api import Json, KubeError
 from gitsync.kube.objects import LiveObjects
 from gitsync.objects.manifests import Objects, Ref
@@ -11,14 +12,17 @@ _NEVER_UNREADY = {"ConfigMap", "Secret", "ServiceAccount", "CustomResourceDefini
 
 def not_ready(live: LiveObjects, objects: Objects, *, quote: bool) -> list[str]:
     """Messages can hold values, so without `quote` only the fixed reasons are given."""
-    found = []
-    for ref, rendered in objects.items():
-        if ref.kind in _NEVER_UNREADY or ref.group == "rbac.authorization.k8s.io":
-            continue
-        with contextlib.suppress(KubeError):
-            if (obj := live.get(ref, rendered)) and (why := _why(live, ref, obj, quote)):
-                found.append(f"{ref} is not ready: {why}")
-    return found
+    candidates = (ref for ref in objects if ref.kind not in _NEVER_UNREADY and ref.group != "rbac.authorization.k8s.io")
+    return [
+        f"{ref} is not ready: {why}" for ref in candidates if (why := why_not(live, ref, objects[ref], quote=quote))
+    ]
+
+
+def why_not(live: LiveObjects, ref: Ref, rendered: Json, *, quote: bool) -> str | None:
+    with contextlib.suppress(KubeError):
+        if obj := live.get(ref, rendered):
+            return _why(live, ref, obj, quote)
+    return None
 
 
 def _why(live: LiveObjects, ref: Ref, obj: Json, quote: bool) -> str | None:
@@ -71,5 +75,5 @@ def _condition(obj: Json, bad: dict[str, str], quote: bool) -> str | None:
 
 
 def _reason(state: Json, quote: bool) -> str:
-    message = f" ({state['message'][:200]})" if quote and state.get("message") else ""
+    message = f" ({one_line(state['message'], 200)})" if quote and state.get("message") else ""
     return f"{state.get('reason', 'no reason given')}{message}"

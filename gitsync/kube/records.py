@@ -99,6 +99,15 @@ class Records:
         secret["data"]["release"] = base64.b64encode(packed).decode()
         self._note(self._api.request("PUT", _path(release, record.version), secret, accept=METADATA))
 
+    def delete(self, release: ReleaseId, record: Record) -> None:
+        """Deletes a record, unless anyone has touched it since it was seen. `reread` shows that it is gone."""
+        unchanged = {"preconditions": {"resourceVersion": str(record.resource_version)}}
+        try:
+            self._api.request("DELETE", _path(release, record.version), unchanged)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+
     def _note(self, secret: Json) -> None:
         for release, record in _parse([secret]):
             with self._lock:
@@ -177,6 +186,7 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
                 version=version,
                 status=RecordStatus(labels.get("status", "")),
                 changed=changed,
+                created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
                 since=_number((metadata.get("annotations") or {}).get(marks.SINCE)) or changed,
                 resource_version=int(metadata["resourceVersion"]),
                 fleet=labels.get(marks.FLEET),

@@ -112,12 +112,11 @@ def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, 
     if before is None:
         is_crd = ref.is_crd  # thousands of fields that tell a reviewer nothing
         found = (f for f in found if not is_crd and f.path not in ("kind", "metadata.name", "metadata.namespace"))
-    is_secret = (ref.group, ref.kind) == ("", "Secret")
     # Even a Secret's annotations can repeat its data.
     shown = ("apiVersion", "type", "metadata.labels")
     found_fields = tuple(
         Field(field.path, None, None, hidden=True)
-        if hide or (is_secret and not field.path.startswith(shown))
+        if hide or (ref.is_secret and not field.path.startswith(shown))
         else field
         for field in found
     )

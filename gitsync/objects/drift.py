@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
@@ -25,12 +25,18 @@ _NOT_OURS = (
 )  # fmt: skip
 
 
-def ignored_paths(ref: Ref, rules: Sequence[DriftIgnore]) -> list[str] | None:
+def ignored_paths(ref: Ref, rules: Iterable[DriftIgnore]) -> list[str] | None:
     """None if the whole object is ignored."""
     matching = [rule for rule in rules if fnmatchcase(ref.kind, rule.kind) and fnmatchcase(ref.name, rule.name)]
     if any(not rule.paths for rule in matching):
         return None
     return [_from_pointer(path) if path.startswith("/") else path for rule in matching for path in rule.paths]
+
+
+def kept_paths(ref: Ref, obj: Json, rules: Iterable[DriftIgnore]) -> list[str]:
+    """The paths at which an upgrade keeps the live value. For a whole object, that is all but its metadata."""
+    paths = ignored_paths(ref, (rule for rule in rules if rule.keep))
+    return [name for name in obj if name not in ("apiVersion", "kind", "metadata")] if paths is None else paths
 
 
 def _from_pointer(pointer: str) -> str:
@@ -42,40 +48,19 @@ def _from_pointer(pointer: str) -> str:
 
 def restored(ref: Ref, live: Json, rendered: Json, ignored: Sequence[str]) -> Json:
     """The live object with every drifted field put back: equal to `live` if there is none."""
-    if (ref.group, ref.kind) == ("", "Secret"):
-        rendered = _as_stored(rendered)
-        ignored = [re.sub("^stringData", "data", path) for path in ignored]
-    patterns = (re.escape(path).replace(r"\[\*\]", r"\[[^]]*\]") for path in (*_NOT_OURS, *ignored))
-    result: Json = _overlay(live, rendered, "", re.compile("|".join(patterns)))
+    result: Json = _overlay(live, as_stored(ref, rendered), "", pattern(ref, [*_NOT_OURS, *ignored]))
     return result
 
 
-def without_dropped(ref: Ref, live: Json, before: Json, after: Json) -> Json:
-    """The live object without the fields that one manifest set, and that the next does not."""
-    if (ref.group, ref.kind) == ("", "Secret"):
-        before, after = _as_stored(before), _as_stored(after)
-    metadata = {name: before["metadata"].get(name) for name in ("labels", "annotations")}
-    result: Json = _without(live, before | {"metadata": metadata, "status": None}, after, "")
-    return result
+def pattern(ref: Ref, paths: Iterable[str]) -> re.Pattern[str]:
+    """Matches these paths in the object as it is stored. `[*]` stands for any item of a list."""
+    stored = (re.sub("^stringData", "data", path) if ref.is_secret else path for path in paths)
+    return re.compile("|".join(re.escape(path).replace(r"\[\*\]", r"\[[^]]*\]") for path in stored) or "(?!)")
 
 
-def _without(live: Any, before: Any, after: Any, path: str) -> Any:
-    if isinstance(live, dict) and isinstance(before, dict):
-        after = after if isinstance(after, dict) else {}
-        result = {}
-        for key, value in live.items():
-            rest = _without(value, before.get(key), after.get(key), diff.child(path, key))
-            dropped = before.get(key) is not None and after.get(key) is None
-            if not dropped or (isinstance(rest, dict) and rest):  # a mapping stays for what others have put in it
-                result[key] = rest
-        return result
-    if all(isinstance(side, list) for side in (live, before, after)) and (
-        by := diff.list_key(path, live, before, after)
-    ):
-        old, new = ({item[by]: item for item in items} for items in (before, after))
-        staying = (item for item in live if item[by] in new or item[by] not in old)
-        return [_without(item, old.get(item[by]), new.get(item[by]), f"{path}[*]") for item in staying]
-    return live
+def removes_itself(obj: Json) -> bool:
+    """Whether it is a Job that goes once it has run. Making it again would run it again."""
+    return "ttlSecondsAfterFinished" in (obj.get("spec") or ())
 
 
 def with_empty_values_of(stored: Any, written: Any) -> Any:
@@ -88,11 +73,14 @@ def with_empty_values_of(stored: Any, written: Any) -> Any:
     return stored
 
 
-def _as_stored(secret: Json) -> Json:
-    data = {key: re.sub(r"[\r\n]", "", str(text or "")) for key, text in (secret.get("data") or {}).items()}
-    for key, text in (secret.get("stringData") or {}).items():
+def as_stored(ref: Ref, obj: Json) -> Json:
+    """The object as the server would hold it, which for a Secret is without stringData."""
+    if not ref.is_secret:
+        return obj
+    data = {key: re.sub(r"[\r\n]", "", str(text or "")) for key, text in (obj.get("data") or {}).items()}
+    for key, text in (obj.get("stringData") or {}).items():
         data[key] = base64.b64encode(str(text or "").encode()).decode()
-    return secret | {"data": data, "stringData": None}
+    return {name: value for name, value in obj.items() if name != "stringData"} | {"data": data}
 
 
 def _overlay(live: Any, wanted: Any, path: str, ignored: re.Pattern[str]) -> Any:

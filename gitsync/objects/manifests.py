@@ -1,7 +1,9 @@
 """The objects that a release is made of, read from its manifests as Helm and Kubernetes read them. Pure."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
 from gitsync.base import goyaml
@@ -13,6 +15,7 @@ IsNamespaced: TypeAlias = Callable[[str, str], bool | None]  # by apiVersion and
 
 _HOOK_EVENTS = {f"{when}-{verb}" for when in ("pre", "post") for verb in ("install", "upgrade", "rollback", "delete")}
 _HOOK_EVENTS |= {"test", "test-success"}
+_SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
 # For when there is no cluster to ask.
 _CLUSTER_SCOPED = {
     "APIService", "CSIDriver", "ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "FlowSchema",
@@ -39,6 +42,22 @@ class Ref(NamedTuple):
     def is_namespace(self) -> bool:
         return (self.group, self.kind) == ("", "Namespace")
 
+    @property
+    def is_secret(self) -> bool:
+        return (self.group, self.kind) == ("", "Secret")
+
+    @property
+    def is_stateful_set(self) -> bool:
+        return (self.group, self.kind) == ("apps", "StatefulSet")
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
+    def runs_once(self) -> bool:
+        return (self.group, self.kind) in (("batch", "Job"), ("", "Pod"))
+
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
 
@@ -52,11 +71,26 @@ class Rendered:
     hooks: Objects = field(default_factory=dict)
     crds: Objects = field(default_factory=dict)  # from crds/
     kept: frozenset[Ref] = frozenset()  # objects that their manifest asks an uninstall to leave
-    # For each hook that helm deletes before it makes it again: on which of install, upgrade, rollback, delete and test.
+    # For each hook: on which of install, upgrade, rollback, delete and test it runs,
+    runs_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
+    # and on which of them helm deletes it before it makes it again.
     replaced_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # helm's, as it rendered this
+
+    def hooks_on(self, *verbs: str) -> Objects:
+        return {ref: self.hooks[ref] for ref, on in self.runs_on.items() if on.intersection(verbs)}
 
     def hooks_replaced_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.replaced_on.items() if on.intersection(verbs)}
+
+
+class HookRun(NamedTuple):
+    """How a hook fared the last time that a revision ran it."""
+
+    ref: Ref
+    events: frozenset[str]
+    started: bool
+    passed: bool
 
 
 def annotations(obj: Json) -> Json:
@@ -76,6 +110,33 @@ def with_marks(obj: Json, release: tuple[str, str], owner: str) -> Json:
     ours = {marks.HELM_NAMESPACE: release[0], marks.HELM_NAME: release[1], marks.OWNER: owner}
     labels = (obj["metadata"].get("labels") or {}) | {marks.MANAGED_BY: "Helm"}
     return obj | {"metadata": obj["metadata"] | {"labels": labels, "annotations": annotations(obj) | ours}}
+
+
+def with_marks_of(obj: Json, other: Json) -> Json:
+    """The object with the marks that another has. A manifest may set them too, and then stop."""
+    metadata = dict(obj["metadata"])
+    for where, names in (("labels", [marks.MANAGED_BY]), ("annotations", [marks.HELM_NAME, marks.HELM_NAMESPACE])):
+        if found := {name: text for name, text in (other["metadata"].get(where) or {}).items() if name in names}:
+            metadata[where] = (metadata.get(where) or {}) | found
+    return obj | {"metadata": metadata}
+
+
+def annotated(obj: Json, more: Json) -> Json:
+    return obj | {"metadata": obj["metadata"] | {"annotations": annotations(obj) | more}}
+
+
+def seconds(timestamp: str | None) -> float | None:
+    """One of the server's timestamps as a Unix time."""
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+
+
+def is_hook(obj: Json, event: str | None = None) -> bool:
+    return marks.HELM_HOOK in annotations(obj) and (event is None or event in _words(obj, marks.HELM_HOOK))
+
+
+def is_transient_hook(hook: Json) -> bool:
+    """Whether helm deletes it once it has passed."""
+    return marks.HELM_HOOK_POLICY in annotations(hook) and "hook-succeeded" in _words(hook, marks.HELM_HOOK_POLICY)
 
 
 def is_kept_live(live: Json) -> bool:
@@ -100,8 +161,8 @@ def of_render(text: str, namespace: str, is_namespaced: IsNamespaced = lambda *_
     Only a whole document is a hook, never an item of a list. One with an event that helm does not know is dropped.
     """
     documents = _documents(text)
-    plain = [document for document in documents if marks.HELM_HOOK not in annotations(document)]
-    hooks = [d for d in documents if marks.HELM_HOOK in annotations(d) and _words(d, marks.HELM_HOOK) <= _HOOK_EVENTS]
+    plain = [document for document in documents if not is_hook(document)]
+    hooks = [d for d in documents if is_hook(d) and _words(d, marks.HELM_HOOK) <= _HOOK_EVENTS]
     return _sorted_out(plain, hooks, namespace, is_namespaced)
 
 
@@ -111,11 +172,53 @@ def of_release(release: Json, namespace: str, is_namespaced: IsNamespaced) -> Re
     return _sorted_out(_documents(release.get("manifest") or ""), hooks, namespace, is_namespaced)
 
 
+def hook_runs(release: Json, namespace: str, is_namespaced: IsNamespaced) -> tuple[HookRun, ...]:
+    """Reads from a record's payload how far its hooks came."""
+    return tuple(
+        HookRun(ref, frozenset(hook.get("events") or ()), started=bool(phase), passed=phase == "Succeeded")
+        for hook in release.get("hooks") or ()
+        for phase in [(hook.get("last_run") or {}).get("phase")]
+        for ref in parse(hook["manifest"], namespace, is_namespaced)
+    )
+
+
+def edited(text: str, edit: Callable[[Ref, Json], Json | None], namespace: str, is_namespaced: IsNamespaced) -> str:
+    """The manifest with each object as `edit` returns it, and without those for which that is None.
+
+    A document that does not change keeps its text, and one that does keeps the comment that names its template.
+    """
+    parts = []
+    for part in _SEPARATOR.split(text):
+        objects = parse(part, namespace, is_namespaced)
+        results = [edit(ref, obj) for ref, obj in objects.items()]
+        if all(new is old for new, old in zip(results, objects.values(), strict=True)):
+            parts.append(part)
+        else:
+            source = "".join(re.findall(r"^# Source: .*\n", part, re.MULTILINE)[:1])
+            parts += [f"\n{_as_text(obj, source)}" for obj in results if obj]
+    return "---".join(parts)
+
+
+def extended(text: str, objects: Iterable[Json]) -> str:
+    """The manifest with more objects at its end."""
+    return text + "".join(f"\n---\n{_as_text(obj)}" for obj in objects)
+
+
+def _as_text(obj: Json, source: str = "") -> str:
+    # Without a comment before the brace, Kubernetes would take the whole manifest for JSON.
+    return f"{source or '# Source: gitsync'}\n{goyaml.to_json(obj)}\n"
+
+
 def _documents(text: str) -> list[Json]:
-    try:
-        documents = [goyaml.typed(node) for node in goyaml.parse(text, 20 * goyaml.MAX_NODES)]
-    except FileError as error:  # its message could quote a secret
-        raise GitsyncError(f"line {error.line} of the rendered chart is not valid YAML; fix the chart") from None
+    """Splits the text first, and reads only as far as the first document of each part, as Helm does."""
+    documents: list[Any] = []
+    for part in _SEPARATOR.split(text):
+        try:
+            documents += map(goyaml.typed, goyaml.parse(part, 20 * goyaml.MAX_NODES, only_first=True))
+        except FileError as error:  # its message could quote a secret
+            source = re.search(r"^# Source: (\S+)", part, re.MULTILINE)
+            what = f"what {source[1] if source else 'the chart'} renders"
+            raise GitsyncError(f"line {error.line} of {what} is not valid YAML; fix the chart") from None
     return [document for document in documents if isinstance(document, dict)]
 
 
@@ -132,7 +235,9 @@ def _sorted_out(plain: list[Json], hooks: list[Json], namespace: str, is_namespa
         home = str(metadata.get("namespace") or namespace) if namespaced else ""
         return Ref(group, kind, home, str(metadata.get("name") or metadata.get("generateName") or ""))
 
-    objects, kept, hook_objects, replaced_on = {}, set(), {}, dict[Ref, frozenset[str]]()
+    objects, kept, hook_objects = {}, set(), {}
+    runs_on: dict[Ref, frozenset[str]] = {}
+    replaced_on: dict[Ref, frozenset[str]] = {}
     for document in plain:
         for obj in _items(document):
             objects[ref := ref_of(obj)] = obj
@@ -142,11 +247,12 @@ def _sorted_out(plain: list[Json], hooks: list[Json], namespace: str, is_namespa
     for document in hooks:
         for obj in _items(document):
             hook_objects[ref := ref_of(obj)] = obj
+            events = _words(document, marks.HELM_HOOK)
+            verbs = {"test" if event.startswith("test") else event.partition("-")[2] for event in events}
+            runs_on[ref] = runs_on.get(ref, frozenset()) | verbs
             if _is_replaced(document):
-                events = _words(document, marks.HELM_HOOK)
-                verbs = {"test" if event.startswith("test") else event.partition("-")[2] for event in events}
                 replaced_on[ref] = replaced_on.get(ref, frozenset()) | verbs
-    return Rendered(objects, hook_objects, kept=frozenset(kept), replaced_on=replaced_on)
+    return Rendered(objects, hook_objects, kept=frozenset(kept), runs_on=runs_on, replaced_on=replaced_on)
 
 
 def _items(document: Json) -> Iterator[Json]:

@@ -32,3 +32,8 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 def version_label(chart_version: str) -> str:
     """A chart's version, in the characters and length that a label allows."""
     return re.sub(r"[^-\w.]", "_", chart_version, flags=re.ASCII)[:63].strip("-_.") or "0"
+
+
+def version_in(label: str) -> str:
+    """The version that a label stands for. Of SemVer's characters only + is not allowed there, and _ is not one."""
+    return label.replace("_", "+")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from gitsync.objects import diff, drift
+from gitsync.objects import diff, drift, merge
 from gitsync.objects.manifests import Json, Rendered
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -18,8 +18,19 @@ def changes(
         known = before.crds.keys() | before.objects.keys()
         after = replace(after, crds={ref: crd for ref, crd in created.items() if ref not in known})
     after = replace(after, crds={ref: crd for ref, crd in after.crds.items() if ref not in step.spared_crds})
+    before = _as_if_kept(s, before, after)
     found = diff.of_release(before, after, hide=s.has_secrets, kept=frozenset(step.keep))
     return _without_chance(found, after, again()) if again and found else found
+
+
+def _as_if_kept(s: Situation, before: Rendered, after: Rendered) -> Rendered:
+    """Hides Git's changes to the fields whose live value an upgrade keeps."""
+    same = {}
+    for ref in before.objects.keys() & after.objects.keys():
+        old, new = before.objects[ref], after.objects[ref]
+        if not ref.is_secret:  # their paths are those of the stored form, and their values are hidden anyway
+            same[ref] = merge.with_values_of(ref, old, new, drift.kept_paths(ref, new, s.options.drift_ignore))
+    return replace(before, objects=before.objects | same)
 
 
 def _without_chance(found: list[diff.Change], first: Rendered, second: Rendered) -> list[diff.Change]:

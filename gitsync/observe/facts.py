@@ -3,23 +3,26 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.helm.redaction import redacted_warning
 from gitsync.objects import diff, manifests, marks, schemas
 from gitsync.objects.encrypted import is_encrypted
-from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects.manifests import HookRun, Json, Objects, Ref, Rendered
 from gitsync.observe.observer import Observer
+from gitsync.rules import revisions, successors
 from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
 from gitsync.rules.needs import (
     Adoption,
     CheckDrift,
     Costly,
     CrdChange,
+    Hooks,
     Inspect,
     Inspection,
     LiveObject,
@@ -27,17 +30,29 @@ from gitsync.rules.needs import (
     Preview,
     ReadContents,
     ReadNeighbours,
+    Refusal,
     Render,
 )
 from gitsync.rules.situation import Situation
 
 T = TypeVar("T")
 
+_INSTALL_EVENTS = {"pre-install", "post-install"}
+
 
 @dataclass(frozen=True, slots=True)
 class Revision:
     chart: str
     rendered: Rendered
+    was_install: bool = False
+    hook_runs: tuple[HookRun, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    refusals: tuple[Refusal, ...] = ()
+    resets: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class Remembered:
@@ -88,8 +103,13 @@ class FactReader(ABC):
     def schema(self, api_version: str, kind: str) -> schemas.Schema | None:
         return None
 
-    def refusal_to_take(self, s: Situation, ref: Ref, wanted: Json, before: Json | None) -> str | None:
-        return None
+    def has_install_hooks(self, s: Situation) -> bool:
+        """Whether the wanted release has any."""
+        return False
+
+    def tried(self, s: Situation, after: Rendered, existing: Iterable[LiveObject], new: Iterable[LiveObject]) -> Trial:
+        """What the server says of the changes to the release's own objects, and to those that are `new` to it."""
+        return Trial()
 
     def gather(self, s: Situation, need: Costly) -> Situation:
         match need:
@@ -110,6 +130,21 @@ class FactReader(ABC):
             return {}
         return self.revision(s, last_deployed(s.history)).rendered.objects | self.revision(s, s.record).rendered.objects
 
+    def unsettled(self, s: Situation) -> list[tuple[Record, Rendered]]:
+        """The revisions that may have a part in a release's objects, oldest first."""
+        found = []
+        for record in revisions.unsettled(s.history) if s.installed else s.history[-1:]:
+            try:
+                found.append((record, self.revision(s, record).rendered))
+            except GitsyncError:
+                if record in (s.record, last_deployed(s.history)):  # helm does not need the others, either
+                    raise
+        return found
+
+    def earlier(self, s: Situation, ref: Ref) -> list[Json]:
+        """The object as each of those revisions has it."""
+        return [rendered.objects[ref] for _, rendered in self.unsettled(s) if ref in rendered.objects]
+
     def as_held(self, s: Situation, ref: Ref, holder: ReleaseId | None) -> Json | None:
         """The object as the manifest of another release has it."""
         return self.current(s.of(Key(s.key.cluster, *holder))).get(ref) if holder and holder != s.key.release else None
@@ -118,26 +153,33 @@ class FactReader(ABC):
         before = self.current(s)
         changed = {ref: obj for ref, obj in rendered.objects.items() if not diff.same(before.get(ref), obj)}
         new = self._existing(s, {ref: obj for ref, obj in changed.items() if ref not in before})
-        verbs = ["upgrade" if s.installed else "install", *(["test"] if s.options.test else [])]
+        verbs = ["upgrade" if s.upgrades else "install", *(["test"] if s.options.test else [])]
         crds = {ref: obj for ref, obj in changed.items() if ref.is_crd}
         if s.options.crds == "upgrade":
             crds |= {ref: obj for ref, obj in rendered.crds.items() if ref.is_crd}
         crd_changes = (self._crd_change(s, ref, crd, ref in rendered.crds) for ref, crd in crds.items())
+        adoptions = tuple(self._adoption(s, obj) for obj in new)
+        unknown = self._unknown_fields(changed | rendered.hooks, rendered.crds | crds)
+        trial = self.tried(s, rendered, s.inspection.besides(()) if s.inspection else (), new)
         return Preview(
             objects=_api_versions(rendered.objects),
             crds=frozenset(rendered.crds),
-            replaced_hooks=self._existing(s, rendered.hooks_replaced_on(*verbs)),
-            adoptions=tuple(self._adoption(s, obj, changed[obj.ref]) for obj in new),
+            hooks=self._hooks(s, rendered, *verbs),
+            adoptions=adoptions,
             crd_changes=tuple(filter(None, crd_changes)),
-            unknown_fields=self._unknown_fields(changed | rendered.hooks, rendered.crds | crds),
+            unknown_fields=unknown,
             encrypted=tuple(ref for ref, obj in (rendered.objects | rendered.hooks).items() if is_encrypted(obj)),
+            refusals=trial.refusals,
+            resets=trial.resets,
+            warnings=tuple(redacted_warning(text, s.has_secrets) for text in rendered.warnings + trial.warnings),
         )
 
     def _inspect(self, s: Situation) -> Inspection:
         assert s.record
         newest, deployed = self.revision(s, s.record).rendered, self.revision(s, last_deployed(s.history))
-        live = {obj.ref: obj for obj in self._existing(s, deployed.rendered.objects | newest.objects, newest.kept)}
-        target = s.entry.failure.good if s.entry.failure and s.status is RecordStatus.FAILED else None
+        live = self._objects_of(s, [(last_deployed(s.history), deployed.rendered), *self.unsettled(s)])
+        failure = s.entry.failure if s.status is RecordStatus.FAILED else None
+        failed, target = (failure.revision, failure.good) if failure else (None, None)
         good = next((self.revision(s, old).rendered for old in s.history if old.version == target), Rendered())
 
         def existing(objects: Objects) -> tuple[LiveObject, ...]:
@@ -149,29 +191,66 @@ class FactReader(ABC):
             newest=existing(newest.objects),
             deployed=existing(deployed.rendered.objects),
             good=_api_versions(good.objects),
-            uninstall_hooks=self._existing(s, newest.hooks_replaced_on("delete")),
-            rollback_hooks=self._existing(s, good.hooks_replaced_on("rollback")),
+            uninstall_hooks=self._hooks(s, newest, "delete"),
+            rollback_hooks=self._hooks(s, good, "rollback"),
+            rollback_refusals=self.tried(s, good, live.values(), ()).refusals if s.record.version == failed else (),
+            earlier=tuple(obj for ref, obj in live.items() if ref not in newest.objects | deployed.rendered.objects),
+            never_installed=self._never_installed(s, live.values()),
         )
 
-    def _existing(self, s: Situation, objects: Objects, kept: frozenset[Ref] = frozenset()) -> tuple[LiveObject, ...]:
-        return tuple(
-            LiveObject(
-                ref,
-                owner=manifests.annotations(live).get(marks.OWNER),
-                holder=manifests.holder(live),
-                taken=manifests.holder(live) not in (None, s.key.release),
-                kept_live=manifests.is_kept_live(live),
-                kept_stored=ref in kept,
-                defines=manifests.defined_kind(obj) if ref.is_crd else None,
-            )
-            for ref, obj in objects.items()
-            if (live := self.live(s, ref, obj))
-        )
+    def _objects_of(self, s: Situation, stored: list[tuple[Record, Rendered]]) -> dict[Ref, LiveObject]:
+        """The objects of these revisions that exist, as the last of them has each."""
+        having: dict[Ref, list[tuple[Record, Rendered]]] = {}
+        for record, rendered in stored:
+            for ref in rendered.objects:
+                having.setdefault(ref, []).append((record, rendered))
+        found = {}
+        for ref, (*before, (record, rendered)) in having.items():
+            if live := self.live(s, ref, rendered.objects[ref]):
+                records = [record, *(old for old, _ in before)]
+                obj, in_last_good = _described(s, ref, rendered.objects[ref], live), any(r.was_in_sync for r in records)
+                # gitsync marks an object only when it takes it over, or once its revision has succeeded.
+                made_at = manifests.seconds(live["metadata"].get("creationTimestamp")) or 0
+                is_older = bool(obj.owner) or made_at < min(old.created for old in records)
+                found[ref] = replace(
+                    obj,
+                    kept_stored=ref in rendered.kept,
+                    in_last_good=in_last_good,
+                    adopted=is_older and not in_last_good,
+                )
+        return found
 
-    def _adoption(self, s: Situation, obj: LiveObject, wanted: Json) -> Adoption:
+    def _existing(self, s: Situation, objects: Objects) -> tuple[LiveObject, ...]:
+        return tuple(_described(s, ref, obj, live) for ref, obj in objects.items() if (live := self.live(s, ref, obj)))
+
+    def _hooks(self, s: Situation, rendered: Rendered, *verbs: str) -> Hooks:
+        replaced, stale = rendered.hooks_replaced_on(*verbs), []
+        for ref, hook in rendered.hooks_on(*verbs).items():
+            last_runs = [old.hooks[ref] for _, old in self.unsettled(s) if ref in old.hooks and ref not in replaced]
+            # Any other hook may be meant to last, as one that makes a password is.
+            disposable = ref.runs_once or manifests.is_transient_hook(hook) or (s.installed and "install" in verbs)
+            live = last_runs and disposable and not ref.is_crd and self.live(s, ref, hook, metadata_only=False)
+            if live and not manifests.holder(live) and not (_is_running(ref, live) and diff.same(hook, last_runs[-1])):
+                stale.append(_described(s, ref, hook, live))
+        return Hooks(self._existing(s, replaced), tuple(stale))
+
+    def _never_installed(self, s: Situation, objects: Iterable[LiveObject]) -> bool:
+        failed = revisions.failed_in_a_row(s.history)
+        if not (s.wanted and failed and self.revision(s, failed[0]).was_install):
+            return False
+        previously = s.wanted.previously
+        has_predecessor = any(successors.name_of(old.key) == previously for old in successors.leaving(s))
+        if previously and (has_predecessor or any(obj.adopted for obj in objects)):
+            return False  # it is installed without its hooks
+        attempts = (self.revision(s, record) for record in failed)
+        runs = [[run for run in a.hook_runs if run.events & _INSTALL_EVENTS] for a in attempts if a.was_install]
+        if any(runs):
+            return not any(hooks and all(run.passed for run in hooks) for hooks in runs)
+        return failed[-1].digest != s.digest and self.has_install_hooks(s)
+
+    def _adoption(self, s: Situation, obj: LiveObject) -> Adoption:
         holder = s.of(Key(s.key.cluster, *obj.holder)) if obj.holder and obj.taken else None
-        chart = self.revision(holder, holder.record).chart if holder and holder.record else None
-        return Adoption(obj, chart, self.refusal_to_take(s, obj.ref, wanted, self.as_held(s, obj.ref, obj.holder)))
+        return Adoption(obj, self.revision(holder, holder.record).chart if holder and holder.record else None)
 
     def _crd_change(self, s: Situation, ref: Ref, crd: Json, in_folder: bool) -> CrdChange | None:
         if not (live := self.live(s, ref, crd, metadata_only=False)):
@@ -240,6 +319,29 @@ class FactReader(ABC):
             return self.in_namespace(ref.name)
         crd = self.live(s, ref, {"apiVersion": f"{ref.group}/v1"}, metadata_only=False)
         return sorted(_name(obj) for version in _served(crd)[:1] for obj in self.instances(crd, version)) if crd else []
+
+
+def _described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
+    metadata, holder = live["metadata"], manifests.holder(live)
+    return LiveObject(
+        ref,
+        owner=manifests.annotations(live).get(marks.OWNER),
+        holder=holder,
+        taken=holder not in (None, s.key.release),
+        kept_live=manifests.is_kept_live(live),
+        api_version=str(rendered.get("apiVersion")),
+        defines=manifests.defined_kind(rendered) if ref.is_crd else None,
+        uid=metadata.get("uid", ""),
+        made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
+        deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+    )
+
+
+def _is_running(ref: Ref, live: Json) -> bool:
+    status = live.get("status") or {}
+    ended = (c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in status.get("conditions") or ())
+    return ref.runs_once and status.get("phase") not in ("Succeeded", "Failed") and not any(ended)
 
 
 def _api_versions(objects: Objects) -> dict[Ref, str]:

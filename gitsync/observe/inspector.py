@@ -1,5 +1,7 @@
 """Reads one key's costly facts from a real cluster. It changes nothing."""
 
+import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,16 +10,18 @@ from gitsync.base.text import listing
 from gitsync.fleet.snapshot import Key
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client
+from gitsync.kube.objects import Refused
 from gitsync.kube.records import Records
-from gitsync.objects import diff, drift, manifests, schemas
+from gitsync.objects import diff, drift, manifests, merge, schemas
 from gitsync.objects.manifests import Json, Ref, Rendered
 from gitsync.observe.changes import changes, crd_as_written
-from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.observe.facts import FactReader, Remembered, Revision, Trial
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
+from gitsync.observe.trial import Trier
 from gitsync.rules.cluster_state import Record, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Costly, Inspect, Render
+from gitsync.rules.needs import Costly, Inspect, LiveObject, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -26,6 +30,7 @@ _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 
 @dataclass(frozen=True, slots=True)
 class Drifted:
+    live: Json | None
     restored: Json
     change: diff.Change
 
@@ -91,10 +96,19 @@ class Inspector(FactReader):
         record = next((record for record in s.history if record.version == version), None)
         return (self.revision(s, record) if record else self._revisions[version]).rendered
 
-    def note_deployed(self, version: int) -> None:
+    def note_deployed(self, version: int) -> Rendered:
         """Takes the render that passed the gate for the new revision, which saves reading and parsing its record."""
         assert self._prepared and self._rendered
         self._revisions[version] = Revision(self._prepared.input.chart.name, replace(self._rendered, crds={}))
+        return self._rendered
+
+    def read_again(self, version: int) -> Revision:
+        """One of this key's revisions, as helm has just left it."""
+        return self._parsed(self._key, self._records.payload(self._key.release, version))
+
+    def count_hooks(self) -> int:
+        """Of the wanted release, if it has been rendered."""
+        return len(self._rendered.hooks) if self._rendered else 0
 
     def prepared(self, s: Situation) -> Prepared:
         assert s.input
@@ -131,14 +145,22 @@ class Inspector(FactReader):
     def schema(self, api_version: str, kind: str) -> schemas.Schema | None:
         return self.client.objects.schema(api_version, kind)
 
-    def refusal_to_take(self, s: Situation, ref: Ref, wanted: Json, before: Json | None) -> str | None:
-        """Asks with a dry run. Without the right to one, as in a read-only plan, nothing is known against it."""
-        try:
-            self.client.objects.hand_over(ref, wanted, before, s.key.release, s.mark, dry_run=True)
-        except KubeError as error:
-            if error.status == 422:
-                return str(error).partition("(422): ")[2]
-        return None
+    def has_install_hooks(self, s: Situation) -> bool:
+        with contextlib.suppress(GitsyncError):  # its step reports why it does not render
+            if s.wanted and s.wanted.input:
+                return bool(self._renderer.render_offline(s.key, s.wanted).hooks_on("install"))
+        return False
+
+    def tried(self, s: Situation, after: Rendered, existing: Iterable[LiveObject], new: Iterable[LiveObject]) -> Trial:
+        before = self.current(s)
+        crds = (crd for ref, crd in (after.crds | after.objects).items() if ref.is_crd and before.get(ref) != crd)
+        trier = Trier(s, self.client.objects, after, set(map(manifests.defined_kind, crds)))
+        for obj in new:
+            trier.take(obj, self.as_held(s, obj.ref, obj.holder))
+        for obj in existing:
+            if obj.ref in after.objects and obj.ref in before:
+                trier.change(obj, self.earlier(s, obj.ref))
+        return trier.result()
 
     def changes_made(self, s: Situation, step: Step) -> list[diff.Change]:
         """What a finished step changed, from the records that it has read anyway."""
@@ -153,7 +175,7 @@ class Inspector(FactReader):
         if step.action is Action.UNINSTALL:
             return changes(s, step, self.before(s, step), Rendered())
         if step.action not in (Action.INSTALL, Action.UPGRADE):
-            return []
+            return [diff.Change(diff.Op.DELETE, ref) for ref in step.deletes]
         assert s.input
         before, after = self.before(s, step), self.rendered(s)
         if step.action is Action.UPGRADE and s.options.drift != "ignore":
@@ -171,7 +193,8 @@ class Inspector(FactReader):
         uninstall = step.action is Action.UNINSTALL
         stored = self.stored(s, (s.record if uninstall else last_deployed(s.history)).version)
         existing = {obj.ref for obj in (s.inspection.newest if uninstall else s.inspection.deployed)}
-        return replace(stored, objects={ref: obj for ref, obj in stored.objects.items() if ref in existing})
+        left = {ref: self.earlier(s, ref)[-1] for ref in step.deletes if ref not in stored.objects}
+        return replace(stored, objects={ref: obj for ref, obj in stored.objects.items() if ref in existing} | left)
 
     def drift_warning(self, s: Situation) -> Problem | None:
         if not self.drifted or (s.in_sync and s.options.drift != "warn"):
@@ -184,11 +207,17 @@ class Inspector(FactReader):
         return s.snapshot.place(s.key, s.owner, f"{s.key} has drifted: {what}; {then}")
 
     def _render(self, s: Situation) -> Rendered:
-        return self._renderer.render(s.key, self.prepared(s), self.client, exists=s.record is not None)
+        return self._renderer.render(s.key, self.prepared(s), self.client, upgrade=s.upgrades)
 
     def _parsed(self, key: Key, payload: Json) -> Revision:
         chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
-        return Revision(chart, manifests.of_release(payload, key.namespace, self.client.objects.is_namespaced))
+        info, scope = payload.get("info") or {}, self.client.objects.is_namespaced
+        return Revision(
+            chart,
+            manifests.of_release(payload, key.namespace, scope),
+            was_install=info.get("first_deployed") == info.get("last_deployed"),  # any other inherits the first
+            hook_runs=manifests.hook_runs(payload, key.namespace, scope),
+        )
 
     def _revision_of_another(self, key: Key, version: int) -> Revision:
         try:
@@ -203,31 +232,25 @@ class Inspector(FactReader):
         found = {}
         for ref, rendered in self.stored(s, last_deployed(s.history).version).objects.items():
             ignored = drift.ignored_paths(ref, s.options.drift_ignore)
-            # A Job that removes itself would otherwise be run again at each resync.
-            if ignored is None or "ttlSecondsAfterFinished" in (rendered.get("spec") or ()):
+            if ignored is None or drift.removes_itself(rendered):
                 continue
             live = self.client.objects.get(ref, rendered)
             if live is None:
-                found[ref] = Drifted(rendered, diff.Change(diff.Op.CREATE, ref))
+                found[ref] = Drifted(None, rendered, diff.Change(diff.Op.CREATE, ref))
+            elif live["apiVersion"] != rendered.get("apiVersion"):
+                continue  # its version is no longer served, and another may have other fields
             elif manifests.holder(live) in (None, s.key.release) and not diff.same(
                 live, restored := drift.restored(ref, live, rendered, ignored)
             ):
-                stored = self._as_it_would_be_stored(ref, restored)
-                change = diff.of_object(ref, _content(live), _content(stored), hide=s.has_secrets)
+                stored = self._as_it_would_be_stored(ref, live, restored)
+                change = diff.of_object(ref, merge.content(live), merge.content(stored), hide=s.has_secrets)
                 if change.fields:
-                    found[ref] = Drifted(restored, change)
+                    found[ref] = Drifted(live, restored, change)
         return found
 
-    def _as_it_would_be_stored(self, ref: Ref, obj: Json) -> Json:
+    def _as_it_would_be_stored(self, ref: Ref, live: Json, restored: Json) -> Json:
         """The server drops unknown fields and webhooks rewrite others; a dry run tells those from real drift."""
         try:
-            return self.client.objects.replace(ref, obj, dry_run=True)
-        except KubeError as error:
-            if error.status in (0, 429):
-                raise GitsyncError(str(error)) from None
-            return obj
-
-
-def _content(obj: Json) -> Json:
-    metadata = {name: obj["metadata"].get(name) for name in ("labels", "annotations", "finalizers")}
-    return obj | {"metadata": metadata, "status": None}
+            return self.client.objects.update(ref, live, restored, dry_run=True)
+        except Refused:
+            return restored

@@ -16,7 +16,6 @@ from gitsync.fleet import digest
 from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.fleet.values import PlainValues, Values
-from gitsync.helm import redaction
 from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube.client import Client
 from gitsync.objects import manifests
@@ -28,7 +27,7 @@ _IN_CHART = r"(charts/[^/]+/)*"
 _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
-_UNKNOWN_KIND = re.compile("no matches for kind|resource mapping not found")
+_NOT_YET = re.compile("no matches for kind|resource mapping not found|is in progress|has no deployed releases")
 _FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # Helm 4 adds this for the gate, and takes it off again
 _MOST_REMEMBERED = 256
 
@@ -44,7 +43,7 @@ def discreetly(has_secrets: bool) -> Iterator[None]:
     try:
         yield
     except HelmError as error:
-        raise GitsyncError(redaction.redacted(str(error), has_secrets)) from None
+        raise GitsyncError(error.explained(has_secrets)) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,18 +75,18 @@ class Renderer:
         crds = self._crds(key, crds_only, values, made_from.has_secrets, client) if crds_only else {}
         return Prepared(made_from, self._cache.path(made_from.chart), values, crds)
 
-    def render(self, key: Key, prepared: Prepared, client: Client | None, *, exists: bool) -> Rendered:
+    def render(self, key: Key, prepared: Prepared, client: Client | None, *, upgrade: bool) -> Rendered:
         """What the upgrade would render: by its own dry run if there is a cluster, and else by `helm template`."""
         with discreetly(prepared.input.has_secrets):
             if client:
-                rendered = self._with_cluster(key, prepared, client, exists)
+                rendered = self._with_cluster(key, prepared, client, upgrade)
             else:
-                rendered = self._template(key, prepared, None, exists, prepared.new_kinds)
+                rendered = self._template(key, prepared, None, upgrade, prepared.new_kinds)
         return replace(rendered, crds=prepared.crds)
 
-    def render_offline(self, key: Key, wanted: Wanted, *, exists: bool = False) -> Rendered:
+    def render_offline(self, key: Key, wanted: Wanted, *, upgrade: bool = False) -> Rendered:
         assert wanted.input
-        return self.render(key, self.prepare(key, wanted.input, None), None, exists=exists)
+        return self.render(key, self.prepare(key, wanted.input, None), None, upgrade=upgrade)
 
     def gate_shows_all(self, prepared: Prepared) -> bool:
         """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
@@ -109,18 +108,18 @@ class Renderer:
         values = to_json([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)]).encode()
         return self._traits_of(made_from.chart).volatile or bool(_VOLATILE.search(values))
 
-    def _with_cluster(self, key: Key, prepared: Prepared, client: Client, exists: bool) -> Rendered:
-        coming = {kind for kind in prepared.new_kinds if client.objects.is_namespaced(*kind) is None}
+    def _with_cluster(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
+        coming = {kind for kind in prepared.new_kinds if not client.objects.discovery.resource(*kind)}
         if not coming:
-            return self._dry_run(key, prepared, client, exists)
-        with_them = self._template(key, prepared, client, exists, coming)
+            return self._dry_run(key, prepared, client, upgrade)
+        with_them = self._template(key, prepared, client, upgrade, coming)
         if self._helm.major < 4:
             return with_them
         # Helm 4 can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
         # kinds make is laid over the dry run. The gate sees the real render in any case.
         try:
-            real = self._dry_run(key, prepared, client, exists)
-            without_them = self._template(key, prepared, client, exists, set())
+            real = self._dry_run(key, prepared, client, upgrade)
+            without_them = self._template(key, prepared, client, upgrade, set())
         except HelmError:  # the chart insists on its kinds
             return with_them
 
@@ -131,23 +130,26 @@ class Renderer:
 
         hooks = overlaid(real.hooks, without_them.hooks, with_them.hooks)
         replaced_on = {ref: on for ref, on in (with_them.replaced_on | real.replaced_on).items() if ref in hooks}
+        runs_on = {ref: on for ref, on in (with_them.runs_on | real.runs_on).items() if ref in hooks}
         objects = overlaid(real.objects, without_them.objects, with_them.objects)
-        return replace(real, objects=objects, hooks=hooks, replaced_on=replaced_on)
+        return replace(real, objects=objects, hooks=hooks, runs_on=runs_on, replaced_on=replaced_on)
 
-    def _dry_run(self, key: Key, prepared: Prepared, client: Client, exists: bool) -> Rendered:
+    def _dry_run(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
         seen: list[str] = []
+        warnings: list[str] = []
         try:
             release = self._helm.dry_run(
-                client.target(key), prepared.chart_file, prepared.values, seen.append, exists=exists
+                client.target(key, warnings.append), prepared.chart_file, prepared.values, seen.append, upgrade=upgrade
             )
         except HelmError as error:
-            # It fails on a kind that another release is still to bring, and on a lock that is about to be lifted.
-            if not (_UNKNOWN_KIND.search(str(error)) or "is in progress" in str(error)):
+            # It fails on a kind that another release is still to bring, and on a record that is about to be mended.
+            if not _NOT_YET.search(error.said):
                 raise
             if seen and self._helm.gate_sees_hooks:
                 return self.read_at_the_gate(key, seen[0], client, None)
-            return self._template(key, prepared, client, exists, set())
-        return manifests.of_release(release, key.namespace, client.objects.is_namespaced)
+            return self._template(key, prepared, client, upgrade, set())
+        rendered = manifests.of_release(release, key.namespace, client.objects.is_namespaced)
+        return replace(rendered, warnings=tuple(warnings))
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
@@ -156,20 +158,21 @@ class Renderer:
         return manifests.parse(text, key.namespace)
 
     def _template(
-        self, key: Key, prepared: Prepared, client: Client | None, exists: bool, more_kinds: set[tuple[str, str]]
+        self, key: Key, prepared: Prepared, client: Client | None, upgrade: bool, more_kinds: set[tuple[str, str]]
     ) -> Rendered:
         versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
-        flags, target = [self._kube_version(client)], Target(*key.release)
-        if exists:
+        warnings: list[str] = []
+        flags, target = [self._kube_version(client)], Target(*key.release, warn=warnings.append)
+        if upgrade:
             flags.append("--is-upgrade")
         if client:
             versions.update(client.objects.api_versions())
             if self._helm.major < 4:  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
-                flags, target = [*flags, "--dry-run=server"], client.target(key)
+                flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
         text = self._helm.template(target, prepared.chart_file, prepared.values, flags)
         scope = [client.objects.is_namespaced] if client else []
-        return manifests.of_render(text, key.namespace, *scope)
+        return replace(manifests.of_render(text, key.namespace, *scope), warnings=tuple(warnings))
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"

@@ -3,7 +3,7 @@
 import html
 import re
 
-from gitsync.base.text import count
+from gitsync.base.text import count, shortened
 from gitsync.report import outline
 from gitsync.report.plan import Json
 
@@ -59,7 +59,7 @@ def _code(text: str) -> str:
 def _within(rows: list[str], most: int) -> list[str]:
     kept: list[str] = []
     for row in rows:
-        row = row if len(row) <= 1000 else f"{row[:1000]}... (cut)"
+        row = shortened(row, 1000)
         if (most := most - _size(row)) < 0:
             return [*kept, f"  ... {count(len(rows) - len(kept), 'more line')} cut"]
         kept.append(row)

@@ -10,6 +10,7 @@ from click import style, unstyle
 from gitsync.base.errors import Problem
 from gitsync.base.text import count, printable, timestamp
 from gitsync.fleet.snapshot import Snapshot, wave_of
+from gitsync.objects import marks
 from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
@@ -79,7 +80,7 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
         "reason": reason,
         "until": timestamp(step.until) if step and step.until else None,
         "revision": running.version if running else None,
-        "chartVersion": labelled.chart_version if labelled else None,
+        "chartVersion": marks.version_in(labelled.chart_version) if labelled and labelled.chart_version else None,
         "commit": labelled.commit if labelled else None,
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
     }

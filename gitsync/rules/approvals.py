@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from gitsync.base.text import listing
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules.codes import Code
-from gitsync.rules.effect import is_protected, is_stateful_set
+from gitsync.rules.effect import is_protected
 from gitsync.rules.needs import ReadContents
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake, approval_text
@@ -17,12 +16,21 @@ from gitsync.rules.steps import Step, Wake, approval_text
 
 def entries(s: Situation) -> list[Approval]:
     """The entries whose glob matches this key."""
-    return [approval for approval in s.snapshot.fleet.allow_delete if fnmatchcase(str(s.key), approval.release)]
+    return [approval for approval in s.snapshot.fleet.allow_delete if approval.fits(s.key)]
 
 
 def for_the_uninstall(s: Situation) -> list[Approval]:
-    """The entries that approve an uninstall. One that only names a chart or a CRD's change does not."""
-    return [entry for entry in entries(s) if entry.objects or not (entry.chart or entry.crd_changes)]
+    """The entries that approve an uninstall. One that only approves a change to a release that stays does not."""
+    return [
+        entry
+        for entry in entries(s)
+        if _to_delete(entry) or entry.skip_hooks or not (entry.chart or entry.crd_changes or entry.recreate)
+    ]
+
+
+def _to_delete(entry: Approval) -> set[str]:
+    """An object that may be made again may not therefore go for good."""
+    return set(entry.objects) - set(entry.recreate)
 
 
 def approved(step: Step, by: Iterable[Approval]) -> Step:
@@ -41,7 +49,7 @@ def protected(s: Situation, refs: Iterable[Ref]) -> list[Ref]:
 
 
 def unapproved(s: Situation, deleted: Iterable[Ref]) -> list[Ref]:
-    names = {name for entry in entries(s) for name in entry.objects}
+    names = {name for entry in entries(s) for name in _to_delete(entry)}
     return sorted((ref for ref in protected(s, deleted) if str(ref) not in names), key=str)
 
 
@@ -54,8 +62,8 @@ def check_objects(s: Situation, step: Step, deleted: list[Ref]) -> Step:
             wake = Wake(keys=(taker,))
         return step.held_for(Code.PROTECTED_OBJECTS, reason, objects=names_of(missing)).woken(wake)
     names = names_of(protected(s, deleted))
-    step = approved(step, (entry for entry in entries(s) if set(entry.objects) & set(names)))
-    if stateful := [ref for ref in deleted if is_stateful_set(ref) and str(ref) not in names]:
+    step = approved(step, (entry for entry in entries(s) if _to_delete(entry) & set(names)))
+    if stateful := [ref for ref in deleted if ref.is_stateful_set and str(ref) not in names]:
         return step.warning(f"deletes {listing(stateful, 10)}; with strict: true that needs approval")
     return step
 

@@ -8,7 +8,7 @@ being tried changes.
 from dataclasses import dataclass
 from typing import Any
 
-from gitsync.base.text import one_line, timestamp
+from gitsync.base.text import count, one_line, timestamp
 from gitsync.rules.cluster_state import History
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import Failure, LedgerEntry
@@ -37,19 +37,19 @@ def after_failure(
     entry: LedgerEntry, attempt: str, message: str, now: float, revision: int | None = None, **of_revision: Any
 ) -> LedgerEntry:
     """The entry with a failure noted. With no `revision` it gets no time, and only tells later waves to stop."""
-    count = entry.failure.count if entry.failure and entry.failure.attempt == attempt else 0
-    failure = Failure(attempt=attempt, message=one_line(message, _MESSAGE_LENGTH), count=count)
+    earlier = entry.failure.count if entry.failure and entry.failure.attempt == attempt else 0
+    failure = Failure(attempt=attempt, message=one_line(message, _MESSAGE_LENGTH), count=earlier)
     if revision is not None:
-        timed = {"count": count + 1, "retry_at": now + AFTER_A_REVISION.delay(count), "revision": revision}
+        timed = {"count": earlier + 1, "retry_at": now + AFTER_A_REVISION.delay(earlier), "revision": revision}
         failure = failure.model_copy(update=timed | of_revision)
     return entry.but(failure=failure)
 
 
 def after_error(s: Situation, error: Step, history: History, now: float) -> Setback:
     """The setback for an error. `history` is the release as the attempt left it, so our own writes are in it."""
-    count = s.setback.count if s.setback and s.setback.attempt == s.attempt else 0
-    retry_at = now + AFTER_AN_ERROR.delay(count)
-    return Setback(error.woken(Wake(at=retry_at)), s.attempt, _record_version(history), count + 1, retry_at)
+    earlier = s.setback.count if s.setback and s.setback.attempt == s.attempt else 0
+    retry_at = now + AFTER_AN_ERROR.delay(earlier)
+    return Setback(error.woken(Wake(at=retry_at)), s.attempt, _record_version(history), earlier + 1, retry_at)
 
 
 def standing_error(s: Situation) -> Step | None:
@@ -62,7 +62,12 @@ def standing_error(s: Situation) -> Step | None:
 
 
 def wait_after_failure(s: Situation) -> Step | None:
-    if not (failure := s.failure) or _is_due(s, failure.retry_at):
+    if not (failure := s.failure):
+        return None
+    if s.options.retries is not None and failure.count > s.options.retries:
+        tried = f"it is not tried again after {count(failure.count, 'failure')}, until it changes or retries is raised"
+        return s.step(Action.HOLD, Code.RETRIES_EXHAUSTED, f"failed: {failure.message}; {tried}")
+    if _is_due(s, failure.retry_at):
         return None
     reason = f"failed: {failure.message}; tried again at {timestamp(failure.retry_at)}, or when it changes"
     return s.step(Action.WAIT, Code.BACKOFF, reason, wake=Wake(at=failure.retry_at))

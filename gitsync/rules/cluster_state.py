@@ -51,12 +51,21 @@ class Record:
     has_secrets: bool = False
     chart_version: str | None = None
     commit: str | None = None
+    created: float = 0
     copy_of: int | None = None  # only for a rollback that a plan foresees: the revision whose content it will have
 
     @property
     def by_gitsync(self) -> bool:
         """Whether gitsync made it. One made by hand inherits the labels, and with them another revision's number."""
         return self.revision == self.version
+
+    @property
+    def was_in_sync(self) -> bool:
+        return self.marked == self.version
+
+    @property
+    def succeeded(self) -> bool:
+        return self.was_in_sync or self.status in (RecordStatus.DEPLOYED, RecordStatus.SUPERSEDED)
 
 
 History: TypeAlias = tuple[Record, ...]  # oldest first

@@ -54,6 +54,7 @@ class Code(StrEnum):
     EARLIER_WAVE = auto()
     SOAK = auto()
     MAX_PARALLEL = auto()
+    FINALIZER = auto()
     SUCCESSOR = auto()  # also a hold
     # hold
     SUSPENDED = auto()
@@ -69,6 +70,7 @@ class Code(StrEnum):
     IMMUTABLE = auto()
     UNMATCHED_CLUSTER = auto()
     STRAY_FILE = auto()
+    RETRIES_EXHAUSTED = auto()
     # conflict
     ANOTHER_FLEET = auto()
     ANOTHER_PROFILE = auto()

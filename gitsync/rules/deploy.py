@@ -6,10 +6,10 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, crds, doubts, effect, history, successors
-from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules import approvals, crds, doubts, effect, finalizers, history, immutable, leftovers, successors
+from gitsync.rules.cluster_state import RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Adoption, Inspect, LiveObject, Preview, ReadNeighbours, Render
+from gitsync.rules.needs import Adoption, Hooks, Inspect, Inspection, LiveObject, Preview, ReadNeighbours, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import other_fleets
 from gitsync.rules.steps import Step, Wake, guarded
@@ -25,20 +25,27 @@ def check(s: Situation, step: Step) -> Step:
     preview = s.need(Render(s.key))
     if preview is None:
         return step
-    deployed = s.need(Inspect(s.key)).deployed if s.installed else ()
+    inspection = s.need(Inspect(s.key)) if s.installed else Inspection("")
+    deployed = inspection.deployed if s.upgrades and last_deployed(s.history).succeeded else ()
     step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
-    hooks = () if step.no_hooks else preview.replaced_hooks
-    deleted = [*outcome.deleted, *(obj.ref for obj in hooks)]
+    step = replace(step, keep=(*_with_another_api_version(inspection.deployed, preview.objects), *step.keep))
+    step = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
+    hooks = Hooks() if step.no_hooks else preview.hooks
+    deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
+    existing = (*inspection.besides(()), *(replace(found.obj, taken=False) for found in preview.adoptions))
     return guarded(
         step,
         lambda step: _sound(s, step, preview),
+        # Helm would take an object that is about to vanish for one that is there.
+        lambda step: finalizers.wait_for(s, step, (obj for obj in existing if obj.ref in preview.objects)),
         lambda step: _adopting(s, step, preview.adoptions),
+        lambda step: immutable.check(s, step, preview.refusals, preview.objects),
         lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _same_chart(s, step, deleted),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, preview.crd_changes),
-        lambda step: doubts.check_install_hooks(s, step, hooks, preview.adoptions),
+        lambda step: doubts.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
         lambda step: doubts.check_move(s, step, outcome),
         lambda step: outcome.check_tenant(s, step),
     )
@@ -49,11 +56,22 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     assert s.entry.failure
     inspection = s.need(Inspect(s.key))
     step, outcome = _dropping(s, step, inspection.newest, inspection.good, frozenset())
-    if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks)]):
+    step = replace(step, keep=(*_with_another_api_version(inspection.newest, inspection.good), *step.keep))
+    if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
         return None
     if outcome.deleted and s.entry.failure.took_ownership:
         return None
-    return step if effect.check_hooks(s, step, inspection.rollback_hooks).acts else None
+    if not (step := effect.check_hooks(s, step, inspection.rollback_hooks)).acts:
+        return None
+    # Where an object cannot go back, helm still takes back the others.
+    recreating = immutable.check(s, step, inspection.rollback_refusals, inspection.good)
+    return recreating if recreating.acts else step
+
+
+def check_marking(s: Situation, step: Step) -> Step:
+    """Adds what is left to delete, for a revision that helm has finished and gitsync has not."""
+    inspection = s.need(Inspect(s.key))
+    return leftovers.swept(s, step, inspection.earlier, {obj.ref for obj in inspection.newest})
 
 
 def may_have_older_objects(s: Situation, step: Step) -> bool:
@@ -74,7 +92,7 @@ def _dropping(
 ) -> tuple[Step, effect.Effect]:
     dropped = [obj for obj in before if obj.ref not in after]
     outcome = effect.of_dropping(s, dropped, in_crds_folder | {obj.ref for obj in dropped if obj.kept_live}, after)
-    return outcome.added_to(replace(step, keep=_with_another_api_version(before, after))), outcome
+    return outcome.added_to(step), outcome
 
 
 def _with_another_api_version(before: Iterable[LiveObject], after: Mapping[Ref, str]) -> tuple[Ref, ...]:
@@ -94,7 +112,8 @@ def _sound(s: Situation, step: Step, preview: Preview) -> Step:
     ]
     if findings and s.snapshot.fleet.strict:
         return s.step(Action.ERROR, Code.BAD_MANIFEST, listing(findings, 3))
-    return step.warning(*findings)
+    resets = (f"{reset}; to leave it, add keep: true to its entry in driftIgnore" for reset in preview.resets)
+    return step.warning(*findings, *resets, *preview.warnings)
 
 
 def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:
@@ -103,9 +122,6 @@ def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step
         return _not_ours_to_take(s, step, refused)
     if others := other_fleets(s, sorted({found.obj.owner for found in adoptions if found.obj.owner})):
         return another_fleets(s, others)
-    if stuck := [f"{found.obj.ref} ({found.refusal})" for found in adoptions if found.refusal]:
-        reason = f"cannot take over in place: {listing(stuck)}; render that as it is, or delete the object and push"
-        return step.stopped(Action.HOLD, Code.IMMUTABLE, reason)
     taken = tuple(found.obj.ref for found in adoptions)
     return replace(step, takes=taken, reason=f"{step.reason}; takes over {listing(taken)}") if taken else step
 
@@ -138,6 +154,8 @@ def _is_let_go(s: Situation, obj: LiveObject) -> bool:
 def _may_take(s: Situation, step: Step, found: Adoption) -> bool:
     holder = found.obj.holder
     if s.options.take_ownership or holder == s.key.release:
+        return True
+    if found.obj.made_for_records and found.obj.ref.name == s.key.namespace:  # a neighbour was installed first
         return True
     if holder and step.gives and _is_let_go(s, found.obj):  # releases that swap objects would wait for each other
         return not s.of(Key(s.key.cluster, *holder)).suspended

@@ -28,7 +28,7 @@ def check_move(s: Situation, step: Step, outcome: Effect) -> Step:
 def check_install_hooks(s: Situation, step: Step, hooks: Iterable[LiveObject], taken: Iterable[Adoption]) -> Step:
     """Guards what another release's hooks made for the objects that a new one takes over, such as a password."""
     before = next((found.obj.holder for found in taken if found.obj.taken), None)
-    if s.installed or not before:
+    if s.upgrades or not before:
         return step
     why = f"to run its install hooks; if this is a rename, add previously: {'/'.join(before)}"
     return _unless_approved(s, step, (obj.ref for obj in hooks), why, Wake())

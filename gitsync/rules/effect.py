@@ -9,7 +9,7 @@ from gitsync.fleet.schema import Fleet
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import LiveObject, Neighbour, ReadNeighbours
+from gitsync.rules.needs import Hooks, LiveObject, Neighbour, ReadNeighbours
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Handover, Step, Wake
 from gitsync.rules.successors import leaving, name_of
@@ -24,21 +24,20 @@ _PROTECTED = {
 
 def is_protected(fleet: Fleet, ref: Ref) -> bool:
     """Whether deleting it needs an approval that names it."""
-    return (ref.group, ref.kind) in _PROTECTED or _is_listed(fleet, ref) or (fleet.strict and is_stateful_set(ref))
+    return (ref.group, ref.kind) in _PROTECTED or is_listed(fleet, ref) or _is_protected_if_strict(fleet, ref)
 
 
-def _is_listed(fleet: Fleet, ref: Ref) -> bool:
+def is_listed(fleet: Fleet, ref: Ref) -> bool:
     return any(fnmatchcase(name, glob) for glob in fleet.protect for name in (ref.kind, f"{ref.kind}.{ref.group}"))
 
 
-def is_stateful_set(ref: Ref) -> bool:
-    return (ref.group, ref.kind) == ("apps", "StatefulSet")
+def _is_protected_if_strict(fleet: Fleet, ref: Ref) -> bool:
+    return fleet.strict and ref.is_stateful_set
 
 
 def holds_data(ref: Ref) -> bool:
     """Whether rendering it again may not bring back what it was: a Secret, a StatefulSet or a custom resource."""
-    is_custom = "." in ref.group and not ref.group.endswith(".k8s.io")
-    return is_custom or is_stateful_set(ref) or (ref.group, ref.kind) == ("", "Secret")
+    return ref.is_custom or ref.is_stateful_set or ref.is_secret
 
 
 @dataclass
@@ -56,7 +55,8 @@ class Effect:
         for key in dict.fromkeys(handover.to for handover in self.given):
             reason += f"; {name_of(key)} gets {listing(h.ref for h in self.given if h.to == key)}"
         keep = tuple(dict.fromkeys((*step.keep, *self.kept)))
-        return replace(step, reason=reason, keep=keep, gives=tuple(self.given)).warning(*self.warnings)
+        gives, deletes = (*step.gives, *self.given), (*step.deletes, *self.deleted)
+        return replace(step, reason=reason, keep=keep, gives=gives, deletes=deletes).warning(*self.warnings)
 
     def check_tenant(self, s: Situation, step: Step) -> Step:
         if not self.tenant or s.cluster.deleting:
@@ -94,17 +94,17 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
     return effect
 
 
-def check_hooks(s: Situation, step: Step, hooks: Iterable[LiveObject]) -> Step:
+def check_hooks(s: Situation, step: Step, hooks: Hooks) -> Step:
     """Holds a step whose hook has the name of an object that another release needs. No policy would keep that."""
     # Helm marks no hook, so one without marks is the hook's own last run.
-    at_stake = [obj for obj in hooks if obj.holder or _holds_others(obj)]
+    at_stake = [obj for obj in hooks.deleted if obj.holder or _holds_others(obj)]
     neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=True)) if at_stake else ()
     for obj in at_stake:
         staying, going = _tenants(s, obj, neighbours, ())
         if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
             reason = f"its hook would delete {obj.ref}, which {name_of(users[0])} needs; give the hook another name"
             return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
-    return step
+    return replace(step, clears=hooks.stale)
 
 
 def _holds_others(obj: LiveObject) -> bool:

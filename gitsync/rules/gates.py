@@ -106,7 +106,7 @@ def _dependants(s: Situation) -> Gate | None:
     for release in sorted({*s.snapshot.dependants.get(s.key.release, ()), *remembered} - {s.key.release}):
         peer, name = s.of(Key(s.key.cluster, *release)), "/".join(release)
         needs = peer.wanted.depends_on if peer.wanted else peer.entry.depends_on
-        if itself not in needs or not peer.installed:
+        if itself not in needs or not (peer.installed if peer.wanted else peer.record):
             continue
         if peer.wanted:
             reason = f"{name} still names it in dependsOn; remove that too, or restore this release"

@@ -81,6 +81,7 @@ class LedgerEntry(_Stored):
 
     failure: Failure | None = None
     rollback: int | None = None  # the revision made by gitsync's own rollback
+    altered: int | None = None  # a revision for which helm got another manifest than the chart's
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
 
     @classmethod

@@ -1,6 +1,6 @@
 """The facts that a rule can ask for. Each `Need` is a question, and its type parameter is the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -37,6 +37,37 @@ class LiveObject:
     kept_stored: bool = False  # and an uninstall honours it in the stored manifest
     api_version: str = ""  # as rendered
     defines: tuple[str, str] | None = None  # for a CRD: the group and kind of its objects
+    uid: str = ""
+    adopted: bool = False  # no revision that was in sync has it, and it is older than those that do
+    in_last_good: bool = False  # the last revision that was in sync has it
+    made_for_records: bool = False  # a Namespace that helm made for a release's records, and that none has
+    deleted_at: float | None = None
+    finalizers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why the server would not let an object become what is rendered, by a dry run."""
+
+    obj: LiveObject
+    reason: str
+    immutable: bool = False
+    obstacle: str | None = None  # why it cannot be deleted and made again, either
+    may_pass: bool = False  # a hook or a CRD of the same change could alter the answer
+    # Mappings in which a field that no manifest sets excludes a wanted one. Without those fields it is accepted.
+    in_the_way: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """Objects that have the name of a hook, and that have to go before it can run."""
+
+    replaced: tuple[LiveObject, ...] = ()  # helm deletes these itself
+    stale: tuple[LiveObject, ...] = ()  # left by the hook's last run; helm would stop at them for ever
+
+    @property
+    def deleted(self) -> tuple[LiveObject, ...]:
+        return self.replaced + self.stale
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +78,16 @@ class Inspection:
     newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
     deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
     good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
-    # Objects that have a hook's name, and that helm would delete to run that hook.
-    uninstall_hooks: tuple[LiveObject, ...] = ()
-    rollback_hooks: tuple[LiveObject, ...] = ()
+    uninstall_hooks: Hooks = field(default_factory=Hooks)
+    rollback_hooks: Hooks = field(default_factory=Hooks)
+    rollback_refusals: tuple[Refusal, ...] = ()
+    earlier: tuple[LiveObject, ...] = ()  # of the other revisions since the last that was in sync, and of neither above
+    never_installed: bool = False  # its history proves that its install hooks have never passed
+
+    def besides(self, objects: Iterable[LiveObject]) -> list[LiveObject]:
+        """All of the release's objects but these."""
+        known = {obj.ref for obj in objects}
+        return list({o.ref: o for o in self.earlier + self.deployed + self.newest if o.ref not in known}.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +96,6 @@ class Adoption:
 
     obj: LiveObject
     holders_chart: str | None = None
-    refusal: str | None = None  # why the server would not let it become what is rendered
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +117,14 @@ class Preview:
 
     objects: Mapping[Ref, str] = field(default_factory=dict)  # with their API versions
     crds: frozenset[Ref] = frozenset()
-    replaced_hooks: tuple[LiveObject, ...] = ()  # what helm would delete, to run a hook of the same name
+    hooks: Hooks = field(default_factory=Hooks)
     adoptions: tuple[Adoption, ...] = ()
     crd_changes: tuple[CrdChange, ...] = ()
     unknown_fields: Mapping[Ref, tuple[str, ...]] = field(default_factory=dict)
     encrypted: tuple[Ref, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    resets: tuple[str, ...] = ()  # the live values under driftIgnore that an upgrade overwrites, in words
+    warnings: tuple[str, ...] = ()  # of helm and of the server
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,6 +75,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "removed_at": entry.removed_at if s.status is RecordStatus.UNINSTALLING else None,
         "failure": failure,
         "rollback": rollback,
+        "altered": None if s.in_sync else entry.altered,
         "put_back": tuple(put_back.items()),
     }
     return NO_ENTRY.but(**fields) if any(value not in (None, ()) for value in fields.values()) else NO_ENTRY

@@ -1,7 +1,9 @@
 """All that the planner is told about one key. It is data: nothing in it can reach a cluster."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from gitsync.base.lazy import lazy
@@ -94,6 +96,11 @@ class Situation:
     def installed(self) -> bool:
         return self.status not in (None, RecordStatus.UNINSTALLED)
 
+    @property
+    def upgrades(self) -> bool:
+        """Whether its next revision is an upgrade. One whose install hooks never passed is installed again."""
+        return self.installed and not (self.inspection and self.inspection.never_installed)
+
     @lazy
     def inspection(self) -> Inspection | None:
         return self.known(Inspect(self.key)) if self.facts else None
@@ -182,7 +189,7 @@ class Situation:
         if failure and self.entry.rollback == record.version:  # as true as the revision that it copies
             copied = (old for old in self.history if old.version == failure.good)
             return any(old.by_gitsync and old.digest == self.digest for old in copied)
-        return record.by_gitsync
+        return record.by_gitsync and (record.was_in_sync or self.entry.altered != record.version)
 
     @property
     def in_sync(self) -> bool:
@@ -198,7 +205,10 @@ class Situation:
         if not self.wanted:
             return UNINSTALL
         options = self.options
-        return f"{self.digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
+        name = f"{self.digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
+        approved = (entry.recreate for entry in self.snapshot.fleet.allow_delete if entry.fits(self.key))
+        recreate = " ".join(chain(options.recreate, *approved))
+        return f"{name} {zlib.crc32(recreate.encode()):x}" if recreate else name
 
     @property
     def failure(self) -> Failure | None:

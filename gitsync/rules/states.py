@@ -5,6 +5,8 @@ from enum import Enum, auto
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.situation import Situation
 
+_NOT_UPGRADABLE = (RecordStatus.UNINSTALLING, RecordStatus.UNKNOWN)
+
 
 class ReleaseState(Enum):
     UNKNOWN = auto()  # its cluster cannot be seen, which is never the same as absent
@@ -26,7 +28,7 @@ def classify(s: Situation) -> ReleaseState:
         return ReleaseState.NOT_OURS
     if s.installed and other_fleets(s, s.owners):
         return ReleaseState.FOREIGN
-    if s.status and (s.status.is_pending or (s.wanted and s.status is RecordStatus.UNINSTALLING)):
+    if s.status and (s.status.is_pending or (s.wanted and s.status in _NOT_UPGRADABLE)):
         return ReleaseState.LOCKED
     return ReleaseState.OUT_OF_SYNC if s.wanted else ReleaseState.UNWANTED
 

@@ -9,7 +9,7 @@ from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Summary
+from gitsync.rules.needs import LiveObject, Summary
 
 HOW_TO_APPROVE = "; to approve, add to allowDelete in fleet.yaml: "
 _ACTIVE = frozenset({Action.INSTALL, Action.UPGRADE, Action.HANDOFF, Action.UNINSTALL, Action.REPAIR})
@@ -28,6 +28,7 @@ class Wake:
     commit: bool = False  # any new commit of the fleet's repository
     sources: tuple[str, ...] = ()  # the end of a fetch of one of these,
     fetched_since: float = 0  # which is started unless one has begun since then
+    objects: bool = False  # it waits for objects, which no watch covers; `at` is only when they are read again
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,11 @@ class Step:
     previous_profile: str | None = None
     keep: tuple[Ref, ...] = ()  # what helm would delete, and must not
     approved_by: tuple[Approval, ...] = ()
+    deletes: tuple[Ref, ...] = ()  # what must be gone afterwards; gitsync deletes what helm does not
+    # Before helm changes anything:
+    recreates: tuple[LiveObject, ...] = ()  # deleted, for helm to make them again
+    clears: tuple[LiveObject, ...] = ()  # hooks of an earlier run, deleted likewise
+    makes_way: tuple[tuple[Ref, tuple[str, ...]], ...] = ()  # these mappings lose the fields that no manifest sets
     gives: tuple[Handover, ...] = ()
     takes: tuple[Ref, ...] = ()  # objects that exist, and become this release's
     spared_crds: tuple[Ref, ...] = ()  # of crds/: another's, and so not applied
@@ -66,7 +72,7 @@ class Step:
     @property
     def until(self) -> float | None:
         """When the wait ends, if that is known. An error is tried again at a time, but need not end then."""
-        return None if self.action is Action.ERROR else self.wake.at
+        return None if self.action is Action.ERROR or self.wake.objects else self.wake.at
 
     @property
     def message(self) -> str:
@@ -100,16 +106,11 @@ def guarded(step: Step, *guards: Callable[[Step], Step]) -> Step:
 
 def approval_text(approval: Approval) -> str:
     """The entry of allowDelete as YAML."""
-    if not (approval.objects or approval.chart or approval.crd_changes):
-        return json.dumps(approval.release)
     fields = [f"release: {json.dumps(approval.release)}"]
-    if approval.objects:
-        fields.append(f"objects: [{', '.join(approval.objects)}]")
-    if approval.chart:
-        fields.append(f"chart: {approval.chart}")
-    if approval.crd_changes:
-        fields.append(f"crdChanges: [{', '.join(approval.crd_changes)}]")
-    return "{" + ", ".join(fields) + "}"
+    for name, value in approval.model_dump(by_alias=True, exclude_defaults=True, exclude={"release"}).items():
+        text = f"[{', '.join(value)}]" if isinstance(value, tuple) else "true" if value is True else value
+        fields.append(f"{name}: {text}")
+    return "{" + ", ".join(fields) + "}" if fields[1:] else json.dumps(approval.release)
 
 
 @dataclass(frozen=True, slots=True)

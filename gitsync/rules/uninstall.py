@@ -6,10 +6,10 @@ from gitsync.base.text import listing
 from gitsync.fleet import slips
 from gitsync.fleet.schema import Profile
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, doubts, effect, history, successors, unwanted
-from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules import approvals, doubts, effect, finalizers, history, leftovers, successors, unwanted
+from gitsync.rules.cluster_state import RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CountUninstalls, Inspect, Inspection
+from gitsync.rules.needs import CountUninstalls, Hooks, Inspect, Inspection
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake, guarded
 from gitsync.rules.successors import name_of
@@ -18,11 +18,14 @@ from gitsync.rules.waves import standing
 
 def check(s: Situation, step: Step) -> Step:
     inspection = s.need(Inspect(s.key))
-    spared = {obj.ref for obj in inspection.newest if obj.kept_stored}
-    outcome = effect.of_dropping(s, inspection.newest, spared, ())
-    step = replace(outcome.added_to(step), no_hooks=_has_been_replaced(s, inspection, outcome))
-    hooks = () if step.no_hooks else inspection.uninstall_hooks
-    deleted = [*outcome.deleted, *(obj.ref for obj in hooks)]
+    # Helm would delete only what the newest revision has, even if that one failed before it dropped anything.
+    running = inspection.deployed if last_deployed(s.history).succeeded else ()
+    objects = list({obj.ref: obj for obj in running + inspection.newest}.values())
+    outcome = effect.of_dropping(s, objects, {obj.ref for obj in objects if obj.kept_stored}, ())
+    step = leftovers.swept(s, outcome.added_to(step), inspection.besides(objects), ())
+    step = _without_hooks(s, replace(step, no_hooks=_has_been_replaced(s, inspection, outcome)))
+    hooks = Hooks() if step.no_hooks else inspection.uninstall_hooks
+    deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
     coming = successors.successors(s, inspection.chart)
     step = guarded(
         step,
@@ -36,6 +39,22 @@ def check(s: Situation, step: Step) -> Step:
     )
     # What a successor takes over needs no approval, and until it is there we may not know what that is.
     return step if step.acts else step.woken(replace(step.wake, keys=(*step.wake.keys, *(new.key for new in coming))))
+
+
+def check_end(s: Situation, step: Step, *, orphaned: bool) -> Step | None:
+    """For a release that helm has uninstalled: its records go last. None if they are only to lose their marks."""
+    objects = s.need(Inspect(s.key)).newest
+    if orphaned:
+        going = finalizers.terminating(objects)
+        return step.warning(f"does not wait for {finalizers.described(going)}") if going else None
+    cure = ", or list the release under orphan"
+    return finalizers.wait_for(s, step, (obj for obj in objects if s.options.wait and not obj.kept_stored), cure)
+
+
+def _without_hooks(s: Situation, step: Step) -> Step:
+    if not (entries := [entry for entry in approvals.entries(s) if entry.skip_hooks]):
+        return step
+    return approvals.approved(replace(step, reason=f"{step.reason}; its hooks are skipped", no_hooks=True), entries)
 
 
 def _has_been_replaced(s: Situation, inspection: Inspection, outcome: effect.Effect) -> bool:
@@ -79,7 +98,7 @@ def _successor_coming(s: Situation, step: Step, coming: list[Situation], outcome
 def _confirmed(s: Situation, step: Step, deleted: list[Ref]) -> Step:
     """A cluster that is being deleted needs no approval, but `deleting: true` could be in the wrong file."""
     fleet = s.snapshot.fleet
-    precious = [ref for ref in deleted if effect.is_protected(fleet, ref) or effect.is_stateful_set(ref)]
+    precious = [ref for ref in deleted if effect.is_protected(fleet, ref) or ref.is_stateful_set]
     if not precious or s.cluster.deleting == s.cluster.name:
         return step
     what, cure = approvals.described(s, precious), f"if the cluster is going away, write deleting: {s.cluster.name}"
@@ -89,7 +108,7 @@ def _confirmed(s: Situation, step: Step, deleted: list[Ref]) -> Step:
 
 
 def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
-    begun = s.status in (RecordStatus.UNINSTALLING, RecordStatus.UNINSTALLED)
+    begun = s.status is RecordStatus.UNINSTALLING
     if unwanted.count(s) is None and not (begun or s.entry.held):
         reason = "uninstalls are counted once every cluster has been tried"
         return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls()))
@@ -103,7 +122,7 @@ def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
         return step
     if hold := _too_many(s, step) or _strictly(s, step):
         return approvals.approved(step, entries) if entries else hold
-    return replace(step, approved_by=tuple(entries))
+    return replace(step, approved_by=tuple(dict.fromkeys((*step.approved_by, *entries))))
 
 
 def _too_many(s: Situation, step: Step) -> Step | None:

@@ -6,11 +6,13 @@ import psutil
 import pytest
 
 from gitsync.engine.engine import Engine
+from gitsync.helm import program
 from gitsync.kube.config import Kubeconfig
+from gitsync.sandbox.node import HOLD
 from gitsync.settings import load_settings
 from tests.support import both_helms
 from tests.support.clock import ManualClock
-from tests.support.cluster import REFUSED
+from tests.support.cluster import REFUSED, job
 from tests.support.waiting import eventually
 
 
@@ -71,3 +73,23 @@ def test_upgrade_whose_helm_is_killed_is_rolled_back_and_backs_off(fleet, dev, s
     with fleet.hooks_finishing(dev):
         assert stepped.writes_after(1) == ["upgrade app"]
     assert dev.greeting() == "new"
+
+
+@both_helms
+def test_helm_has_time_for_each_of_many_hooks(fleet, dev, start, monkeypatch):
+    """Each hook is well within `timeout`, and together they outlast what helm gets for a chart without any."""
+    monkeypatch.setattr(program, "_TO_SPARE", -3 * 60 + 3)
+    names = [f"h{number}" for number in range(14)]
+    held = {"helm.sh/hook": "pre-install", HOLD: "true"}
+    pods = [{"apiVersion": "v1", "kind": "Pod", "spec": job("")["spec"]["template"]["spec"]} for _ in names]
+    hooks = [
+        pod | {"metadata": {"name": f"{name}-hook", "annotations": held}} for name, pod in zip(names, pods, strict=True)
+    ]
+    fleet.profile(fleet.release(objects=hooks, timeout="60s"))
+    fleet.push()
+    stepped = start()
+    eventually(lambda: dev.held_hook("h0"))
+    time.sleep(3.5)
+    with fleet.hooks_finishing(dev, names=names):
+        assert stepped.writes_after(0) == ["install app"]
+    assert dev.history() == ["deployed"]

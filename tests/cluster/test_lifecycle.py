@@ -10,7 +10,9 @@ from tests.support.gateway import DROP, gateway
 
 
 def test_systemd_hears_ready_watchdog_and_stopping_and_running_helm_may_finish(fleet, dev):
-    fleet.profile(fleet.release(values={"hooks": "pre-install"}), fleet.release("later"))
+    fleet.profile(
+        fleet.release(values={"hooks": "pre-install"}), fleet.release("later", dependsOn=[f"{fleet.name}/app"])
+    )
     fleet.push()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0{fleet.name}")

@@ -15,7 +15,7 @@ from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.snapshot import Key, SourceState
-from gitsync.objects import manifests
+from gitsync.objects import manifests, marks
 from gitsync.observe.facts import FactReader, Remembered, Revision
 from gitsync.observe.observer import Observer
 from gitsync.rules import backoff, deploy, history
@@ -153,7 +153,7 @@ class ObjectWorld:
                 self.objects[handover.ref], handover.to.release, "us/main"
             )
         if step.action is Action.UNINSTALL:
-            self.delete(step, refs_of(release.running["parts"]) - set(step.keep))
+            self.delete(step, refs_of(release.running["parts"]) - set(step.keep) | set(step.deletes))
             self.releases[s.key] = Release()
         elif step.code is Code.ROLLBACK:
             good, failed = release.history[s.entry.failure.good - 1], release.running
@@ -164,6 +164,7 @@ class ObjectWorld:
         elif step.action in (Action.INSTALL, Action.UPGRADE):
             self.deploy(s, step)
         else:
+            self.delete(step, set(step.deletes))
             self.mark(s.key)
 
     def deploy(self, s, step):
@@ -189,18 +190,23 @@ class ObjectWorld:
         dropped = {
             ref for ref, obj in before.items() if after.objects.get(ref, {}).get("apiVersion") != obj["apiVersion"]
         }
-        self.delete(step, dropped - set(step.keep))
+        self.delete(step, dropped - set(step.keep) | set(step.deletes))
         release.set_status(DEPLOYED)
         self.mark(s.key)
 
     def mark(self, key):
         records = self.releases[key].history
         records[-1] = replace(records[-1], revision=records[-1].version, marked=records[-1].version)
+        for ref in refs_of(self.releases[key].running["parts"]) & self.objects.keys():
+            if manifests.holder(self.objects[ref]) == key.release:
+                self.objects[ref] = manifests.with_marks(self.objects[ref], key.release, "us/main")
 
     def write(self, step, objects):
         for ref, obj in objects.items():
             self.oracle.check_write(step, ref, obj)
-            self.objects[ref] = manifests.with_marks(obj, step.key.release, "us/main")
+            # As helm leaves it: gitsync's own mark comes with a takeover, or once a revision has succeeded.
+            was = manifests.annotations(self.objects.get(ref, {})).get(marks.OWNER)
+            self.objects[ref] = manifests.with_marks(obj, step.key.release, "us/main" if ref in step.takes else was)
 
     def delete(self, step, refs):
         doomed = sorted(refs & self.objects.keys())

@@ -17,7 +17,7 @@ STARTS = [
 ]
 EVENTS = {
     "add_an_object": 6, "drop_or_move_an_object": 5, "rename_or_move_a_release": 3, "remove_a_release": 2,
-    "approve": 1, "make_a_slip": 1, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 2,
+    "approve": 1, "make_a_slip": 2, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 2,
 }  # fmt: skip
 
 

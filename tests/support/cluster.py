@@ -1,6 +1,8 @@
 """A test's own view of a control plane, through the API and helm: never through gitsync's logic."""
 
+import base64
 import contextlib
+import gzip
 import json
 import subprocess
 
@@ -10,6 +12,7 @@ from gitsync.sandbox.node import HOLD
 _ROOTS = {
     "deployments": "/apis/apps/v1",
     "statefulsets": "/apis/apps/v1",
+    "jobs": "/apis/batch/v1",
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
 }
@@ -69,6 +72,15 @@ class Cluster:
 
     def history(self, name="app"):
         return [labels["status"] for labels in self.records(name)]
+
+    def edit_record(self, version, edit, name="app"):
+        """Edits a revision's payload, as time or a crash might have left it."""
+        secret = self.get(f"sh.helm.release.v1.{name}.v{version}", "secrets")
+        payload = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
+        edit(payload)
+        packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(payload).encode()))).decode()
+        patch = {"metadata": {"labels": {"status": payload["info"]["status"]}}, "data": {"release": packed}}
+        self.patch(secret["metadata"]["name"], patch, "secrets")
 
     def ledger(self):
         return (self.get(f"gitsync-{self.namespace}", namespace="kube-system") or {}).get("data", {})
@@ -158,12 +170,34 @@ def stateful_set(name):
     return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec}
 
 
+def job(name, image="works"):
+    pods = {"spec": {"restartPolicy": "Never", "containers": [{"name": "job", "image": image}]}}
+    spec = {"backoffLimit": 0, "template": pods}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def deployment(name, container=(), **spec):
+    containers = [{"name": "web", "image": "web"} | dict(container)]
+    pods = {"metadata": {"labels": {"app": name}}, "spec": {"containers": containers}}
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": pods} | spec
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def service(name, *ports):
+    """Each port is such as "443/UDP"."""
+    listed = [dict(zip(("port", "protocol"), port.split("/"), strict=True)) for port in ports]
+    listed = [
+        port | {"port": int(port["port"]), "name": f"{port['protocol']}{port['port']}".lower()} for port in listed
+    ]
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": listed}}
+
+
 def annotated(obj, annotations):
     return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
 
 
-def hook(obj, events):
-    return annotated(obj, {"helm.sh/hook": events})
+def hook(obj, events, policy=None):
+    return annotated(obj, {"helm.sh/hook": events} | ({"helm.sh/hook-delete-policy": policy} if policy else {}))
 
 
 def crd(group, kind="Widget", **properties):

@@ -78,6 +78,11 @@ class Fleet(Repo):
     def profile(self, *releases, name="base", repo=None, **fields):
         (repo or self).write(f"profiles/{name}.yaml", {"selector": {}, "releases": list(releases)} | fields)
 
+    def sync_app(self, *objects, expect=0, **fields):
+        """Pushes a profile with the one release, made of these objects too."""
+        self.profile(self.release(objects=objects, **fields))
+        return self.sync(expect=expect)
+
     def other_repo(self, name="team"):
         repo = Repo(self.folder / name)
         repo.chart()

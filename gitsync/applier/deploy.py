@@ -1,0 +1,119 @@
+"""An install or an upgrade."""
+
+from functools import partial
+
+from gitsync.applier import failures, finish, preparation, stored
+from gitsync.applier.work import Superseded, Work
+from gitsync.base.errors import GitsyncError
+from gitsync.helm.program import HelmError
+from gitsync.kube.objects import Refused
+from gitsync.objects import manifests, marks
+from gitsync.objects.manifests import Objects, Ref
+from gitsync.rules import revisions
+from gitsync.rules.cluster_state import Record, last_deployed
+from gitsync.rules.outcome import record_for
+
+
+def run(work: Work) -> None:
+    s, prepared = work.s, work.inspector.prepared(work.s)
+    _apply_crds(work)
+    new_namespace = not s.installed and s.options.create_namespace
+    new_namespace = new_namespace and not work.objects.has_namespace(s.key.namespace)
+    version = s.record.version + 1 if s.record else 1
+    work.confirm_with_helm_history()
+    if s.upgrades and stored.update_api_versions(work, last_deployed(s.history).version):
+        raise Superseded
+    altered: Objects = {}
+    try:
+        made = work.helm.deploy(
+            work.target,
+            prepared.chart_file,
+            prepared.values,
+            s.options,
+            _labels(record_for(s, version)),
+            upgrade=s.upgrades,
+            create_namespace=new_namespace,
+            no_hooks=work.step.no_hooks,
+            max_history=s.options.max_history if revisions.is_settled(s.history) else 0,
+            judge=partial(_at_the_gate, work, altered),
+            hooks=work.inspector.count_hooks,
+        )
+    except HelmError as error:
+        raise failures.of_revision(work, error, version) from None
+    if made["version"] != version:  # another helm got in first, so our labels are wrong; the planner will see that
+        work.records.reread(s.key.release)
+        return
+    rendered = work.inspector.note_deployed(version)
+    preparation.end_keeping(work, rendered.kept)
+    stored.put_objects(work, version, {ref: rendered.objects[ref] for ref in altered})
+    finish.after_helm(work, version)
+
+
+def _apply_crds(work: Work) -> None:
+    prepared = work.inspector.prepared(work.s)
+    crds = {ref: crd for ref, crd in prepared.crds.items() if ref not in work.step.spared_crds}
+    if crds and prepared.input.crds != "skip":
+        work.confirm()
+        marked = {ref: manifests.annotated(crd, {marks.OWNER: work.s.mark}) for ref, crd in crds.items()}
+        try:
+            work.objects.apply_crds(marked, overwrite=prepared.input.crds == "upgrade", warn=work.warn)
+        except Refused as error:
+            raise GitsyncError(error.explained(has_secrets=False)) from None  # no value reaches crds/
+
+
+def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
+    """Runs while helm stands still between its render and its first change. Returns what helm is to apply."""
+    s, earlier = work.s, work.step.warnings
+    work.step = work.judge(render)
+    work.warn(*earlier)
+    wanted = work.inspector.rendered(s).objects
+    if not revisions.is_settled(s.history):
+        stored.prune(work)
+    _create_own_namespace(work, wanted)
+    altered |= preparation.as_helm_must_see(work, wanted)
+    if altered:  # its record is not Git's until it has been put right, after helm
+        work.remember(lambda entry: entry.but(altered=s.history[-1].version + 1 if s.history else 1))
+    preparation.take_over(work, wanted)
+    preparation.give_away(work)
+    preparation.keep_live(work)
+    preparation.undo_attempts(work, wanted)
+    preparation.clear_the_way(work, wanted)
+    if not altered:
+        return render
+    return manifests.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)
+
+
+def _swapped(objects: Objects, ref: Ref, obj: manifests.Json) -> manifests.Json:
+    """Helm 4 has annotated each document with its file's name, and wants that back."""
+    if ref not in objects or manifests.is_hook(obj):
+        return obj
+    return manifests.annotated(objects[ref], manifests.annotations(obj) | manifests.annotations(objects[ref]))
+
+
+def _create_own_namespace(work: Work, wanted: Objects) -> None:
+    """Helm needs it for its record before it applies anything, and would then find that it exists already."""
+    s, ref = work.s, Ref("", "Namespace", "", work.s.key.namespace)
+    if ref in wanted and not s.history and ref not in work.step.takes:
+        work.require_lease()
+        try:
+            work.objects.create(ref, manifests.with_marks(wanted[ref], s.key.release, s.mark))
+        except Refused as error:
+            if error.status == 409:  # a neighbour's install has just made it
+                raise Superseded from None
+            raise
+
+
+def _labels(record: Record) -> dict[str, str]:
+    """What helm is to put on a new record: every mark but the one that is written last."""
+    labels = {
+        marks.FLEET: record.fleet,
+        marks.PROFILE: record.profile,
+        marks.DIGEST: record.digest,
+        marks.REVISION: record.revision,
+        marks.CHART: record.chart_id,
+        marks.VALUES: record.values_id,
+        marks.SECRETS: "true" if record.has_secrets else "false",
+        marks.VERSION: record.chart_version,
+        marks.COMMIT: record.commit,
+    }
+    return {name: str(value) for name, value in labels.items()}

@@ -1,0 +1,126 @@
+"""What is done to live objects just before helm runs, so that it does the right thing to them."""
+
+import contextlib
+import time
+from collections.abc import Collection
+from functools import partial
+
+from gitsync.applier.work import Work
+from gitsync.base.errors import GitsyncError
+from gitsync.kube.objects import Refused
+from gitsync.objects import drift, manifests, marks, merge
+from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.rules.cluster_state import last_deployed
+from gitsync.rules.needs import LiveObject
+
+
+def take_over(work: Work, wanted: Objects) -> None:
+    s = work.s
+    for ref in work.step.takes:
+        work.require_lease()
+        holder = manifests.holder(work.objects.get(ref, wanted[ref], metadata_only=True) or {})
+        work.objects.hand_over(ref, wanted[ref], work.inspector.as_held(s, ref, holder), s.key.release, s.mark)
+
+
+def give_away(work: Work) -> None:
+    """Passes objects to the releases that need them: with their content, if those have them already."""
+    s = work.s
+    for handover in work.step.gives:
+        work.require_lease()
+        ref, release, owner = handover.ref, handover.to.release, f"{s.snapshot.fleet.name}/{handover.profile}"
+        ours, theirs = work.like(ref), work.inspector.as_held(s, ref, release)
+        only_marks: Json = {"apiVersion": ours.get("apiVersion"), "metadata": {}}
+        try:
+            work.objects.hand_over(ref, theirs or only_marks, ours if theirs else None, release, owner)
+        except Refused as error:
+            if error.status != 422:
+                raise
+            work.objects.hand_over(ref, only_marks, None, release, owner)  # its drift check reports the rest
+
+
+def keep_live(work: Work) -> None:
+    """Tells an upgrade or a rollback, by the annotation that it honours, what it must not delete."""
+    for ref in work.step.keep:
+        work.require_lease()
+        live = work.objects.get(ref, like := work.like(ref), metadata_only=True)
+        if live and not manifests.is_kept_live(live):
+            work.objects.annotate(ref, like, {marks.HELM_POLICY: "keep"})
+            work.kept_by_us[ref] = like
+
+
+def end_keeping(work: Work, wanted: Collection[Ref]) -> None:
+    """Takes that annotation off again, unless the chart now wants it. Or nobody could ever delete the object."""
+    for ref, like in work.kept_by_us.items():
+        if ref not in wanted:
+            work.objects.annotate(ref, like, {marks.HELM_POLICY: None})
+
+
+def with_live_values(work: Work, wanted: Objects) -> Objects:
+    """The objects that have fields under driftIgnore with `keep`, with the values that those have now."""
+    found = {}
+    for ref, obj in wanted.items():
+        paths = drift.kept_paths(ref, obj, work.s.options.drift_ignore)
+        if paths and (live := work.objects.get(ref, obj)):
+            found[ref] = merge.with_values_of(ref, obj, live, paths, or_own=True)
+    return found
+
+
+def as_helm_must_see(work: Work, wanted: Objects) -> Objects:
+    """The objects that helm is to get in another form: with live values, or with changes left for `verify` to make."""
+    s, found = work.s, with_live_values(work, wanted)
+    base = work.inspector.stored(s, last_deployed(s.history).version).objects if s.upgrades else {}
+    for ref in (ref for ref in wanted.keys() & base.keys() if not ref.is_custom and wanted[ref] != base[ref]):
+        if (spared := merge.with_twins_of(obj := found.get(ref, wanted[ref]), base[ref])) != obj:
+            found[ref] = spared
+    return found
+
+
+def undo_attempts(work: Work, wanted: Objects) -> None:
+    """Takes back the fields of failed revisions that helm would overlook, and might then wait on for ever."""
+    s = work.s
+    if not s.installed:
+        return
+    revisions = work.inspector.unsettled(s)
+    base = work.inspector.stored(s, last_deployed(s.history).version).objects if s.upgrades else {}
+    for ref in dict.fromkeys(ref for _, rendered in revisions for ref in rendered.objects if ref in wanted):
+        # One that helm only finds, it compares with the new manifest itself; a built-in one also with what is live.
+        found = (
+            wanted[ref] if ref.is_custom else {name: wanted[ref][name] for name in ("apiVersion", "kind", "metadata")}
+        )
+        compared_with = base.get(ref, found)
+        attempts = [obj for obj in work.inspector.earlier(s, ref) if obj not in (compared_with, wanted[ref])]
+        if attempts and ref not in work.taken:
+            work.require_lease()
+            with contextlib.suppress(Refused):  # it may be valid only together with the rest; it is verified afterwards
+                work.objects.change(ref, wanted[ref], partial(_undone, work, ref, compared_with, attempts, wanted[ref]))
+
+
+def _undone(work: Work, ref: Ref, base: Json, attempts: list[Json], wanted: Json, live: Json) -> Json:
+    target = manifests.with_marks_of(merge.undone(ref, live, base, attempts, wanted), live)
+    return merge.with_values_of(ref, target, live, drift.kept_paths(ref, wanted, work.s.options.drift_ignore))
+
+
+def clear_the_way(work: Work, wanted: Objects) -> None:
+    """Removes the fields, the old hooks and the immutable objects at which helm would stop."""
+    for ref, paths in work.step.makes_way:
+        work.require_lease()
+        work.objects.change(ref, wanted[ref], partial(merge.with_values_of, ref, source=wanted[ref], paths=paths))
+    going = (*work.step.clears, *work.step.recreates)
+    for obj in going:
+        work.require_lease()
+        work.objects.delete(obj.ref, {"apiVersion": obj.api_version}, obj.uid, orphan=obj.ref.is_stateful_set)
+    give_up = time.monotonic() + work.s.options.timeout
+    for obj in going:
+        _wait_until_gone(work, obj, give_up)
+
+
+def _wait_until_gone(work: Work, obj: LiveObject, give_up: float) -> None:
+    pause = 0.02
+    while live := work.objects.get(obj.ref, {"apiVersion": obj.api_version}, metadata_only=True):
+        if live["metadata"]["uid"] != obj.uid:
+            return
+        if time.monotonic() > give_up:
+            finalizers = ", ".join(live["metadata"].get("finalizers") or ()) or "none"
+            raise GitsyncError(f"{obj.ref} is deleted, and still there (finalizer {finalizers}); see to its controller")
+        work.require_lease()
+        time.sleep(pause := min(pause * 1.5, 2))

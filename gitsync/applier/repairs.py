@@ -1,0 +1,32 @@
+"""The repairs that need no helm."""
+
+from gitsync.applier import stored, verify
+from gitsync.applier.work import Work
+from gitsync.objects import manifests, marks
+from gitsync.rules.cluster_state import RecordStatus, last_deployed
+
+
+def unlock(work: Work) -> None:
+    work.confirm()
+    stored.set_status(work, work.record, RecordStatus.FAILED, description="Interrupted; unlocked by gitsync")
+
+
+def correct_drift(work: Work) -> None:
+    s = work.s
+    work.confirm()
+    for ref, drifted in work.inspector.drifted.items():
+        if drifted.live:
+            work.objects.update(ref, drifted.live, drifted.restored, warn=work.pass_on)
+        else:
+            work.objects.create(ref, manifests.with_marks(drifted.restored, s.key.release, s.mark))
+
+
+def orphan(work: Work) -> None:
+    """Takes the marks off. The newest record comes last, so a crash leaves it ours, to be tried again."""
+    s = work.s
+    work.confirm()
+    for record in {last_deployed(s.history), work.record}:
+        verify.mark(work, work.inspector.stored(s, record.version).objects, None)
+    for record in s.history:
+        if record.fleet:
+            work.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS))

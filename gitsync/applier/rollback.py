@@ -1,0 +1,66 @@
+"""A rollback to the last good revision."""
+
+import contextlib
+from functools import partial
+
+from gitsync.applier import failures, preparation, stored, verify
+from gitsync.applier.work import FailedRevision, Work
+from gitsync.base.errors import GitsyncError
+from gitsync.helm.program import HelmError
+from gitsync.kube.api import KubeError
+from gitsync.objects import merge
+from gitsync.objects.manifests import Objects
+
+
+def run(work: Work) -> None:
+    s, failure, version = work.s, work.s.entry.failure, work.record.version + 1
+    assert failure and failure.good
+    good = work.inspector.stored(s, failure.good)
+    work.confirm_with_helm_history()
+    try:
+        _roll_back(work, failure.good)
+    except GitsyncError as error:
+        # Once is enough: the next retry upgrades from wherever this left it.
+        work.remember(lambda entry: entry.but(failure=failure.model_copy(update={"good": None})))
+        said = failures.explained(work, error, version, "rollback") if isinstance(error, HelmError) else error
+        raise FailedRevision(f"the rollback failed: {said}") from None
+    finally:
+        with contextlib.suppress(KubeError):
+            work.records.reread(s.key.release)
+    preparation.end_keeping(work, good.kept)
+    verify.deletions(work)
+    verify.objects(
+        work, {ref: obj for ref, obj in good.objects.items() if ref not in work.taken}, version, marked=False
+    )
+
+
+def _roll_back(work: Work, to: int) -> None:
+    s, failed = work.s, work.record.version
+    good = work.inspector.stored(s, to)
+    stored.prune(work)
+    # Helm stops at an object that the failed revision dropped, and did not get as far as deleting.
+    tried = work.inspector.stored(s, failed).objects
+    not_dropped_yet = {ref: obj for ref, obj in good.objects.items() if ref not in tried}
+    stored.put_objects(work, failed, not_dropped_yet | _with_twins_put_back(work, tried, good.objects))
+    for version in (failed, to):
+        stored.update_api_versions(work, version)
+    preparation.give_away(work)
+    preparation.keep_live(work)
+    with_live_values = preparation.with_live_values(work, good.objects)
+    preparation.clear_the_way(work, good.objects)
+    stored.put_objects(work, to, with_live_values)
+    try:
+        work.helm.rollback(work.target, to, s.options, len(good.hooks))
+    finally:
+        for version in (to, failed + 1):
+            stored.put_objects(work, version, {ref: good.objects[ref] for ref in with_live_values})
+
+
+def _with_twins_put_back(work: Work, tried: Objects, good: Objects) -> Objects:
+    """Puts back the list entries that helm's patch cannot tell apart, and returns those objects as they then are."""
+    changed = {}
+    for ref in (ref for ref in tried.keys() & good.keys() if not ref.is_custom):
+        if (obj := merge.with_twins_of(tried[ref], good[ref])) != tried[ref]:
+            work.objects.change(ref, obj, partial(merge.with_twins_of, source=good[ref]))
+            changed[ref] = obj
+    return changed

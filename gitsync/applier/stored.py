@@ -1,0 +1,66 @@
+"""Edits to Helm's records, for where what they say would mislead helm."""
+
+from collections.abc import Callable
+
+from gitsync.applier.work import Work
+from gitsync.objects import manifests
+from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.rules import revisions
+from gitsync.rules.cluster_state import Record, RecordStatus
+
+
+def set_status(work: Work, record: Record, status: RecordStatus, **more: str) -> None:
+    """Helm reads it from the payload and selects by the label, so `rewrite` sets both."""
+    work.records.rewrite(work.s.key.release, record, lambda payload: payload["info"].update(more, status=status))
+
+
+def put_objects(work: Work, version: int, objects: Objects) -> None:
+    """Has a revision's manifest hold these objects, in place of those of the same identity or beside the rest."""
+
+    def edit(payload: Json) -> None:
+        left = dict(objects)
+        manifest = _edited(work, payload.get("manifest") or "", left.pop)
+        payload["manifest"] = manifests.extended(manifest, left.values())
+
+    if objects:
+        _rewrite(work, version, edit)
+
+
+def update_api_versions(work: Work, version: int) -> bool:
+    """Has a revision name only what the cluster serves, as helm cannot go on from it otherwise. True if it did not.
+
+    An object gets a version that is served. If its kind is gone, so is the object.
+    """
+    stored = work.inspector.stored(work.s, version)
+    kinds = {(str(obj.get("apiVersion")), ref.kind) for ref, obj in (stored.objects | stored.hooks).items()}
+    served = {kind: work.objects.discovery.served_version(*kind) for kind in kinds}
+
+    def updated(ref: Ref, obj: Json) -> Json | None:
+        new = served.get((str(obj.get("apiVersion")), ref.kind), obj.get("apiVersion"))
+        return obj if new == obj.get("apiVersion") else obj | {"apiVersion": new} if new else None
+
+    def edit(payload: Json) -> None:
+        for holder in (payload, *(payload.get("hooks") or ())):
+            holder["manifest"] = _edited(work, holder.get("manifest") or "", updated)
+        payload["hooks"] = [hook for hook in payload.get("hooks") or () if manifests.parse(hook["manifest"], "")]
+
+    if outdated := any(new != old for (old, _), new in served.items()):
+        _rewrite(work, version, edit)
+    return outdated
+
+
+def prune(work: Work) -> None:
+    for record in revisions.to_prune(work.s.history, work.s.options.max_history):
+        work.require_lease()
+        work.records.delete(work.s.key.release, record)
+
+
+def _edited(work: Work, manifest: str, edit: Callable[[Ref, Json], Json | None]) -> str:
+    return manifests.edited(manifest, edit, work.s.key.namespace, work.objects.is_namespaced)
+
+
+def _rewrite(work: Work, version: int, edit: Callable[[Json], None]) -> None:
+    work.require_lease()
+    for record in work.records.reread(work.s.key.release):
+        if record.version == version:
+            work.records.rewrite(work.s.key.release, record, edit)

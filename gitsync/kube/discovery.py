@@ -1,0 +1,65 @@
+"""Which kinds a cluster serves, and at which paths. Safe across threads."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from gitsync.kube.api import Api, Json
+from gitsync.objects.manifests import Ref
+
+# Kubernetes 1.29 knows only the beta.
+_AGGREGATED = ",".join(
+    f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
+)
+
+
+class Discovery:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._resources: dict[tuple[str, str], Json] = {}  # any thread adds to it, or replaces the whole
+
+    def resource(self, api_version: str, kind: str) -> Json | None:
+        """Only hits are remembered: a CRD can appear at any moment."""
+        if found := self._resources.get((api_version, kind)):
+            return found
+        listed = (self._api.get(root(api_version)) or {}).get("resources") if api_version else None
+        resources = {(api_version, item["kind"]): item for item in listed or () if "/" not in item["name"]}
+        self._resources |= resources
+        return resources.get((api_version, kind))
+
+    def served_version(self, api_version: str, kind: str) -> str | None:
+        """This version if it is served, and else another under which the same objects are."""
+        if self.resource(api_version, kind):
+            return api_version
+        group = api_version.rpartition("/")[0]
+        versions = (self._api.get(f"/apis/{quote(group)}") or {}).get("versions") if group else None
+        names = (version["groupVersion"] for version in versions or ())
+        return next((name for name in names if name != api_version and self.resource(name, kind)), None)
+
+    def is_namespaced(self, api_version: str, kind: str) -> bool | None:
+        served = self.served_version(api_version, kind)
+        resource = self.resource(served, kind) if served else None
+        return resource["namespaced"] if resource else None
+
+    def path(self, ref: Ref, api_version: str | None) -> str | None:
+        resource = self.resource(api_version, ref.kind) if api_version else None
+        if not (api_version and resource and ref.name):
+            return None
+        scope = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
+        return f"{root(api_version)}{scope}/{resource['name']}/{quote(ref.name, safe=':')}"
+
+    def everything(self, *, preferred_only: bool = False) -> Iterator[tuple[str, Json]]:
+        """Each API version and resource, read afresh."""
+        for top in ("/api", "/apis"):
+            for group in self._api.request("GET", top, accept=_AGGREGATED).get("items") or ():
+                for version in (group.get("versions") or [])[: 1 if preferred_only else None]:
+                    name = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
+                    for resource in version.get("resources") or ():
+                        if (resource.get("responseKind") or {}).get("kind"):
+                            yield name, resource
+
+    def forget(self) -> None:
+        self._resources = {}
+
+
+def root(api_version: str) -> str:
+    return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"

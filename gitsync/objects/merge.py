@@ -1,0 +1,175 @@
+"""What a live object is to become, given the manifests that it has had and the one that it is to get. Pure."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gitsync.objects import diff, drift, manifests
+from gitsync.objects.manifests import Json, Ref
+
+# Others add to these, so their entries are dropped one by one. Any other mapping goes whole, with its defaults.
+_OPEN_MAPS = re.compile(r"(^|\.)(labels|annotations|data)$")
+_KEYS_THAT_MAY_REPEAT = {
+    "ports": ("port", "containerPort"),
+    "env": ("name",),
+    "hostAliases": ("ip",),
+    "topologySpreadConstraints": ("topologyKey",),
+}
+
+
+def merged(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> Json:
+    """The live object with the wanted fields, and without those that only an earlier manifest set."""
+    return drift.restored(ref, without_dropped(ref, live, earlier, wanted), wanted, ())
+
+
+def without_dropped(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> Json:
+    for before in earlier:
+        metadata = {name: before["metadata"].get(name) for name in ("labels", "annotations")}
+        before = drift.as_stored(ref, before) | {"metadata": metadata, "status": None}
+        live = _without(live, before, drift.as_stored(ref, wanted), "")
+    return live
+
+
+def _without(live: Any, before: Any, after: Any, path: str) -> Any:
+    if isinstance(live, dict) and isinstance(before, dict):
+        after = after if isinstance(after, dict) else {}
+        result = {}
+        for key, value in live.items():
+            inner = diff.child(path, key)
+            rest = _without(value, before.get(key), after.get(key), inner)
+            dropped = before.get(key) is not None and after.get(key) is None
+            if not dropped or (isinstance(rest, dict) and rest and _OPEN_MAPS.search(inner)):
+                result[key] = rest
+        return result
+    if not all(isinstance(side, list) for side in (live, before, after)):
+        return live
+    if by := diff.list_key(path, live, before, after):
+        old, new = ({item[by]: item for item in items} for items in (before, after))
+        staying = (item for item in live if item[by] in new or item[by] not in old)
+        return [_without(item, old.get(item[by]), new.get(item[by]), f"{path}[*]") for item in staying]
+    return live if diff.same(before, after) else after
+
+
+def undone(ref: Ref, live: Json, base: Json, attempts: Sequence[Json], wanted: Json) -> Json:
+    """The live object without what failed attempts did to it, as far as helm would overlook that.
+
+    Helm compares `wanted` only with `base`, so it does not see a field that is the same in both, or is in neither.
+    """
+    in_either = drift.restored(ref, drift.as_stored(ref, base), wanted, ())
+    return drift.restored(ref, without_dropped(ref, live, attempts, in_either), _common(base, wanted), ())
+
+
+def _common(a: Json, b: Json) -> Json:
+    nested = {key: _common(a[key], b[key]) for key in a if isinstance(a[key], dict) and isinstance(b.get(key), dict)}
+    return nested | {key: value for key, value in a.items() if diff.same(value, b.get(key))}
+
+
+def only_changes(ref: Ref, live: Json, target: Json, earlier: Iterable[Json], wanted: Json) -> Json:
+    """The target, less its differences from the live object that no change of the manifest accounts for."""
+    changed = {_up_to_a_list(field.path) for before in earlier for field in diff.fields(before, wanted)}
+    differing = {_up_to_a_list(field.path) for field in diff.fields(live, target)}
+    unaccounted = (path for path in differing if not any(_overlap(path, other) for other in changed))
+    return with_values_of(ref, target, live, unaccounted)
+
+
+def _up_to_a_list(path: str) -> str:
+    return re.sub(r'(\[[^"].*| \(order\))$', "", path)
+
+
+def _overlap(a: str, b: str) -> bool:
+    shorter, longer = sorted((a, b), key=len)
+    return longer == shorter or longer.startswith((f"{shorter}.", f"{shorter}["))
+
+
+def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, or_own: bool = False) -> Json:
+    """The object with the source's values at these paths. Where that has none it gets none, unless `or_own`."""
+    if not (paths := list(paths)):
+        return obj
+    matches = drift.pattern(ref, paths).fullmatch
+
+    def walk(own: Any, other: Any, path: str) -> Any:
+        if matches(path):
+            return own if other is None and or_own else other
+        if isinstance(own, list) and isinstance(other, list | None):
+            return walk_list(own, other or [], path)
+        if not (isinstance(own, dict | None) and isinstance(other, dict | None)):
+            return own
+        ours, theirs = own or {}, other or {}
+        values = {key: walk(ours.get(key), theirs.get(key), diff.child(path, key)) for key in ours | theirs}
+        result = {key: value for key, value in values.items() if value is not None or ours.get(key, ...) is None}
+        return result if result or own is not None else None
+
+    def walk_list(own: list[Any], other: list[Any], path: str) -> list[Any]:
+        key = diff.list_key(path, own, other)
+        ours, theirs = (
+            {f"{path}[{key}={item[key]}]" if key else f"{path}[{index}]": item for index, item in enumerate(items)}
+            for items in (own, other)
+        )
+        items = (walk(ours.get(at), theirs.get(at), at) for at in ours | theirs if at in ours or matches(at))
+        return [item for item in items if item is not None]
+
+    result: Json = walk(drift.as_stored(ref, obj), drift.as_stored(ref, source), "")
+    return result
+
+
+def with_twins_of(obj: Any, source: Any, path: str = "") -> Any:
+    """The object with the source's entries wherever a list has twins: two entries with one merge key.
+
+    Helm's patch cannot tell TCP 443 from UDP 443. It adds neither, and deletes both for one.
+    """
+    if isinstance(obj, dict) and isinstance(source, dict):
+        return {key: with_twins_of(value, source.get(key), key) for key, value in obj.items()}
+    if not (isinstance(obj, list) and isinstance(source, list) and all(isinstance(i, dict) for i in obj + source)):
+        return obj
+    own, theirs = _by_merge_key(obj, path), _by_merge_key(source, path)
+    twins = [key for key in own if key in theirs and own[key] != theirs[key] and len(own[key] + theirs[key]) > 2]
+    if twins and None not in own:
+        return [item for key in own for item in (theirs if key in twins else own)[key]]
+    named = {item.get("name"): item for item in source if isinstance(item.get("name"), str)}
+    return [with_twins_of(item, named.get(str(item.get("name")))) for item in obj]
+
+
+def _by_merge_key(items: list[Json], list_name: str) -> dict[str | None, list[Json]]:
+    found: dict[str | None, list[Json]] = {}
+    for item in items:
+        key = next((str(item[name]) for name in _KEYS_THAT_MAY_REPEAT.get(list_name, ()) if name in item), None)
+        found.setdefault(key, []).append(item)
+    return found
+
+
+def written_by_others(live: Json, since: float, ours: tuple[str, ...]) -> Iterator[str]:
+    """The paths that a hook or a controller has set after a moment. `ours` is how our own managers' names begin."""
+    for entry in live["metadata"].get("managedFields") or ():
+        is_later = (manifests.seconds(entry.get("time")) or 0) > since
+        if is_later and entry.get("fieldsV1") and not entry.get("manager", "").startswith(ours):
+            yield from _managed_paths(entry["fieldsV1"], "")
+
+
+def _managed_paths(fields: Json, path: str) -> Iterator[str]:
+    if not fields:
+        yield path
+    for key, inner in fields.items():
+        if key.startswith("f:"):
+            yield from _managed_paths(inner, diff.child(path, key[2:]))
+        elif key.startswith("k:"):
+            name = json.loads(key[2:]).get("name")
+            yield from _managed_paths(inner, f"{path}[name={name}]" if name else f"{path}[*]")
+
+
+def patch(before: Json, after: Json) -> Json:
+    """The JSON merge patch that turns one into the other."""
+    result: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if inner := patch(before[key], value):
+                result[key] = inner
+        elif not diff.same(before.get(key), value):
+            result[key] = value
+    return result
+
+
+def content(obj: Json) -> Json:
+    """A live object without what the server keeps for itself."""
+    metadata = {name: obj["metadata"].get(name) for name in ("labels", "annotations", "finalizers")}
+    return obj | {"metadata": metadata, "status": None}

@@ -1,0 +1,53 @@
+"""What the metadata of a release's history says: what may still be in the cluster, and what may be forgotten."""
+
+from itertools import takewhile
+
+from gitsync.rules.cluster_state import History, Record, RecordStatus, last_deployed
+
+
+def unsettled(history: History) -> History:
+    """The revisions that may have a part in the live objects: the last that was in sync, and all after it.
+
+    Of a release that has never been in sync, they begin with gitsync's first, or with the last deployed one.
+    """
+    verified = [record.version for record in history if record.was_in_sync]
+    ours = [record.version for record in history if record.fleet]
+    first = min(
+        [*(verified[-1:] or ours[:1]), *(r.version for r in failed_in_a_row(history)), last_deployed(history).version]
+    )
+    taken_back = {record.version - 1 for record in history if record.copy_of}
+    return tuple(record for record in history if record.version >= first and record.version not in taken_back)
+
+
+def is_settled(history: History) -> bool:
+    """Whether helm knows all that there is: no attempt has come after the revision that it compares with."""
+    return not history or (history[-1].status is RecordStatus.DEPLOYED and len(unsettled(history)) == 1)
+
+
+def failed_in_a_row(history: History) -> History:
+    """The revisions at the end that failed without ever having been in sync."""
+    failed = takewhile(lambda record: record.status is RecordStatus.FAILED and not record.succeeded, reversed(history))
+    return tuple(failed)[::-1]
+
+
+def good_before(history: History, failed: int) -> int | None:
+    """The revision that was deployed before the failed one. By now helm may call it superseded."""
+    earlier = [record for record in history if record.version < failed]
+    deployed = [record.version for record in earlier if record.status is RecordStatus.DEPLOYED]
+    finished = [record.version for record in earlier if record.status is RecordStatus.SUPERSEDED and record.was_in_sync]
+    return max(deployed or finished, default=None)
+
+
+def to_prune(history: History, max_history: int) -> list[Record]:
+    """The records to delete before one more revision is made, in a history that is not settled.
+
+    Helm would take the oldest. That can be the last good one, the only one that knows of a failed attempt's objects, or
+    the proof that the release was never installed.
+    """
+    if not (history and max_history):
+        return []
+    distinct = {record.digest: record.version for record in unsettled(history)}
+    first_failure = [record.version for record in failed_in_a_row(history)[:1]]
+    needed = {*distinct.values(), *first_failure, last_deployed(history).version, history[-1].version}
+    needed.add(good_before(history, history[-1].version) or 0)
+    return [record for record in history if record.version not in needed][: max(len(history) + 1 - max_history, 0)]

@@ -1,0 +1,262 @@
+"""After helm, the cluster has what the manifest says, and nothing that only a failed revision made."""
+
+import signal
+import time
+
+import pytest
+
+from tests.support import both_helms
+from tests.support.cluster import (
+    NAMESPACES,
+    REFUSED,
+    VOLUMES,
+    annotated,
+    config_map,
+    crd,
+    deployment,
+    namespace,
+    rule,
+    secret,
+    service,
+    volume,
+    widget,
+)
+
+pytestmark = both_helms
+
+
+def container(dev, name="web"):
+    return dev.get(name, "deployments")["spec"]["template"]["spec"]["containers"][0]
+
+
+def ports(dev):
+    return sorted(f"{port['port']}/{port['protocol']}" for port in dev.get("web", "services")["spec"]["ports"])
+
+
+def test_ports_that_share_a_number_are_added_and_removed_one_by_one(fleet, dev):
+    for wanted in (
+        ["443/TCP"],
+        ["443/TCP", "443/UDP"],
+        ["443/TCP", "80/TCP", "443/UDP"],
+        ["80/TCP", "443/UDP"],
+        ["443/TCP", "80/TCP", "443/UDP"],
+        ["443/TCP"],
+    ):
+        fleet.sync_app(service("web", *wanted))
+        assert ports(dev) == sorted(wanted)
+    assert fleet.plan("--drift").warnings == ""
+
+
+def test_port_that_shares_a_number_is_rolled_back_and_survives_a_crash(fleet, dev):
+    fleet.sync_app(service("web", "443/TCP"))
+    both = service("web", "443/TCP", "443/UDP")
+    assert fleet.sync_app(both, values={"testImage": "broken"}, test=True, expect=1).steps[-1] == "repair rollback app"
+    assert ports(dev) == ["443/TCP"] and "rollback failed" not in str(dev.ledger())
+    fleet.profile(fleet.release(objects=[both]))
+    fleet.push()
+    fleet.crash_after_next_helm()
+    fleet.daemon().process.wait(60)
+    fleet.sync()
+    assert ports(dev) == ["443/TCP", "443/UDP"]
+
+
+def test_unnamed_container_ports_and_repeated_variables_arrive_as_written(fleet, dev):
+    tcp, udp = {"containerPort": 53}, {"containerPort": 53, "protocol": "UDP"}
+    twice = [{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]
+    fleet.sync_app(deployment("web", {"ports": [tcp], "env": twice}))
+    fleet.sync_app(deployment("web", {"ports": [tcp, udp], "env": twice[1:]}))
+    assert ([port["protocol"] for port in container(dev)["ports"]], container(dev)["env"]) == (
+        ["TCP", "UDP"],
+        twice[1:],
+    )
+
+
+def test_key_dropped_from_string_data_is_gone(fleet, dev):
+    fleet.sync_app(secret("login", user="a", token="b"))
+    result = fleet.sync_app(secret("login", user="a"))
+    assert list(dev.get("login", "secrets")["data"]) == ["user"]
+    assert "missed data.token of Secret/login" in result.warnings
+
+
+def test_upgrade_resets_an_edited_custom_resource_but_not_its_ignored_fields(fleet, dev):
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}))
+    options = {"driftIgnore": [{"kind": "Widget", "paths": ["spec.colour"]}]}
+    fleet.sync_app(widget(fleet.group, size=1, colour="red"), **options)
+    dev.patch("one", {"spec": {"size": 9, "colour": "blue"}}, dev.widgets(fleet.group))
+    fleet.sync_app(widget(fleet.group, size=1, colour="red"), greeting="new", **options)
+    assert dev.get("one", dev.widgets(fleet.group))["spec"] == {"size": 1, "colour": "blue"}
+
+
+def test_field_that_the_charts_own_hook_sets_afterwards_is_left(fleet, dev):
+    fleet.sync_app(config_map("policy", onFailure="Ignore"))
+    fleet.profile(fleet.release(objects=[config_map("policy", onFailure="Ignore")], values={"hooks": "post-upgrade"}))
+    daemon = fleet.daemon()
+    fleet.push()
+    daemon.until(dev.held_hook)
+    time.sleep(1.1)  # the server notes times to the second
+    as_the_hook = {"query": {"fieldManager": "hook"}, "content": "application/merge-patch+json"}
+    dev.api.request("PATCH", dev.path("configmaps", "policy"), {"data": {"onFailure": "Fail"}}, **as_the_hook)
+    dev.finish_hook()
+    daemon.says("upgrade done")
+    assert dev.get("policy")["data"] == {"onFailure": "Fail"}
+
+
+def test_unchanged_object_that_has_its_mark_is_only_read(fleet, dev):
+    fleet.sync_app(service("web", "80/TCP"), greeting="one")
+    fleet.connect("dev", dev.account(rule("get list watch"), rule("*", "secrets configmaps events leases")))
+    assert fleet.sync_app(service("web", "80/TCP"), greeting="two").steps == ["upgrade values-changed app"]
+
+
+def test_revert_of_an_upgrade_that_was_stopped_leaves_nothing_of_it(fleet, dev):
+    fleet.sync_app(config_map("settings", old="1"))
+    fleet.profile(fleet.release(objects=[config_map("settings", old="1", new="2")], values={"image": "broken"}))
+    fleet.push()
+    daemon = fleet.daemon("--grace-period=0.1s")
+    daemon.until(lambda: dev.uid("app", "deployments"))
+    daemon.process.send_signal(signal.SIGTERM)
+    daemon.process.wait(60)
+    fleet.profile(fleet.release(objects=[config_map("settings", old="1")]))
+    plan, result = fleet.plan(), fleet.sync()
+    assert plan.steps == result.steps == ["repair stale-lock app", "upgrade values-changed app"]
+    for shown in (plan, result):
+        assert [(change["op"], change["kind"]) for change in shown.json["steps"][1]["changes"]] == [
+            ("delete", "Deployment")
+        ]
+    assert (dev.get("app", "deployments"), dev.get("settings")["data"]) == (None, {"old": "1"})
+
+
+def test_field_of_a_failed_revision_that_keeps_pods_from_starting_goes_before_the_wait(fleet, dev):
+    held = deployment("web")
+    held["spec"]["template"] = annotated(held["spec"]["template"], {"sandbox.gitsync.dev/hold": "true"})
+    fleet.sync_app(deployment("web"))
+    fleet.sync_app(held, REFUSED, onFailure="keep", expect=1)
+    fleet.sync_app(deployment("web", {"image": "web:2"}), onFailure="keep", timeout="30s")
+    assert "annotations" not in dev.get("web", "deployments")["spec"]["template"]["metadata"]
+
+
+def test_custom_resource_that_a_failed_revision_changed_goes_back(fleet, dev):
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}))
+    fleet.sync_app(widget(fleet.group, size=1), values={"testImage": "passes"}, test=True)
+    bad = {"values": {"testImage": "broken"}, "test": True, "onFailure": "keep"}
+    fleet.sync_app(widget(fleet.group, size=2, colour="red"), expect=1, **bad)
+    fleet.sync_app(widget(fleet.group, size=1), onFailure="keep")
+    assert dev.get("one", dev.widgets(fleet.group))["spec"] == {"size": 1}
+
+
+def test_protected_kept_adopted_and_needed_objects_of_a_failed_revision_stay_with_a_warning(fleet, dev):
+    kept = annotated(config_map("kept"), {"helm.sh/resource-policy": "keep"})
+    fleet.sync_app()
+    dev.create("configmaps", "adopted")
+    made = [volume(), kept, config_map("adopted"), config_map("needed"), config_map("plain"), REFUSED]
+    fleet.sync_app(*made, takeOwnership=True, expect=1)
+    fleet.profile(
+        fleet.release(), fleet.release("other", objects=[config_map("needed")], dependsOn=[f"{fleet.name}/app"])
+    )
+    result = fleet.sync()
+    assert dev.uid("data", VOLUMES) and all(map(dev.uid, ("kept", "adopted", "needed"))) and not dev.uid("plain")
+    for name in ("PersistentVolumeClaim/data", "ConfigMap/kept", "ConfigMap/adopted", "ConfigMap/needed"):
+        assert f"{name} is left by an earlier revision, and stays" in result.warnings
+    assert (dev.holder("needed"), fleet.sync().steps) == ("other", [])
+
+
+def test_leftovers_go_also_if_gitsync_dies_just_after_helm(fleet, dev):
+    fleet.sync_app(secret("login", user="a", token="b"))
+    fleet.sync_app(config_map("extra"), secret("login", user="a", token="b"), REFUSED, onFailure="keep", expect=1)
+    fleet.profile(fleet.release(objects=[secret("login", user="a")], onFailure="keep"))
+    fleet.push()
+    fleet.crash_after_next_helm()
+    fleet.daemon().process.wait(60)
+    assert fleet.sync().steps == ["repair marks-missing app"]
+    assert (dev.uid("extra"), list(dev.get("login", "secrets")["data"])) == (None, ["user"])
+
+
+def test_object_that_may_not_be_deleted_is_an_error_until_it_may(fleet, dev):
+    fleet.sync_app(service("web", "80/TCP"))
+    limited = dev.account(rule("get list watch create patch update"), rule("delete", "secrets"))
+    fleet.connect("dev", limited)
+    errors = fleet.sync_app(expect=1).errors
+    assert "web" in errors and 'cannot delete resource "services"' in errors and "grant it in RBAC" in errors
+    fleet.connect("dev", dev.plane.context)
+    fleet.sync_app(greeting="again")
+    assert dev.get("web", "services") is None
+
+
+@pytest.mark.parametrize("custom", [False, True])
+def test_upgrade_that_renames_an_object_and_fails_half_way_is_rolled_back(fleet, dev, custom):
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
+    old = widget(fleet.group, size=1) if custom else config_map("one")
+    where = dev.widgets(fleet.group) if custom else "configmaps"
+    fleet.sync_app(old, greeting="good")
+    uid, refused = dev.uid("one", where), widget(fleet.group, size="big") | {"metadata": {"name": "zz"}}
+    result = fleet.sync_app(old | {"metadata": {"name": "two"}}, refused, greeting="bad", expect=1)
+    assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
+    assert (dev.greeting(), dev.uid("one", where), dev.uid("two", where)) == ("good", uid, None)
+
+
+def test_chart_that_renders_its_own_namespace_installs_at_the_first_try(fleet, dev):
+    labelled = namespace(fleet.name) | {"metadata": {"name": fleet.name, "labels": {"team": "shop"}}}
+    assert fleet.sync_app(labelled).steps == ["install not-installed app"]
+    assert dev.get(fleet.name, NAMESPACES)["metadata"]["labels"]["team"] == "shop"
+    assert dev.history() == ["deployed"]
+
+
+def test_chart_gets_its_own_namespace_though_a_neighbour_was_installed_there_first(fleet, dev):
+    own = fleet.release(objects=[namespace(fleet.name)], dependsOn=[f"{fleet.name}/first"])
+    fleet.profile(fleet.release("first"), own)
+    fleet.sync()
+    assert dev.holder(fleet.name, NAMESPACES) == "app"
+
+
+def test_fields_that_exclude_a_wanted_one_make_way(fleet, dev):
+    """The server's default for the old strategy, and a variable that someone has set by hand."""
+    fleet.sync_app(deployment("web"))
+    pod = dev.get("web", "deployments")["spec"]["template"]["spec"]
+    pod["containers"][0]["env"] = [{"name": "POD", "value": "by hand"}]
+    dev.patch("web", {"spec": {"template": {"spec": pod}}}, "deployments")
+    uid, env = (
+        dev.uid("web", "deployments"),
+        [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+    )
+    result = fleet.sync_app(deployment("web", {"env": env}, strategy={"type": "Recreate"}))
+    assert "Deployment/web loses what no manifest sets in" in result.warnings
+    assert dev.get("web", "deployments")["spec"]["strategy"] == {"type": "Recreate"}
+    assert "value" not in container(dev)["env"][0] and dev.uid("web", "deployments") == uid
+
+
+def test_plan_says_that_an_ignored_field_is_reset_and_keep_leaves_it(fleet, dev):
+    def ignoring(replicas, *more, keep=False, **fields):
+        ignore = [{"kind": "Deployment", "paths": ["spec.replicas"], "keep": keep}]
+        scale = {"replicas": replicas} if replicas else {}
+        fleet.profile(
+            fleet.release(objects=[deployment("web", **scale), *more], driftIgnore=ignore, wait=False, **fields)
+        )
+
+    def scale():
+        found = dev.get("web", "deployments")
+        return found["spec"]["replicas"], found["metadata"]["generation"]
+
+    ignoring(2)
+    fleet.sync()
+    dev.patch("web", {"spec": {"replicas": 9}}, "deployments")
+    untouched = scale()
+    ignoring(2, greeting="one")
+    assert "resets Deployment/web (spec.replicas from 9 to 2); to leave it, add keep: true" in fleet.plan().warnings
+
+    ignoring(3, keep=True, greeting="one")
+    plan = fleet.plan()
+    assert ([change["kind"] for change in plan.step["changes"]], plan.warnings) == (["ConfigMap"], "")
+    fleet.sync()
+    assert '"replicas":3' in dev.helm("get", "manifest", "app")  # the record says what Git does
+    ignoring(3, REFUSED, keep=True)
+    assert fleet.sync(expect=1).steps[-1] == "repair rollback app"
+    ignoring(None, keep=True)
+    fleet.sync()
+    assert scale() == untouched
+
+
+def test_keep_for_a_whole_secret_leaves_its_data(fleet, dev):
+    ignore = [{"kind": "Secret", "keep": True}]
+    fleet.sync_app(secret("login", password="first"), driftIgnore=ignore)
+    data = dev.get("login", "secrets")["data"]
+    fleet.sync_app(secret("login", password="second"), driftIgnore=ignore)
+    assert dev.get("login", "secrets")["data"] == data
