@@ -83,7 +83,7 @@ def warnings_in(stderr: str) -> list[str]:
         quoted = re.search(rf"(?:msg=|\] )({_QUOTED})", line)
         text = _unquoted(quoted[1]) if quoted else re.sub(r"^(\w+\.go:\d+: |[IWE]\d{4} .*?\] )", "", line)
         is_warning = line.startswith(("W", "level=WARN")) or text.lower().startswith("warning")
-        if is_warning and " error=" not in line:  # that one repeats the error
+        if is_warning and not re.search(r' error=|" failed: ', line):  # those repeat the error
             found.append(one_line(re.sub("(?i)^warning: ", "", text)))
     return list(dict.fromkeys(found))
 

@@ -42,6 +42,6 @@ def redacted(text: str, has_secrets: bool) -> str:
 
 
 def redacted_warning(text: str, has_secrets: bool) -> str:
-    if not has_secrets or _SAFE_WARNING.fullmatch(text):
+    if not (has_secrets or _ABOUT_A_SECRET.search(text)) or _SAFE_WARNING.fullmatch(text):
         return text
     return f"{'; '.join(_SAFE_WARNING.findall(text)) or 'helm or the server warned'} {_WITHHELD}"

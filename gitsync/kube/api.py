@@ -226,6 +226,8 @@ class Api:
             reason += "; credentials are sent only over TLS, so begin the kubeconfig's server with https://"
         elif response.status == 401:
             reason += "; check the kubeconfig's credentials"
+        elif response.status == 403 and not said:
+            reason += "; grant it in RBAC"
         message = f"{request.method} {request.path} was refused ({response.status}): {reason}"
         raise KubeError(message, response.status, answer)
 

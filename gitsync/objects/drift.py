@@ -110,6 +110,9 @@ def _overlay_list(live: list[Any], wanted: list[Any], path: str, ignored: re.Pat
             name = item[key]
             if merged := _overlay(items.get(name), item, f"{path}[{key}={name}]", ignored):
                 items[name] = merged
+        numbers = [item.get("port", item.get("containerPort")) for item in wanted] if path.endswith("ports") else []
+        if len(set(map(str, numbers))) < len(numbers):  # helm pairs ports that share a number by their order
+            items = {item[key]: items[item[key]] for item in wanted if item[key] in items} | items
         return list(items.values())
     if not all(isinstance(item, dict) for item in wanted) and path != "metadata.finalizers":
         return live if diff.same(live, wanted) else wanted

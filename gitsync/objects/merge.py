@@ -116,16 +116,17 @@ def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, o
 def with_twins_of(obj: Any, source: Any, path: str = "") -> Any:
     """The object with the source's entries wherever a list has twins: two entries with one merge key.
 
-    Helm's patch cannot tell TCP 443 from UDP 443. It adds neither, and deletes both for one.
+    Helm's patch cannot tell TCP 443 from UDP 443. It adds one of two, deletes both for one, or fails. Of twins
+    that the source lacks, the last stays.
     """
     if isinstance(obj, dict) and isinstance(source, dict):
         return {key: with_twins_of(value, source.get(key), key) for key, value in obj.items()}
     if not (isinstance(obj, list) and isinstance(source, list) and all(isinstance(i, dict) for i in obj + source)):
         return obj
     own, theirs = _by_merge_key(obj, path), _by_merge_key(source, path)
-    twins = [key for key in own if key in theirs and own[key] != theirs[key] and len(own[key] + theirs[key]) > 2]
+    twins = [key for key in own if own[key] != theirs.get(key) and max(len(own[key]), len(theirs.get(key, ()))) > 1]
     if twins and None not in own:
-        return [item for key in own for item in (theirs if key in twins else own)[key]]
+        return [item for key, items in own.items() for item in (theirs.get(key, items[-1:]) if key in twins else items)]
     named = {item.get("name"): item for item in source if isinstance(item.get("name"), str)}
     return [with_twins_of(item, named.get(str(item.get("name")))) for item in obj]
 

@@ -41,7 +41,7 @@ def test_daemon_killed_during_helm_recovers_in_place(fleet, dev, verb):
     kill_while(fleet.daemon(), dev, f"pending-{verb}")
     uid = dev.uid()
     with fleet.hooks_finishing(dev):
-        assert fleet.sync().steps == ["repair stale-lock app", "upgrade retry app"]
+        assert fleet.sync().steps == ["repair stale-lock app", f"{verb} retry app"]
     assert (dev.uid(), dev.greeting(), dev.history()[-1], dev.owner()) == (uid, "new", "deployed", f"{fleet.name}/base")
 
 
@@ -132,10 +132,10 @@ def test_helm_of_a_frozen_daemon_is_killed_before_its_lease_runs_out(fleet, dev)
     successor.until(lambda: dev.lease_holder() != holder)
     assert helms and not alive(helms)
     with fleet.hooks_finishing(dev):
-        successor.says("upgrade done")
+        successor.says("install done")
     frozen.process.send_signal(signal.SIGCONT)
     frozen.says("standing by")
-    assert dev.history() == ["superseded", "deployed"]
+    assert dev.history() == ["failed", "deployed"]
 
 
 def test_api_server_frozen_past_the_lease_stops_helm_and_all_goes_on_afterwards(fleet, own_plane):

@@ -3,7 +3,7 @@
 import time
 
 from tests.support import both_helms
-from tests.support.cluster import REFUSED, config_map, volume
+from tests.support.cluster import REFUSED, blocked_hook, config_map, volume
 
 
 @both_helms
@@ -26,11 +26,10 @@ def test_upgrade_that_never_gets_ready_is_explained_and_rolled_back(fleet, dev):
 
 
 def test_repeated_failure_backs_off_across_restarts_and_converges_when_its_cause_goes(fleet, dev):
-    """The cause is outside Git: an immutable ConfigMap."""
     fleet.profile(fleet.release(greeting="one"))
     fleet.sync()
-    dev.patch("app", {"immutable": True})
-    fleet.profile(fleet.release(greeting="two"))
+    dev.create("configmaps", "blocker")
+    fleet.profile(fleet.release(greeting="two", objects=[blocked_hook()]))
     for delay in (30, 60, 120):
         began = time.time()
         fleet.sync(expect=1)
@@ -39,7 +38,7 @@ def test_repeated_failure_backs_off_across_restarts_and_converges_when_its_cause
         fleet.helm_calls()
         assert (fleet.sync(expect=3).steps, fleet.helm_calls()) == (["wait backoff app"], [])
         dev.end_backoff()
-    dev.delete("app")
+    dev.delete("blocker")
     assert fleet.sync().steps == ["upgrade retry app"]
     assert dev.greeting() == "two" and f"{fleet.name}.app" not in dev.ledger()
 

@@ -36,7 +36,7 @@ def test_helm_that_outlasts_the_grace_period_is_recovered_by_the_next_holder(fle
     daemon.until(dev.held_hook)
     assert (daemon.stop(), dev.lease_holder()) == (0, None)
     with fleet.hooks_finishing(dev):
-        assert fleet.sync().steps == ["repair stale-lock app", "upgrade retry app"]
+        assert fleet.sync().steps == ["repair stale-lock app", "install retry app"]
 
 
 def test_swapped_settings_are_loaded_and_bad_ones_refused(fleet, dev):

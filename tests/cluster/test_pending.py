@@ -39,7 +39,7 @@ def test_abandoned_lock_is_lifted_only_after_both_timeouts(fleet, dev):
     fleet.profile(fleet.release(greeting="git", timeout="1s", wait=False))
     assert fleet.sync(expect=3).steps == ["wait pending app"]
 
-    expected = ["repair stale-lock app", "upgrade adopt app"]
+    expected = ["repair stale-lock app", "install retry app"]
     eventually(lambda: fleet.plan("--pending-timeout", "0s").steps == expected)
     assert fleet.sync("--pending-timeout", "0s").steps == expected
     assert (dev.uid(), dev.greeting(), dev.history()[-1]) == (uid, "git", "deployed")

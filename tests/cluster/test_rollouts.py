@@ -7,7 +7,7 @@ import time
 import pytest
 
 from gitsync.sandbox.controlplane import free_port
-from tests.support.cluster import REFUSED
+from tests.support.cluster import REFUSED, blocked_hook
 
 WAVES = [{"selector": "env=canary"}, {"selector": "env=prod", "maxParallel": 1}]
 SOAKING = [{"selector": "env=canary", "soak": "1h"}, {"selector": "env=prod"}]
@@ -82,8 +82,8 @@ def test_failure_inside_a_wave_starts_no_more_of_it(fleet, three):
     fleet.profile(fleet.release(), rollout=WAVES)
     fleet.sync()
     for cluster in three[1:]:
-        cluster.patch("app", {"immutable": True})
-    fleet.profile(fleet.release(greeting="new"), rollout=WAVES)
+        cluster.create("configmaps", "blocker")
+    fleet.profile(fleet.release(objects=[blocked_hook()]), rollout=WAVES)
     result = fleet.sync(expect=1)
     assert len(order(result)) == 2 and "hold rollout-stopped app" in result.steps
 

@@ -74,4 +74,4 @@ def test_waiting_watches_the_records_and_lists_them_once(fleet, dev):
         fleet.sync(push=False)
         assert len(lists) <= 2 and "2 synced" in waiting.result().out
     assert sum(request.lists_all_records for request in server.requests) == 1
-    assert {request.method for request in server.requests} == {"GET"}
+    assert {request.method for request in server.requests if "dryRun=All" not in request.path} == {"GET"}

@@ -40,6 +40,8 @@ def test_ports_that_share_a_number_are_added_and_removed_one_by_one(fleet, dev):
         ["443/TCP", "80/TCP", "443/UDP"],
         ["80/TCP", "443/UDP"],
         ["443/TCP", "80/TCP", "443/UDP"],
+        ["443/UDP", "443/TCP"],
+        ["443/UDP", "443/TCP", "81/TCP"],
         ["443/TCP"],
     ):
         fleet.sync_app(service("web", *wanted))

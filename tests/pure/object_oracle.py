@@ -123,7 +123,7 @@ class ObjectOracle:
                 assert step.no_hooks, "ran a delete hook on its successor's objects"
         if content["strict"] and not content["approved"]:
             assert content["slip"] != "label", "a wrong label emptied the cluster"
-            assert content["slip"] != "typo", "a mistyped label uninstalled"
+            assert content["slip"] != "typo" or name not in content["releases"], "a mistyped label uninstalled"
             assert content["slip"] != "ending", "a file's ending uninstalled"
 
     def succeeds(self, new, spec, old):

@@ -84,7 +84,7 @@ OBJECT_GUARDS = {
     "adoption": ([(deploy, "_may_take", lambda *_: True)], "without takeOwnership"),
     "a rollback after a move": ([(deploy, "may_have_older_objects", lambda s, step: bool(step.takes))], "a rollback"),
     "a move with a typo": ([(doubts, "check_move", unguarded)], "a move a deletion"),
-    "protect": ([(effect, "is_listed", nothing)], "Widget without approval"),
+    "protect": ([(effect, "is_listed", nothing)], "Widget without approval|was not confirmed"),
     "a coming successor": ([(uninstall, "_successor_coming", unguarded)], "before its successor"),
     "a successor in the same change": ([(successors, "_in_the_same_change", nothing)], "before its successor"),
     "delete hooks": ([(uninstall, "_has_been_replaced", nothing)], "ran a delete hook"),

@@ -200,6 +200,11 @@ def hook(obj, events, policy=None):
     return annotated(obj, {"helm.sh/hook": events} | ({"helm.sh/hook-delete-policy": policy} if policy else {}))
 
 
+def blocked_hook():
+    """A hook that fails an upgrade wherever a ConfigMap named "blocker" exists, which is a cause outside Git."""
+    return hook(config_map("blocker"), "pre-upgrade", "hook-failed")
+
+
 def crd(group, kind="Widget", **properties):
     plural = f"{kind.lower()}s"
     spec = {"type": "object", "properties": {"size": {"type": "integer"}} | properties}
