@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
@@ -66,7 +67,7 @@ class Work:
         assert self.s.record
         return self.s.record
 
-    @property
+    @cached_property
     def taken(self) -> set[Ref]:
         """The objects of its manifests that another release has by now."""
         return {obj.ref for obj in self.s.inspection.besides(()) if obj.taken} if self.s.inspection else set()

@@ -14,6 +14,7 @@ from gitsync.helm.redaction import redacted_warning
 from gitsync.objects import diff, manifests, marks, schemas
 from gitsync.objects.encrypted import is_encrypted
 from gitsync.objects.manifests import HookRun, Json, Objects, Ref, Rendered
+from gitsync.observe import traces
 from gitsync.observe.observer import Observer
 from gitsync.rules import revisions, successors
 from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
@@ -177,10 +178,11 @@ class FactReader(ABC):
     def _inspect(self, s: Situation) -> Inspection:
         assert s.record
         newest, deployed = self.revision(s, s.record).rendered, self.revision(s, last_deployed(s.history))
-        live = self._objects_of(s, [(last_deployed(s.history), deployed.rendered), *self.unsettled(s)])
+        live = traces.objects_of(s, self.unsettled(s), partial(self.live, s))
         failure = s.entry.failure if s.status is RecordStatus.FAILED else None
         failed, target = (failure.revision, failure.good) if failure else (None, None)
         good = next((self.revision(s, old).rendered for old in s.history if old.version == target), Rendered())
+        known_to_helm = newest.objects.keys() | deployed.rendered.objects.keys()
 
         def existing(objects: Objects) -> tuple[LiveObject, ...]:
             versions = _api_versions(objects).items()
@@ -194,44 +196,19 @@ class FactReader(ABC):
             uninstall_hooks=self._hooks(s, newest, "delete"),
             rollback_hooks=self._hooks(s, good, "rollback"),
             rollback_refusals=self.tried(s, good, live.values(), ()).refusals if s.record.version == failed else (),
-            earlier=tuple(obj for ref, obj in live.items() if ref not in newest.objects | deployed.rendered.objects),
+            earlier=tuple(obj for ref, obj in live.items() if ref not in known_to_helm),
             never_installed=self._never_installed(s, live.values()),
         )
 
-    def _objects_of(self, s: Situation, stored: list[tuple[Record, Rendered]]) -> dict[Ref, LiveObject]:
-        """The objects of these revisions that exist, as the last of them has each."""
-        having: dict[Ref, list[tuple[Record, Rendered]]] = {}
-        for record, rendered in stored:
-            for ref in rendered.objects:
-                having.setdefault(ref, []).append((record, rendered))
-        found = {}
-        for ref, (*before, (record, rendered)) in having.items():
-            if live := self.live(s, ref, rendered.objects[ref]):
-                records = [record, *(old for old, _ in before)]
-                obj, in_last_good = _described(s, ref, rendered.objects[ref], live), any(r.was_in_sync for r in records)
-                # gitsync marks an object only when it takes it over, or once its revision has succeeded.
-                made_at = manifests.seconds(live["metadata"].get("creationTimestamp")) or 0
-                is_older = bool(obj.owner) or made_at < min(old.created for old in records)
-                found[ref] = replace(
-                    obj,
-                    kept_stored=ref in rendered.kept,
-                    in_last_good=in_last_good,
-                    adopted=is_older and not in_last_good,
-                )
-        return found
-
     def _existing(self, s: Situation, objects: Objects) -> tuple[LiveObject, ...]:
-        return tuple(_described(s, ref, obj, live) for ref, obj in objects.items() if (live := self.live(s, ref, obj)))
+        found = ((ref, obj, self.live(s, ref, obj)) for ref, obj in objects.items())
+        return tuple(traces.described(s, ref, obj, live) for ref, obj, live in found if live)
 
     def _hooks(self, s: Situation, rendered: Rendered, *verbs: str) -> Hooks:
-        replaced, stale = rendered.hooks_replaced_on(*verbs), []
-        for ref, hook in rendered.hooks_on(*verbs).items():
-            last_runs = [old.hooks[ref] for _, old in self.unsettled(s) if ref in old.hooks and ref not in replaced]
-            # Any other hook may be meant to last, as one that makes a password is.
-            disposable = ref.runs_once or manifests.is_transient_hook(hook) or (s.installed and "install" in verbs)
-            live = last_runs and disposable and not ref.is_crd and self.live(s, ref, hook, metadata_only=False)
-            if live and not manifests.holder(live) and not (_is_running(ref, live) and diff.same(hook, last_runs[-1])):
-                stale.append(_described(s, ref, hook, live))
+        replaced = rendered.hooks_replaced_on(*verbs)
+        others = {ref: hook for ref, hook in rendered.hooks_on(*verbs).items() if ref not in replaced}
+        read = partial(self.live, s, metadata_only=False)
+        stale = traces.stale_hooks(s, others, self.unsettled(s), read, reinstall=s.installed and "install" in verbs)
         return Hooks(self._existing(s, replaced), tuple(stale))
 
     def _never_installed(self, s: Situation, objects: Iterable[LiveObject]) -> bool:
@@ -319,29 +296,6 @@ class FactReader(ABC):
             return self.in_namespace(ref.name)
         crd = self.live(s, ref, {"apiVersion": f"{ref.group}/v1"}, metadata_only=False)
         return sorted(_name(obj) for version in _served(crd)[:1] for obj in self.instances(crd, version)) if crd else []
-
-
-def _described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
-    metadata, holder = live["metadata"], manifests.holder(live)
-    return LiveObject(
-        ref,
-        owner=manifests.annotations(live).get(marks.OWNER),
-        holder=holder,
-        taken=holder not in (None, s.key.release),
-        kept_live=manifests.is_kept_live(live),
-        api_version=str(rendered.get("apiVersion")),
-        defines=manifests.defined_kind(rendered) if ref.is_crd else None,
-        uid=metadata.get("uid", ""),
-        made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
-        deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
-        finalizers=tuple(metadata.get("finalizers") or ()),
-    )
-
-
-def _is_running(ref: Ref, live: Json) -> bool:
-    status = live.get("status") or {}
-    ended = (c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in status.get("conditions") or ())
-    return ref.runs_once and status.get("phase") not in ("Succeeded", "Failed") and not any(ended)
 
 
 def _api_versions(objects: Objects) -> dict[Ref, str]:

@@ -1,11 +1,12 @@
 """Every state that a Helm history can be in converges in place once Git is right."""
 
 import json
+import time
 
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import CRDS, REFUSED, config_map, crd, hook, job, widget
+from tests.support.cluster import CRDS, REFUSED, config_map, crd, hook, job, secret, widget
 from tests.support.waiting import eventually
 
 pytestmark = both_helms
@@ -163,3 +164,16 @@ def test_daemon_uninstalls_the_rest_of_a_release_whose_crd_was_deleted(fleet, de
     fleet.push()
     daemon.says("uninstall done")
     assert (dev.uid(), dev.history(), "failed" in daemon.log) == (None, [], False)
+
+
+def test_lasting_hook_of_another_release_is_not_deleted_to_try_an_install_again(fleet, dev):
+    password = hook(secret("password", word="precious"), "pre-install", "hook-failed")
+    fleet.profile(fleet.release("first", objects=[password]))
+    fleet.sync()
+    uid = dev.uid("password", "secrets")
+    time.sleep(1.1)  # the server notes times to the second
+    fleet.profile(fleet.release("first", objects=[password]), fleet.release(objects=[password]))
+    for _ in range(2):
+        assert "already exists" in fleet.sync(expect=1).errors
+        dev.end_backoff()
+    assert dev.uid("password", "secrets") == uid

@@ -18,6 +18,7 @@ from gitsync.rules import (
     freshness,
     gates,
     history,
+    leftovers,
     outcome,
     states,
     successors,
@@ -99,6 +100,7 @@ OBJECT_GUARDS = {
     "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
     "stateful sets": ([(effect, "_is_protected_if_strict", nothing)], "StatefulSet without approval"),
     "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
+    "what a failed revision left": ([(leftovers, "_why_it_stays", nothing)], "without approval|was not confirmed"),
     "ciphertext": ([(Preview, "encrypted", always(()))], "ciphertext"),
 }
 

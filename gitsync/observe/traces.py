@@ -1,0 +1,75 @@
+"""Tells from a live object where it comes from: a good revision, a failed one, an old run of a hook, or elsewhere."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeAlias
+
+from gitsync.objects import diff, manifests, marks
+from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.rules.cluster_state import Record
+from gitsync.rules.needs import LiveObject
+from gitsync.rules.situation import Situation
+
+Stored: TypeAlias = list[tuple[Record, Rendered]]  # oldest first
+Read: TypeAlias = Callable[[Ref, Json], Json | None]  # the live object, given it as rendered
+
+
+def described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
+    metadata, holder = live["metadata"], manifests.holder(live)
+    return LiveObject(
+        ref,
+        owner=manifests.annotations(live).get(marks.OWNER),
+        holder=holder,
+        taken=holder not in (None, s.key.release),
+        kept_live=manifests.is_kept_live(live),
+        api_version=str(rendered.get("apiVersion")),
+        defines=manifests.defined_kind(rendered) if ref.is_crd else None,
+        uid=metadata.get("uid", ""),
+        made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
+        deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+    )
+
+
+def objects_of(s: Situation, stored: Stored, read: Read) -> dict[Ref, LiveObject]:
+    """The objects of these revisions that exist, as the last of them has each."""
+    having: dict[Ref, Stored] = {}
+    for record, rendered in stored:
+        for ref in rendered.objects:
+            having.setdefault(ref, []).append((record, rendered))
+    found = {}
+    for ref, revisions in having.items():
+        (first, _), (_, last) = revisions[0], revisions[-1]
+        if live := read(ref, last.objects[ref]):
+            obj = described(s, ref, last.objects[ref], live)
+            in_last_good = any(record.was_in_sync for record, _ in revisions)
+            # gitsync marks an object only when it takes it over, or once its revision has succeeded.
+            adopted = not in_last_good and (bool(obj.owner) or _is_older(live, first))
+            found[ref] = replace(obj, kept_stored=ref in last.kept, in_last_good=in_last_good, adopted=adopted)
+    return found
+
+
+def stale_hooks(s: Situation, hooks: Objects, stored: Stored, read: Read, *, reinstall: bool) -> Iterator[LiveObject]:
+    """What an earlier run has left of hooks that helm does not replace, if it was not meant to last.
+
+    One that makes a password is meant to last, unless it comes from an install that is now tried again.
+    """
+    for ref, hook in hooks.items():
+        runs = [(record, rendered.hooks[ref]) for record, rendered in stored if ref in rendered.hooks]
+        is_transient = ref.runs_once or manifests.is_transient_hook(hook)
+        live = read(ref, hook) if not ref.is_crd and (is_transient or (reinstall and runs)) else None
+        if not (live and manifests.is_hook(live)) or manifests.holder(live):
+            continue
+        is_unchanged = not runs or diff.same(hook, runs[-1][1])
+        if not (is_unchanged and _is_running(ref, live)) and (is_transient or not _is_older(live, runs[0][0])):
+            yield described(s, ref, hook, live)
+
+
+def _is_older(live: Json, record: Record) -> bool:
+    return (manifests.seconds(live["metadata"].get("creationTimestamp")) or 0) < record.created
+
+
+def _is_running(ref: Ref, live: Json) -> bool:
+    status = live.get("status") or {}
+    ended = (c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in status.get("conditions") or ())
+    return ref.runs_once and status.get("phase") not in ("Succeeded", "Failed") and not any(ended)
