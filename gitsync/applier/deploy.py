@@ -7,7 +7,7 @@ from gitsync.applier.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
 from gitsync.kube.objects import Refused
-from gitsync.objects import manifests, marks
+from gitsync.objects import manifests, marks, twins
 from gitsync.objects.manifests import Objects, Ref
 from gitsync.rules import revisions
 from gitsync.rules.cluster_state import Record, last_deployed
@@ -70,13 +70,16 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
     if not revisions.is_settled(s.history):
         stored.prune(work)
     _create_own_namespace(work, wanted)
-    altered |= preparation.as_helm_must_see(work, wanted)
-    if altered:  # its record is not Git's until it has been put right, after helm
-        work.remember(lambda entry: entry.but(altered=s.history[-1].version + 1 if s.history else 1))
+    altered |= preparation.with_live_values(work, wanted)
     preparation.take_over(work, wanted)
     preparation.give_away(work)
     preparation.keep_live(work)
     preparation.undo_attempts(work, wanted)
+    base = preparation.compared_with(work)
+    for ref in preparation.set_twins(work, base, wanted | altered):
+        altered[ref] = twins.for_helm(base[ref], altered.get(ref, wanted[ref]))
+    if altered:  # its record is not Git's until it has been put right, after helm
+        work.remember(lambda entry: entry.but(altered=s.history[-1].version + 1 if s.history else 1))
     preparation.clear_the_way(work, wanted)
     if not altered:
         return render

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from gitsync.applier import preparation
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import listing
@@ -15,13 +16,23 @@ def of_revision(work: Work, error: HelmError, version: int, prefix: str = "") ->
     s = work.s
     work.require_lease()  # helm may only have been killed for that
     if not any(record.version == version and record.by_gitsync for record in work.records.reread(s.key.release)):
-        return GitsyncError(error.explained(s.has_secrets))
+        return _without_a_revision(work, error.explained(s.has_secrets), version)
     message = prefix + explained(work, error, version, "test" if prefix else "upgrade" if s.upgrades else "install")
     facts = {
         "good": revisions.good_before(s.history, version) if s.upgrades else None,
         "took_ownership": deploy.may_have_older_objects(s, work.step),
     }
     work.remember(lambda entry: backoff.after_failure(entry, s.attempt, message, work.clock.time(), version, **facts))
+    return FailedRevision(message)
+
+
+def _without_a_revision(work: Work, message: str, version: int) -> GitsyncError:
+    """Such an error is tried again soon, unless each try costs an object its life."""
+    if not work.deleted_by_us:
+        return GitsyncError(message)
+    message = f"{listing(work.deleted_by_us)} was deleted for this change, and is made again as it was, since {message}"
+    work.remember(lambda entry: backoff.after_failure(entry, work.s.attempt, message, work.clock.time(), version))
+    preparation.put_back(work)
     return FailedRevision(message)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from gitsync.applier.work import Work
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.objects import Refused
-from gitsync.objects import drift, manifests, marks, merge
+from gitsync.objects import drift, manifests, marks, merge, twins
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.rules.cluster_state import last_deployed
 from gitsync.rules.needs import LiveObject
@@ -65,14 +65,25 @@ def with_live_values(work: Work, wanted: Objects) -> Objects:
     return found
 
 
-def as_helm_must_see(work: Work, wanted: Objects) -> Objects:
-    """The objects that helm is to get in another form: with live values, or with changes left for `verify` to make."""
-    s, found = work.s, with_live_values(work, wanted)
-    base = work.inspector.stored(s, last_deployed(s.history).version).objects if s.upgrades else {}
-    for ref in (ref for ref in wanted.keys() & base.keys() if not ref.is_custom and wanted[ref] != base[ref]):
-        if (spared := merge.with_twins_of(obj := found.get(ref, wanted[ref]), base[ref])) != obj:
-            found[ref] = spared
-    return found
+def set_twins(work: Work, before: Objects, wanted: Objects) -> dict[Ref, list[str]]:
+    """Sets the live lists that helm's patch would get wrong. Returns their paths, for each object that has any."""
+    done = {}
+    made_again = {obj.ref for obj in work.step.recreates}
+    for ref in (ref for ref in wanted if ref in before and not ref.is_custom and ref not in made_again):
+        if before[ref] != wanted[ref] and (paths := list(twins.changed_lists(before[ref], wanted[ref]))):
+            work.require_lease()
+            with contextlib.suppress(Refused):  # helm meets the same refusal, and reports it
+                if work.objects.change(
+                    ref, wanted[ref], partial(merge.with_values_of, ref, source=wanted[ref], paths=paths)
+                ):
+                    done[ref] = paths
+    return done
+
+
+def compared_with(work: Work) -> Objects:
+    """The objects of the revision against which helm makes its patches."""
+    s = work.s
+    return work.inspector.stored(s, last_deployed(s.history).version).objects if s.upgrades else {}
 
 
 def undo_attempts(work: Work, wanted: Objects) -> None:
@@ -81,18 +92,18 @@ def undo_attempts(work: Work, wanted: Objects) -> None:
     if not s.installed:
         return
     revisions = work.inspector.unsettled(s)
-    base = work.inspector.stored(s, last_deployed(s.history).version).objects if s.upgrades else {}
+    base = compared_with(work)
     for ref in dict.fromkeys(ref for _, rendered in revisions for ref in rendered.objects if ref in wanted):
         # One that helm only finds, it compares with the new manifest itself; a built-in one also with what is live.
         found = (
             wanted[ref] if ref.is_custom else {name: wanted[ref][name] for name in ("apiVersion", "kind", "metadata")}
         )
-        compared_with = base.get(ref, found)
-        attempts = [obj for obj in work.inspector.earlier(s, ref) if obj not in (compared_with, wanted[ref])]
+        known = base.get(ref, found)
+        attempts = [obj for obj in work.inspector.earlier(s, ref) if obj not in (known, wanted[ref])]
         if attempts and ref not in work.taken:
             work.require_lease()
             with contextlib.suppress(Refused):  # it may be valid only together with the rest; it is verified afterwards
-                work.objects.change(ref, wanted[ref], partial(_undone, work, ref, compared_with, attempts, wanted[ref]))
+                work.objects.change(ref, wanted[ref], partial(_undone, work, ref, known, attempts, wanted[ref]))
 
 
 def _undone(work: Work, ref: Ref, base: Json, attempts: list[Json], wanted: Json, live: Json) -> Json:
@@ -105,6 +116,10 @@ def clear_the_way(work: Work, wanted: Objects) -> None:
     for ref, paths in work.step.makes_way:
         work.require_lease()
         work.objects.change(ref, wanted[ref], partial(merge.with_values_of, ref, source=wanted[ref], paths=paths))
+    if work.step.recreates:
+        work.objects.require_served(wanted)  # helm would find that out only afterwards
+    for obj in work.step.recreates:
+        work.deleted_by_us[obj.ref] = work.objects.get(obj.ref, {"apiVersion": obj.api_version}) or {}
     going = (*work.step.clears, *work.step.recreates)
     for obj in going:
         work.require_lease()
@@ -112,6 +127,17 @@ def clear_the_way(work: Work, wanted: Objects) -> None:
     give_up = time.monotonic() + work.s.options.timeout
     for obj in going:
         _wait_until_gone(work, obj, give_up)
+
+
+def put_back(work: Work) -> None:
+    """Makes the deleted objects again as they were, for when helm has stopped before it made a revision."""
+    for ref, was in work.deleted_by_us.items():
+        if was and not work.objects.get(ref, was, metadata_only=True):
+            work.require_lease()
+            holder = manifests.holder(was)
+            like = work.inspector.as_held(work.s, ref, holder) or next(iter(work.inspector.earlier(work.s, ref)), was)
+            marked = manifests.annotated(manifests.with_marks_of(like, was), manifests.annotations(was))
+            work.objects.create(ref, marked | {"metadata": marked["metadata"] | {"resourceVersion": None}})
 
 
 def _wait_until_gone(work: Work, obj: LiveObject, give_up: float) -> None:

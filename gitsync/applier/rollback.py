@@ -1,7 +1,6 @@
 """A rollback to the last good revision."""
 
 import contextlib
-from functools import partial
 
 from gitsync.applier import failures, preparation, stored, verify
 from gitsync.applier.work import FailedRevision, Work
@@ -9,7 +8,6 @@ from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
 from gitsync.kube.api import KubeError
 from gitsync.objects import merge
-from gitsync.objects.manifests import Objects
 
 
 def run(work: Work) -> None:
@@ -41,7 +39,9 @@ def _roll_back(work: Work, to: int) -> None:
     # Helm stops at an object that the failed revision dropped, and did not get as far as deleting.
     tried = work.inspector.stored(s, failed).objects
     not_dropped_yet = {ref: obj for ref, obj in good.objects.items() if ref not in tried}
-    stored.put_objects(work, failed, not_dropped_yet | _with_twins_put_back(work, tried, good.objects))
+    twins = preparation.set_twins(work, tried, good.objects).items()
+    as_they_are = {ref: merge.with_values_of(ref, tried[ref], good.objects[ref], paths) for ref, paths in twins}
+    stored.put_objects(work, failed, not_dropped_yet | as_they_are)
     for version in (failed, to):
         stored.update_api_versions(work, version)
     preparation.give_away(work)
@@ -54,13 +54,3 @@ def _roll_back(work: Work, to: int) -> None:
     finally:
         for version in (to, failed + 1):
             stored.put_objects(work, version, {ref: good.objects[ref] for ref in with_live_values})
-
-
-def _with_twins_put_back(work: Work, tried: Objects, good: Objects) -> Objects:
-    """Puts back the list entries that helm's patch cannot tell apart, and returns those objects as they then are."""
-    changed = {}
-    for ref in (ref for ref in tried.keys() & good.keys() if not ref.is_custom):
-        if (obj := merge.with_twins_of(tried[ref], good[ref])) != tried[ref]:
-            work.objects.change(ref, obj, partial(merge.with_twins_of, source=good[ref]))
-            changed[ref] = obj
-    return changed

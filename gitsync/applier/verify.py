@@ -1,6 +1,6 @@
 """Compares the live objects with a revision that helm has applied, and sets right what its patches missed.
 
-Helm loses list entries that share a merge key, and keys dropped from stringData. It compares a custom resource only
+Helm keeps a key that is dropped from stringData, and a dropped serviceAccountName. It compares a custom resource only
 with its last manifest. Helm 3 says nothing if it may not delete an object.
 """
 
@@ -57,14 +57,14 @@ def _set_right(work: Work, ref: Ref, wanted: Json, version: int, marked: bool) -
         work.warn(f"it differs from its manifest, and {error.cause(work.s.has_secrets)}; add that to driftIgnore")
     if changed:
         before, after = (merge.content(manifests.with_marks(obj, ("", ""), "")) for obj in changed)
-        if paths := [field.path for field in diff.fields(before, after)]:
+        if paths := [diff.shown(field.path, hide=work.s.has_secrets) for field in diff.fields(before, after)]:
             work.warn(f"helm's patch missed {listing(paths, 3)} of {ref}; gitsync has set that right")
     return changed is not None
 
 
 def _target(work: Work, ref: Ref, wanted: Json, version: int, marked: bool, only_changes: bool, live: Json) -> Json:
     s, earlier = work.s, work.inspector.earlier(work.s, ref)
-    target = manifests.with_marks_of(merge.merged(ref, live, earlier, wanted), live)
+    target = manifests.with_marks_of(merge.merged(ref, live, earlier, wanted, as_set=True), live)
     target = merge.with_values_of(ref, target, live, drift.ignored_paths(ref, s.options.drift_ignore) or ())
     if only_changes:
         target = merge.only_changes(ref, live, target, earlier, wanted)

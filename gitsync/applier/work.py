@@ -48,6 +48,7 @@ class Work:
     confirm: Callable[[], None]
     judge: Callable[[str], Step]
     kept_by_us: Objects = field(default_factory=dict)  # these have our resource policy while helm runs
+    deleted_by_us: Objects = field(default_factory=dict)  # as they were, for helm to make again
 
     @property
     def target(self) -> Target:

@@ -22,7 +22,9 @@ _SAFE = re.compile(
     rf"|(?:must be no more than|may not be more than|must have at most) \d+ \w+|field is immutable|{IMMUTABLE.pattern}"
 )
 # The API server quotes the whole patch of an object that it refuses, and helm names its kind before that.
-_ABOUT_A_SECRET = re.compile(r"[kK]ind\W{0,6}Secret\b|\bSecret(/\S+ (is|cannot)| in version)|stringData")
+_ABOUT_A_SECRET = re.compile(
+    r"[kK]ind\W{0,6}Secret\b|\bSecret(/\S+ (is|cannot)| in version)|stringData|secrets \"\S+\" is forbidden: (?!User)"
+)
 _SAFE_WARNING = re.compile(
     r'unknown field "[-\w.\[\]]+"|[Tt]his chart is deprecated|would violate PodSecurity "[-\w:.]+"'
     r"|[-\w./]+ \w+ is deprecated in v[\d.]+\+(?:, unavailable in v[\d.]+\+)?(?:; use [-\w./]+ \w+)?"

@@ -119,6 +119,10 @@ class LiveObjects:
             raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")
         return None
 
+    def require_served(self, objects: Objects) -> None:
+        for ref, obj in objects.items():
+            self._served(ref, obj)
+
     def instances(self, crd: Json, version: str) -> list[Json]:
         """All objects of a CRD, as one of its versions has them."""
         path = f"/apis/{crd['spec']['group']}/{version}/{crd['spec']['names']['plural']}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
@@ -54,6 +54,25 @@ def child(path: str, key: str) -> str:
     if _SIMPLE.fullmatch(key):
         return f"{path}.{key}" if path else key
     return f"{path}[{json.dumps(key, ensure_ascii=False)}]"
+
+
+def path_in(obj: Any, parts: Iterable[str | int]) -> str:
+    """The path for these keys and indexes. It names a list's items where it can, since a patch may move them."""
+    path = ""
+    for part in parts:
+        if isinstance(part, str):
+            obj, path = obj.get(part) if isinstance(obj, dict) else None, child(path, part)
+        elif isinstance(obj, list) and part < len(obj):
+            key, obj = list_key(path, obj), obj[part]
+            path += f"[{key}={obj[key]}]" if key else f"[{part}]"
+        else:
+            obj, path = None, f"{path}[{part}]"
+    return path
+
+
+def shown(path: str, *, hide: bool) -> str:
+    """The name of a list's item is a value, and so may be secret."""
+    return re.sub(r"\[\w+=.*\]", "[*]", path, flags=re.DOTALL) if hide else path
 
 
 def list_key(path: str, *lists: list[Any]) -> str | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Any
 
 from gitsync.fleet.schema import DriftIgnore
@@ -25,31 +26,36 @@ _NOT_OURS = (
 )  # fmt: skip
 
 
-def ignored_paths(ref: Ref, rules: Iterable[DriftIgnore]) -> list[str] | None:
-    """None if the whole object is ignored."""
+def ignored_paths(ref: Ref, rules: Iterable[DriftIgnore], obj: Json | None = None) -> list[str] | None:
+    """None if the whole object is ignored. An index in a JSON pointer means that item of `obj`, or else any item."""
     matching = [rule for rule in rules if fnmatchcase(ref.kind, rule.kind) and fnmatchcase(ref.name, rule.name)]
     if any(not rule.paths for rule in matching):
         return None
-    return [_from_pointer(path) if path.startswith("/") else path for rule in matching for path in rule.paths]
+    return [_from_pointer(path, obj) if path.startswith("/") else path for rule in matching for path in rule.paths]
 
 
 def kept_paths(ref: Ref, obj: Json, rules: Iterable[DriftIgnore]) -> list[str]:
     """The paths at which an upgrade keeps the live value. For a whole object, that is all but its metadata."""
-    paths = ignored_paths(ref, (rule for rule in rules if rule.keep))
+    paths = ignored_paths(ref, (rule for rule in rules if rule.keep), obj)
     return [name for name in obj if name not in ("apiVersion", "kind", "metadata")] if paths is None else paths
 
 
-def _from_pointer(pointer: str) -> str:
-    path = ""
-    for part in pointer.split("/")[1:]:
-        path = f"{path}[*]" if part.isdecimal() else diff.child(path, part.replace("~1", "/").replace("~0", "~"))
-    return path
+def _from_pointer(pointer: str, obj: Json | None) -> str:
+    parts = [int(p) if p.isdecimal() else p.replace("~1", "/").replace("~0", "~") for p in pointer.split("/")[1:]]
+    if obj:
+        return diff.path_in(obj, parts)
+    return reduce(lambda path, part: f"{path}[*]" if isinstance(part, int) else diff.child(path, part), parts, "")
 
 
 def restored(ref: Ref, live: Json, rendered: Json, ignored: Sequence[str]) -> Json:
     """The live object with every drifted field put back: equal to `live` if there is none."""
     result: Json = _overlay(live, as_stored(ref, rendered), "", pattern(ref, [*_NOT_OURS, *ignored]))
     return result
+
+
+def agrees(live: Any, rendered: Any, path: str) -> bool:
+    """Whether a live value has all that was rendered at this path."""
+    return diff.same(live, _overlay(live, rendered, path, re.compile("(?!)")))
 
 
 def pattern(ref: Ref, paths: Iterable[str]) -> re.Pattern[str]:

@@ -1,6 +1,7 @@
 """What a live object is to become, given the manifests that it has had and the one that it is to get. Pure."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,45 +11,50 @@ from gitsync.objects.manifests import Json, Ref
 
 # Others add to these, so their entries are dropped one by one. Any other mapping goes whole, with its defaults.
 _OPEN_MAPS = re.compile(r"(^|\.)(labels|annotations|data)$")
-_KEYS_THAT_MAY_REPEAT = {
-    "ports": ("port", "containerPort"),
-    "env": ("name",),
-    "hostAliases": ("ip",),
-    "topologySpreadConstraints": ("topologyKey",),
-}
 
 
-def merged(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> Json:
-    """The live object with the wanted fields, and without those that only an earlier manifest set."""
-    return drift.restored(ref, without_dropped(ref, live, earlier, wanted), wanted, ())
+def merged(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json, *, as_set: bool = False) -> Json:
+    """The live object with the wanted fields, and without those that only an earlier manifest set.
+
+    With `as_set`, such a field goes only if it has that manifest's value. Any other value is someone else's.
+    """
+    return drift.restored(ref, _without_dropped(ref, live, earlier, wanted, as_set), wanted, ())
 
 
-def without_dropped(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> Json:
-    for before in earlier:
-        metadata = {name: before["metadata"].get(name) for name in ("labels", "annotations")}
-        before = drift.as_stored(ref, before) | {"metadata": metadata, "status": None}
-        live = _without(live, before, drift.as_stored(ref, wanted), "")
-    return live
+def _without_dropped(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json, as_set: bool) -> Json:
+    def goes(value: Any, before: Any, path: str) -> bool:
+        return not as_set or value == "" or drift.agrees(value, before, path)  # helm leaves "" of a key in stringData
 
+    def without(live: Any, before: Any, after: Any, path: str) -> Any:
+        if isinstance(live, dict) and isinstance(before, dict):
+            return from_mapping(live, before, after if isinstance(after, dict) else {}, path)
+        if not all(isinstance(side, list) for side in (live, before, after)):
+            return live
+        if not (by := diff.list_key(path, live, before, after)):
+            return live if diff.same(before, after) else after
+        old, new = ({item[by]: item for item in items} for items in (before, after))
+        staying = (i for i in live if i[by] in new or i[by] not in old or not goes(i, old[i[by]], f"{path}[*]"))
+        return [without(i, old.get(i[by]), new[i[by]], f"{path}[*]") if i[by] in new else i for i in staying]
 
-def _without(live: Any, before: Any, after: Any, path: str) -> Any:
-    if isinstance(live, dict) and isinstance(before, dict):
-        after = after if isinstance(after, dict) else {}
+    def from_mapping(live: Json, before: Json, after: Json, path: str) -> Json:
         result = {}
         for key, value in live.items():
             inner = diff.child(path, key)
-            rest = _without(value, before.get(key), after.get(key), inner)
-            dropped = before.get(key) is not None and after.get(key) is None
-            if not dropped or (isinstance(rest, dict) and rest and _OPEN_MAPS.search(inner)):
-                result[key] = rest
+            if before.get(key) is None or after.get(key) is not None:
+                result[key] = without(value, before.get(key), after.get(key), inner)
+            elif isinstance(value, dict) and _OPEN_MAPS.search(inner):
+                result |= {key: rest} if (rest := without(value, before[key], {}, inner)) else {}
+            elif not goes(value, before[key], inner):
+                result[key] = value
+        if "serviceAccountName" in live.keys() - result.keys() and "serviceAccount" not in after:
+            result.pop("serviceAccount", None)  # the server's copy under an older name, from which it would come back
         return result
-    if not all(isinstance(side, list) for side in (live, before, after)):
-        return live
-    if by := diff.list_key(path, live, before, after):
-        old, new = ({item[by]: item for item in items} for items in (before, after))
-        staying = (item for item in live if item[by] in new or item[by] not in old)
-        return [_without(item, old.get(item[by]), new.get(item[by]), f"{path}[*]") for item in staying]
-    return live if diff.same(before, after) else after
+
+    for before in earlier:
+        metadata = {name: before["metadata"].get(name) for name in ("labels", "annotations")}
+        before = drift.as_stored(ref, before) | {"metadata": metadata, "status": None}
+        live = without(live, before, drift.as_stored(ref, wanted), "")
+    return live
 
 
 def undone(ref: Ref, live: Json, base: Json, attempts: Sequence[Json], wanted: Json) -> Json:
@@ -57,7 +63,7 @@ def undone(ref: Ref, live: Json, base: Json, attempts: Sequence[Json], wanted: J
     Helm compares `wanted` only with `base`, so it does not see a field that is the same in both, or is in neither.
     """
     in_either = drift.restored(ref, drift.as_stored(ref, base), wanted, ())
-    return drift.restored(ref, without_dropped(ref, live, attempts, in_either), _common(base, wanted), ())
+    return drift.restored(ref, _without_dropped(ref, live, attempts, in_either, as_set=True), _common(base, wanted), ())
 
 
 def _common(a: Json, b: Json) -> Json:
@@ -113,36 +119,10 @@ def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, o
     return result
 
 
-def with_twins_of(obj: Any, source: Any, path: str = "") -> Any:
-    """The object with the source's entries wherever a list has twins: two entries with one merge key.
-
-    Helm's patch cannot tell TCP 443 from UDP 443. It adds one of two, deletes both for one, or fails. Of twins
-    that the source lacks, the last stays.
-    """
-    if isinstance(obj, dict) and isinstance(source, dict):
-        return {key: with_twins_of(value, source.get(key), key) for key, value in obj.items()}
-    if not (isinstance(obj, list) and isinstance(source, list) and all(isinstance(i, dict) for i in obj + source)):
-        return obj
-    own, theirs = _by_merge_key(obj, path), _by_merge_key(source, path)
-    twins = [key for key in own if own[key] != theirs.get(key) and max(len(own[key]), len(theirs.get(key, ()))) > 1]
-    if twins and None not in own:
-        return [item for key, items in own.items() for item in (theirs.get(key, items[-1:]) if key in twins else items)]
-    named = {item.get("name"): item for item in source if isinstance(item.get("name"), str)}
-    return [with_twins_of(item, named.get(str(item.get("name")))) for item in obj]
-
-
-def _by_merge_key(items: list[Json], list_name: str) -> dict[str | None, list[Json]]:
-    found: dict[str | None, list[Json]] = {}
-    for item in items:
-        key = next((str(item[name]) for name in _KEYS_THAT_MAY_REPEAT.get(list_name, ()) if name in item), None)
-        found.setdefault(key, []).append(item)
-    return found
-
-
 def written_by_others(live: Json, since: float, ours: tuple[str, ...]) -> Iterator[str]:
     """The paths that a hook or a controller has set after a moment. `ours` is how our own managers' names begin."""
     for entry in live["metadata"].get("managedFields") or ():
-        is_later = (manifests.seconds(entry.get("time")) or 0) > since
+        is_later = (manifests.seconds(entry.get("time")) or math.inf) > since  # an autoscaler's entry has no time
         if is_later and entry.get("fieldsV1") and not entry.get("manager", "").startswith(ours):
             yield from _managed_paths(entry["fieldsV1"], "")
 

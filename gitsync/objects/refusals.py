@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from gitsync.fleet.selectors import Requirement, Selector
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
+from gitsync.objects.manifests import Json, Ref
 
 # Kubernetes has no code for it, and each kind's validation has words of its own.
 IMMUTABLE = re.compile(
@@ -19,22 +18,19 @@ _EXCLUDES_ANOTHER = re.compile(r"may not be specified when|may not specify more 
 
 def in_the_way(obj: Json, causes: Iterable[tuple[str, str]]) -> list[str]:
     """The paths of the mappings in which a field excludes another, given each cause's field and message."""
-    parents = (_parent(obj, field) for field, message in causes if _EXCLUDES_ANOTHER.search(message))
+    fields = (re.findall(r"(\w+)|\[(\d+)\]", field) for field, message in causes if _EXCLUDES_ANOTHER.search(message))
+    parents = (diff.path_in(obj, (name or int(index) for name, index in parts[:-1])) for parts in fields)
     return [path for path in dict.fromkeys(parents) if "." in path]  # never the whole spec
 
 
-def _parent(obj: Any, field: str) -> str:
-    """The server counts a list's items. Our paths name them, since a patch may move them."""
-    path = ""
-    for name, index in re.findall(r"(\w+)|\[(\d+)\]", field)[:-1]:
-        if name and isinstance(obj, dict):
-            obj, path = obj.get(name), diff.child(path, name)
-        elif index and isinstance(obj, list) and int(index) < len(obj):
-            key, obj = diff.list_key(path, obj), obj[int(index)]
-            path += f"[{key}={obj[key]}]" if key else f"[{index}]"
-        else:
-            return ""
-    return path
+def stays_headless(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> bool:
+    """Whether Git gives a headless Service an address. The server does not refuse that; it puts the old value back."""
+    was_headless = all(
+        any((obj.get("spec") or {}).get("clusterIP") == "None" for obj in some) for some in ([live], earlier)
+    )
+    spec = wanted.get("spec") or {}
+    wants_an_address = not spec.get("clusterIP") and spec.get("type") != "ExternalName"
+    return (ref.group, ref.kind) == ("", "Service") and was_headless and wants_an_address
 
 
 def selects(workload: Json, labels: Json) -> bool:

@@ -41,7 +41,10 @@ class Trier:
             target = merge.only_changes(ref, live, target, earlier, wanted)
         target = merge.with_values_of(ref, target, live, drift.kept_paths(ref, wanted, rules), or_own=True)
         self._note_resets(ref, target, live, ignored, earlier)
-        if changed and (error := self._refused(ref, live, target)):
+        if refusals.stays_headless(ref, live, earlier, wanted):
+            reason = f"{ref} is headless, and spec.clusterIP is immutable"
+            self._refusals.append(Refusal(obj, reason, immutable=True, obstacle=self._obstacle(ref)))
+        elif changed and (error := self._refused(ref, live, target)):
             self._judge(obj, live, target, error)
 
     def take(self, obj: LiveObject, before: Json | None) -> None:
@@ -60,7 +63,7 @@ class Trier:
         from_git = {f.path for before in earlier[-1:] for f in diff.fields(before, self.after.objects[ref])}
         change = diff.of_object(ref, left_alone, target, hide=self.s.has_secrets)
         reset = [
-            f.path if f.hidden else f"{f.path} from {f.before} to {f.after}"
+            diff.shown(f.path, hide=True) if f.hidden else f"{f.path} from {f.before} to {f.after}"
             for f in change.fields
             if f.path not in from_git
         ]
@@ -102,14 +105,26 @@ class Trier:
         try:
             self.objects.create(ref, wanted, dry_run=True)
         except Refused as error:
-            if error.status in (400, 422):  # it is validated before it is found to exist
+            # It is validated before it is found to exist. A quota still counts the old one.
+            read_only = self.s.mode.forecast and "cannot create resource" in error.said
+            if error.status in (400, 403, 422) and not (read_only or "exceeded quota" in error.said):
                 return f"a new one is refused too ({self._reason(error)})"
+        if (ref.group, ref.kind) == ("", "PersistentVolumeClaim") and (users := self._pods_with_claim(ref)):
+            return f"it cannot go while {listing(users)} has it mounted"
         if ref.is_stateful_set and (live := self.objects.get(ref, wanted)):
             pods = self.objects.pods(ref.namespace, live["spec"]["selector"].get("matchLabels") or {})
             labelled = [live["spec"]["template"], *(p for p in pods if refusals.selects(live, _labels(p)))]
             if not all(refusals.selects(wanted, _labels(pod)) for pod in labelled):
                 return "its new selector would not match the pods that it leaves running"
         return None
+
+    def _pods_with_claim(self, claim: Ref) -> list[str]:
+        return [
+            f"Pod/{pod['metadata']['name']}"
+            for pod in self.objects.pods(claim.namespace, {})
+            for volume in pod["spec"].get("volumes") or ()
+            if (volume.get("persistentVolumeClaim") or {}).get("claimName") == claim.name
+        ]
 
 
 def _below_metadata(obj: Json) -> Json:

@@ -140,10 +140,12 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
 def _approval(entry: Json) -> list[str]:
     """In block style, which still fits a terminal when the names are long."""
     release = json.dumps(entry["release"])
-    more = [f"    chart: {entry['chart']}"] if entry.get("chart") else []
-    for field in ("objects", "crdChanges"):
-        if names := entry.get(field):
-            more += [f"    {field}:", *(f"      - {name}" for name in names)]
+    more = []
+    for field, value in entry.items():
+        if isinstance(value, list):
+            more += [f"    {field}:", *(f"      - {name}" for name in value)]
+        elif field != "release":
+            more.append(f"    {field}: {'true' if value is True else value}")
     return [f"  - release: {release}", *more] if more else [f"  - {release}"]
 
 

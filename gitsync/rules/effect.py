@@ -104,6 +104,8 @@ def check_hooks(s: Situation, step: Step, hooks: Hooks) -> Step:
         if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
             reason = f"its hook would delete {obj.ref}, which {name_of(users[0])} needs; give the hook another name"
             return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
+    if hooks.stale:
+        step = replace(step, reason=f"{step.reason}; deletes the old hook {listing(obj.ref for obj in hooks.stale)}")
     return replace(step, clears=hooks.stale)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from gitsync.base.text import listing
+from gitsync.objects import diff
 from gitsync.objects.manifests import Ref
 from gitsync.objects.refusals import IMMUTABLE
 from gitsync.rules import approvals, effect, history
@@ -17,7 +18,7 @@ from gitsync.rules.successors import name_of
 
 def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection[Ref]) -> Step:
     """Has objects made again where `recreate` says so, and holds the step for any other. `own` is what it renders."""
-    step = _making_way(step, [refusal for refusal in refusals if refusal.in_the_way])
+    step = _making_way(s, step, [refusal for refusal in refusals if refusal.in_the_way])
     refused = [refusal for refusal in refusals if not refusal.in_the_way]
     if stuck := [refusal.reason for refusal in refused if not refusal.immutable]:
         reason = f"cannot take over in place: {listing(stuck)}; render that as it is, or delete the object and push"
@@ -33,12 +34,11 @@ def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection
     return _recreating(s, step, refused)
 
 
-def _making_way(step: Step, refusals: list[Refusal]) -> Step:
-    warnings = (
-        f"{refusal.obj.ref} loses what no manifest sets in {listing(refusal.in_the_way)}, since {refusal.reason}"
-        for refusal in refusals
-    )
-    return replace(step, makes_way=tuple((r.obj.ref, r.in_the_way) for r in refusals)).warning(*warnings)
+def _making_way(s: Situation, step: Step, refusals: list[Refusal]) -> Step:
+    for refusal in refusals:
+        where = listing(diff.shown(path, hide=s.has_secrets) for path in refusal.in_the_way)
+        step = step.warning(f"{refusal.obj.ref} loses what no manifest sets in {where}, since {refusal.reason}")
+    return replace(step, makes_way=tuple((refusal.obj.ref, refusal.in_the_way) for refusal in refusals))
 
 
 def _recreating(s: Situation, step: Step, refused: list[Refusal]) -> Step:

@@ -177,3 +177,11 @@ def test_lasting_hook_of_another_release_is_not_deleted_to_try_an_install_again(
         assert "already exists" in fleet.sync(expect=1).errors
         dev.end_backoff()
     assert dev.uid("password", "secrets") == uid
+
+
+def test_object_of_a_hooks_name_that_no_hook_made_is_never_deleted(fleet, dev):
+    fleet.sync_app()
+    uid = dev.create("secrets", "login")["metadata"]["uid"]
+    fleet.sync_app(hook(secret("login"), "pre-upgrade", "hook-succeeded"), onFailure="keep", expect=1)
+    dev.end_backoff()
+    assert "already exists" in fleet.sync(expect=1).errors and dev.uid("login", "secrets") == uid

@@ -1,9 +1,23 @@
 """A change to an immutable field is held before anything is touched, unless `recreate` covers it."""
 
+import base64
+import os
+
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import REFUSED, VOLUMES, deployment, hook, job, stateful_set, volume
+from tests.support.cluster import (
+    NAMESPACES,
+    REFUSED,
+    VOLUMES,
+    deployment,
+    hook,
+    job,
+    service,
+    stateful_set,
+    volume,
+    widget,
+)
 from tests.support.waiting import eventually
 
 pytestmark = both_helms
@@ -13,10 +27,10 @@ def image(dev):
     return dev.get("seed", "jobs")["spec"]["template"]["spec"]["containers"][0]["image"]
 
 
-def database(service="db", labels=None):
+def database(governor="db", labels=None):
     made, labels = stateful_set("db"), labels or {"app": "db"}
     claims = [{"metadata": {"name": "data"}, "spec": volume()["spec"]}]
-    made["spec"] |= {"replicas": 1, "serviceName": service, "volumeClaimTemplates": claims}
+    made["spec"] |= {"replicas": 1, "serviceName": governor, "volumeClaimTemplates": claims}
     made["spec"]["selector"], made["spec"]["template"]["metadata"] = {"matchLabels": labels}, {"labels": labels}
     made["spec"]["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": "Delete"}
     return made
@@ -63,7 +77,7 @@ def test_stateful_set_is_made_again_around_its_pods_and_claims_and_never_away_fr
     step = fleet.sync_app(database(labels={"app": "new"}), recreate=["*"], expect=3).step
     assert "selector would not match" in step["reason"] and "allowDelete" not in step
     fleet.settings(strict=True, allowDelete=[{"release": fleet.key(), "recreate": ["StatefulSet/db"]}])
-    fleet.sync_app(database(service="other"), wait=False)
+    fleet.sync_app(database(governor="other"), wait=False)
     assert dev.uid("db", "statefulsets") not in (None, before)
     eventually(lambda: dev.get("db-0", "pods")["metadata"].get("ownerReferences"))
     assert all(running) and (dev.uid("db-0", "pods"), dev.uid("data-db-0", VOLUMES)) == running
@@ -121,3 +135,45 @@ def test_chart_with_a_pre_upgrade_hook_gets_one_try(fleet, dev, hook_deletes_it)
         daemon.stop()
         dev.end_backoff()
         assert fleet.sync(expect=3).steps == ["hold immutable app"]
+
+
+def test_object_is_not_lost_to_a_change_that_helm_cannot_begin(fleet, dev):
+    fleet.sync_app(job("seed", "one"))
+    uid = dev.uid("seed", "jobs")
+    errors = fleet.sync_app(job("seed", "two"), widget(fleet.group), recreate=["Job"], expect=1).errors
+    assert "install its CRD" in errors and dev.uid("seed", "jobs") == uid
+    fleet.write("charts/app/files/big.txt", base64.b64encode(os.urandom(900_000)).decode())
+    errors = fleet.sync_app(job("seed", "two"), recreate=["Job"], expect=1).errors
+    assert "Job/seed was deleted for this change, and is made again" in errors and "1 MiB" in errors
+    assert (image(dev), dev.holder("seed", "jobs"), fleet.sync(expect=3).steps) == ("one", "app", ["wait backoff app"])
+
+
+def test_pod_is_not_deleted_if_a_policy_forbids_its_replacement(fleet, dev):
+    def pod(**more):
+        spec = {"containers": [{"name": "web", "image": "web"}]} | more
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec}
+
+    fleet.sync_app(pod())
+    dev.patch(fleet.name, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}}, NAMESPACES)
+    fleet.profile(fleet.release(objects=[pod(hostPID=True)], recreate=["Pod"]))
+    eventually(lambda: "refused too" in fleet.plan(expect=None).out)
+    assert fleet.sync(expect=3).steps == ["hold immutable app"]
+
+
+def test_claim_that_a_pod_has_mounted_is_not_deleted(fleet, dev):
+    user, shared = deployment("web"), volume()
+    user["spec"]["template"]["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    shared["spec"]["accessModes"] = ["ReadWriteMany"]
+    fleet.sync_app(user, volume())
+    fleet.settings(allowDelete=[{"release": "*", "objects": ["PersistentVolumeClaim/data"]}])
+    assert "has it mounted" in fleet.sync_app(user, shared, recreate=["*"], expect=3).step["reason"]
+
+
+def test_service_that_is_no_longer_headless_is_held_and_then_made_again(fleet, dev):
+    headless = service("web", "80/TCP")
+    headless["spec"]["clusterIP"] = "None"
+    fleet.sync_app(headless)
+    fleet.profile(fleet.release(objects=[service("web", "80/TCP")]))
+    assert "recreate:\n" in fleet.gitsync("plan", expect=3).out
+    fleet.sync_app(service("web", "80/TCP"), recreate=["Service"])
+    assert dev.get("web", "services")["spec"]["clusterIP"] != "None"

@@ -14,6 +14,7 @@ from tests.support.cluster import (
     config_map,
     crd,
     deployment,
+    hook,
     namespace,
     rule,
     secret,
@@ -262,3 +263,66 @@ def test_keep_for_a_whole_secret_leaves_its_data(fleet, dev):
     data = dev.get("login", "secrets")["data"]
     fleet.sync_app(secret("login", password="second"), driftIgnore=ignore)
     assert dev.get("login", "secrets")["data"] == data
+
+
+def test_port_that_gains_a_twin_may_gain_its_name_too_also_if_the_service_was_deleted(fleet, dev):
+    fleet.sync_app(service("web") | {"spec": {"ports": [{"port": 443}]}})
+    fleet.sync_app(service("web", "443/TCP", "443/UDP", "80/TCP"))
+    assert ports(dev) == ["443/TCP", "443/UDP", "80/TCP"]
+    dev.delete("web", "services")
+    fleet.sync_app(service("web", "443/UDP"))
+    assert ports(dev) == ["443/UDP"]
+
+
+def test_new_image_never_runs_with_the_old_value_of_a_repeated_variable(fleet, dev):
+    def web(version):
+        env = [{"name": "MODE", "value": "default"}, {"name": "X", "value": "x"}, {"name": "MODE", "value": version}]
+        return deployment("web", {"image": version, "env": env})
+
+    fleet.sync_app(web("old"))
+    fleet.sync_app(web("new"), driftIgnore=[{"kind": "Deployment"}])
+    replica_sets = dev.api.list(f"/apis/apps/v1/namespaces/{fleet.name}/replicasets", "")[0]
+    pods = [made["spec"]["template"]["spec"]["containers"][0] for made in replica_sets]
+    assert {{e["name"]: e["value"] for e in pod["env"]}["MODE"] for pod in pods if pod["image"] == "new"} == {"new"}
+
+
+@pytest.mark.parametrize("then", [{"replicas": 2}, {}], ids=["still in Git", "dropped from Git"])
+def test_scale_that_an_autoscaler_sets_during_the_upgrade_is_left(fleet, dev, then):
+    fleet.sync_app(deployment("web", replicas=2))
+    fleet.profile(fleet.release(objects=[deployment("web", **then)], values={"hooks": "post-upgrade"}))
+    fleet.push()
+    daemon = fleet.daemon()
+    daemon.until(dev.held_hook)
+    as_the_autoscaler = {"query": {"fieldManager": "autoscaler"}, "content": "application/merge-patch+json"}
+    dev.api.request("PATCH", dev.path("deployments", "web/scale"), {"spec": {"replicas": 5}}, **as_the_autoscaler)
+    dev.finish_hook()
+    daemon.says("upgrade done")
+    assert dev.get("web", "deployments")["spec"]["replicas"] == 5
+
+
+def test_field_that_a_failed_revision_never_wrote_stays(fleet, dev):
+    fleet.sync_app(config_map("settings", a="1"))
+    dev.patch("settings", {"data": {"token": "the operator's"}})
+    fleet.sync_app(
+        config_map("settings", a="1", token="ours"), hook(REFUSED, "pre-upgrade"), onFailure="keep", expect=1
+    )
+    fleet.sync_app(config_map("settings", a="1"), onFailure="keep")
+    assert dev.get("settings")["data"] == {"a": "1", "token": "the operator's"}
+
+
+def test_dropped_service_account_does_not_come_back(fleet, dev):
+    admin = deployment("web")
+    admin["spec"]["template"]["spec"]["serviceAccountName"] = "admin"
+    fleet.sync_app(admin)
+    fleet.sync_app(deployment("web"))
+    assert "admin" not in str(dev.get("web", "deployments")["spec"])
+
+
+def test_index_in_a_pointer_keeps_only_that_item(fleet, dev):
+    ignore = [{"paths": ["/spec/template/spec/containers/0/image"], "keep": True}]
+    for version in ("1", "2"):
+        web = deployment("web", {"image": f"web:{version}"})
+        web["spec"]["template"]["spec"]["containers"].append({"name": "proxy", "image": f"proxy:{version}"})
+        fleet.sync_app(web, driftIgnore=ignore)
+    containers = dev.get("web", "deployments")["spec"]["template"]["spec"]["containers"]
+    assert [found["image"] for found in containers] == ["web:1", "proxy:2"]

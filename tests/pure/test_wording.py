@@ -41,3 +41,8 @@ def test_only_the_error_about_a_secret_is_withheld():
 )
 def test_cure_fits_the_cause_or_is_left_out(said, cure):
     assert messages.explained(said, has_secrets=False).endswith(cure)
+
+
+def test_policy_that_quotes_a_secret_is_withheld():
+    said = "secrets \"login\" is forbidden: ValidatingAdmissionPolicy 'p' denied request: weak: hunter2"
+    assert "hunter2" not in messages.explained(said, has_secrets=False)
