@@ -100,7 +100,9 @@ class Soak:
 
         self.daemon.until(done, 150)
         self.daemon.settles(self.commit)
-        assert self.cluster.holder("db", VOLUMES) == self.database
+        # A daemon that has just started lists a release that is leaving only once it has looked at it.
+        self.daemon.until(lambda: self.cluster.holder("db", VOLUMES) == self.database)
+        self.daemon.settles(self.commit)
         assert self.cluster.holder("wanderer", VOLUMES) == self.wanderer_in
 
     def statuses(self):
