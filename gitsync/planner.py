@@ -7,6 +7,7 @@ gated, act. A rule that lacks a fact raises `Missing`; see `Observer.ask`.
 from dataclasses import replace
 
 from gitsync.base.text import duration, listing, timestamp
+from gitsync.fleet.release_input import NO_CHART
 from gitsync.fleet.snapshot import Wanted
 from gitsync.objects import marks
 from gitsync.rules import backoff, deploy, freshness, gates, history, uninstall, unwanted
@@ -181,7 +182,8 @@ def _change(s: Situation, wanted: Wanted) -> Step:
     assert s.input
     record, chart, warnings = s.record, s.input.chart, []
     if not (record and s.installed):
-        return s.step(Action.INSTALL, Code.NOT_INSTALLED, f"new, from {chart.name} {chart.version}")
+        source = "manifests" if chart.name == NO_CHART else f"{chart.name} {chart.version}"
+        return s.step(Action.INSTALL, Code.NOT_INSTALLED, f"new, from {source}")
     if not s.upgrades:
         return s.step(Action.INSTALL, Code.RETRY, "its install hooks have never passed; installed again in place")
     if not s.owner:
@@ -202,7 +204,12 @@ def _change(s: Situation, wanted: Wanted) -> Step:
             )
     else:
         only_options = record.values_id == s.input.values_id and not wanted.values_from
-        code, reason = Code.VALUES_CHANGED, "the crds option changed" if only_options else "values changed"
+        other = (
+            "manifests or patches changed"
+            if s.input.additions
+            else "the crds option changed, or manifests or patches went"
+        )
+        code, reason = Code.VALUES_CHANGED, other if only_options else "values changed"
     return s.step(Action.UPGRADE, code, reason, previous_profile=_previous_profile(s, wanted)).warning(*warnings)
 
 

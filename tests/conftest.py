@@ -41,15 +41,33 @@ def dev(fleet, planes):
 
 
 @pytest.fixture
+def kustomize(fleet):
+    """Puts the real program on the fleet's PATH. Returns a function that counts its runs since it was last asked."""
+    wrapper, runs = fleet.folder / "bin/kustomize", fleet.folder / "kustomize-runs"
+    wrapper.parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\necho >> "{runs}"\nexec "{program("kustomize")}" "$@"\n')
+    wrapper.chmod(0o755)
+    runs.touch()
+    fleet.env["PATH"] += f":{wrapper.parent}"
+
+    def count():
+        found = len(runs.read_text())
+        runs.write_text("")
+        return found
+
+    return count
+
+
+@pytest.fixture
 def encrypt(fleet):
-    """Writes text to the fleet's secret.yaml, encrypted with a key that gitsync is given."""
+    """Writes text to a file of the fleet, encrypted with a key that gitsync is given."""
     key = fleet.folder / "age.key"
     subprocess.run([program("age-keygen"), "-o", key], check=True, capture_output=True)
     recipient = re.search(r"age1\w+", key.read_text())[0]
     fleet.env |= {"SOPS_AGE_KEY_FILE": str(key), "PATH": f"{fleet.env['PATH']}:{program('sops').parent}"}
 
-    def write(text):
-        fleet.write("secret.yaml", text)
-        subprocess.run([program("sops"), "-e", "-i", "--age", recipient, "secret.yaml"], cwd=fleet.work, check=True)
+    def write(text, path="secret.yaml", *flags):
+        fleet.write(path, text)
+        subprocess.run([program("sops"), "-e", "-i", "--age", recipient, *flags, path], cwd=fleet.work, check=True)
 
     return write

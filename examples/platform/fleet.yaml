@@ -3,6 +3,7 @@ apiVersion: gitsync.dev/v1
 name: platform
 strict: true
 protect: ["*.cert-manager.io", Prometheus.monitoring.coreos.com]
+vars: {contact: platform}
 defaults:
   timeout: 10m
   drift: correct

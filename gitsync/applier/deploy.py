@@ -32,6 +32,7 @@ def run(work: Work) -> None:
             s.options,
             _labels(record_for(s, version)),
             upgrade=s.upgrades,
+            has_records=bool(s.history),
             create_namespace=new_namespace,
             no_hooks=work.step.no_hooks,
             max_history=s.options.max_history if revisions.is_settled(s.history) else 0,
@@ -58,13 +59,15 @@ def _apply_crds(work: Work) -> None:
         try:
             work.objects.apply_crds(marked, overwrite=prepared.input.crds == "upgrade", warn=work.warn)
         except Refused as error:
-            raise GitsyncError(error.explained(has_secrets=False)) from None  # no value reaches crds/
+            encrypted = any(source.has_secrets for source in prepared.input.additions.manifests)
+            raise GitsyncError(error.explained(encrypted)) from None  # no value reaches a CRD
 
 
 def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
     """Runs while helm stands still between its render and its first change. Returns what helm is to apply."""
     s, earlier = work.s, work.step.warnings
-    work.step = work.judge(render)
+    composed = work.inspector.composed(s, render)
+    work.step, render = work.judge(composed), composed.text
     work.warn(*earlier)
     wanted = work.inspector.rendered(s).objects
     if not revisions.is_settled(s.history):

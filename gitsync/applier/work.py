@@ -12,6 +12,7 @@ from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.objects import LiveObjects
 from gitsync.kube.records import Records
 from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.observe.composer import Composed
 from gitsync.observe.inspector import Inspector
 from gitsync.rules.cluster_state import Record
 from gitsync.rules.ledger_entry import LedgerEntry
@@ -46,7 +47,7 @@ class Work:
     helm: Helm
     clock: Clock
     confirm: Callable[[], None]
-    judge: Callable[[str], Step]
+    judge: Callable[[Composed], Step]
     kept_by_us: Objects = field(default_factory=dict)  # these have our resource policy while helm runs
     deleted_by_us: Objects = field(default_factory=dict)  # as they were, for helm to make again
 

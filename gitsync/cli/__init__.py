@@ -3,7 +3,7 @@
 import click
 
 from gitsync import __version__
-from gitsync.cli import completion, demo, explain, init, plan, run, sandbox, schema, status, sync, validate
+from gitsync.cli import completion, demo, explain, init, plan, render, run, sandbox, schema, status, sync, validate
 from gitsync.cli.common import Commands
 
 
@@ -23,6 +23,7 @@ for _command in (
     plan.plan,
     validate.validate,
     explain.explain,
+    render.render,
     init.init,
     schema.schema,
     completion.completion,

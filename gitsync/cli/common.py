@@ -17,6 +17,7 @@ from gitsync.base.errors import GitsyncError, UsageError
 from gitsync.base.text import printable
 
 if TYPE_CHECKING:
+    from gitsync.fleet.snapshot import Key
     from gitsync.report.plan import Json, Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,6 +96,14 @@ kube_version_flag = click.option(
     "--kube-version", metavar="X.Y.Z", help="What charts are told when there is no cluster.  [default: 1.34.0]"
 )
 verbose_flag = click.option("-v", "--verbose", is_flag=True, help="Every field and cluster, with nothing shortened.")
+
+
+def key_of(argument: str) -> "Key":
+    from gitsync.fleet.snapshot import Key
+
+    if argument.count("/") != 2:
+        raise UsageError(f'"{argument}" is not CLUSTER/NAMESPACE/NAME')
+    return Key(*argument.split("/"))
 
 
 def show(

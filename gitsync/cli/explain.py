@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from gitsync.base.errors import UsageError
 from gitsync.cli.common import (
     folder_argument,
+    key_of,
     output_flag,
     progress,
     settings_flags,
@@ -24,12 +24,10 @@ def explain(config: str | None, release: str, folder: str | None, output: str, *
     """Show who wants a release, and which file set each value."""
     from gitsync.commands import explain as explaining
     from gitsync.commands.workspace import Workspace
-    from gitsync.fleet.snapshot import Key
     from gitsync.settings import load_settings
 
-    if release.count("/") != 2:
-        raise UsageError(f'"{release}" is not CLUSTER/NAMESPACE/NAME')
+    key = key_of(release)
     with progress():
-        found = explaining.explain(Workspace(load_settings(config, flags), folder).head(), Key(*release.split("/")))
+        found = explaining.explain(Workspace(load_settings(config, flags), folder).head(), key)
     show(found, output, lambda width: explaining.explanation_text(found, width))
     sys.exit(bool(found["errors"]))

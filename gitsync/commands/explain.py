@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from gitsync.base.errors import GitsyncError, Problems
 from gitsync.base.text import listing, printable
-from gitsync.fleet.release_input import ReleaseInput
-from gitsync.fleet.schema import ValuesFrom
+from gitsync.fleet import overrides
+from gitsync.fleet.release_input import NO_CHART, Additions, ReleaseInput
+from gitsync.fleet.schema import Cluster, Profile, Release, ValuesFrom
 from gitsync.fleet.snapshot import Key, Snapshot, Wanted
 from gitsync.fleet.values import PlainValues, merge
 from gitsync.objects import diff
@@ -34,9 +37,9 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
     profiles = [
         {
             "name": name,
-            "selector": str(profile.selector),
+            "selector": str(profile.selector.narrowed(_listed(profile, key).selector)),
             "priority": profile.priority,
-            "matches": key.cluster in snapshot.members[name],
+            "matches": key.cluster in snapshot.narrowed.get((name, *key.release), snapshot.members[name]),
             "file": ":".join(map(str, snapshot.places[name, *key.release])),
         }
         for name, profile in sorted(snapshot.profiles.items())
@@ -49,6 +52,8 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         raise GitsyncError(f"no profile lists {'/'.join(key.release)}; {cure}")
     winner = claims[0] if claims and not snapshot.clusters[key.cluster].deleting else None
     made_from = winner.input if winner else None
+    chart = made_from.chart if made_from and made_from.chart.name != NO_CHART else None
+    cluster = snapshot.clusters[key.cluster]
     return {
         "version": 1,
         **key._asdict(),
@@ -57,9 +62,52 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         "profiles": profiles,
         "winner": winner and winner.profile,
         "reason": _why(snapshot, key, claims),
-        "chart": {"name": made_from.chart.name, "version": made_from.chart.version} if made_from else None,
-        "valuesFrom": [f"{source.key} of {source}" for source in winner.values_from] if winner else [],
+        "chart": chart and {"name": chart.name, "version": chart.version},
+        "valuesFrom": [_read_in_the_cluster(source) for source in winner.values_from] if winner else [],
         "values": _values(made_from) if made_from else [],
+        "overrides": _overrides(_listed(snapshot.profiles[winner.profile], key), cluster) if winner else [],
+        **_additions(made_from.additions if made_from else Additions()),
+        "vars": [
+            {"name": name, "value": value, "fleetDefault": snapshot.fleet.vars.get(name) is value}
+            for name, value in sorted(cluster.vars.items())
+        ],
+    }
+
+
+def _listed(profile: Profile, key: Key) -> Release:
+    return next(release for release in profile.releases if (release.namespace, release.name) == key.release)
+
+
+def _read_in_the_cluster(source: ValuesFrom) -> str:
+    where = f" in {source.namespace}" if source.namespace else ""
+    return f"{source.key} of {source}{where}" + (f", as {source.target_path}" if source.target_path else "")
+
+
+def _overrides(release: Release, cluster: Cluster) -> list[Json]:
+    matching = overrides.matching(release, cluster)
+    return [
+        {
+            "number": number,
+            "selector": str(override.selector),
+            "matches": number in matching,
+            "sets": sorted(to_camel(name) for name in override.model_fields_set - {"selector"}),
+        }
+        for number, override in enumerate(release.overrides, 1)
+    ]
+
+
+def _additions(additions: Additions) -> Json:
+    return {
+        "manifests": [
+            {
+                "path": source.prefix + source.path,
+                "built": [unit.folder for unit in source.units if unit.folder is not None],
+                "files": [file.path for file in source.files],
+            }
+            for source in additions.manifests
+        ],
+        "patches": [{"name": patch.origin, "target": patch.target} for patch in additions.patches],
+        "images": list(additions.images),
     }
 
 
@@ -114,12 +162,26 @@ def explanation_text(found: Json, width: int | None) -> str:
     ]
     rows += terminal.table(table)
     rows += terminal.wrapped(f"Winner: {found['winner'] or 'none'} ({found['reason']})", width)
+    for one in found["overrides"]:
+        effect = f"sets {', '.join(one['sets'])}" if one["matches"] else "no match"
+        rows.append(printable(f"Override {one['number']} ({one['selector']}): {effect}"))
     if found["chart"]:
         rows.append(printable(f"Chart: {found['chart']['name']} {found['chart']['version']}"))
         rows.append("Values, over the chart's defaults:" if found["values"] else "Values: the chart's defaults")
     rows += terminal.table([[f"  {leaf['path']}", _shown(leaf), leaf["file"]] for leaf in found["values"]])
     rows += [printable(f"Also, read in the cluster: {source}") for source in found["valuesFrom"]]
+    for source in found["manifests"]:
+        how = ", built by Kustomize" if source["built"] else ""
+        rows += terminal.wrapped(printable(f"Manifests: {source['path']}{how}: {listing(source['files'], 10)}"), width)
+    rows += [printable(f"Patched by: {patch['name']} ({_pairs(patch['target'])})") for patch in found["patches"]]
+    rows += [printable(f"Image: {_pairs(image)}") for image in found["images"]]
+    for var in found["vars"]:
+        rows.append(printable(f"Variable: {var['name']} = {var['value']}" + " (fleet.yaml)" * var["fleetDefault"]))
     return "\n".join(rows)
+
+
+def _pairs(fields: Json) -> str:
+    return ", ".join(f"{name}: {text}" for name, text in fields.items())
 
 
 def _shown(leaf: Json) -> str:

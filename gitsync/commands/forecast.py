@@ -128,6 +128,11 @@ def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Pro
             if not waves[number] and any(waves[number:]):
                 what = f'wave {number + 1} ({wave.selector}) of the profile "{name}" has no cluster'
                 found.append(snapshot.place_of_profile(name, f"{what}, so it guards no later one; check its selector"))
+            for release in (place[1:] for place in snapshot.narrowed if place[0] == name and waves[number]):
+                own = snapshot.waves(profile.rollout, name, (release[0], release[1]))
+                if not own[number] and any(own[number:]):
+                    what = f"the selector of {'/'.join(release)} leaves out all of wave {number + 1} ({wave.selector})"
+                    found.append(Problem(*snapshot.places[name, *release], f"{what}, so that guards no later one"))
     return found
 
 

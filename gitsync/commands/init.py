@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.commands import renovate
 from gitsync.fleet.fields import Model
 from gitsync.fleet.schema import Cluster, Fleet, Profile
 
@@ -62,6 +63,8 @@ def scaffold(folder: Path, name: str | None, context: str | None) -> list[Path]:
     for path in (*files, folder / "fleet.yml"):
         if path.exists():
             raise GitsyncError(f"{path} exists already, so nothing was written; choose another folder")
+    if not any(folder.glob("renovate.json*")):  # one that is there is someone's own
+        files[folder / "renovate.json"] = json.dumps(renovate.configuration(), indent=2) + "\n"
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

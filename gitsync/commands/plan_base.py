@@ -39,7 +39,7 @@ def plan_against_base(settings: Settings, workspace: Workspace, revision: str, p
     base = workspace.base(revision, head)
     fleet = ClustersAtBase(head, base, workspace.sources.commits)
     reader = _OfflineReader(fleet, workspace.renderer)
-    shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.labels)]
+    shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.all_labels)]
     forecaster = Forecaster(fleet.observer, lambda _: reader, whole_way=True)
     forecasts = forecaster.look_at(fleet.situations(shard), settings.workers, progress)
     result = to_plan(head, forecasts, whole=len(shard) == len(head.clusters))

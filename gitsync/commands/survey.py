@@ -62,6 +62,9 @@ class Survey:
         self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
         return forecasts
 
+    def situation(self, key: Key) -> Situation:
+        return self._observer.situation(key)
+
     def problems(self, include: KeyFilter) -> list[Problem]:
         """The clusters that could not be read."""
         troubles = {name: trouble for name, trouble in self.clusters.troubles().items() if include(Key(name, "", ""))}

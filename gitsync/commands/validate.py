@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from itertools import product
 
 from gitsync import planner
 from gitsync.base.errors import Problem
@@ -37,23 +38,22 @@ def validate(workspace: Workspace, workers: int, progress: Progress) -> Json:
             if not claim.problem:
                 distinct.setdefault((s.key.release, claim.input), []).append((s.key, claim))
 
-    def render(users: list[tuple[Key, Wanted]]) -> str | None:
+    def render(users: list[tuple[Key, Wanted]]) -> list[tuple[str, str]]:
+        """The level and the text of each finding."""
         try:
-            renderer.render_offline(*users[0])
+            return [("warnings", doubt) for doubt in renderer.render_offline(*users[0]).doubts]
         except Exception as error:
-            return describe(error)
-        return None
+            if users[0][1].has_secrets:
+                return [("warnings", f"does not render without its secret values: {describe(error)}")]
+            return [("errors", f"does not render: {describe(error)}")]
 
     with ThreadPoolExecutor(workers) as pool:
-        for number, (users, error) in enumerate(
+        for number, (users, findings) in enumerate(
             zip(distinct.values(), pool.map(render, distinct.values()), strict=True)
         ):
             progress(f"rendered {number + 1} of {len(distinct)}")
-            for key, claim in users if error else ():
-                if claim.has_secrets:
-                    note("warnings", key, claim.profile, f"does not render without its secret values: {error}")
-                else:
-                    note("errors", key, claim.profile, f"does not render: {error}")
+            for (key, claim), (level, message) in product(users, findings):
+                note(level, key, claim.profile, message)
 
     doubts = [*snapshot.warnings, *_idle_profiles(snapshot), *empty_waves(snapshot, snapshot.profiles)]
     result = {"errors": list(snapshot.problems), "warnings": doubts}

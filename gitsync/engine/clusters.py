@@ -73,7 +73,7 @@ class Clusters:
         with self._lock:
             self._retire([name for name in self.connected if addresses.get(name) != self._addresses[name]])
             self._snapshot, self._addresses = snapshot, addresses
-            self.shard = frozenset(n for n, c in snapshot.clusters.items() if self._selector.matches(c.labels))
+            self.shard = frozenset(n for n, c in snapshot.clusters.items() if self._selector.matches(c.all_labels))
             for name, watch in self.connected.items():
                 watch.configure(snapshot.clusters[name], wants_lease=self._wants_lease(name))
             self.connect(self.shard)

@@ -18,6 +18,7 @@ from gitsync.engine.scheduler import Afresh
 from gitsync.fleet.snapshot import Key
 from gitsync.helm.program import Helm
 from gitsync.objects import diff
+from gitsync.observe.composer import Composed
 from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
@@ -153,7 +154,7 @@ class Reconciler:
     ) -> Step | None:
         """Takes a step. Returns an error step if it failed, unless the ledger has the failure and its back-off."""
 
-        def judge(render: str) -> Step:
+        def judge(render: Composed) -> Step:
             real, final = self.observer.ask(planner.plan, inspector.with_real_render(s, render), inspector)
             if not (final and final.action is step.action):
                 memory.step, memory.recollection, memory.renders_first = final, Recollection.of(real), True

@@ -37,11 +37,15 @@ def _is_clear(layer: Layer) -> bool:
 def _stand_in(layer: Layer) -> Any:
     if isinstance(layer, EncryptedValues):
         return ["sops", of_archive(layer.ciphertext)]
-    return ["from"] if isinstance(layer, ValuesFrom) else layer.values
+    if isinstance(layer, ValuesFrom):
+        return ["from", layer.target_path] if layer.target_path else ["from"]
+    return layer.values
 
 
-def of_release(chart: str, values: str, crds: str) -> str:
-    return "v1-" + _hash([chart, values, crds])
+def of_release(chart: str, values: str, crds: str, **more: Any) -> str:
+    """A part that is empty adds nothing, so a release without it has the digest that it always had."""
+    given = {name: part for name, part in more.items() if part}
+    return "v1-" + _hash([chart, values, crds, *([given] if given else [])])
 
 
 def with_values_from(digest: str, contents: Iterable[tuple[str, bytes]]) -> str:

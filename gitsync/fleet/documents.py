@@ -75,7 +75,11 @@ def read_documents(content: bytes, file: str, model: type[M]) -> ParsedFile[M]:
 
 
 def _is_values(path: goyaml.Path) -> bool:
-    return len(path) == 3 and path[0] == "releases" and path[2] == "values"
+    """Whether it is read as Helm and Kubernetes do, and not as the text typed."""
+    if path[:1] != ("releases",):
+        return False
+    inner = path[4:] if path[2:3] == ("overrides",) else path[2:]
+    return inner == ("values",) or (len(inner) == 3 and inner[::2] == ("patches", "patch"))
 
 
 def explain_faults(error: ValidationError, model: type[Model], data: Any) -> list[tuple[ErrorDetails, str]]:
@@ -94,6 +98,8 @@ def _sentence(fault: ErrorDetails, model: type[Model], data: Any) -> str:
     name = next((str(part) for part in reversed(path) if isinstance(part, str)), "the document")
     if len(path) > 2 and path[0] == "releases" and isinstance(data["releases"][path[1]], dict):
         where = f' in release "{data["releases"][path[1]].get("name", int(path[1]) + 1)}"'
+    if len(path) == 2 and path[0] == "releases" and fault["type"] == "value_error":
+        name = f'release "{data["releases"][path[1]]["name"]}"'
     if fault["type"] == "extra_forbidden":
         nearest = _nearest(model, path)
         cure = f'did you mean "{nearest}"?' if nearest else f"the fields are: {', '.join(_known(model, path))}"

@@ -58,6 +58,14 @@ def _repo_path(path: str) -> str:
     return "/".join(part for part in path.split("/") if part not in ("", "."))
 
 
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f'"{text}" is not a regular expression ({error}); for any text write .*') from None
+    return text
+
+
 def check_url(url: str) -> str:
     if without_credentials(url) != url:
         raise ValueError("the URL holds credentials or a query; give them to git or helm, not to the fleet repo")
@@ -116,6 +124,7 @@ Duration = Annotated[
     BeforeValidator(_duration),
     WithJsonSchema({"type": "string", "pattern": r"^(0|([0-9.]+(ms|s|m|h|d))+)$", "examples": ["5m"]}),
 ]
+Pattern = Annotated[str, AfterValidator(_pattern)]
 RepoPath = Annotated[str, AfterValidator(_repo_path)]
 GitUrl = Annotated[
     str,

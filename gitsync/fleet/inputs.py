@@ -7,9 +7,11 @@ from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import slips
+from gitsync.fleet import patches, slips
+from gitsync.fleet.manifest_files import Manifests
+from gitsync.fleet.manifest_finder import Finder
 from gitsync.fleet.release_input import Chart
-from gitsync.fleet.schema import ChartSpec
+from gitsync.fleet.schema import ChartSpec, RepoFile
 from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
 from gitsync.git.tree import Tree
 
@@ -21,7 +23,8 @@ class SourceView(Protocol):
 
     def tree(self, url: str, ref: str | None) -> Tree: ...
 
-    def chart(self, spec: ChartSpec, home: Tree) -> Chart: ...
+    def chart(self, spec: ChartSpec | None, home: Tree) -> Chart:
+        """For None, the empty chart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,21 +54,47 @@ class TwoRoundCache:
 
 
 class Inputs:
+    """Lives for one load. `chart`, `blob` and `manifests` answer alike throughout it, also with an error."""
+
     def __init__(self, sources: SourceView, parsed: TwoRoundCache) -> None:
         self._sources = sources
         self._parsed = parsed
-        self._charts: dict[tuple[str, ChartSpec], Chart | GitsyncError] = {}
+        self._answers: dict[Hashable, Any] = {}
 
-    def chart(self, spec: ChartSpec, home: ProfileRepo) -> Chart:
-        found = self._charts.get((home.prefix, spec))
-        if found is None:
+    def repo(self, file: RepoFile, home: ProfileRepo) -> ProfileRepo:
+        if not file.git:
+            return home
+        return ProfileRepo(self._sources.tree(file.git, file.ref), file.git, f"{file.git}@{file.ref or 'HEAD'}//")
+
+    def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
+        return self._once(("chart", home.prefix, spec), lambda: self._sources.chart(spec, home.tree))
+
+    def blob(self, file: RepoFile, home: ProfileRepo) -> str | None:
+        return self.repo(file, home).tree.blob(file.path)
+
+    def manifests(self, entry: RepoFile, home: ProfileRepo) -> Manifests | None:
+        repo = self.repo(entry, home)
+        finder = Finder(repo.tree, repo.prefix, self._parsed.get)
+        return self._once(("manifests", repo.prefix, entry.path), lambda: finder.manifests(entry.path))
+
+    def patch(self, text: str) -> list[Any]:
+        return self._parsed.get(("patch", text), lambda: patches.parse(text))
+
+    def patch_file(self, path: str, blob: str, home: ProfileRepo) -> list[Any]:
+        try:
+            return self._parsed.get(("patch file", blob), lambda: patches.parse(home.tree.store.read(blob, path)))
+        except FileError as error:
+            raise FileError(str(error), error.line, home.prefix + path) from None
+
+    def _once(self, key: Hashable, find: Callable[[], T]) -> T:
+        if key not in self._answers:
             try:
-                found = self._sources.chart(spec, home.tree)
+                self._answers[key] = find()
             except GitsyncError as error:
-                found = error
-            self._charts[home.prefix, spec] = found
-        if isinstance(found, GitsyncError):
-            raise found.with_traceback(None)
+                self._answers[key] = error
+        if isinstance(self._answers[key], GitsyncError):
+            raise self._answers[key].with_traceback(None)
+        found: T = self._answers[key]
         return found
 
     def values(self, path: str, blob: str, home: ProfileRepo) -> tuple[PlainValues | EncryptedValues, bool]:

@@ -15,7 +15,8 @@ from gitsync.fleet.documents import Document, ParsedFile, read_documents
 from gitsync.fleet.fields import Model
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
 from gitsync.fleet.resolver import ReleaseResolver
-from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, Release
+from gitsync.fleet.schema import Cluster, Fleet, Profile, Release
+from gitsync.fleet.selectors import Selector
 from gitsync.fleet.snapshot import Claims, ReleaseId, Snapshot, Wanted
 from gitsync.git.tree import FOLDER, Tree
 
@@ -65,12 +66,14 @@ class Loader:
         _drop_duplicates(profiles, "profile")
         _drop_repeated_releases(profiles)
 
-        by_name = {document.model.name: document.model for document, _ in clusters.documents}
+        by_name = {document.model.name: self._with_vars(document.model, fleet) for document, _ in clusters.documents}
         self._match(by_name, [document.model for document, _ in profiles.documents])
         places: dict[tuple[str, ...], tuple[str, int]] = {
             (document.model.name,): (document.file, document.line) for document, _ in clusters.documents
         }
-        releases, release_problems, warnings = self._resolve(fleet, profiles, Inputs(sources, self._parsed), places)
+        narrowed: dict[tuple[str, ...], tuple[str, ...]] = {}
+        inputs = Inputs(sources, self._parsed)
+        releases, release_problems, warnings = self._resolve(fleet, profiles, inputs, places, narrowed)
         return Snapshot(
             commit=root.commit,
             fleet=fleet,
@@ -78,6 +81,7 @@ class Loader:
             profiles={document.model.name: document.model for document, _ in profiles.documents},
             releases=releases,
             members={name: tuple(members) for name, members in self._members.items()},
+            narrowed=narrowed,
             places=places,
             problems=tuple(dict.fromkeys(clusters.problems + profiles.problems + release_problems)),
             unreadable_profiles=tuple(dict.fromkeys(profiles.unreadable)),
@@ -155,17 +159,29 @@ class Loader:
         changed = [name for name, cluster in clusters.items() if self._clusters.get(name) is not cluster]
         if changed or len(clusters) != len(self._clusters):
             self._clusters = clusters
-        members: dict[str, Mapping[str, Cluster]] = {}
-        for profile in profiles:
-            members[profile.name] = self._parsed.get(
-                ("members", profile.selector, id(self._clusters)),
-                # The clusters are held too, so that their id is not reused while it is a key.
-                partial(_matching, profile, self._clusters),
-            )[0]
-        self._members = members
+        self._members = {profile.name: self._selected(profile.selector) for profile in profiles}
+
+    def _selected(self, selector: Selector) -> Mapping[str, Cluster]:
+        # The clusters are held too, so that their id is not reused while it is a key.
+        key = ("members", selector, id(self._clusters))
+        return self._parsed.get(key, partial(_matching, selector, self._clusters))[0]
+
+    def _with_vars(self, cluster: Cluster, fleet: Fleet) -> Cluster:
+        """The cluster with the fleet's defaults. It stays the same object for as long as both do."""
+        if not fleet.vars:
+            return cluster
+        return self._parsed.get(
+            ("vars", id(cluster), repr(fleet.vars)),
+            lambda: (cluster.model_copy(update={"vars": fleet.vars | cluster.vars}), cluster),
+        )[0]
 
     def _resolve(
-        self, fleet: Fleet, profiles: _Found[Profile], inputs: Inputs, places: dict[tuple[str, ...], tuple[str, int]]
+        self,
+        fleet: Fleet,
+        profiles: _Found[Profile],
+        inputs: Inputs,
+        places: dict[tuple[str, ...], tuple[str, int]],
+        narrowed: dict[tuple[str, ...], tuple[str, ...]],
     ) -> tuple[dict[ReleaseId, tuple[Claims, ...]], list[Problem], list[Problem]]:
         self._resolvers.next_round()
         releases: dict[ReleaseId, tuple[Claims, ...]] = {}
@@ -179,7 +195,11 @@ class Loader:
                 identity: Hashable = (context, text)
                 resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release))
                 place = places[profile.name, release.namespace, release.name] = document.file, line
-                resolver.update(self._members[profile.name], home, inputs, place)
+                members = self._members[profile.name]
+                if release.selector:
+                    members = self._selected(profile.selector.narrowed(release.selector))
+                    narrowed[profile.name, release.namespace, release.name] = tuple(members)
+                resolver.update(members, home, inputs, place)
                 releases[release.namespace, release.name] = (
                     *releases.get((release.namespace, release.name), ()),
                     resolver.claims,
@@ -189,33 +209,29 @@ class Loader:
         return releases, problems, warnings
 
 
-def _matching(profile: Profile, clusters: Mapping[str, Cluster]) -> tuple[dict[str, Cluster], object]:
-    return {name: one for name, one in clusters.items() if profile.selector.matches(one.labels)}, clusters
+def _matching(selector: Selector, clusters: Mapping[str, Cluster]) -> tuple[dict[str, Cluster], object]:
+    return {name: one for name, one in clusters.items() if selector.matches(one.all_labels)}, clusters
 
 
 def _fingerprints(profile: Profile) -> tuple[list[str], object]:
     """Text, since to Python `true` equals `1`, and a field that is set equals one that is left to the defaults."""
     return [
-        repr([(name, getattr(release, name)) for name in sorted(release.model_fields_set)])
-        for release in profile.releases
+        repr([(name, getattr(part, name)) for part in (r, *r.overrides) for name in sorted(part.model_fields_set)])
+        for r in profile.releases
     ], profile
 
 
 def _resolver(fleet: Fleet, profile: Profile, release: Release) -> ReleaseResolver:
-    own = {name: getattr(release, name) for name in release.model_fields_set & Options.model_fields.keys()}
-    if profile.suspend:
-        own["suspend"] = True
-    options = fleet.defaults.model_copy(update=own) if own else fleet.defaults
     blank = Wanted(
         profile.name,
         profile.priority,
-        options,
+        fleet.defaults,
         release.depends_on,
         profile.rollout,
         values_from=release.values_from,
         previously=release.previously,
     )
-    return ReleaseResolver(release, blank)
+    return ReleaseResolver(release, blank, profile.suspend)
 
 
 def _problems(resolver: ReleaseResolver) -> list[Problem]:

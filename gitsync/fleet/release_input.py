@@ -5,8 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from gitsync.fleet import digest
-from gitsync.fleet.schema import CrdPolicy, ValuesFrom
+from gitsync.fleet.manifest_files import Manifests
+from gitsync.fleet.patches import ResolvedPatch
+from gitsync.fleet.schema import Cluster, CrdPolicy, ValuesFrom
 from gitsync.fleet.values import Layer, PlainValues
+
+NO_CHART = "gitsync-manifests"  # the name of the empty chart under which helm stores a release that has only manifests
 
 ClusterValues: TypeAlias = tuple[tuple[str, bytes], ...]  # for each of valuesFrom: the object's UID, the key's content
 
@@ -24,6 +28,20 @@ class Chart:
 
 
 @dataclass(frozen=True, slots=True)
+class Additions:
+    """What a release has besides its chart. Patches and images are in Kustomize's form, with variables substituted."""
+
+    manifests: tuple[Manifests, ...] = ()
+    patches: tuple[ResolvedPatch, ...] = ()
+    images: tuple[dict[str, str], ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # each reference in the manifests, and what it stands for,
+    cluster: Cluster | None = field(default=None, repr=False)  # and a cluster on which that is so
+
+    def __bool__(self) -> bool:
+        return bool(self.manifests or self.patches or self.images)
+
+
+@dataclass(frozen=True, slots=True)
 class ReleaseInput:
     """Two inputs are equal if their digests are."""
 
@@ -32,12 +50,24 @@ class ReleaseInput:
     chart: Chart = field(compare=False)
     layers: tuple[Layer, ...] = field(compare=False)
     crds: CrdPolicy = field(compare=False)
+    additions: Additions = field(default=Additions(), compare=False)
     cluster_values: ClusterValues = field(default=(), compare=False, repr=False)  # empty until a cluster is read
 
     @classmethod
-    def of(cls, chart: Chart, layers: tuple[Layer, ...], crds: CrdPolicy) -> "ReleaseInput":
-        values_id = digest.of_values(layers)
-        return cls(digest.of_release(chart.id, values_id, crds), values_id, chart, layers, crds)
+    def of(
+        cls, chart: Chart, layers: tuple[Layer, ...], crds: CrdPolicy, additions: Additions | None = None
+    ) -> "ReleaseInput":
+        values_id, additions = digest.of_values(layers), additions or Additions()
+        whole = digest.of_release(
+            chart.id,
+            values_id,
+            crds,
+            manifests=sorted(unit.id for source in additions.manifests for unit in source.units),
+            variables=additions.variables,
+            patches=[(patch.content, patch.target, patch.options) for patch in additions.patches],
+            images=additions.images,
+        )
+        return cls(whole, values_id, chart, layers, crds, additions)
 
     def with_cluster_values(self, contents: ClusterValues) -> "ReleaseInput":
         """Adds what valuesFrom names, so that the digest and helm see the same content."""
@@ -49,4 +79,5 @@ class ReleaseInput:
 
     @property
     def has_secrets(self) -> bool:
-        return not all(isinstance(layer, PlainValues) for layer in self.layers)
+        encrypted = any(source.has_secrets for source in self.additions.manifests)
+        return encrypted or not all(isinstance(layer, PlainValues) for layer in self.layers)

@@ -1,20 +1,40 @@
 """Resolves one release of one profile on each of its clusters, and again only where an input changed."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.faults import describe
-from gitsync.base.goyaml import to_json
-from gitsync.fleet import slips
+from gitsync.base.goyaml import Plain, to_json
+from gitsync.fleet import overrides, patches, slips
 from gitsync.fleet.inputs import Inputs, ProfileRepo
-from gitsync.fleet.release_input import Chart, ReleaseInput
-from gitsync.fleet.schema import ChartSpec, Cluster, Release
+from gitsync.fleet.manifest_files import Manifests
+from gitsync.fleet.overrides import Variant
+from gitsync.fleet.release_input import Additions, ReleaseInput
+from gitsync.fleet.schema import ChartSpec, Cluster, Release, RepoFile
 from gitsync.fleet.snapshot import Wanted
 from gitsync.fleet.values import MARKER, Layer, PlainValues, substitute, substitute_text
 
+T = TypeVar("T")
+Located = TypeVar("Located", ChartSpec, RepoFile)
+Question: TypeAlias = tuple[
+    Callable[[Inputs, Any, ProfileRepo], Any], Any
+]  # a method of `Inputs`, and what it is asked
+
 _VARIABLES = "${cluster.name}, ${cluster.labels.KEY} or ${cluster.vars.KEY}"
+
+
+@dataclass(slots=True)
+class _Round:
+    """One update of one release."""
+
+    home: ProfileRepo
+    inputs: Inputs
+    file: str
+    inline: dict[int, tuple[Layer, bool]] = field(default_factory=dict)
+    shared: dict[Hashable, Wanted] = field(default_factory=dict)  # clusters with the very same inputs share one result
 
 
 @dataclass(slots=True)
@@ -22,14 +42,16 @@ class ReleaseResolver:
     """Lives for as long as the release's own text, its profile's settings and the defaults stay the same."""
 
     release: Release
-    blank: Wanted  # all that is equal on every cluster
+    blank: Wanted  # all that is equal on every cluster, with the fleet's defaults for options
+    suspended: bool = False  # by its profile
     claims: dict[str, Wanted] = field(default_factory=dict)  # published, so replaced and never changed
     failed: set[str] = field(default_factory=set)
     doubts: list[str] = field(default_factory=list)  # warnings
     _clusters: Mapping[str, Cluster] | None = None
-    # Each input as it was when read, and the clusters that read it.
-    _files: dict[str, tuple[str | None, list[str]]] = field(default_factory=dict)
-    _charts: dict[ChartSpec, tuple[Chart, list[str]]] = field(default_factory=dict)
+    _variants: dict[tuple[int, ...], Variant] = field(default_factory=dict)
+    _reads: dict[Question, tuple[Any, list[str]]] = field(
+        default_factory=dict
+    )  # each answer, and the clusters that asked
 
     def update(
         self, clusters: Mapping[str, Cluster], home: ProfileRepo, inputs: Inputs, place: tuple[str, int]
@@ -43,91 +65,156 @@ class ReleaseResolver:
             return
         self._forget(stale)
         self.claims, self.failed = dict(self.claims), set()
-        shared: dict[tuple[int, ...], Wanted] = {}
-        inline = PlainValues(place[0], self.release.values), MARKER in to_json(self.release.values)
+        this = _Round(home, inputs, place[0])
         for name in stale:
             self.claims.pop(name, None)
             if name not in clusters:
                 continue
+            variant = self._variant(clusters[name])
             try:
-                self.claims[name] = self._resolve(clusters[name], home, inputs, inline, shared)
+                self.claims[name] = self._resolve(clusters[name], variant, this)
             except Exception as error:
                 problem = Problem(*place, f'release "{self.release.name}": {describe(error)}')
                 if isinstance(error, FileError) and error.file:
                     problem = error.problem()
-                self.claims[name] = replace(self.blank, problem=problem, fetching=isinstance(error, NotFetchedYet))
+                fetching = isinstance(error, NotFetchedYet)
+                self.claims[name] = replace(self.blank, options=variant.options, problem=problem, fetching=fetching)
                 self.failed.add(name)
-        self.doubts = [*self._paths_that_match_nothing(clusters), *self._mistyped_variables(home, inputs)]
+        self.doubts = [*self._what_matches_nothing(clusters), *self._mistyped_variables(home, inputs)]
 
-    def _paths_that_match_nothing(self, clusters: Mapping[str, Cluster]) -> Iterator[str]:
-        resolved = [cluster for name, cluster in clusters.items() if name not in self.failed]
-        for file in self.release.values_files:
-            found = (self._files[substitute_text(file.path, cluster)][0] for cluster in resolved)
-            if file.optional and resolved and not any(found):
-                yield f"the optional values file {file.path} exists for no cluster; check its path"
+    def _variant(self, cluster: Cluster) -> Variant:
+        numbers = overrides.matching(self.release, cluster) if self.release.overrides else ()
+        if numbers not in self._variants:
+            self._variants[numbers] = overrides.variant(
+                self.release, numbers, self.blank.options, suspended=self.suspended
+            )
+        return self._variants[numbers]
 
-    def _mistyped_variables(self, home: ProfileRepo, inputs: Inputs) -> Iterator[str]:
-        own = [self.release.values, self.release.chart.version, [file.path for file in self.release.values_files]]
-        places = {"": slips.mistyped_variables(to_json(own))}
-        places |= {
-            f" in {path}": inputs.mistyped_variables(path, blob, home)
-            for path, (blob, _) in self._files.items()
-            if blob
-        }
-        for where, texts in places.items():
-            for text in dict.fromkeys(texts):
-                yield f'"{text}"{where} is not substituted; write {_VARIABLES}'
+    def _resolve(self, cluster: Cluster, variant: Variant, this: _Round) -> Wanted:
+        chart = self._read(Inputs.chart, variant.chart and _for_cluster(variant.chart, cluster), cluster, this)
+        layers = tuple(self._layers(cluster, variant, this))
+        additions = (
+            self._additions(cluster, variant, this) if variant.manifests or variant.patches or variant.images else None
+        )
+        if not (variant.chart or (additions and additions.manifests)):
+            raise GitsyncError(
+                "it has no chart, and none of its manifests is there; leave this cluster out by a selector"
+            )
+        made = additions and (
+            *map(id, additions.manifests),
+            additions.variables,
+            repr((additions.patches, additions.images)),
+        )
+        identity = (id(variant), id(chart), *map(id, layers), made)
+        if identity not in this.shared:
+            made_from = ReleaseInput.of(chart, layers, variant.options.crds, additions)
+            others = (file.git for file in variant.values_files + variant.manifests if file.git)
+            sources = (this.home.source, *chart.sources, *others)
+            this.shared[identity] = replace(self.blank, options=variant.options, input=made_from, sources=sources)
+        return this.shared[identity]
+
+    def _layers(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[Layer]:
+        found: list[tuple[Layer, bool]] = []
+        for file in (_for_cluster(file, cluster) for file in variant.values_files):
+            if blob := self._read(Inputs.blob, file, cluster, this):
+                found.append(this.inputs.values(file.path, blob, this.inputs.repo(file, this.home)))
+            elif not file.optional:
+                raise GitsyncError(f"the values file {_shown(file)} is missing; commit it, or mark it optional: true")
+        found += [(source, False) for source in self.release.values_from]
+        for number, values in variant.values:
+            if number not in this.inline:
+                origin = f"{this.file}, override {number}" if number else this.file
+                this.inline[number] = PlainValues(origin, values), MARKER in to_json(values)
+            found.append(this.inline[number])
+        return (_substituted(layer, cluster) if varies else layer for layer, varies in found)
+
+    def _additions(self, cluster: Cluster, variant: Variant, this: _Round) -> Additions:
+        sources = []
+        for entry in (_for_cluster(entry, cluster) for entry in variant.manifests):
+            if source := self._read(Inputs.manifests, entry, cluster, this):
+                sources.append(source)
+            elif not entry.optional:
+                raise GitsyncError(
+                    f"the manifests {_shown(entry)} are missing; commit them, or mark them optional: true"
+                )
+        images = (image.model_dump(by_alias=True, exclude_none=True) for image in variant.images)
+        return Additions(
+            tuple(sources),
+            tuple(self._patches(cluster, variant, this)),
+            tuple({name: substitute_text(str(text), cluster) for name, text in image.items()} for image in images),
+            tuple(sorted({pair for source in sources for pair in _variables_of(source, cluster)})),
+            cluster,
+        )
+
+    def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[patches.ResolvedPatch]:
+        for number, patch in enumerate(variant.patches, 1):
+            if patch.path is not None:
+                file = _for_cluster(RepoFile.model_construct(path=patch.path), cluster)
+                if not (blob := self._read(Inputs.blob, file, cluster, this)):
+                    raise GitsyncError(f"the patch {file.path} is missing; commit it")
+                documents, origin = this.inputs.patch_file(file.path, blob, this.home), f"the patch {file.path}"
+            else:
+                origin = f"patch {number}"
+                try:
+                    documents = this.inputs.patch(patch.patch) if isinstance(patch.patch, str) else [patch.patch]
+                except FileError as error:
+                    raise GitsyncError(f"line {error.line or 1} of {origin}: {error}") from None
+            yield from patches.resolved(patch, documents, origin, cluster)
+
+    def _read(self, ask: Callable[[Inputs, Any, ProfileRepo], T], what: Any, cluster: Cluster, this: _Round) -> T:
+        answer = ask(this.inputs, what, this.home)
+        self._reads.setdefault((ask, what), (answer, []))[1].append(cluster.name)
+        return answer
 
     def _with_changed_inputs(self, home: ProfileRepo, inputs: Inputs) -> set[str]:
         stale: set[str] = set()
-        for path, (blob, readers) in self._files.items():
+        for (ask, what), (answer, readers) in self._reads.items():
             with contextlib.suppress(Exception):  # resolving it again meets the fault, and reports it
-                if home.tree.blob(path) == blob:
-                    continue
-            stale.update(readers)
-        for spec, (chart, readers) in self._charts.items():
-            with contextlib.suppress(Exception):
-                if inputs.chart(spec, home) == chart:
+                if ask(inputs, what, home) == answer:
                     continue
             stale.update(readers)
         return stale
 
     def _forget(self, clusters: set[str]) -> None:
-        for read in (self._files, self._charts):
-            for _, readers in read.values():
-                readers[:] = [name for name in readers if name not in clusters]
-        self._files = {path: entry for path, entry in self._files.items() if entry[1]}
-        self._charts = {spec: entry for spec, entry in self._charts.items() if entry[1]}
+        for _, readers in self._reads.values():
+            readers[:] = [name for name in readers if name not in clusters]
+        self._reads = {question: entry for question, entry in self._reads.items() if entry[1]}
 
-    def _resolve(
-        self,
-        cluster: Cluster,
-        home: ProfileRepo,
-        inputs: Inputs,
-        inline: tuple[PlainValues, bool],
-        shared: dict[tuple[int, ...], Wanted],
-    ) -> Wanted:
-        spec = _for_cluster(self.release.chart, cluster)
-        chart = inputs.chart(spec, home)
-        self._charts.setdefault(spec, (chart, []))[1].append(cluster.name)
-        found: list[tuple[Layer, bool]] = []
-        for file in self.release.values_files:
-            path = substitute_text(file.path, cluster)
-            blob = home.tree.blob(path)
-            self._files.setdefault(path, (blob, []))[1].append(cluster.name)
-            if blob:
-                found.append(inputs.values(path, blob, home))
-            elif not file.optional:
-                raise GitsyncError(f"the values file {path} is missing; commit it, or mark it optional: true")
-        found += [(source, False) for source in self.release.values_from]
-        if self.release.values:
-            found.append(inline)
-        layers = tuple(_substituted(layer, cluster) if varies else layer for layer, varies in found)
-        identity = (id(chart), *map(id, layers))  # clusters with the very same inputs share one result
-        if identity not in shared:
-            made_from = ReleaseInput.of(chart, layers, self.blank.options.crds)
-            shared[identity] = replace(self.blank, input=made_from, sources=(home.source, *chart.sources))
-        return shared[identity]
+    def _what_matches_nothing(self, clusters: Mapping[str, Cluster]) -> Iterator[str]:
+        release = self.release
+        found: dict[tuple[str, str], bool] = {}
+        has_optional = any(
+            f.optional for part in (release, *release.overrides) for f in part.values_files + part.manifests
+        )
+        for cluster in (one for name, one in clusters.items() if has_optional and name not in self.failed):
+            variant = self._variant(cluster)
+            listed = (("values file", Inputs.blob, variant.values_files), ("path", Inputs.manifests, variant.manifests))
+            for noun, ask, files in listed:
+                for file in files:
+                    exists = bool(self._reads[ask, _for_cluster(file, cluster)][0])
+                    found[noun, file.path] = found.get((noun, file.path)) or exists
+        for noun, path in (what for what, exists in found.items() if not exists):
+            yield f"the optional {noun} {path} exists for no cluster; check its path"
+        for number, override in enumerate(release.overrides, 1):
+            if clusters and not any(override.selector.matches(one.all_labels) for one in clusters.values()):
+                yield f"override {number} ({override.selector}) matches none of its clusters; check its selector"
+
+    def _mistyped_variables(self, home: ProfileRepo, inputs: Inputs) -> Iterator[str]:
+        release = self.release
+        parts = (release, *release.overrides)
+        own = [
+            [part.values, [file.path for file in part.values_files + part.manifests], [p.patch for p in part.patches]]
+            for part in parts
+        ]
+        places = {"": slips.mistyped_variables(to_json([own, release.chart and release.chart.version]))}
+        for (ask, what), (answer, _) in self._reads.items():
+            if ask is Inputs.blob and answer:
+                places[f" in {what.path}"] = inputs.mistyped_variables(what.path, answer, inputs.repo(what, home))
+            elif isinstance(answer, Manifests):
+                places |= {f" in {file.path}": list(file.mistyped) for file in answer.files}
+        for where, texts in places.items():
+            for text in dict.fromkeys(texts):
+                yield f'"{text}"{where} is not substituted; write {_VARIABLES}'
 
 
 def _substituted(layer: Layer, cluster: Cluster) -> Layer:
@@ -138,10 +225,27 @@ def _substituted(layer: Layer, cluster: Cluster) -> Layer:
         raise GitsyncError(f"in {layer.origin}, {error}") from None
 
 
-def _for_cluster(spec: ChartSpec, cluster: Cluster) -> ChartSpec:
-    for name, text in (("version", spec.version), ("ref", spec.ref)):
-        if text and MARKER in text:
-            if not (substituted := substitute_text(text, cluster)).strip():
-                raise GitsyncError(f"the chart's {name} {text} is empty; give the variable a value")
-            return spec.model_copy(update={name: substituted})
-    return spec
+def _variables_of(source: Manifests, cluster: Cluster) -> Iterator[tuple[str, str]]:
+    """What each reference stands for. In a file that was not parsed it may be a comment, so the build decides."""
+    for file in source.files:
+        for reference in file.references:
+            try:
+                yield reference, to_json(substitute(Plain(reference), cluster))
+            except GitsyncError as error:
+                if file.objects is not None:
+                    raise GitsyncError(f"in {source.prefix}{file.path}, {error}") from None
+
+
+def _for_cluster(where: Located, cluster: Cluster) -> Located:
+    changes = {}
+    for name in ("version", "ref") if isinstance(where, ChartSpec) else ("path", "ref"):
+        if (text := getattr(where, name)) and MARKER in text:
+            changes[name] = substitute_text(text, cluster)
+            if not changes[name].strip():
+                whose = "the chart's" if isinstance(where, ChartSpec) else "the"
+                raise GitsyncError(f"{whose} {name} {text} is empty; give the variable a value")
+    return where.model_copy(update=changes) if changes else where
+
+
+def _shown(file: RepoFile) -> str:
+    return f"{file.git}@{file.ref or 'HEAD'}//{file.path}" if file.git else file.path

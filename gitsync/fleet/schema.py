@@ -20,6 +20,7 @@ from gitsync.fleet.fields import (
     GitUrl,
     Model,
     ObjectName,
+    Pattern,
     RepoPath,
     SelectorField,
     Text,
@@ -27,7 +28,9 @@ from gitsync.fleet.fields import (
     matching,
 )
 
+NAME_LABEL = "gitsync.dev/cluster"
 _INCLUDE_DELAY = 300.0
+_VALUE_PATH = r"{0}(\.{0})*".format(r"(\\.|[^.\[\]\\])+(\[\d\d?\d?\])*")
 
 CrdPolicy: TypeAlias = Literal["upgrade", "create", "skip"]
 DriftMode: TypeAlias = Literal["warn", "correct", "ignore"]
@@ -44,6 +47,9 @@ def _variable(value: Any) -> Any:
     if not isinstance(value, str):
         raise ValueError("a variable is text, a number or a boolean; put lists and mappings in a values file")
     return value  # left as it is, since it matters whether it was quoted
+
+
+Variable = Annotated[Any, AfterValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
 class DriftIgnore(Model):
@@ -104,15 +110,29 @@ class ChartSpec(Model):
         raise ValueError("write a folder, {git, ref, path}, {repo, name, version}, or {oci, version} or {oci, digest}")
 
 
-class ValuesFile(Model):
+class RepoFile(Model):
+    """A file or folder, from the root of this repository or of another."""
+
     path: RepoPath
+    git: GitUrl | None = None
+    ref: Text | None = Field(None, description="A branch, tag or commit. Default: the remote's HEAD.")
     optional: bool = False
+
+    @model_validator(mode="after")
+    def _ref_has_a_repository(self) -> "RepoFile":
+        if self.ref and not self.git:
+            raise ValueError("ref is only for another repository; name that with git")
+        return self
 
 
 class ValuesFrom(Model):
     secret: ObjectName | None = None
     config_map: ObjectName | None = None
+    namespace: DnsLabel | None = Field(None, description="Default: the release's.")
     key: str = "values.yaml"
+    target_path: Annotated[str, matching(_VALUE_PATH, "a path such as auth.password or hosts[0].name")] | None = Field(
+        None, description="Sets the key's content, as text, at this path. Default: the content is YAML, and is merged."
+    )
     optional: bool = False
 
     @model_validator(mode="after")
@@ -125,18 +145,80 @@ class ValuesFrom(Model):
         return f"Secret/{self.secret}" if self.secret else f"ConfigMap/{self.config_map}"
 
 
+class Target(Model):
+    """The objects to patch. The first five are regular expressions, each for the whole value."""
+
+    group: Pattern | None = None
+    version: Pattern | None = None
+    kind: Pattern | None = None
+    name: Pattern | None = None
+    namespace: Pattern | None = None
+    label_selector: str | None = None
+    annotation_selector: str | None = None
+
+
+class PatchOptions(Model):
+    allow_name_change: bool = False
+    allow_kind_change: bool = False
+
+
+class Patch(Model):
+    """Kustomize's: a strategic merge patch, or a JSON patch with a target."""
+
+    patch: Annotated[Any, WithJsonSchema({"type": ["string", "object", "array"]})] = None
+    path: RepoPath | None = Field(None, description="A file with the patch, from the repository's root.")
+    target: Target | None = Field(None, description="Default: the object that the patch names.")
+    options: PatchOptions | None = None
+
+    @model_validator(mode="after")
+    def _has_one_text(self) -> "Patch":
+        if (self.patch is None) == (self.path is None):
+            raise ValueError("write either patch or path")
+        return self
+
+
+class Image(Model):
+    name: str = Field(description="The image as it is rendered, without tag or digest.")
+    new_name: str | None = None
+    new_tag: Text | None = None
+    digest: str | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> "Image":
+        if not (self.new_name or self.new_tag or self.digest):
+            raise ValueError("add newName, newTag or digest")
+        return self
+
+
+RepoFiles = tuple[Annotated[RepoFile, _or_text("path", RepoFile)], ...]
 ReleaseName = Annotated[str, matching("[^/]+/[^/]+", "namespace/name")]
 
 
-class Release(Options):
+class Content(Options):
+    """What a release and each of its overrides can both have."""
+
+    values_files: RepoFiles = Field((), description="Merged in order. SOPS files are decrypted.")
+    values: dict[str, Any] = Field(default_factory=dict, description="Merged last.")
+    manifests: RepoFiles = Field((), description="Files or folders. One with a kustomization.yaml is built.")
+    patches: tuple[Patch, ...] = Field((), description="Over all that the release renders.")
+    images: tuple[Image, ...] = ()
+
+
+class Override(Content):
+    """An exception for some clusters. Its lists are appended to the release's."""
+
+    selector: SelectorField
+    version: Text | None = Field(None, description="The chart's.")
+    ref: Text | None = Field(None, description="Of a chart from Git; or else of the manifests from Git.")
+
+
+class Release(Content):
     name: Annotated[ObjectName, matching(".{1,53}", "a release's name: Helm allows 53 characters")]
     namespace: DnsLabel
-    chart: Annotated[ChartSpec, _or_text("path", ChartSpec)]
-    values_files: tuple[Annotated[ValuesFile, _or_text("path", ValuesFile)], ...] = Field(
-        (), description="From the repository's root, merged in order. SOPS files are decrypted."
-    )
-    values_from: tuple[ValuesFrom, ...] = Field((), description="In the release's namespace; after the files.")
-    values: dict[str, Any] = Field(default_factory=dict, description="Merged last.")
+    selector: SelectorField | None = Field(None, description="Narrows the profile's.")
+    chart: Annotated[ChartSpec, _or_text("path", ChartSpec)] | None = None
+    values_from: tuple[ValuesFrom, ...] = Field((), description="Read in the cluster; after the files.")
+    overrides: tuple[Override, ...] = Field((), description="All that match a cluster apply, in order.")
     depends_on: tuple[ReleaseName, ...] = Field((), description="namespace/name of releases on the same cluster.")
     previously: ReleaseName | None = Field(None, description="The namespace/name that it had before a rename or move.")
 
@@ -144,6 +226,20 @@ class Release(Options):
     def _was_another(self) -> "Release":
         if self.previously == f"{self.namespace}/{self.name}":
             raise ValueError("previously names the release itself; write the namespace/name that it had before")
+        return self
+
+    @model_validator(mode="after")
+    def _has_what_its_fields_need(self) -> "Release":
+        parts, chart = (self, *self.overrides), self.chart
+        if not (chart or any(part.manifests for part in parts)):
+            raise ValueError('the field "chart" is missing; add it, or manifests')
+        if not chart and (self.values_from or any(part.values or part.values_files for part in parts)):
+            raise ValueError("values need a chart; in manifests use ${cluster.vars.X}, or patches")
+        if any(override.version for override in self.overrides) and not (chart and chart.version and not chart.digest):
+            raise ValueError("an override sets version, so the chart needs a version, and no digest")
+        from_git = (chart and chart.git) or any(source.git for part in parts for source in part.manifests)
+        if any(override.ref for override in self.overrides) and not from_git:
+            raise ValueError("an override sets ref, so the chart or some manifests must be from git")
         return self
 
 
@@ -170,15 +266,18 @@ class Cluster(Model):
     in_cluster: bool = Field(False, description="Use the pod's own ServiceAccount.")
     previous_name: DnsLabel | None = Field(None, description="Only after a rename.")
     labels: dict[str, Text] = Field(default_factory=dict)
-    vars: dict[
-        str, Annotated[Any, AfterValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})]
-    ] = Field(default_factory=dict)
+    vars: dict[str, Variable] = Field(default_factory=dict)
     suspend: bool = Field(False, description="Look and report, but change nothing.")
     deleting: bool | str = Field(
         False,
         union_mode="left_to_right",
         description="The cluster is going away: uninstall all that this fleet owns. Its name also confirms it.",
     )
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        """What a selector sees."""
+        return {NAME_LABEL: self.name} | self.labels
 
     @field_validator("deleting", mode="wrap")
     @classmethod
@@ -229,6 +328,7 @@ class Fleet(Model):
     protect: tuple[Annotated[str, matching(r"[-\w.*?\[\]!]+", "Kind or Kind.group, or a glob of them")], ...] = Field(
         (), description="More kinds whose deletion needs approval: Kind or Kind.group, with globs."
     )
+    vars: dict[str, Variable] = Field(default_factory=dict, description="Defaults for each cluster's vars.")
     defaults: Options = Field(default_factory=Options)
     max_uninstalls: int = Field(5, ge=0, description="More than this at once need approval.")
     uninstall_delay: Duration | None = Field(None, description="Default: 0s, or 5m with an include.")

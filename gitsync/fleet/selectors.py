@@ -72,6 +72,9 @@ class Selector:
                 requirements.append(Requirement(term.removeprefix("!"), None, term.startswith("!")))
         return cls(tuple(requirements))
 
+    def narrowed(self, by: "Selector | None") -> "Selector":
+        return Selector(self.requirements + by.requirements) if by else self
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)
 

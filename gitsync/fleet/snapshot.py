@@ -90,6 +90,8 @@ class Snapshot:
     unreadable_clusters: tuple[str, ...] = ()
     profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
     sources: Mapping[str, SourceState] = field(default_factory=dict)
+    # (profile, namespace, name) -> its clusters, for a release with a selector of its own
+    narrowed: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
     serial: int = 0  # grows when anything but the time of a fetch changes
 
     def claims(self, key: Key) -> list[Wanted]:
@@ -135,25 +137,29 @@ class Snapshot:
         """The releases that may have takeOwnership, on some cluster."""
         releases = (release for profile in self.profiles.values() for release in profile.releases)
         by_default = self.fleet.defaults.take_ownership
-        return frozenset((r.namespace, r.name) for r in releases if r.take_ownership or by_default)
+        taking = (r for r in releases if by_default or any(part.take_ownership for part in (r, *r.overrides)))
+        return frozenset((release.namespace, release.name) for release in taking)
 
-    def waves(self, rollout: tuple[Wave, ...], profile: str | None) -> list[tuple[str, ...]]:
-        """The profile's clusters (all, for None) by wave, with those in no wave last."""
-        if (rollout, profile) not in self._waves:
+    def waves(
+        self, rollout: tuple[Wave, ...], profile: str | None, release: ReleaseId | None = None
+    ) -> list[tuple[str, ...]]:
+        """The clusters on which a profile wants a release (all, for None) by wave, with those in no wave last."""
+        own = (profile, *release) if profile and release and (profile, *release) in self.narrowed else None
+        if (rollout, own or profile) not in self._waves:
             waves: list[list[str]] = [[] for _ in range(len(rollout) + 1)]
-            for name in self.members[profile] if profile else self.clusters:
+            for name in self.narrowed[own] if own else self.members[profile] if profile else self.clusters:
                 if not self.clusters[name].deleting:
                     waves[wave_of(rollout, self.clusters[name])].append(name)
-            self._waves[rollout, profile] = [tuple(wave) for wave in waves]
-        return self._waves[rollout, profile]
+            self._waves[rollout, own or profile] = [tuple(wave) for wave in waves]
+        return self._waves[rollout, own or profile]
 
     @lazy
-    def _waves(self) -> dict[tuple[tuple[Wave, ...], str | None], list[tuple[str, ...]]]:
+    def _waves(self) -> dict[object, list[tuple[str, ...]]]:
         return {}
 
 
 def wave_of(rollout: tuple[Wave, ...], cluster: Cluster) -> int:
-    return next((n for n, wave in enumerate(rollout) if wave.selector.matches(cluster.labels)), len(rollout))
+    return next((n for n, wave in enumerate(rollout) if wave.selector.matches(cluster.all_labels)), len(rollout))
 
 
 def changed_keys(old: Snapshot, new: Snapshot) -> set[Key]:

@@ -14,7 +14,7 @@ from gitsync.fleet.schema import Cluster, ValuesFrom
 Values: TypeAlias = dict[str, Any]
 
 MARKER = "${cluster."
-_REFERENCE = re.compile(r"\$(\$?)\{cluster\.([^}]*)(\}?)")
+_REFERENCE = re.compile(r"\$(\$?)\{cluster\.([^}\n]*)(\}?)")
 # What reads the same as text and as a value: so not `no`, `008` or `1.10`.
 _UNAMBIGUOUS = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
 
@@ -69,6 +69,30 @@ def _merge_two(base: Values, over: Values) -> Values:
         both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merge_two(merged[key], value) if both_mappings else value
     return merged
+
+
+def with_value_at(values: Any, path: str, text: str) -> Any:
+    """Sets a text at a path such as `hosts[0].name`, in which a backslash escapes a dot."""
+    parts = re.findall(r"\[(\d+)\]|((?:\\.|[^.\[\]\\])+)", path)
+
+    def put(into: Any, parts: list[tuple[str, str]]) -> Any:
+        if not parts:
+            return text
+        (index, name), *rest = parts
+        if name:
+            mapping, name = into if isinstance(into, dict) else {}, re.sub(r"\\(.)", r"\1", name)
+            return mapping | {name: put(mapping.get(name), rest)}
+        items = list(into) if isinstance(into, list) else []
+        items += [None] * (int(index) + 1 - len(items))
+        items[int(index)] = put(items[int(index)], rest)
+        return items
+
+    return put(values, parts)
+
+
+def references(text: str) -> tuple[str, ...]:
+    """What `substitute` would replace in this text."""
+    return tuple(dict.fromkeys(match[0] for match in _REFERENCE.finditer(text))) if MARKER in text else ()
 
 
 def substitute(value: Any, cluster: Cluster) -> Any:

@@ -77,38 +77,38 @@ class ObjectStore:
                 entries[path[len(prefix) :]] = Entry(facts[:6], facts.rpartition(" ")[2])
         return Tree(self, entries, commit or revision, folder)
 
-    def read(self, blob: str, name: str) -> bytes:
+    def read(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
         with self._lock:
-            size, content = self._cat_file(blob)
-        if size > MAX_FILE_BYTES:
-            raise GitsyncError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB; split or remove it")
+            size, content = self._cat_file(blob, most)
+        if size > most:
+            raise GitsyncError(f"{name} is larger than {most >> 20} MiB; split or remove it")
         if len(content) != size:
             raise self._damaged(f"cannot read {name}")
         if content.startswith(_LFS_POINTER):
             raise GitsyncError(f"{name} is a Git LFS pointer; commit the file itself")
         return content
 
-    def read_or_heal(self, blob: str, name: str) -> bytes:
+    def read_or_heal(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
         """For callers that can wait for a fetch."""
         try:
-            return self.read(blob, name)
+            return self.read(blob, name, most)
         except Damaged:
             self._heal()
-            return self.read(blob, name)
+            return self.read(blob, name, most)
 
     def close(self) -> None:
         """Ends the long-running `git cat-file`. The next read starts another."""
         with self._lock:
             self._reader = None  # GitPython ends the process
 
-    def _cat_file(self, blob: str) -> tuple[int, bytes]:
+    def _cat_file(self, blob: str, most: int) -> tuple[int, bytes]:
         """Not GitPython's own reader, which refuses SHA-256 ids."""
         try:
             self._reader = reader = self._reader or self._git.cat_file("--batch", istream=PIPE, as_process=True)
             reader.stdin.write(f"{blob}\n".encode())
             reader.stdin.flush()
             size = int(reader.stdout.readline().split()[2])
-            if size <= MAX_FILE_BYTES:
+            if size <= most:
                 return size, reader.stdout.read(size + 1)[:-1]
         except (IndexError, ValueError, OSError):
             size = 1

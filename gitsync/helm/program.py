@@ -79,6 +79,7 @@ class Helm:
         labels: Mapping[str, str],
         *,
         upgrade: bool,
+        has_records: bool,
         create_namespace: bool,
         no_hooks: bool,
         max_history: int,
@@ -92,6 +93,7 @@ class Helm:
         flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}"]
         switches = {
             "--create-namespace": create_namespace,
+            "--replace": has_records and not upgrade,  # to go on from a revision that failed or was uninstalled
             "--no-hooks": no_hooks,
             "--take-ownership": options.take_ownership,
             f"--history-max={max_history}": upgrade,
@@ -102,19 +104,14 @@ class Helm:
         )
 
     def dry_run(
-        self, target: Target, chart: Path, values: Mapping[str, Any], seen: Callable[[str], None], *, upgrade: bool
+        self, target: Target, chart: Path, values: Mapping[str, Any], judge: Callable[[str], str], *, upgrade: bool
     ) -> dict[str, Any]:
         """The release as helm would store it, rendered with the cluster's `lookup` and capabilities.
 
-        `seen` gets the render before helm checks its kinds. Whose its objects are is for the planner to check.
+        `judge` gets the render before helm checks its kinds. Whose its objects are is for the planner to check.
         """
         command = [*self._deploying(upgrade), "--dry-run=server", "--take-ownership"]
-
-        def unchanged(render: str) -> str:
-            seen(render)
-            return render
-
-        return self._gated(command, target, chart, values, unchanged, 300)
+        return self._gated(command, target, chart, values, judge, 300)
 
     @property
     def gate_sees_hooks(self) -> bool:
@@ -137,9 +134,9 @@ class Helm:
 
     def _deploying(self, upgrade: bool) -> list[str]:
         return [
-            # `install` fails rather than touch a release that was deployed since we looked. With --replace it goes on
-            # from one that failed or was uninstalled. Without --reset-values, empty values bring back the old ones.
-            *(["upgrade", "--reset-values"] if upgrade else ["install", "--replace"]),
+            # `install` fails rather than touch a release that appeared since we looked.
+            # Without --reset-values, empty values would silently bring back the old ones.
+            *(["upgrade", "--reset-values"] if upgrade else ["install"]),
             "--skip-crds",  # gitsync applies them: helm ignores them on upgrade, and 3 and 4 differ on install
             "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
             "--hide-notes",

@@ -24,6 +24,7 @@ class Client:
 
     def read_values(self, namespace: str, source: ValuesFrom) -> tuple[str, bytes]:
         """The UID of the object that valuesFrom names, and the content of its key."""
+        namespace = source.namespace or namespace
         where = f"secrets/{source.secret}" if source.secret else f"configmaps/{source.config_map}"
         obj = self.api.get(f"/api/v1/namespaces/{namespace}/{where}")
         text = ((obj or {}).get("data") or {}).get(source.key)

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -103,21 +104,22 @@ class LiveObjects:
     ) -> None:
         """Gives an object to a release, in place: its marks, and its content as that release has it.
 
-        Helm would do neither for a custom resource. Fields that only `before` set are removed, if the server allows.
+        Helm would do neither for a custom resource. Fields that only `before` or an earlier `kubectl apply` set are
+        removed, if the server allows.
         """
 
-        def as_theirs(live: Json) -> Json:
-            return manifests.with_marks(merge.merged(ref, live, [before] if before else [], wanted), release, owner)
+        def as_theirs(drop: bool, live: Json) -> Json:
+            earlier = [before] if before else [] if manifests.holder(live) else merge.applied_by_kubectl(live)
+            return manifests.with_marks(merge.merged(ref, live, earlier if drop else (), wanted), release, owner)
 
         try:
-            changed = self.change(ref, wanted, as_theirs, dry_run=dry_run)
+            changed = self.change(ref, wanted, partial(as_theirs, True), dry_run=dry_run)
         except Refused as error:
-            if not (before and error.status == 422):
+            if error.status != 422:
                 raise
-            return self.hand_over(ref, wanted, None, release, owner, dry_run=dry_run)
+            changed = self.change(ref, wanted, partial(as_theirs, False), dry_run=dry_run)
         if changed and manifests.holder(changed[1]) != release:
             raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")
-        return None
 
     def require_served(self, objects: Objects) -> None:
         for ref, obj in objects.items():

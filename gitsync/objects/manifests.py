@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from gitsync.base import goyaml
+from gitsync.base import goyaml, yamltext
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.objects import marks
 
@@ -15,7 +15,7 @@ IsNamespaced: TypeAlias = Callable[[str, str], bool | None]  # by apiVersion and
 
 _HOOK_EVENTS = {f"{when}-{verb}" for when in ("pre", "post") for verb in ("install", "upgrade", "rollback", "delete")}
 _HOOK_EVENTS |= {"test", "test-success"}
-_SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
+SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
 # For when there is no cluster to ask.
 _CLUSTER_SCOPED = {
     "APIService", "CSIDriver", "ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "FlowSchema",
@@ -75,7 +75,8 @@ class Rendered:
     runs_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
     # and on which of them helm deletes it before it makes it again.
     replaced_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()  # helm's, as it rendered this
+    warnings: tuple[str, ...] = ()  # helm's, as it rendered this; they may quote values
+    doubts: tuple[str, ...] = ()  # gitsync's own warnings
 
     def hooks_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.runs_on.items() if on.intersection(verbs)}
@@ -188,7 +189,7 @@ def edited(text: str, edit: Callable[[Ref, Json], Json | None], namespace: str, 
     A document that does not change keeps its text, and one that does keeps the comment that names its template.
     """
     parts = []
-    for part in _SEPARATOR.split(text):
+    for part in SEPARATOR.split(text):
         objects = parse(part, namespace, is_namespaced)
         results = [edit(ref, obj) for ref, obj in objects.items()]
         if all(new is old for new, old in zip(results, objects.values(), strict=True)):
@@ -205,14 +206,13 @@ def extended(text: str, objects: Iterable[Json]) -> str:
 
 
 def _as_text(obj: Json, source: str = "") -> str:
-    # Without a comment before the brace, Kubernetes would take the whole manifest for JSON.
-    return f"{source or '# Source: gitsync'}\n{goyaml.to_json(obj)}\n"
+    return (source or "# Source: gitsync\n") + yamltext.dump(obj)
 
 
 def _documents(text: str) -> list[Json]:
     """Splits the text first, and reads only as far as the first document of each part, as Helm does."""
     documents: list[Any] = []
-    for part in _SEPARATOR.split(text):
+    for part in SEPARATOR.split(text):
         try:
             documents += map(goyaml.typed, goyaml.parse(part, 20 * goyaml.MAX_NODES, only_first=True))
         except FileError as error:  # its message could quote a secret
@@ -222,31 +222,40 @@ def _documents(text: str) -> list[Json]:
     return [document for document in documents if isinstance(document, dict)]
 
 
-def _sorted_out(plain: list[Json], hooks: list[Json], namespace: str, is_namespaced: IsNamespaced) -> Rendered:
-    crds = (obj for document in plain + hooks for obj in _items(document) if obj["kind"] == "CustomResourceDefinition")
+def with_scopes_of(objects: Iterable[Json], in_cluster: IsNamespaced) -> IsNamespaced:
+    """Also knows the kinds that the CRDs among these objects are to bring."""
+    crds = (obj for obj in objects if obj["kind"] == "CustomResourceDefinition")
     scopes = {defined_kind(crd): (crd.get("spec") or {}).get("scope") != "Cluster" for crd in crds}
 
-    def ref_of(obj: Json) -> Ref:
-        version, kind, metadata = str(obj.get("apiVersion", "")), str(obj["kind"]), obj["metadata"]
-        group = version.rpartition("/")[0]
-        namespaced = is_namespaced(version, kind)
-        if namespaced is None:
-            namespaced = scopes.get((group, kind), kind not in _CLUSTER_SCOPED)
-        home = str(metadata.get("namespace") or namespace) if namespaced else ""
-        return Ref(group, kind, home, str(metadata.get("name") or metadata.get("generateName") or ""))
+    def is_namespaced(version: str, kind: str) -> bool | None:
+        known = in_cluster(version, kind)
+        return scopes.get((version.rpartition("/")[0], kind)) if known is None else known
 
+    return is_namespaced
+
+
+def ref_of(obj: Json, namespace: str, is_namespaced: IsNamespaced) -> Ref:
+    version, kind, metadata = str(obj.get("apiVersion", "")), str(obj["kind"]), obj["metadata"]
+    namespaced = is_namespaced(version, kind)
+    has_home = kind not in _CLUSTER_SCOPED if namespaced is None else namespaced
+    home = str(metadata.get("namespace") or namespace) if has_home else ""
+    return Ref(version.rpartition("/")[0], kind, home, str(metadata.get("name") or metadata.get("generateName") or ""))
+
+
+def _sorted_out(plain: list[Json], hooks: list[Json], namespace: str, is_namespaced: IsNamespaced) -> Rendered:
+    scope = with_scopes_of((obj for document in plain + hooks for obj in _items(document)), is_namespaced)
     objects, kept, hook_objects = {}, set(), {}
     runs_on: dict[Ref, frozenset[str]] = {}
     replaced_on: dict[Ref, frozenset[str]] = {}
     for document in plain:
         for obj in _items(document):
-            objects[ref := ref_of(obj)] = obj
+            objects[ref := ref_of(obj, namespace, scope)] = obj
             # An uninstall leaves a document with any policy at all. It overlooks that of a list's item; we do not.
             if marks.HELM_POLICY in annotations(document) or is_kept_live(obj):
                 kept.add(ref)
     for document in hooks:
         for obj in _items(document):
-            hook_objects[ref := ref_of(obj)] = obj
+            hook_objects[ref := ref_of(obj, namespace, scope)] = obj
             events = _words(document, marks.HELM_HOOK)
             verbs = {"test" if event.startswith("test") else event.partition("-")[2] for event in events}
             runs_on[ref] = runs_on.get(ref, frozenset()) | verbs

@@ -1,12 +1,13 @@
 """What a live object is to become, given the manifests that it has had and the one that it is to get. Pure."""
 
+import contextlib
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gitsync.objects import diff, drift, manifests
+from gitsync.objects import diff, drift, manifests, marks
 from gitsync.objects.manifests import Json, Ref
 
 # Others add to these, so their entries are dropped one by one. Any other mapping goes whole, with its defaults.
@@ -117,6 +118,31 @@ def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, o
 
     result: Json = walk(drift.as_stored(ref, obj), drift.as_stored(ref, source), "")
     return result
+
+
+def applied_by_kubectl(live: Json) -> Iterator[Json]:
+    """The manifests that `kubectl apply` was last given: by its annotation, or by what it owns on the server's side."""
+    with contextlib.suppress(ValueError, KeyError):
+        last = json.loads(manifests.annotations(live)[marks.LAST_APPLIED])
+        if isinstance(last, dict) and isinstance(last.get("metadata"), dict):
+            yield manifests.annotated(last, {marks.LAST_APPLIED: ""})  # it is out of date now, and may hold a secret
+    for entry in live["metadata"].get("managedFields") or ():
+        if (entry.get("manager"), entry.get("operation")) == ("kubectl", "Apply") and entry.get("fieldsV1"):
+            yield {"metadata": {}} | _managed_part(live, entry["fieldsV1"])
+
+
+def _managed_part(value: Any, fields: Json) -> Any:
+    if isinstance(value, dict) and fields:
+        return {key: _managed_part(item, fields[f"f:{key}"]) for key, item in value.items() if f"f:{key}" in fields}
+    keyed = [(json.loads(key[2:]), inner) for key, inner in fields.items() if key.startswith("k:")]
+    if not (isinstance(value, list) and keyed):
+        return value
+    return [
+        _managed_part(item, inner) | identity
+        for item in value
+        for identity, inner in keyed
+        if all(item.get(name) == wanted for name, wanted in identity.items())
+    ]
 
 
 def written_by_others(live: Json, since: float, ours: tuple[str, ...]) -> Iterator[str]:

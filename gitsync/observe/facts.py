@@ -172,7 +172,10 @@ class FactReader(ABC):
             encrypted=tuple(ref for ref, obj in (rendered.objects | rendered.hooks).items() if is_encrypted(obj)),
             refusals=trial.refusals,
             resets=trial.resets,
-            warnings=tuple(redacted_warning(text, s.has_secrets) for text in rendered.warnings + trial.warnings),
+            warnings=(
+                *rendered.doubts,
+                *(redacted_warning(w, s.has_secrets) for w in rendered.warnings + trial.warnings),
+            ),
         )
 
     def _inspect(self, s: Situation) -> Inspection:

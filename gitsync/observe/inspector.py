@@ -15,6 +15,7 @@ from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests, merge, schemas
 from gitsync.objects.manifests import Json, Ref, Rendered
 from gitsync.observe.changes import changes, crd_as_written
+from gitsync.observe.composer import Composed
 from gitsync.observe.facts import FactReader, Remembered, Revision, Trial
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
@@ -76,9 +77,13 @@ class Inspector(FactReader):
             return s.knowing(need, None)
         return super().gather(s, need)
 
-    def with_real_render(self, s: Situation, text: str) -> Situation:
+    def composed(self, s: Situation, render: str) -> Composed:
+        """What helm is to apply, given what it shows at the gate."""
+        return self._renderer.compose(self.prepared(s), render)
+
+    def with_real_render(self, s: Situation, composed: Composed) -> Situation:
         """The situation with what helm has rendered, and is about to apply."""
-        self._rendered = self._renderer.read_at_the_gate(s.key, text, self.client, self._rendered)
+        self._rendered = self._renderer.read_at_the_gate(self.prepared(s), composed, self._rendered)
         return s.knowing(Render(s.key), self.preview(s, self._rendered))
 
     def revision(self, s: Situation, record: Record) -> Revision:

@@ -20,6 +20,7 @@ from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube.client import Client
 from gitsync.objects import manifests
 from gitsync.objects.manifests import Objects, Rendered
+from gitsync.observe.composer import Composed, Composer
 from gitsync.sources import decryption
 
 OFFLINE_KUBE_VERSION = "1.34.0"  # helm's own default can be too old for a chart's kubeVersion
@@ -53,7 +54,12 @@ class Prepared:
     input: ReleaseInput
     chart_file: Path
     values: Values = field(repr=False)
-    crds: Objects  # those of crds/, in the chart and in the subcharts that these values enable
+    composer: Composer = field(repr=False)
+
+    @property
+    def crds(self) -> Objects:
+        """Those of the manifests, and of crds/ in the chart and in the subcharts that these values enable."""
+        return self.composer.crds
 
     @property
     def new_kinds(self) -> set[tuple[str, str]]:
@@ -68,12 +74,15 @@ class Renderer:
         self._cache = cache
         self._traits: dict[str, _Traits] = {}  # by chart; any thread adds one, or replaces the whole
 
-    def prepare(self, key: Key, made_from: ReleaseInput, client: Client | None) -> Prepared:
-        """Decrypts and merges the values. With no cluster, secrets get stand-ins and valuesFrom is left out."""
-        values = decryption.merged_values(made_from, decryption.decrypt if client else decryption.stand_ins)
+    def prepare(self, key: Key, made_from: ReleaseInput, client: Client | None, *, with_keys: bool = True) -> Prepared:
+        """Merges the values and builds the manifests. With no cluster or no keys, secrets get stand-ins."""
+        with_keys = with_keys and client is not None
+        values = decryption.merged_values(made_from, decryption.decrypt if with_keys else decryption.stand_ins)
         crds_only = self._traits_of(made_from.chart).crds_only
         crds = self._crds(key, crds_only, values, made_from.has_secrets, client) if crds_only else {}
-        return Prepared(made_from, self._cache.path(made_from.chart), values, crds)
+        scope = client.objects.is_namespaced if client else lambda *_: None
+        composer = Composer.of(made_from, key.namespace, crds, scope, with_keys=with_keys)
+        return Prepared(made_from, self._cache.path(made_from.chart), values, composer)
 
     def render(self, key: Key, prepared: Prepared, client: Client | None, *, upgrade: bool) -> Rendered:
         """What the upgrade would render: by its own dry run if there is a cluster, and else by `helm template`."""
@@ -92,12 +101,18 @@ class Renderer:
         """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
         return self._helm.gate_sees_hooks and not prepared.crds
 
-    def read_at_the_gate(self, key: Key, text: str, client: Client, dry_run: Rendered | None) -> Rendered:
-        """Reads the render that the gate was shown. What the gate cannot see is taken from the dry run."""
+    def compose(self, prepared: Prepared, render: str) -> Composed:
+        """Helm 3 would apply a hook as it is, so it is left so everywhere."""
+        patch_hooks = bool(prepared.input.additions) and self._helm.gate_sees_hooks
+        return prepared.composer.compose(render, patch_hooks=patch_hooks)
+
+    def read_at_the_gate(self, prepared: Prepared, composed: Composed, dry_run: Rendered | None) -> Rendered:
+        """Reads what the gate is to answer. What the gate cannot see is taken from the dry run."""
+        namespace, scope = prepared.composer.namespace, prepared.composer.scope
         if not self._helm.gate_sees_hooks:
             assert dry_run
-            return replace(dry_run, objects=manifests.parse(text, key.namespace, client.objects.is_namespaced))
-        rendered = manifests.of_render(text, key.namespace, client.objects.is_namespaced)
+            return replace(dry_run, objects=manifests.parse(composed.text, namespace, scope))
+        rendered = self._with_warnings(manifests.of_render(composed.text, namespace, scope), prepared, composed, [])
         for obj in (rendered.objects | rendered.hooks).values():
             if manifests.annotations(obj).pop(_FILE_NAME, None) and not manifests.annotations(obj):
                 del obj["metadata"]["annotations"]
@@ -135,21 +150,30 @@ class Renderer:
         return replace(real, objects=objects, hooks=hooks, runs_on=runs_on, replaced_on=replaced_on)
 
     def _dry_run(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
-        seen: list[str] = []
+        seen: list[Composed] = []
         warnings: list[str] = []
+
+        def compose(render: str) -> str:
+            seen.append(self.compose(prepared, render))
+            return seen[0].text
+
         try:
             release = self._helm.dry_run(
-                client.target(key, warnings.append), prepared.chart_file, prepared.values, seen.append, upgrade=upgrade
+                client.target(key, warnings.append), prepared.chart_file, prepared.values, compose, upgrade=upgrade
             )
         except HelmError as error:
             # It fails on a kind that another release is still to bring, and on a record that is about to be mended.
             if not _NOT_YET.search(error.said):
                 raise
             if seen and self._helm.gate_sees_hooks:
-                return self.read_at_the_gate(key, seen[0], client, None)
+                return self.read_at_the_gate(prepared, seen[0], None)
             return self._template(key, prepared, client, upgrade, set())
-        rendered = manifests.of_release(release, key.namespace, client.objects.is_namespaced)
-        return replace(rendered, warnings=tuple(warnings))
+        rendered = manifests.of_release(release, key.namespace, prepared.composer.scope)
+        return self._with_warnings(rendered, prepared, seen[0], warnings)
+
+    def _with_warnings(self, rendered: Rendered, prepared: Prepared, composed: Composed, helms: list[str]) -> Rendered:
+        unpatched = rendered.hooks if prepared.input.additions and not self._helm.gate_sees_hooks else {}
+        return replace(rendered, warnings=tuple(helms), doubts=tuple(prepared.composer.warnings(composed, unpatched)))
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
@@ -170,9 +194,9 @@ class Renderer:
             if self._helm.major < 4:  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
                 flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
-        text = self._helm.template(target, prepared.chart_file, prepared.values, flags)
-        scope = [client.objects.is_namespaced] if client else []
-        return replace(manifests.of_render(text, key.namespace, *scope), warnings=tuple(warnings))
+        composed = self.compose(prepared, self._helm.template(target, prepared.chart_file, prepared.values, flags))
+        rendered = manifests.of_render(composed.text, key.namespace, prepared.composer.scope)
+        return self._with_warnings(rendered, prepared, composed, warnings)
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"

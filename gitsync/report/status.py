@@ -9,12 +9,13 @@ from click import style, unstyle
 
 from gitsync.base.errors import Problem
 from gitsync.base.text import count, printable, timestamp
+from gitsync.charts.empty import EMPTY_CHART
 from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.objects import marks
 from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
-from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules.cluster_state import Record, RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
@@ -80,10 +81,15 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
         "reason": reason,
         "until": timestamp(step.until) if step and step.until else None,
         "revision": running.version if running else None,
-        "chartVersion": marks.version_in(labelled.chart_version) if labelled and labelled.chart_version else None,
+        "chartVersion": _chart_version(labelled),
         "commit": labelled.commit if labelled else None,
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
     }
+
+
+def _chart_version(record: Record | None) -> str | None:
+    has_a_chart = record and record.chart_id != EMPTY_CHART.id
+    return marks.version_in(record.chart_version) if record and record.chart_version and has_a_chart else None
 
 
 def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[State, Code | None, str | None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gitsync.base.text import listing
+from gitsync.fleet.release_input import NO_CHART
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules import approvals, crds, doubts, effect, finalizers, history, immutable, leftovers, successors
@@ -102,7 +103,7 @@ def _with_another_api_version(before: Iterable[LiveObject], after: Mapping[Ref, 
 
 def _sound(s: Situation, step: Step, preview: Preview) -> Step:
     findings = [
-        f"{ref} is still encrypted; SOPS files are decrypted only as valuesFiles, so move its secrets there"
+        f"{ref} is still encrypted; SOPS files are decrypted only in valuesFiles and manifests, so move it there"
         for ref in preview.encrypted
     ]
     findings += [
@@ -155,6 +156,8 @@ def _may_take(s: Situation, step: Step, found: Adoption) -> bool:
     holder = found.obj.holder
     if s.options.take_ownership or holder == s.key.release:
         return True
+    if found.obj.ref.is_crd and not holder and found.obj.owner:  # gitsync applied it from crds/ or manifests
+        return True
     if found.obj.made_for_records and found.obj.ref.name == s.key.namespace:  # a neighbour was installed first
         return True
     if holder and step.gives and _is_let_go(s, found.obj):  # releases that swap objects would wait for each other
@@ -171,6 +174,8 @@ def _same_chart(s: Situation, step: Step, deleted: list[Ref]) -> Step:
     assert s.input
     chart = s.input.chart.name
     if not s.installed or chart == (before := s.need(Inspect(s.key)).chart):
+        return step
+    if before == NO_CHART or (chart == NO_CHART and not deleted):  # objects move into or out of manifests
         return step
     if entries := [entry for entry in approvals.entries(s) if entry.chart == chart]:
         return approvals.approved(step, entries)

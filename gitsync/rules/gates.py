@@ -136,7 +136,7 @@ def _waves(s: Situation) -> Gate | None:
     if own and (unreadable := s.snapshot.unreadable_clusters):
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
         return Gate(Action.WAIT, Code.EARLIER_WAVE, reason)
-    waves = s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None)
+    waves = s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None, s.key.release)
     for number in range(own):
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
             return gate

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.fleet import slips
 from gitsync.fleet.schema import Profile
+from gitsync.fleet.selectors import Selector
 from gitsync.objects.manifests import Ref
 from gitsync.rules import approvals, doubts, effect, finalizers, history, leftovers, successors, unwanted
 from gitsync.rules.cluster_state import RecordStatus, last_deployed
@@ -150,14 +151,18 @@ def _likely_slips(s: Situation) -> list[tuple[Code, str]]:
         reason = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases; check its labels"
         found.append((Code.UNMATCHED_CLUSTER, reason))
     elif (owner := s.snapshot.profiles.get(s.owner or "")) and (typo := _mistyped_label(s, owner)):
-        reason = f'the profile "{owner.name}" selects {owner.selector}, and the cluster has {typo}; check the spelling'
+        reason = f'the profile "{owner.name}" selects {typo[0]}, and the cluster has {typo[1]}; check the spelling'
         found.append((Code.UNMATCHED_CLUSTER, reason))
     return found
 
 
-def _mistyped_label(s: Situation, owner: Profile) -> str | None:
-    still_listed = any((release.namespace, release.name) == s.key.release for release in owner.releases)
-    return slips.near_miss(owner.selector, s.cluster.labels) if still_listed else None
+def _mistyped_label(s: Situation, owner: Profile) -> tuple[Selector, str] | None:
+    """The selector of a release that is still listed, and the label by which the cluster just misses it."""
+    for release in owner.releases:
+        if (release.namespace, release.name) == s.key.release:
+            selector = owner.selector.narrowed(release.selector)
+            return (selector, typo) if (typo := slips.near_miss(selector, s.cluster.all_labels)) else None
+    return None
 
 
 def _has_no_profile(s: Situation) -> bool:

@@ -8,51 +8,73 @@ from gitsync.base import process
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.fleet import digest
 from gitsync.fleet.release_input import ReleaseInput
-from gitsync.fleet.values import EncryptedValues, PlainValues, Values, merge, parse_values
+from gitsync.fleet.schema import ValuesFrom
+from gitsync.fleet.values import EncryptedValues, PlainValues, Values, merge, parse_values, with_value_at
+
+_STAND_IN = "from-the-cluster"
 
 
 def merged_values(made_from: ReleaseInput, decrypt: Callable[[EncryptedValues], Values]) -> Values:
-    """All layers in order. valuesFrom counts as empty unless the input has its content."""
-    from_cluster = (content for _, content in made_from.cluster_values)
-    layers = []
+    """All layers in order. Unless the input has its content, valuesFrom is empty, or a stand-in at its targetPath."""
+    from_cluster = iter(made_from.cluster_values)
+    values: Values = {}
     for layer in made_from.layers:
         if isinstance(layer, PlainValues):
-            layers.append(layer.values)
+            values = merge([values, layer.values])
         elif isinstance(layer, EncryptedValues):
-            layers.append(decrypt(layer))
+            values = merge([values, decrypt(layer)])
         else:
-            layers.append(_parse_quietly(next(from_cluster, b""), f"{layer.key} of {layer}"))
-    return merge(layers)
+            values = _with_cluster_value(values, layer, next(from_cluster, None))
+    return values
+
+
+def _with_cluster_value(values: Values, source: ValuesFrom, found: tuple[str, bytes] | None) -> Values:
+    uid, content = found or ("", b"")
+    if not source.target_path:
+        return merge([values, _parse_quietly(content, f"{source.key} of {source}")])
+    if found and not uid:  # it is optional, and missing
+        return values
+    try:
+        result: Values = with_value_at(values, source.target_path, content.decode() if found else _STAND_IN)
+    except UnicodeError:
+        raise GitsyncError(f"{source.key} of {source} is not UTF-8 text, as a value must be") from None
+    return result
 
 
 def decrypt(file: EncryptedValues) -> Values:
-    sops = process.find("sops", f"install it to decrypt {file.origin}")
-    command = [sops, "--decrypt", "--input-type=yaml", "--output-type=yaml", "/dev/stdin"]
-    done = process.run(command, timeout=60, stdin=file.ciphertext)
+    return _parse_quietly(decrypted(file.ciphertext, file.origin), file.origin)
+
+
+def decrypted(ciphertext: bytes, origin: str, form: str = "yaml") -> bytes:
+    """`form` is one of sops's own: yaml, json, dotenv, ini or binary."""
+    sops = process.find("sops", f"install it to decrypt {origin}")
+    command = [sops, "--decrypt", f"--input-type={form}", f"--output-type={form}", "/dev/stdin"]
+    done = process.run(command, timeout=60, stdin=ciphertext)
     if done.returncode:
         said = done.stderr.decode(errors="replace")
         if "MAC mismatch" in said or "Could not decrypt value" in said:
-            raise GitsyncError(f"{file.origin} was changed outside sops; edit it with `sops {file.origin}`")
+            raise GitsyncError(f"{origin} was changed outside sops; edit it with `sops {origin}`")
         raise GitsyncError(
-            f"sops cannot decrypt {file.origin} (exit code {done.returncode}); "
+            f"sops cannot decrypt {origin} (exit code {done.returncode}); "
             "give it a key that fits, such as with SOPS_AGE_KEY_FILE"
         )
-    return _parse_quietly(done.stdout, file.origin)
+    return done.stdout
 
 
 def stand_ins(file: EncryptedValues) -> Values:
     """The file's shape without its key: each secret becomes a dummy of its type that changes when it does."""
     values = parse_values(file.ciphertext)
     del values["sops"]
-    dummies: Values = _dummy(values)
+    dummies: Values = dummy(values)
     return dummies
 
 
-def _dummy(value: Any) -> Any:
+def dummy(value: Any) -> Any:
+    """The value with a stand-in for each ciphertext in it."""
     if isinstance(value, dict):
-        return {key: _dummy(item) for key, item in value.items()}
+        return {key: dummy(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_dummy(item) for item in value if not str(item).endswith(",type:comment]")]
+        return [dummy(item) for item in value if not str(item).endswith(",type:comment]")]
     if not (isinstance(value, str) and (kind := re.fullmatch(r"ENC\[.*,type:(\w+)\]", value))):
         return value
     token = digest.of_archive(value.encode())

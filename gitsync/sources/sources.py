@@ -11,6 +11,7 @@ from gitsync.base import process
 from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem
 from gitsync.base.text import timestamp, without_credentials
 from gitsync.charts.cache import ChartCache
+from gitsync.charts.empty import EMPTY_CHART
 from gitsync.charts.fromgit import GitCharts
 from gitsync.charts.remote import RemoteCharts, RemoteRef, Resolved
 from gitsync.fleet.inputs import TwoRoundCache
@@ -169,8 +170,10 @@ class _View:
         refs: Refs = self._read(source.mirror.name, source)
         return source.mirror.tree(refs, ref, folder)
 
-    def chart(self, spec: ChartSpec, home: Tree) -> Chart:
-        if spec.git:
+    def chart(self, spec: ChartSpec | None, home: Tree) -> Chart:
+        if spec is None:
+            chart = EMPTY_CHART
+        elif spec.git:
             chart = self._git_charts.chart(self.tree(spec.git, spec.ref), spec.path or "", (spec.git,))
         elif spec.path is not None:
             chart = self._git_charts.chart(home, spec.path)

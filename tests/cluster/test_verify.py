@@ -249,7 +249,7 @@ def test_plan_says_that_an_ignored_field_is_reset_and_keep_leaves_it(fleet, dev)
     plan = fleet.plan()
     assert ([change["kind"] for change in plan.step["changes"]], plan.warnings) == (["ConfigMap"], "")
     fleet.sync()
-    assert '"replicas":3' in dev.helm("get", "manifest", "app")  # the record says what Git does
+    assert "replicas: 3" in dev.helm("get", "manifest", "app")  # the record says what Git does
     ignoring(3, REFUSED, keep=True)
     assert fleet.sync(expect=1).steps[-1] == "repair rollback app"
     ignoring(None, keep=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -108,3 +109,12 @@ def test_colour_follows_no_color(fleet):
     assert "\x1b[" in fleet.gitsync("plan", "--base", "HEAD", FORCE_COLOR="1").out
     assert "\x1b[" not in fleet.gitsync("plan", "--base", "HEAD", FORCE_COLOR="1", NO_COLOR="1").out
     assert json.loads(fleet.plan("--base", "HEAD", FORCE_COLOR="1").out)["version"] == 1
+
+
+def test_platform_examples_overlay_builds_for_each_environment(fleet, kustomize):
+    shutil.copytree(ROOT / "examples/platform", fleet.work, dirs_exist_ok=True)
+    fleet.remove("profiles/policy.yaml")  # the charts are on the internet
+    (profile,) = map(goyaml.typed, goyaml.parse((fleet.work / "profiles/base.yaml").read_bytes()))
+    fleet.write("profiles/base.yaml", profile | {"releases": [r for r in profile["releases"] if "chart" not in r]})
+    staging, prod = (fleet.gitsync("render", f"{name}/cert-manager/issuers").out for name in ("staging", "prod-eu"))
+    assert "acme-staging" in staging and "acme-staging" not in prod and "email: platform@eu.example.com" in prod

@@ -60,7 +60,7 @@ class Files:
     def __init__(self):
         self.blobs = {}
 
-    def read(self, blob, name):
+    def read(self, blob, name, most=None):
         return self.blobs[blob]
 
     def tree(self, files, commit="commit"):

@@ -1,10 +1,12 @@
 """A fleet repository, its clusters and gitsync's settings, all private to one test."""
 
 import contextlib
+import json
 import os
 import secrets
 import threading
 
+from gitsync.base import goyaml
 from gitsync.sandbox.controlplane import write_kubeconfig
 from tests.support.cluster import Cluster
 from tests.support.commands import Daemon, gitsync
@@ -74,6 +76,18 @@ class Fleet(Repo):
         values = fields.pop("values", {}) | ({"greeting": greeting} if greeting else {})
         values |= {"objects": list(objects)} if objects else {}
         return {"name": name, "namespace": self.name, "chart": "charts/app", "values": values} | fields
+
+    def plain(self, *manifests, name="app", **fields):
+        """A release with no chart."""
+        return {"name": name, "namespace": self.name, "manifests": list(manifests)} | fields
+
+    def objects(self, path, *documents):
+        self.write(path, "".join(f"---\n{json.dumps(document)}\n" for document in documents))
+
+    def render(self, *flags, name="app", cluster="dev", **env):
+        """The objects that `render` prints, by Kind/name."""
+        documents = map(goyaml.typed, goyaml.parse(self.gitsync("render", self.key(name, cluster), *flags, **env).out))
+        return {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in documents}
 
     def profile(self, *releases, name="base", repo=None, **fields):
         (repo or self).write(f"profiles/{name}.yaml", {"selector": {}, "releases": list(releases)} | fields)

@@ -18,6 +18,8 @@ def program(name):
         return bundle(name) / "helm"
     if name == "helm4.0":  # it deletes an object whose apiVersion changes
         return bundle(name, ("kubernetes-helm=4.0",)) / "helm"
+    if name == "kustomize":
+        return bundle(name, ("kustomize>=5",)) / name
     if name == "kubectl":
         return bundle("control-plane") / name
     if name in ("geckodriver", "FirefoxApp/firefox"):
@@ -54,6 +56,7 @@ if __name__ == "__main__":
         bundle(each)
     program("helm4.0")
     program("sops")
+    program("kustomize")
     program("geckodriver")
     oldest_kubernetes()
     released_gitsync()

@@ -8,13 +8,13 @@ releases:
     chart: {repo: "https://charts.jetstack.io", name: cert-manager, version: v1.18.2}
     values:
       crds: {enabled: true}
+    overrides:
+      - {selector: env=staging, version: v1.19.1} # tried here first
 
   - name: issuers
     namespace: cert-manager
-    chart: charts/issuers
+    manifests: ["issuers/${cluster.labels.env}"]
     dependsOn: [cert-manager/cert-manager]
-    values:
-      email: platform@${cluster.vars.domain}
 
   - name: ingress-nginx
     namespace: ingress
@@ -23,7 +23,7 @@ releases:
       controller:
         replicaCount: ${cluster.vars.ingressReplicas}
     driftIgnore:
-      - {kind: Deployment, name: ingress-nginx-controller, paths: [spec.replicas]} # an autoscaler's
+      - {kind: Deployment, name: ingress-nginx-controller, paths: [spec.replicas], keep: true} # an autoscaler's
 
   - name: monitoring
     namespace: monitoring

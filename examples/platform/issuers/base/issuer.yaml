@@ -5,7 +5,7 @@ metadata:
 spec:
   acme:
     server: https://acme-v02.api.letsencrypt.org/directory
-    email: {{ required "set email" .Values.email | quote }}
+    email: ${cluster.vars.contact}@${cluster.vars.domain}
     privateKeySecretRef: {name: letsencrypt}
     solvers:
       - http01:

@@ -1,3 +1,0 @@
-apiVersion: v2
-name: issuers
-version: 1.0.0

@@ -1,0 +1,147 @@
+"""Finds the files behind one entry of `manifests`, without building anything."""
+
+import posixpath
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.goyaml import to_json
+from gitsync.fleet import digest, kustomization, manifest_text, slips, values
+from gitsync.fleet.kustomization import Use
+from gitsync.fleet.manifest_files import File, Manifests, Unit
+from gitsync.git.tree import FOLDER, ObjectStore, Tree
+
+Remember: TypeAlias = Callable[[Hashable, Callable[[], Any]], Any]
+
+_ENDINGS = (".yaml", ".yml", ".json")
+_PARSED_AT_ONCE = 200_000  # bytes. A larger file is parsed only by the step that needs it.
+
+
+@dataclass
+class Finder:
+    tree: Tree
+    prefix: str
+    remember: Remember
+
+    def manifests(self, path: str) -> Manifests | None:
+        """None if nothing is there."""
+        if not (found := self.tree.find(path)):
+            return None
+        if found[1].mode == FOLDER:
+            units = tuple(self._in_folder(found[0]))
+        elif posixpath.basename(path) in kustomization.FILE_NAMES:
+            units = (self._kustomization(posixpath.dirname(found[0])),)
+        else:
+            units = (self._plain(path, found[1].id),)
+        result = Manifests(self.prefix, path, units, partial(_content, self.tree.store))
+        if all(file.objects == 0 for file in result.files):
+            raise result.emptiness()
+        return result
+
+    def _in_folder(self, folder: str) -> Iterator[Unit]:
+        if self._kustomization_in(folder):
+            yield self._kustomization(folder)
+            return
+        built = []
+
+        def passed_over(path: str, is_folder: bool) -> bool:
+            if posixpath.basename(path)[0] in ".#":
+                return True
+            inner = self.tree.find(posixpath.join(folder, path))
+            if not (inner and inner[1].mode == FOLDER):
+                return not path.lower().endswith(_ENDINGS)
+            if is_built := bool(self._kustomization_in(inner[0])):
+                built.append(inner[0])
+            return is_built
+
+        for path, blob, _ in sorted(self.tree.walk(folder, passed_over)):
+            yield self._plain(posixpath.join(folder, path), blob)
+        yield from map(self._kustomization, sorted(built))
+
+    def _plain(self, path: str, blob: str) -> Unit:
+        return Unit(blob, (self._file(path, blob, None),))
+
+    def _kustomization(self, root: str) -> Unit:
+        files: dict[str, File] = {}
+        links: dict[str, str] = {}
+        seen: set[tuple[str, Use]] = set()
+
+        def add_folder(folder: str, named_in: str, use: Use, user: str) -> None:
+            if not (path := self._kustomization_in(folder)):
+                raise FileError(f"{folder} has no kustomization.yaml; add one, or name its files", None, named_in)
+            if (folder, use) not in seen:  # Kustomize itself reports a cycle
+                seen.add((folder, use))
+                add_file(path, Use.OBJECTS, user)
+                for name, inner in self._names(path, kustomization.names_in):
+                    add(folder, name, use if use is Use.PLUGIN else inner, path, user if use is Use.PLUGIN else folder)
+
+        def add_file(path: str, use: Use, user: str) -> None:
+            files[path] = self._file(path, self.tree.blob(path) or "", use)
+            for name, inner in self._names(path, kustomization.names_in_plugin) if use is Use.PLUGIN else ():
+                add(user, name, inner, path, user)
+
+        def add(folder: str, name: str, use: Use, named_in: str, user: str) -> None:
+            try:
+                found = self.tree.find(posixpath.join(folder, name))
+            except GitsyncError as error:
+                raise FileError(str(error), None, self.prefix + named_in) from None
+            if not found:
+                raise FileError(f"names {name}, which does not exist; commit it", None, self.prefix + named_in)
+            if (as_named := posixpath.normpath(posixpath.join(folder, name))) != (found[0] or "."):
+                links[as_named] = found[0]
+            if found[1].mode == FOLDER:
+                add_folder(found[0], self.prefix + named_in, use, user)
+            else:
+                add_file(found[0], use, user)
+
+        add_folder(root, "", Use.OBJECTS, root)
+        relative = ((posixpath.relpath(f"/{path}", f"/{root}"), file.blob) for path, file in files.items())
+        whole = digest.of_files([*relative, *((f"link {name}", real) for name, real in links.items())])
+        return Unit(whole, tuple(files.values()), root, tuple(sorted(links.items())))
+
+    def _kustomization_in(self, folder: str) -> str | None:
+        paths = (posixpath.join(folder, name) for name in kustomization.FILE_NAMES)
+        return next((path for path in paths if self.tree.find(path)), None)
+
+    def _names(self, path: str, search: Callable[[str], Iterator[tuple[str, Use]]]) -> list[tuple[str, Use]]:
+        blob = self.tree.blob(path) or ""
+        names: list[tuple[str, Use]] = self._read(
+            path, blob, search, lambda data: list(search(manifest_text.decoded(data)))
+        )
+        return names
+
+    def _file(self, path: str, blob: str, use: Use | None) -> File:
+        """`use` is None for a plain manifest."""
+        file: File = self._read(path, blob, use, lambda content: _described(path, blob, use, content))
+        return file
+
+    def _read(self, path: str, blob: str, purpose: Hashable, make: Callable[[bytes], Any]) -> Any:
+        def attempt() -> Any:
+            try:
+                return make(self.tree.store.read(blob, self.prefix + path, manifest_text.MAX_BYTES))
+            except FileError as error:
+                return FileError(str(error), error.line, self.prefix + path)
+
+        found = self.remember(("manifest", self.prefix, path, blob, purpose), attempt)
+        if isinstance(found, FileError):
+            raise found.with_traceback(None)
+        return found
+
+
+def _described(path: str, blob: str, use: Use | None, content: bytes) -> File:
+    text = content.decode(errors="replace") if use in (Use.DATA, Use.SECRET_DATA) else manifest_text.decoded(content)
+    encrypted, objects = use is not Use.DATA and "ENC[AES256_GCM," in text and "sops" in text, None
+    if use is None and len(content) <= _PARSED_AT_ONCE:
+        documents = manifest_text.documents(text)
+        plain = [(document, line) for document, line in documents if not manifest_text.is_encrypted(document)]
+        found = [obj for document, line in plain for obj in manifest_text.objects_in(document, line)]
+        text, encrypted = to_json(found), len(plain) < len(documents)
+        objects = len(found) + encrypted
+    mistyped = tuple(slips.mistyped_variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
+    return File(path, blob, use or Use.OBJECTS, encrypted, values.references(text), mistyped, objects)
+
+
+def _content(store: ObjectStore, file: File) -> bytes:
+    return store.read_or_heal(file.blob, file.path, manifest_text.MAX_BYTES)

@@ -1,0 +1,54 @@
+"""The objects in a file of plain manifests."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError
+
+MAX_BYTES = 32 * 2**20
+_KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as for every other file."""
+    try:
+        return content.decode(
+            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except UnicodeError:
+        raise FileError("not readable as text; save it as UTF-8") from None
+
+
+def documents(text: str) -> list[tuple[Any, int]]:
+    """Each document that is not empty, and its line."""
+    return [(goyaml.typed(node), goyaml.line_of(node, ())) for node in goyaml.parse(text, 20 * goyaml.MAX_NODES)]
+
+
+def is_encrypted(document: Any) -> bool:
+    """Whether it is for gitsync to decrypt. An operator's own kind for such documents is for that operator."""
+    if not (isinstance(document, dict) and isinstance(document.get("sops"), dict) and "mac" in document["sops"]):
+        return False
+    kind = str(document.get("kind"))
+    return kind.startswith("ENC[") or "sops" not in kind.lower()
+
+
+def objects_in(document: Any, line: int | None) -> Iterator[dict[str, Any]]:
+    """The document, or the items of a List. Anything else is an error, since passing it over could delete."""
+    if not isinstance(document, dict):
+        raise FileError("this is no Kubernetes object, as it is no mapping; mend it, or move it elsewhere", line)
+    if str(document.get("kind")).endswith("List") and isinstance(document.get("items"), list):
+        for item in document["items"]:
+            yield from objects_in(item, line)
+        return
+    if str(document.get("apiVersion")).startswith(_KUSTOMIZE_GROUP):
+        raise FileError("Kustomize reads this only under the name kustomization.yaml; rename it", line)
+    name = document["metadata"].get("name") if isinstance(document.get("metadata"), dict) else None
+    fields = {"apiVersion": document.get("apiVersion"), "kind": document.get("kind"), "metadata.name": name}
+    for field, value in fields.items():
+        if value is None or value == "":
+            raise FileError(f"this is no Kubernetes object, as it has no {field}; mend it, or move it elsewhere", line)
+        if not isinstance(value, str):
+            raise FileError(f"its {field} is not read as text; put it in quotes", line)
+    yield document

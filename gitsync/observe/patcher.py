@@ -1,0 +1,73 @@
+"""Applies a release's patches and images, with the real Kustomize, to the objects that they may be for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gitsync.base import yamltext
+from gitsync.base.goyaml import to_json
+from gitsync.fleet import manifest_text
+from gitsync.fleet.release_input import Additions
+from gitsync.objects import targets
+from gitsync.objects.manifests import Json, Ref
+from gitsync.sources import kustomize
+
+Identified: TypeAlias = tuple[Ref, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Patcher:
+    additions: Additions
+    has_secrets: bool
+
+    def may_change(self, ref: Ref, obj: Json) -> bool:
+        by_patch = any(targets.names(patch.target, ref, obj) for patch in self.additions.patches)
+        return by_patch or any(targets.has_image(image["name"], obj) for image in self.additions.images)
+
+    def matching(self, objects: Iterable[Identified]) -> frozenset[str]:
+        """The patches and images, in words, that are for any of these objects."""
+        return frozenset(name for ref, obj in objects for name, matches in self._judged(ref, obj) if matches)
+
+    @property
+    def everything(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self._judged(Ref("", "", "", ""), {"kind": "", "metadata": {}})))
+
+    def _judged(self, ref: Ref, obj: Json) -> Iterator[tuple[str, bool]]:
+        for patch in self.additions.patches:
+            target = ", ".join(f"{field}: {text}" for field, text in patch.target.items())
+            yield (
+                f"{patch.origin} ({target})",
+                targets.names(patch.target, ref, obj) and targets.selects(patch.target, obj),
+            )
+        for image in self.additions.images:
+            yield f"the image {image['name']}", targets.has_image(image["name"], obj)
+
+    def patched(self, objects: list[Identified]) -> Iterator[Json]:
+        """Kustomize refuses two objects of one identity, as two hooks can be, so those go in turns."""
+        while objects:
+            turn = dict(objects[::-1])
+            objects = [(ref, obj) for ref, obj in objects if turn[ref] is not obj]
+            yield from self._built(dict(reversed(turn.items())))
+
+    def _built(self, objects: dict[Ref, Json]) -> Iterator[Json]:
+        # To Kustomize an object without a namespace is in "default". For a target, it is in the release's.
+        implied = {ref for ref, obj in objects.items() if ref.namespace and not obj["metadata"].get("namespace")}
+        explicit = (_in(obj, ref.namespace) if ref in implied else obj for ref, obj in objects.items())
+        patches = [
+            {"patch": yamltext.dump(patch.content), "target": patch.target, "options": patch.options}
+            for patch in self.additions.patches
+        ]
+        config = {"resources": ["objects.yaml"], "patches": patches, "images": self.additions.images}
+        files = {"kustomization.yaml": to_json(config), "objects.yaml": "---\n".join(map(yamltext.dump, explicit))}
+        encoded = {name: text.encode() for name, text in files.items()}
+        built = kustomize.build(encoded, "", what="the patches and images", has_secrets=self.has_secrets)
+        without = {(ref.kind, ref.namespace, ref.name) for ref in implied}
+        for obj, _ in manifest_text.documents(built):
+            metadata = obj["metadata"]
+            if (obj["kind"], metadata.get("namespace"), metadata.get("name")) in without:
+                del metadata["namespace"]
+            yield obj
+
+
+def _in(obj: Json, namespace: str) -> Json:
+    return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}

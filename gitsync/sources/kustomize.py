@@ -1,0 +1,40 @@
+"""The kustomize process. Safe across threads."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from gitsync.base import process
+from gitsync.base.errors import GitsyncError
+from gitsync.helm import messages
+
+_TIMEOUT = 120.0
+
+
+def program(needed_for: str) -> str:
+    return process.find("kustomize", f"install Kustomize 5 or later, for {needed_for}")
+
+
+def build(
+    files: Mapping[str, bytes], folder: str, links: Iterable[tuple[str, str]] = (), *, what: str, has_secrets: bool
+) -> str:
+    """Builds a folder among these files. They may be secret, so they are in a private folder only while it runs."""
+    kustomize = program(what)
+    with tempfile.TemporaryDirectory(dir=process.scratch()) as name:
+        root = Path(name).resolve()
+        for path, content in files.items():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes(content)
+        for path, real in links:
+            if not os.path.lexists(root / path):
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                (root / path).symlink_to(root / real)
+        # Only what it names is there, so it may reach beyond its own folder. With no PATH it finds no git.
+        command = [kustomize, "build", "--load-restrictor=LoadRestrictionsNone", str(root / folder)]
+        done = process.run(command, timeout=_TIMEOUT, env={"PATH": os.devnull, "HOME": name})
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").replace(f"{root}/", "").splitlines()
+        said = messages.cause("\n".join(line for line in lines if not line.startswith("# Warning")), has_secrets)
+        raise GitsyncError(f"kustomize cannot build {what}: {said}")
+    return done.stdout.decode(errors="replace")
