@@ -106,7 +106,7 @@ def _additions(additions: Additions) -> Json:
             }
             for source in additions.manifests
         ],
-        "patches": [{"name": patch.origin, "target": patch.target} for patch in additions.patches],
+        "patches": [{"name": patch.origin, "target": patch.as_written} for patch in additions.patches],
         "images": list(additions.images),
     }
 

@@ -4,13 +4,16 @@ from typing import Any
 
 # Each chart with its own version, and again with that of each override. One that is a variable or a number is left
 # out: Renovate could not replace the first, and would read an unquoted 1.10 as 1.1.
-_VERSIONS = (
-    "$.releases[chart.{source}].($chart := chart; [chart.version, overrides.version]"
-    "[$type($) = 'string' and $not($contains($, '${{cluster.'))].{{ 'currentValue': $, {fields} }})"
-)
+_VERSIONS = """$.releases[chart.@source@ and $not($contains(chart.@source@, '@'))].(
+  $chart := chart;
+  $tag := $match(chart.oci, /:([^:\\/@]+)$/).groups[0];
+  $versions := $append([], $append(chart.version ? chart.version : $tag, overrides.version));
+  $literal := $filter($versions, function($v) { $type($v) = 'string' and $not($contains($v, '${cluster.')) });
+  $map($append([], $literal), function($v) { { 'currentValue': $v, @fields@ } })
+)"""
 _SOURCES = {
     "repo": ("helm", "'depName': $chart.name, 'registryUrl': $chart.repo"),
-    "oci": ("docker", "'depName': $substringAfter($chart.oci, 'oci://')"),
+    "oci": ("docker", r"'depName': $replace($chart.oci, /^oci:\/\/|:[^:\/]+$/, ''), 'currentDigest': $chart.digest"),
 }
 
 
@@ -23,7 +26,7 @@ def configuration() -> dict[str, Any]:
                 "customType": "jsonata",
                 "fileFormat": "yaml",
                 "managerFilePatterns": [r"/(^|/)profiles/.+\.ya?ml$/"],
-                "matchStrings": [_VERSIONS.format(source=source, fields=fields)],
+                "matchStrings": [" ".join(_VERSIONS.replace("@source@", source).replace("@fields@", fields).split())],
                 "datasourceTemplate": datasource,
                 "versioningTemplate": "helm",
             }

@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import patches, slips
+from gitsync.fleet import manifest_text, patches, slips
 from gitsync.fleet.manifest_files import Manifests
 from gitsync.fleet.manifest_finder import Finder
 from gitsync.fleet.release_input import Chart
@@ -82,7 +83,8 @@ class Inputs:
 
     def patch_file(self, path: str, blob: str, home: ProfileRepo) -> list[Any]:
         try:
-            return self._parsed.get(("patch file", blob), lambda: patches.parse(home.tree.store.read(blob, path)))
+            read = partial(home.tree.store.read, blob, path)
+            return self._parsed.get(("patch file", blob), lambda: patches.parse(manifest_text.decoded(read())))
         except FileError as error:
             raise FileError(str(error), error.line, home.prefix + path) from None
 

@@ -137,8 +137,10 @@ def _described(path: str, blob: str, use: Use | None, content: bytes) -> File:
         documents = manifest_text.documents(text)
         plain = [(document, line) for document, line in documents if not manifest_text.is_encrypted(document)]
         found = [obj for document, line in plain for obj in manifest_text.objects_in(document, line)]
-        text, encrypted = to_json(found), len(plain) < len(documents)
+        text, encrypted = to_json([document for document, _ in documents]), len(plain) < len(documents)
         objects = len(found) + encrypted
+    elif use is Use.OBJECTS and not text.strip():
+        objects = 0
     mistyped = tuple(slips.mistyped_variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
     return File(path, blob, use or Use.OBJECTS, encrypted, values.references(text), mistyped, objects)
 

@@ -1,6 +1,7 @@
 """The objects in a file of plain manifests."""
 
 import codecs
+import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,18 +13,24 @@ _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
 
 
 def decoded(content: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as for every other file."""
+    """UTF-8, or UTF-16 with a byte order mark. Kustomize would overlook a separator after a lone carriage return."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except UnicodeError:
         raise FileError("not readable as text; save it as UTF-8") from None
 
 
 def documents(text: str) -> list[tuple[Any, int]]:
     """Each document that is not empty, and its line."""
-    return [(goyaml.typed(node), goyaml.line_of(node, ())) for node in goyaml.parse(text, 20 * goyaml.MAX_NODES)]
+    nodes = goyaml.parse(text, 20 * goyaml.MAX_NODES)
+    for node in (node for node in nodes if isinstance(node, goyaml.Collection) and node.is_mapping):
+        seen = set()
+        for key, line in ((key, line) for key, _, line in node.entries() if isinstance(key, str)):
+            if key in seen:  # the last would win, and so an object would be lost
+                raise FileError(f'"{key}" is set twice; merge the two, or separate documents with ---', line)
+            seen.add(key)
+    return [(goyaml.typed(node), goyaml.line_of(node, ())) for node in nodes]
 
 
 def is_encrypted(document: Any) -> bool:

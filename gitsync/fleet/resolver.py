@@ -159,7 +159,7 @@ class ReleaseResolver:
                     documents = this.inputs.patch(patch.patch) if isinstance(patch.patch, str) else [patch.patch]
                 except FileError as error:
                     raise GitsyncError(f"line {error.line or 1} of {origin}: {error}") from None
-            yield from patches.resolved(patch, documents, origin, cluster)
+            yield from patches.resolved(patch, documents, origin, cluster, self.release.namespace)
 
     def _read(self, ask: Callable[[Inputs, Any, ProfileRepo], T], what: Any, cluster: Cluster, this: _Round) -> T:
         answer = ask(this.inputs, what, this.home)
@@ -195,6 +195,9 @@ class ReleaseResolver:
                     found[noun, file.path] = found.get((noun, file.path)) or exists
         for noun, path in (what for what, exists in found.items() if not exists):
             yield f"the optional {noun} {path} exists for no cluster; check its path"
+        sources = (answer for answer, _ in self._reads.values() if isinstance(answer, Manifests))
+        for path in dict.fromkeys(s.prefix + file.path for s in sources for file in s.files if file.objects == 0):
+            yield f"{path} holds no object; remove it, or restore what it had"
         for number, override in enumerate(release.overrides, 1):
             if clusters and not any(override.selector.matches(one.all_labels) for one in clusters.values()):
                 yield f"override {number} ({override.selector}) matches none of its clusters; check its selector"

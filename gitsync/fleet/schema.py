@@ -178,7 +178,7 @@ class Patch(Model):
 
 
 class Image(Model):
-    name: str = Field(description="The image as it is rendered, without tag or digest.")
+    name: Pattern = Field(description="The image as it is rendered, without tag or digest.")
     new_name: str | None = None
     new_tag: Text | None = None
     digest: str | None = None

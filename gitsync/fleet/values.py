@@ -14,7 +14,7 @@ from gitsync.fleet.schema import Cluster, ValuesFrom
 Values: TypeAlias = dict[str, Any]
 
 MARKER = "${cluster."
-_REFERENCE = re.compile(r"\$(\$?)\{cluster\.([^}\n]*)(\}?)")
+_REFERENCE = re.compile(r"\$(\$?)\{cluster\.([^}]*)(\}?)")
 # What reads the same as text and as a value: so not `no`, `008` or `1.10`.
 _UNAMBIGUOUS = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
 
@@ -92,7 +92,8 @@ def with_value_at(values: Any, path: str, text: str) -> Any:
 
 def references(text: str) -> tuple[str, ...]:
     """What `substitute` would replace in this text."""
-    return tuple(dict.fromkeys(match[0] for match in _REFERENCE.finditer(text))) if MARKER in text else ()
+    lines = text.splitlines() if MARKER in text else ()  # an unclosed one in a comment must not hide the next
+    return tuple(dict.fromkeys(match[0] for line in lines for match in _REFERENCE.finditer(line)))
 
 
 def substitute(value: Any, cluster: Cluster) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gitsync.fleet.patches import NO_NAMESPACE
 from gitsync.fleet.selectors import Selector
 from gitsync.objects import manifests
 from gitsync.objects.manifests import Json, Ref
@@ -13,6 +14,7 @@ from gitsync.objects.manifests import Json, Ref
 def names(target: Mapping[str, str], ref: Ref, obj: Json) -> bool:
     """Whether a target fits an object's identity. No earlier patch can make more objects fit, short of a rename."""
     identity = ref._asdict() | {"version": str(obj.get("apiVersion")).rpartition("/")[2]}
+    identity["namespace"] = ref.namespace or NO_NAMESPACE
     return all(re.fullmatch(target[field], value) for field, value in identity.items() if target.get(field))
 
 
@@ -24,7 +26,7 @@ def selects(target: Mapping[str, str], obj: Json) -> bool:
 
 
 def has_image(name: str, obj: Json) -> bool:
-    pattern = re.compile(rf"{re.escape(name)}(:[-\w.{{}}]*)?(@sha256:[-\w.{{}}]*)?")
+    pattern = re.compile(rf"{name}(:[-\w.{{}}]*)?(@sha256:[-\w.{{}}]*)?")
     return obj["kind"] != "CustomResourceDefinition" and any(map(pattern.fullmatch, _images(obj)))
 
 
@@ -35,5 +37,7 @@ def _images(value: Any, parent: str = "") -> Iterator[str]:
     elif isinstance(value, dict):
         if parent in ("containers", "initContainers") and isinstance(value.get("image"), str):
             yield value["image"]
+        if parent == "image" and isinstance(value.get("reference"), str):  # a volume
+            yield value["reference"]
         for key, item in value.items():
             yield from _images(item, key)

@@ -57,9 +57,11 @@ class Composer:
         crds = {ref: crd for ref, crd in crds.items() if ref not in dict(to_patch)}
         crds |= {manifests.ref_of(crd, namespace, scope): crd for crd in patcher.patched(to_patch)}
         hooks = [str(ref) for ref, one in objects.items() if manifests.is_hook(one.obj)]
-        warnings = (
+        warnings: tuple[str, ...] = (
             (f"{listing(hooks)} is applied as an ordinary object, since manifests have no hooks",) if hooks else ()
         )
+        if made_from.crds == "skip" and (skipped := [ref for ref in objects if ref.is_crd]):
+            warnings += (f"{listing(skipped)} of its manifests is not applied, since crds is skip",)
         others = {ref: Built(one.origin, _without_hook(one.obj)) for ref, one in objects.items() if not ref.is_crd}
         return cls(namespace, scope, patcher, crds, others, patcher.matching(to_patch), warnings)
 
@@ -75,7 +77,12 @@ class Composer:
                 to_patch += objects.items()
             else:
                 documents.append((next(iter(objects)).kind, text))
-        documents += [(obj["kind"], _as_text(obj, "patches")) for obj in self.patcher.patched(to_patch)]
+        for obj in self.patcher.patched(to_patch):
+            if manifests.is_hook(obj) and not patch_hooks:
+                raise GitsyncError(
+                    f"a patch makes a hook of {obj['kind']}/{obj['metadata']['name']}; that needs Helm 4"
+                )
+            documents.append((obj["kind"], _as_text(obj, "patches")))
         documents.sort(key=lambda document: _ORDER.index(document[0]) if document[0] in _ORDER else len(_ORDER))
         return Composed("".join(f"---{text}" for _, text in documents), self.patcher.matching(to_patch))
 

@@ -7,12 +7,16 @@ from typing import TypeAlias
 from gitsync.base import yamltext
 from gitsync.base.goyaml import to_json
 from gitsync.fleet import manifest_text
+from gitsync.fleet.patches import NO_NAMESPACE
 from gitsync.fleet.release_input import Additions
-from gitsync.objects import targets
+from gitsync.objects import manifests, targets
 from gitsync.objects.manifests import Json, Ref
 from gitsync.sources import kustomize
 
 Identified: TypeAlias = tuple[Ref, Json]
+
+_LOCAL_CONFIG = "config.kubernetes.io/local-config"  # Kustomize would drop such an object, which helm applies
+_HIDDEN_LOCAL_CONFIG = "gitsync.dev/local-config"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,7 @@ class Patcher:
 
     def _judged(self, ref: Ref, obj: Json) -> Iterator[tuple[str, bool]]:
         for patch in self.additions.patches:
-            target = ", ".join(f"{field}: {text}" for field, text in patch.target.items())
+            target = ", ".join(f"{field}: {text}" for field, text in patch.as_written.items())
             yield (
                 f"{patch.origin} ({target})",
                 targets.names(patch.target, ref, obj) and targets.selects(patch.target, obj),
@@ -50,9 +54,7 @@ class Patcher:
             yield from self._built(dict(reversed(turn.items())))
 
     def _built(self, objects: dict[Ref, Json]) -> Iterator[Json]:
-        # To Kustomize an object without a namespace is in "default". For a target, it is in the release's.
-        implied = {ref for ref, obj in objects.items() if ref.namespace and not obj["metadata"].get("namespace")}
-        explicit = (_in(obj, ref.namespace) if ref in implied else obj for ref, obj in objects.items())
+        explicit = [_for_kustomize(ref, obj) for ref, obj in objects.items()]
         patches = [
             {"patch": yamltext.dump(patch.content), "target": patch.target, "options": patch.options}
             for patch in self.additions.patches
@@ -61,13 +63,24 @@ class Patcher:
         files = {"kustomization.yaml": to_json(config), "objects.yaml": "---\n".join(map(yamltext.dump, explicit))}
         encoded = {name: text.encode() for name, text in files.items()}
         built = kustomize.build(encoded, "", what="the patches and images", has_secrets=self.has_secrets)
-        without = {(ref.kind, ref.namespace, ref.name) for ref in implied}
+        as_written = {(r.kind, r.namespace or NO_NAMESPACE, r.name): obj["metadata"] for r, obj in objects.items()}
         for obj, _ in manifest_text.documents(built):
             metadata = obj["metadata"]
-            if (obj["kind"], metadata.get("namespace"), metadata.get("name")) in without:
-                del metadata["namespace"]
-            yield obj
+            if before := as_written.get((obj["kind"], metadata.get("namespace"), metadata.get("name"))):
+                metadata["namespace"] = before.get("namespace")
+            if metadata.get("namespace") in (None, NO_NAMESPACE):
+                metadata.pop("namespace", None)
+            yield _renamed(obj, _HIDDEN_LOCAL_CONFIG, _LOCAL_CONFIG)
 
 
-def _in(obj: Json, namespace: str) -> Json:
-    return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
+def _for_kustomize(ref: Ref, obj: Json) -> Json:
+    """To Kustomize an object without a namespace is in "default". For a target, it is in the release's, or in none."""
+    placed = obj | {"metadata": obj["metadata"] | {"namespace": ref.namespace or NO_NAMESPACE}}
+    return _renamed(placed, _LOCAL_CONFIG, _HIDDEN_LOCAL_CONFIG)
+
+
+def _renamed(obj: Json, old: str, new: str) -> Json:
+    if old not in (notes := manifests.annotations(obj)):
+        return obj
+    renamed = {new if name == old else name: text for name, text in notes.items()}
+    return obj | {"metadata": obj["metadata"] | {"annotations": renamed}}

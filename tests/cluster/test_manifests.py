@@ -239,3 +239,21 @@ def test_hook_annotation_in_a_manifest_is_dropped_alike_on_both_helms(fleet, dev
     fleet.profile(fleet.plain("a.yaml"))
     assert "ConfigMap/seed is applied as an ordinary object" in fleet.sync().warnings
     assert dev.holder("seed") == "app"
+
+
+def test_secret_generator_takes_variables_and_encrypted_files_of_any_name(fleet, dev, encrypt, kustomize):
+    encrypt("word=private\n", "apps/a.env.encrypted", "--input-type=dotenv", "--output-type=dotenv")
+    encrypt("raw private", "apps/key.pem")
+    encrypt(json.dumps(secret("for-${cluster.name}", word="private")), "apps/named.yaml", ONLY_DATA)
+    generator = {
+        "name": "made",
+        "envs": ["a.env.encrypted"],
+        "files": ["key.pem"],
+        "literals": ['host="${cluster.name}"'],
+    }
+    options = {"disableNameSuffixHash": True}
+    fleet.write("apps/kustomization.yaml", {"secretGenerator": [generator], "generatorOptions": options})
+    fleet.profile(fleet.plain("apps", "apps/named.yaml"))
+    fleet.sync()
+    data = {key: base64.b64decode(text).decode() for key, text in dev.get("made", "secrets")["data"].items()}
+    assert data == {"word": "private", "key.pem": "raw private", "host": "dev"} and dev.uid("for-dev", "secrets")

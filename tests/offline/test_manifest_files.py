@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gitsync.base import goyaml, yamltext
-from tests.support.cluster import config_map, deployment, secret
+from tests.support.cluster import annotated, config_map, deployment, secret
 
 MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n"
 
@@ -20,6 +20,8 @@ MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n"
             {"apps/a.yaml": f"{MAP}---\nreplicas: 3\n"},
             "apps/a.yaml:6: this is no Kubernetes object, as it has no apiVersion",
         ),
+        ({"apps/a.yaml": MAP + MAP}, 'apps/a.yaml:5: "apiVersion" is set twice'),
+        ({"apps/a.yaml": MAP, "apps/b/kustomization.yaml": "namespace: b"}, "apps/b holds no Kubernetes object"),
         ({"apps/a.yaml": "- one\n"}, "apps/a.yaml:1: this is no Kubernetes object"),
         ({"apps/a.yaml": MAP.replace("name: a", "name: 404")}, "metadata.name is not read as text"),
         ({"apps/a.yaml": f"{MAP}data:\n\ta: b\n"}, "apps/a.yaml:6: not valid YAML"),
@@ -44,6 +46,16 @@ def test_bad_manifests_are_an_error_with_their_place(fleet, kustomize, files, sa
     assert said in fleet.validate(expect=1).errors
 
 
+@pytest.mark.parametrize("built", [False, True])
+def test_emptied_file_beside_others_is_a_warning(fleet, kustomize, built):
+    fleet.cluster()
+    files = {"a.yaml": MAP, "b.yaml": ""} | ({"kustomization.yaml": "resources: [a.yaml, b.yaml]"} if built else {})
+    for name, text in files.items():
+        fleet.write(f"apps/{name}", text)
+    fleet.profile(fleet.plain("apps"))
+    assert "apps/b.yaml holds no object" in fleet.validate().warnings
+
+
 def test_missing_kustomize_is_named_only_to_releases_that_need_it(fleet):
     fleet.cluster()
     fleet.write("apps/kustomization.yaml", "resources: [a.yaml]")
@@ -60,14 +72,14 @@ def test_object_in_both_the_chart_and_the_manifests_is_an_error(fleet):
     assert "ConfigMap/app is in a.yaml and in the chart" in fleet.validate(expect=1).errors
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 @pytest.mark.parametrize("built", [False, True])
-def test_files_as_windows_saves_them_read_as_clean_ones(fleet, kustomize, encoding, built):
+def test_files_as_other_systems_save_them_read_as_clean_ones(fleet, kustomize, encoding, newline, built):
     fleet.cluster()
     files = {"a.yaml": f"{MAP}data:\n  a: é ${{cluster.name}}\n---\n{MAP.replace(': a', ': b')}"}
     files |= {"kustomization.yaml": "resources:\n- a.yaml\n"} if built else {}
     for name, text in files.items():
-        fleet.write(f"apps/{name}", text.replace("\n", "\r\n").encode(encoding))
+        fleet.write(f"apps/{name}", text.replace("\n", newline).encode(encoding))
     fleet.profile(fleet.plain("apps"))
     rendered = fleet.render()
     assert (list(rendered), rendered["ConfigMap/a"]["data"]) == (["ConfigMap/a", "ConfigMap/b"], {"a": "é dev"})
@@ -157,3 +169,32 @@ def test_written_yaml_reads_back_unchanged(blocks):
     }
     (node,) = goyaml.parse(yamltext.dump(value, blocks=blocks))
     assert json.dumps(goyaml.typed(node)) == json.dumps(value)
+
+
+def test_variables_reach_generators_and_the_references_to_them(fleet, kustomize):
+    fleet.cluster()
+    fleet.objects("apps/web.yaml", deployment("web", {"envFrom": [{"configMapRef": {"name": "${cluster.name}"}}]}))
+    fleet.write("apps/kustomization.yaml", "resources: [web.yaml]\nconfigMapGenerator:\n- name: ${cluster.name}\n")
+    fleet.profile(fleet.plain("apps"))
+    rendered = fleet.render()
+    (source,) = rendered["Deployment/web"]["spec"]["template"]["spec"]["containers"][0]["envFrom"]
+    assert (
+        source["configMapRef"]["name"].startswith("dev-") and f"ConfigMap/{source['configMapRef']['name']}" in rendered
+    )
+
+
+def test_patch_without_a_target_changes_only_the_object_that_it_names(fleet, kustomize):
+    far = config_map("s") | {"metadata": {"name": "s", "namespace": "other"}}
+    local = annotated(config_map("local"), {"config.kubernetes.io/local-config": "true"})
+    custom = {"apiVersion": "example.com/v1", "kind": "ConfigMap", "metadata": {"name": "s"}}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "r"}}
+    fleet.cluster()
+    fleet.objects("a.yaml", config_map("s"), far, local, custom, role)
+    patches = [
+        {"patch": config_map("s") | {"$patch": "delete"}},
+        {"patch": role | {"rules": []}},
+        {"target": {"labelSelector": "no=match"}, "patch": {"data": {"a": "b"}}},
+    ]
+    fleet.profile(fleet.plain("a.yaml", patches=patches))
+    rendered = [goyaml.typed(node) for node in goyaml.parse(fleet.gitsync("render", fleet.key()).out)]
+    assert set(map(goyaml.to_json, rendered)) == set(map(goyaml.to_json, (far, local, custom, role | {"rules": []})))

@@ -85,12 +85,13 @@ def test_release_that_its_own_selector_just_misses_is_held_when_strict(fleet):
         ({"patches": [{"target": {"name": "*"}, "patch": "{}"}]}, "for any text write .*"),
         ({"patches": [{"patch": "[{op: remove, path: /a}]"}]}, "add a target"),
         ({"patches": [{"patch": "patches/a.yaml"}]}, "for a file, write path"),
+        ({"patches": [{"target": {"name": "${cluster.vars.empty}"}, "patch": {"a": 1}}]}, "would match all"),
         ({"images": [{"name": "a"}]}, "add newName, newTag or digest"),
         ({"valuesFrom": [{"secret": "a", "targetPath": "a..b"}]}, "is not a path such as"),
     ],
 )
 def test_bad_fields_are_explained(fleet, fields, said):
-    fleet.cluster()
+    fleet.cluster(vars={"empty": ""})
     fleet.profile(fleet.release(**fields))
     assert said in fleet.validate(expect=1).errors
 
