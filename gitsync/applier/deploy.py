@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gitsync.applier import failures, finish, preparation, stored
+from gitsync.applier import clearing, failures, finish, preparation, stored
 from gitsync.applier.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
@@ -83,7 +83,7 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
         altered[ref] = twins.for_helm(base[ref], altered.get(ref, wanted[ref]))
     if altered:  # its record is not Git's until it has been put right, after helm
         work.remember(lambda entry: entry.but(altered=s.history[-1].version + 1 if s.history else 1))
-    preparation.clear_the_way(work, wanted)
+    clearing.clear_the_way(work, wanted)
     if not altered:
         return render
     return manifests.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)

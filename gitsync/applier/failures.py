@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gitsync.applier import preparation
+from gitsync.applier import clearing
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import listing
@@ -32,7 +32,7 @@ def _without_a_revision(work: Work, message: str, version: int) -> GitsyncError:
         return GitsyncError(message)
     message = f"{listing(work.deleted_by_us)} was deleted for this change, and is made again as it was, since {message}"
     work.remember(lambda entry: backoff.after_failure(entry, work.s.attempt, message, work.clock.time(), version))
-    preparation.put_back(work)
+    clearing.put_back(work)
     return FailedRevision(message)
 
 

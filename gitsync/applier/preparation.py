@@ -1,17 +1,14 @@
 """What is done to live objects just before helm runs, so that it does the right thing to them."""
 
 import contextlib
-import time
 from collections.abc import Collection
 from functools import partial
 
 from gitsync.applier.work import Work
-from gitsync.base.errors import GitsyncError
 from gitsync.kube.objects import Refused
 from gitsync.objects import drift, manifests, marks, merge, twins
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.rules.cluster_state import last_deployed
-from gitsync.rules.needs import LiveObject
 
 
 def take_over(work: Work, wanted: Objects) -> None:
@@ -72,10 +69,9 @@ def set_twins(work: Work, before: Objects, wanted: Objects) -> dict[Ref, list[st
     for ref in (ref for ref in wanted if ref in before and not ref.is_custom and ref not in made_again):
         if before[ref] != wanted[ref] and (paths := list(twins.changed_lists(before[ref], wanted[ref]))):
             work.require_lease()
+            with_wanted_lists = partial(merge.with_values_of, ref, source=wanted[ref], paths=paths)
             with contextlib.suppress(Refused):  # helm meets the same refusal, and reports it
-                if work.objects.change(
-                    ref, wanted[ref], partial(merge.with_values_of, ref, source=wanted[ref], paths=paths)
-                ):
+                if work.objects.change(ref, wanted[ref], with_wanted_lists):
                     done[ref] = paths
     return done
 
@@ -95,10 +91,8 @@ def undo_attempts(work: Work, wanted: Objects) -> None:
     base = compared_with(work)
     for ref in dict.fromkeys(ref for _, rendered in revisions for ref in rendered.objects if ref in wanted):
         # One that helm only finds, it compares with the new manifest itself; a built-in one also with what is live.
-        found = (
-            wanted[ref] if ref.is_custom else {name: wanted[ref][name] for name in ("apiVersion", "kind", "metadata")}
-        )
-        known = base.get(ref, found)
+        bare = {name: wanted[ref].get(name) for name in ("apiVersion", "kind", "metadata")}
+        known = base.get(ref, wanted[ref] if ref.is_custom else bare)
         attempts = [obj for obj in work.inspector.earlier(s, ref) if obj not in (known, wanted[ref])]
         if attempts and ref not in work.taken:
             work.require_lease()
@@ -109,44 +103,3 @@ def undo_attempts(work: Work, wanted: Objects) -> None:
 def _undone(work: Work, ref: Ref, base: Json, attempts: list[Json], wanted: Json, live: Json) -> Json:
     target = manifests.with_marks_of(merge.undone(ref, live, base, attempts, wanted), live)
     return merge.with_values_of(ref, target, live, drift.kept_paths(ref, wanted, work.s.options.drift_ignore))
-
-
-def clear_the_way(work: Work, wanted: Objects) -> None:
-    """Removes the fields, the old hooks and the immutable objects at which helm would stop."""
-    for ref, paths in work.step.makes_way:
-        work.require_lease()
-        work.objects.change(ref, wanted[ref], partial(merge.with_values_of, ref, source=wanted[ref], paths=paths))
-    if work.step.recreates:
-        work.objects.require_served(wanted)  # helm would find that out only afterwards
-    for obj in work.step.recreates:
-        work.deleted_by_us[obj.ref] = work.objects.get(obj.ref, {"apiVersion": obj.api_version}) or {}
-    going = (*work.step.clears, *work.step.recreates)
-    for obj in going:
-        work.require_lease()
-        work.objects.delete(obj.ref, {"apiVersion": obj.api_version}, obj.uid, orphan=obj.ref.is_stateful_set)
-    give_up = time.monotonic() + work.s.options.timeout
-    for obj in going:
-        _wait_until_gone(work, obj, give_up)
-
-
-def put_back(work: Work) -> None:
-    """Makes the deleted objects again as they were, for when helm has stopped before it made a revision."""
-    for ref, was in work.deleted_by_us.items():
-        if was and not work.objects.get(ref, was, metadata_only=True):
-            work.require_lease()
-            holder = manifests.holder(was)
-            like = work.inspector.as_held(work.s, ref, holder) or next(iter(work.inspector.earlier(work.s, ref)), was)
-            marked = manifests.annotated(manifests.with_marks_of(like, was), manifests.annotations(was))
-            work.objects.create(ref, marked | {"metadata": marked["metadata"] | {"resourceVersion": None}})
-
-
-def _wait_until_gone(work: Work, obj: LiveObject, give_up: float) -> None:
-    pause = 0.02
-    while live := work.objects.get(obj.ref, {"apiVersion": obj.api_version}, metadata_only=True):
-        if live["metadata"]["uid"] != obj.uid:
-            return
-        if time.monotonic() > give_up:
-            finalizers = ", ".join(live["metadata"].get("finalizers") or ()) or "none"
-            raise GitsyncError(f"{obj.ref} is deleted, and still there (finalizer {finalizers}); see to its controller")
-        work.require_lease()
-        time.sleep(pause := min(pause * 1.5, 2))

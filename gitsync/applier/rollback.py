@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gitsync.applier import failures, preparation, stored, verify
+from gitsync.applier import clearing, failures, preparation, stored, verify
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
@@ -47,7 +47,7 @@ def _roll_back(work: Work, to: int) -> None:
     preparation.give_away(work)
     preparation.keep_live(work)
     with_live_values = preparation.with_live_values(work, good.objects)
-    preparation.clear_the_way(work, good.objects)
+    clearing.clear_the_way(work, good.objects)
     stored.put_objects(work, to, with_live_values)
     try:
         work.helm.rollback(work.target, to, s.options, len(good.hooks))

@@ -1,6 +1,6 @@
 """An uninstall. The records go last, once the objects are gone."""
 
-from gitsync.applier import failures, preparation, stored
+from gitsync.applier import clearing, failures, preparation, stored
 from gitsync.applier.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.schema import Approval
@@ -35,7 +35,7 @@ def _have_helm_delete(work: Work) -> None:
     kept = {ref: manifests.annotated(newest.objects[ref], keep) for ref in work.step.keep if ref in newest.objects}
     stored.put_objects(work, version, kept | {r: work.like(r) for r in work.step.deletes if r not in newest.objects})
     stored.update_api_versions(work, version)
-    preparation.clear_the_way(work, {})
+    clearing.clear_the_way(work, {})
     error = None
     try:
         work.helm.uninstall(work.target, s.options, len(newest.hooks), no_hooks=work.step.no_hooks)

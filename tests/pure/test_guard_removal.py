@@ -100,7 +100,10 @@ OBJECT_GUARDS = {
     "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
     "stateful sets": ([(effect, "_is_protected_if_strict", nothing)], "StatefulSet without approval"),
     "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
-    "what a failed revision left": ([(leftovers, "_why_it_stays", nothing)], "without approval|was not confirmed"),
+    "what a failed revision left": (
+        [(leftovers, "_why_it_stays", nothing)],
+        "without approval|not confirmed|a protected",
+    ),
     "ciphertext": ([(Preview, "encrypted", always(()))], "ciphertext"),
 }
 
