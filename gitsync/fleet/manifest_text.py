@@ -1,7 +1,7 @@
 """The objects in a file of plain manifests."""
 
 import codecs
-import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +16,7 @@ def decoded(content: bytes) -> str:
     """UTF-8, or UTF-16 with a byte order mark. Kustomize would overlook a separator after a lone carriage return."""
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read()
+        return re.sub(r"\r\n?", "\n", content.decode(encoding))
     except UnicodeError:
         raise FileError("not readable as text; save it as UTF-8") from None
 

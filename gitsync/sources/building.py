@@ -55,11 +55,9 @@ def _documents(
 ) -> list[tuple[Any, int | None]]:
     if unit.folder is None:
         text = manifest_text.decoded(source.read(unit.files[0]))
-        return (
-            revealing.documents(text, origin, with_keys)
-            if unit.files[0].encrypted
-            else [*manifest_text.documents(text)]
-        )
+        if unit.files[0].encrypted:
+            return revealing.documents(text, origin, with_keys)
+        return [*manifest_text.documents(text)]
     has_secrets = any(file.encrypted for file in unit.files)
     used = {reference for file in unit.files for reference in file.references}
     not_text = frozenset(name for name, value in additions.variables if name in used and not value.startswith('"'))
@@ -85,9 +83,8 @@ def _for_kustomize(source: Manifests, file: File, not_text: frozenset[str], with
         return content
     text = manifest_text.decoded(content)
     if file.encrypted:
-        return "---\n".join(
-            yamltext.dump(document) for document, _ in revealing.documents(text, origin, with_keys)
-        ).encode()
+        documents = revealing.documents(text, origin, with_keys)
+        return "---\n".join(yamltext.dump(document) for document, _ in documents).encode()
     return _UNQUOTED_REFERENCE.sub(lambda found: found[0] + _UNQUOTED * (found[0] in not_text), text).encode()
 
 

@@ -185,3 +185,12 @@ def test_object_of_a_hooks_name_that_no_hook_made_is_never_deleted(fleet, dev):
     fleet.sync_app(hook(secret("login"), "pre-upgrade", "hook-succeeded"), onFailure="keep", expect=1)
     dev.end_backoff()
     assert "already exists" in fleet.sync(expect=1).errors and dev.uid("login", "secrets") == uid
+
+
+def test_history_that_is_full_of_failed_installs_stays_bounded_and_converges(fleet, dev):
+    failing = hook(REFUSED, "pre-install")
+    for _ in range(5):
+        fleet.sync_app(failing, maxHistory=3, expect=1)
+        dev.end_backoff()
+    assert dev.history() == ["failed"] * 3
+    assert fleet.sync_app(SETUP, maxHistory=3).steps == [INSTALL]

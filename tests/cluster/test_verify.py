@@ -326,3 +326,21 @@ def test_index_in_a_pointer_keeps_only_that_item(fleet, dev):
         fleet.sync_app(web, driftIgnore=ignore)
     containers = dev.get("web", "deployments")["spec"]["template"]["spec"]["containers"]
     assert [found["image"] for found in containers] == ["web:1", "proxy:2"]
+
+
+@pytest.mark.parametrize("policy", [{}, {"helm.sh/resource-policy": "keep"}], ids=["plain", "kept"])
+def test_rollback_returns_to_an_object_that_the_failed_revision_dropped_and_left(fleet, dev, policy):
+    """Helm stops before it deletes the object, or may not delete it, and then cannot find it in that revision."""
+    fleet.sync_app(annotated(config_map("one"), policy))
+    uid, failing = dev.uid("one"), hook(REFUSED, "post-upgrade" if policy else "pre-upgrade")
+    result = fleet.sync_app(config_map("two"), failing, expect=1)
+    assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
+    assert (dev.uid("one"), dev.uid("two"), dev.history()[-1]) == (uid, None, "deployed")
+
+
+def test_service_gives_up_its_node_ports_in_place(fleet, dev):
+    for kind in ("NodePort", "ClusterIP"):
+        web = service("web", "53/TCP", "53/UDP")
+        web["spec"]["type"] = kind
+        fleet.sync_app(web)
+    assert ports(dev) == ["53/TCP", "53/UDP"] and "nodePort" not in str(dev.get("web", "services")["spec"])
