@@ -125,6 +125,10 @@ class RepoFile(Model):
         return self
 
 
+class ValuesFile(RepoFile):
+    """A file of Helm values."""
+
+
 class ValuesFrom(Model):
     secret: ObjectName | None = None
     config_map: ObjectName | None = None
@@ -190,16 +194,19 @@ class Image(Model):
         return self
 
 
-RepoFiles = tuple[Annotated[RepoFile, _or_text("path", RepoFile)], ...]
 ReleaseName = Annotated[str, matching("[^/]+/[^/]+", "namespace/name")]
 
 
 class Content(Options):
     """What a release and each of its overrides can both have."""
 
-    values_files: RepoFiles = Field((), description="Merged in order. SOPS files are decrypted.")
+    values_files: tuple[Annotated[ValuesFile, _or_text("path", ValuesFile)], ...] = Field(
+        (), description="Merged in order. SOPS files are decrypted."
+    )
     values: dict[str, Any] = Field(default_factory=dict, description="Merged last.")
-    manifests: RepoFiles = Field((), description="Files or folders. One with a kustomization.yaml is built.")
+    manifests: tuple[Annotated[RepoFile, _or_text("path", RepoFile)], ...] = Field(
+        (), description="Files or folders. One with a kustomization.yaml is built."
+    )
     patches: tuple[Patch, ...] = Field((), description="Over all that the release renders.")
     images: tuple[Image, ...] = ()
 
