@@ -198,3 +198,20 @@ def test_patch_without_a_target_changes_only_the_object_that_it_names(fleet, kus
     fleet.profile(fleet.plain("a.yaml", patches=patches))
     rendered = [goyaml.typed(node) for node in goyaml.parse(fleet.gitsync("render", fleet.key()).out)]
     assert set(map(goyaml.to_json, rendered)) == set(map(goyaml.to_json, (far, local, custom, role | {"rules": []})))
+
+
+def test_image_is_a_pattern_and_reaches_an_image_volume(fleet, kustomize):
+    fleet.cluster()
+    web, data = deployment("web", {"image": "library/nginx:1"}), deployment("data")
+    data["spec"]["template"]["spec"]["volumes"] = [{"name": "model", "image": {"reference": "model:1"}}]
+    fleet.objects("a.yaml", web, data)
+    fleet.profile(fleet.plain("a.yaml", images=[{"name": name, "newTag": "2"} for name in (".*nginx", "model")]))
+    rendered = str(fleet.render())
+    assert "library/nginx:2" in rendered and "model:2" in rendered
+
+
+@pytest.mark.parametrize("helm_version", ["helm3"])
+def test_patch_that_would_make_a_hook_is_an_error_on_helm_3(fleet, kustomize):
+    fleet.cluster()
+    fleet.profile(fleet.release(patches=[{"patch": annotated(config_map("app"), {"helm.sh/hook": "pre-install"})}]))
+    assert "a patch makes a hook of ConfigMap/app; that needs Helm 4" in fleet.validate(expect=1).errors
