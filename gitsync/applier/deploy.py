@@ -59,8 +59,8 @@ def _apply_crds(work: Work) -> None:
         try:
             work.objects.apply_crds(marked, overwrite=prepared.input.crds == "upgrade", warn=work.warn)
         except Refused as error:
-            encrypted = any(source.has_secrets for source in prepared.input.additions.manifests)
-            raise GitsyncError(error.explained(encrypted)) from None  # no value reaches a CRD
+            # No value reaches a CRD.
+            raise GitsyncError(error.explained(prepared.input.additions.has_secrets)) from None
 
 
 def _at_the_gate(work: Work, altered: Objects, render: str) -> str:

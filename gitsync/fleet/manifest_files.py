@@ -27,6 +27,10 @@ class Unit:
     folder: str | None = None  # the kustomization's
     links: tuple[tuple[str, str], ...] = ()  # each path that it names and that is a symlink, and the real one
 
+    @property
+    def has_secrets(self) -> bool:
+        return any(file.encrypted for file in self.files)
+
 
 @dataclass(frozen=True, slots=True)
 class Manifests:
@@ -41,7 +45,7 @@ class Manifests:
 
     @property
     def has_secrets(self) -> bool:
-        return any(file.encrypted for file in self.files)
+        return any(unit.has_secrets for unit in self.units)
 
     def emptiness(self) -> GitsyncError:
         cure = "to uninstall its objects, take it out of manifests"

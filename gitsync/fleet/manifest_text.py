@@ -7,6 +7,7 @@ from typing import Any
 
 from gitsync.base import goyaml
 from gitsync.base.errors import FileError
+from gitsync.fleet.values import is_from_sops
 
 MAX_BYTES = 32 * 2**20
 _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
@@ -35,7 +36,7 @@ def documents(text: str) -> list[tuple[Any, int]]:
 
 def is_encrypted(document: Any) -> bool:
     """Whether it is for gitsync to decrypt. An operator's own kind for such documents is for that operator."""
-    if not (isinstance(document, dict) and isinstance(document.get("sops"), dict) and "mac" in document["sops"]):
+    if not is_from_sops(document):
         return False
     kind = str(document.get("kind"))
     return kind.startswith("ENC[") or "sops" not in kind.lower()

@@ -40,6 +40,10 @@ class Additions:
     def __bool__(self) -> bool:
         return bool(self.manifests or self.patches or self.images)
 
+    @property
+    def has_secrets(self) -> bool:
+        return any(source.has_secrets for source in self.manifests)
+
 
 @dataclass(frozen=True, slots=True)
 class ReleaseInput:
@@ -79,5 +83,4 @@ class ReleaseInput:
 
     @property
     def has_secrets(self) -> bool:
-        encrypted = any(source.has_secrets for source in self.additions.manifests)
-        return encrypted or not all(isinstance(layer, PlainValues) for layer in self.layers)
+        return self.additions.has_secrets or not all(isinstance(layer, PlainValues) for layer in self.layers)

@@ -53,9 +53,11 @@ def parse_values(content: bytes | str) -> Values:
 
 def read_layer(content: bytes, origin: str) -> PlainValues | EncryptedValues:
     values = parse_values(content)
-    if isinstance(values.get("sops"), dict) and "mac" in values["sops"]:
-        return EncryptedValues(origin, content)
-    return PlainValues(origin, values)
+    return EncryptedValues(origin, content) if is_from_sops(values) else PlainValues(origin, values)
+
+
+def is_from_sops(document: Any) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("sops"), dict) and "mac" in document["sops"]
 
 
 def merge(layers: Iterable[Values]) -> Values:

@@ -63,9 +63,10 @@ def without_values(said: str) -> str:
 
 def cause(said: str, has_secrets: bool) -> str:
     """The error as it may be shown. Helm joins the errors of several objects, and each is judged alone."""
-    if re.fullmatch(_RECORD_TOO_LARGE, tidied(said)):
-        return tidied(said)
-    parts = [tidied(said)] if has_secrets else re.split(r" && (?=[A-Z]\w+/\S+ (?:is|cannot) )", tidied(said))
+    text = tidied(said)
+    if re.fullmatch(_RECORD_TOO_LARGE, text):
+        return text
+    parts = [text] if has_secrets else re.split(r" && (?=[A-Z]\w+/\S+ (?:is|cannot) )", text)
     return one_line("; ".join(one_line(redaction.redacted(part, has_secrets)) for part in parts), 1500)
 
 

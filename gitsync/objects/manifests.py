@@ -110,7 +110,7 @@ def with_marks(obj: Json, release: tuple[str, str], owner: str) -> Json:
     """The object with Helm's marks and gitsync's, as one of this release."""
     ours = {marks.HELM_NAMESPACE: release[0], marks.HELM_NAME: release[1], marks.OWNER: owner}
     labels = (obj["metadata"].get("labels") or {}) | {marks.MANAGED_BY: "Helm"}
-    return obj | {"metadata": obj["metadata"] | {"labels": labels, "annotations": annotations(obj) | ours}}
+    return annotated(obj | {"metadata": obj["metadata"] | {"labels": labels}}, ours)
 
 
 def with_marks_of(obj: Json, other: Json) -> Json:

@@ -25,12 +25,14 @@ def in_the_way(obj: Json, causes: Iterable[tuple[str, str]]) -> list[str]:
 
 def stays_headless(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> bool:
     """Whether Git gives a headless Service an address. The server does not refuse that; it puts the old value back."""
-    was_headless = all(
-        any((obj.get("spec") or {}).get("clusterIP") == "None" for obj in some) for some in ([live], earlier)
-    )
+    was_headless = _is_headless(live) and any(map(_is_headless, earlier))
     spec = wanted.get("spec") or {}
     wants_an_address = not spec.get("clusterIP") and spec.get("type") != "ExternalName"
     return (ref.group, ref.kind) == ("", "Service") and was_headless and wants_an_address
+
+
+def _is_headless(obj: Json) -> bool:
+    return (obj.get("spec") or {}).get("clusterIP") == "None"
 
 
 def selects(workload: Json, labels: Json) -> bool:

@@ -58,10 +58,10 @@ def _documents(
         if unit.files[0].encrypted:
             return revealing.documents(text, origin, with_keys)
         return [*manifest_text.documents(text)]
-    has_secrets = any(file.encrypted for file in unit.files)
     used = {reference for file in unit.files for reference in file.references}
     not_text = frozenset(name for name, value in additions.variables if name in used and not value.startswith('"'))
-    built = (_build.__wrapped__ if has_secrets else _build)(source, unit, origin, not_text, with_keys and has_secrets)
+    build = _build.__wrapped__ if unit.has_secrets else _build  # no plain text stays in the cache
+    built = build(source, unit, origin, not_text, with_keys and unit.has_secrets)
     if not (documents := [document for document, _ in manifest_text.documents(built)]):
         raise replace(source, path=unit.folder).emptiness()
     if used and additions.cluster:
