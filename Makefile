@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint verify-unit soak bench
+.PHONY: demo test quick lint verify-unit soak differential bench
 
 demo: .venv/demo-installed
 	$(BIN)/gitsync demo
@@ -28,6 +28,9 @@ verify-unit: .venv/dev-installed
 
 soak: .venv/dev-installed
 	$(BIN)/python -m tests.support.soak $(ARGS)
+
+differential: .venv/dev-installed
+	$(BIN)/python -m tests.support.differential $(ARGS)
 
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks $(ARGS)

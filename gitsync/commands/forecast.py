@@ -3,20 +3,24 @@
 import contextlib
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.faults import describe
+from gitsync.base.text import listing
+from gitsync.commands import interplay
+from gitsync.commands.interplay import Planned
 from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.objects import diff
+from gitsync.objects.manifests import Ref
 from gitsync.observe.observer import Gatherer, Observer
 from gitsync.report.plan import Entry, Plan
-from gitsync.rules import gates
+from gitsync.rules import certainty, gates, objections
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Missing
+from gitsync.rules.needs import Missing, Render, Trial
 from gitsync.rules.outcome import MOST_STEPS, after
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, approval_text
@@ -24,10 +28,16 @@ from gitsync.rules.steps import Step, approval_text
 Progress = Callable[[str], None]
 
 
-class ChangeReader(Gatherer, Protocol):
-    """A gatherer that can also say what a step would change."""
+class StepReader(Gatherer, Protocol):
+    """A gatherer that can also say what a step would do."""
 
     def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]: ...
+
+    def other_writes(self, s: Situation, step: Step) -> Trial:
+        """What the server says of the writes that the planner has not asked about."""
+
+    def by_the_cluster(self, s: Situation) -> set[Ref]:
+        """The objects of the wanted release that depend on `lookup`."""
 
     def drift_warning(self, s: Situation) -> Problem | None: ...
 
@@ -36,13 +46,16 @@ class ChangeReader(Gatherer, Protocol):
 class KeyForecast:
     s: Situation  # as it is now, with the facts that its first step needed
     steps: list[Step] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    planned: list[Planned] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     drift: Problem | None = None
 
-    def add(self, step: Step, entry: Entry | None = None) -> None:
+    def add(self, step: Step, planned: Planned | None = None) -> None:
         self.steps.append(step)
-        self.entries.append(entry or Entry(step))
+        self.planned.append(planned or Planned(Entry(step)))
+
+    def warn(self, step: Step, message: str) -> None:
+        self.warnings.append(self.s.snapshot.place(step.key, step.profile, f"{step.key} {message}"))
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Forecaster:
     """With `whole_way` it follows each key through all of its steps, and renders them. Otherwise it names the first."""
 
     observer: Observer
-    reader_for: Callable[[Situation], ChangeReader]
+    reader_for: Callable[[Situation], StepReader]
     whole_way: bool
 
     def look_at(self, situations: Iterable[Situation], workers: int, progress: Progress) -> list[KeyForecast]:
@@ -86,35 +99,74 @@ class Forecaster:
         reader = None if forecast.s.trouble else self.reader_for(forecast.s)
         forecast.s, step = self.observer.ask(planner.plan, forecast.s, reader)
         s = forecast.s
+        forecast.drift = reader.drift_warning(s) if reader else None
         for _ in range(MOST_STEPS):
-            if step:
-                forecast.add(step, _entry(s, step, reader, forecast) if reader and self.whole_way else None)
-            forecast.drift = reader.drift_warning(s) if reader else None
-            if not (step and step.acts and self.whole_way):
-                return
+            if not (step and reader and self.whole_way):
+                return forecast.add(step) if step else None
+            step = self._add(forecast, s, step, reader)
+            if not step.acts:
+                break
             s, step = self.observer.ask(planner.plan, self.observer.ask(partial(after, step=step), s)[1], reader)
-            if not step:
-                return
+        return None
+
+    def _add(self, forecast: KeyForecast, s: Situation, step: Step, reader: StepReader) -> Step:
+        """Adds a step to the plan, and returns it as it is once all its writes have been tried."""
+        becomes, is_first, trial = step.then or step, not forecast.steps, Trial()
+        changes = _changes(forecast, s, step, reader)
+        if becomes.acts and is_first and not certainty.waits_for_its_cluster(step):
+            trial = reader.other_writes(s, becomes)
+        if step.acts or (step.action is Action.WAIT and step.then):
+            _, checked = self.observer.ask(lambda s: objections.check(s, becomes, trial), s, reader)
+            step = replace(step, then=checked) if step.then and checked.acts else checked
+        entry = replace(_entry(s, step), changes=changes)
+        if becomes.acts:
+            entry = replace(entry, doubts=certainty.doubts(s, step, trial, is_first=is_first))
+        preview = s.known(Render(s.key))
+        if preview and s.wanted and becomes.action in (Action.INSTALL, Action.UPGRADE):
+            before_it, looked_up = gates.all_pending_dependencies(s), reader.by_the_cluster(s)
+            forecast.add(
+                step, Planned(entry, before_it, s.options.take_ownership, looked_up, preview.trial.under_quota)
+            )
+        else:
+            forecast.add(step, Planned(entry))
+        return step
 
 
-def _entry(s: Situation, step: Step, reader: ChangeReader, forecast: KeyForecast) -> Entry:
-    """The plan's line for a step. One that is only delayed shows as the action that it will become."""
+def _changes(forecast: KeyForecast, s: Situation, step: Step, reader: StepReader) -> list[diff.Change]:
     becomes = step.then or step
-    delayed = step.action is Action.WAIT and step.then is not None
-    rollout = gates.rollout_of(s)
-    staged = rollout and becomes.action in (Action.INSTALL, Action.UPGRADE, Action.UNINSTALL)
     try:
         changes = reader.changes_planned(s, becomes)
     except GitsyncError as error:
         if step.code is not Code.DEPENDENCY:
             raise
-        changes = []
-        message = f"{s.key} cannot be rendered before its dependencies are there: {error}"
-        forecast.warnings.append(s.snapshot.place(s.key, step.profile, message))
+        forecast.warn(step, f"cannot be rendered before its dependencies are there: {error}")
+        return []
+    edits = {change.ref: [field.path for field in change.fields if field.reset] for change in changes}
+    edited = listing(f"{ref} ({listing(paths, 3)})" for ref, paths in edits.items() if paths)
+    if edited and becomes.action is Action.UPGRADE and s.options.drift != "ignore":
+        forecast.warn(step, f"has drifted: {edited}; the upgrade may overwrite that too")
+    return changes
+
+
+def _entry(s: Situation, step: Step) -> Entry:
+    """The plan's line for a step. One that is only delayed shows as the action that it will become."""
+    becomes, rollout = step.then or step, gates.rollout_of(s)
+    staged = rollout and becomes.action in (Action.INSTALL, Action.UPGRADE, Action.UNINSTALL)
     wave = wave_of(rollout, s.cluster) + 1 if staged else None
-    if delayed:
-        return Entry(becomes.woken(step.wake), changes, step.reason, wave)
-    return Entry(step, changes, wave=wave)
+    if step.action is Action.WAIT and step.then:
+        return Entry(becomes.woken(step.wake), after=step.reason, wave=wave)
+    return Entry(step, wave=wave)
+
+
+def idle_profiles(snapshot: Snapshot) -> list[Problem]:
+    return [
+        snapshot.place_of_profile(
+            name,
+            f'the profile "{name}" matches no cluster, so its charts and values were not checked; check its selector',
+        )
+        for name, profile in snapshot.profiles.items()
+        if profile.releases and not snapshot.members[name]
+    ]
 
 
 def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Problem]:
@@ -138,8 +190,9 @@ def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Pro
 
 def to_plan(snapshot: Snapshot, forecasts: list[KeyForecast], errors: Iterable[Problem] = (), *, whole: bool) -> Plan:
     """Gathers the forecasts. `whole` says that every cluster was seen, so an unused approval is of no use."""
-    entries = [entry for forecast in forecasts for entry in forecast.entries]
+    entries = list(interplay.together([planned for forecast in forecasts for planned in forecast.planned]))
     warnings = [warning for forecast in forecasts for warning in (*forecast.warnings, forecast.drift) if warning]
+    warnings += idle_profiles(snapshot)
     warnings += empty_waves(snapshot, {entry.step.profile for entry in entries if entry.wave})
     if whole and not (snapshot.problems or any(entry.step.action is Action.ERROR for entry in entries)):
         steps = [step for forecast in forecasts for step in forecast.steps]
@@ -149,5 +202,5 @@ def to_plan(snapshot: Snapshot, forecasts: list[KeyForecast], errors: Iterable[P
             for approval in snapshot.fleet.allow_delete
             if approval not in used
         ]
-    unchanged = sum(not forecast.entries and forecast.s.wanted is not None for forecast in forecasts)
+    unchanged = sum(not forecast.steps and forecast.s.wanted is not None for forecast in forecasts)
     return Plan(snapshot, entries, [*snapshot.problems, *errors], warnings, unchanged)

@@ -1,12 +1,14 @@
 """A new fleet repository, and the JSON Schemas that give editors completion in it."""
 
 import json
+import re
 import secrets
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from gitsync.base import goyaml
 from gitsync.base.errors import GitsyncError, UsageError
 from gitsync.commands import renovate
 from gitsync.fleet.fields import Model
@@ -19,15 +21,15 @@ apiVersion: gitsync.dev/v1
 name: @name@ # marks this fleet's releases in the clusters, so do not change it later
 strict: true # stop at likely slips, such as a mistyped label that would empty a cluster
 """,
-    "clusters/dev.yaml": """\
+    "clusters/@cluster@.yaml": """\
 # yaml-language-server: $schema=../.schemas/cluster.json
 context: @context@ # in your kubeconfig
-labels: {env: dev}
-vars: {domain: dev.example.com}
+labels: {env: @label@}
+vars: {domain: @cluster@.example.com}
 """,
     "profiles/hello.yaml": """\
 # yaml-language-server: $schema=../.schemas/profile.json
-selector: env=dev
+selector: env=@cluster@
 releases:
   - name: hello
     namespace: hello
@@ -48,17 +50,18 @@ data:
 }
 
 
-def scaffold(folder: Path, name: str | None, context: str | None) -> list[Path]:
+def scaffold(folder: Path, name: str | None, cluster: str, context: str | None) -> list[Path]:
     # Two fleets of one name on a cluster would each uninstall the other's releases.
     name = f"platform-{secrets.token_hex(3)}" if name is None else name
-    try:
-        Fleet.model_validate({"apiVersion": "gitsync.dev/v1", "name": name})
-    except ValidationError:
-        raise UsageError(f'--name "{name}" is not a name: use lower-case letters, digits and hyphens') from None
-    files = {
-        folder / path: text.replace("@name@", json.dumps(name)).replace("@context@", json.dumps(context or "dev"))
-        for path, text in _FILES.items()
-    }
+    _require_a_name("--name", Fleet, {"apiVersion": "gitsync.dev/v1", "name": name})
+    _require_a_name("--cluster", Cluster, {"name": cluster, "labels": {"env": cluster}})
+    words = {"name": json.dumps(name), "cluster": cluster, "context": json.dumps(context or cluster)}
+    words["label"] = cluster if goyaml.resolve(goyaml.Plain(cluster)) == cluster else json.dumps(cluster)
+
+    def filled(text: str) -> str:
+        return re.sub(r"@(\w+)@", lambda found: words[found[1]], text)
+
+    files = {folder / filled(path): filled(text) for path, text in _FILES.items()}
     files |= {folder / f".schemas/{kind}.json": json.dumps(s, indent=2) + "\n" for kind, s in json_schemas().items()}
     for path in (*files, folder / "fleet.yml"):
         if path.exists():
@@ -69,6 +72,14 @@ def scaffold(folder: Path, name: str | None, context: str | None) -> list[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     return list(files)
+
+
+def _require_a_name(flag: str, model: type[Model], fields: dict[str, Any]) -> None:
+    try:
+        model.model_validate(fields)
+    except ValidationError:
+        cure = "use lower-case letters, digits and hyphens"
+        raise UsageError(f'{flag} "{fields["name"]}" is not a name: {cure}') from None
 
 
 def json_schemas() -> dict[str, Any]:

@@ -2,34 +2,28 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 
-from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.errors import Problem
+from gitsync.commands.base_reader import BaseReader
 from gitsync.commands.forecast import Forecaster, Progress, to_plan
 from gitsync.commands.workspace import Workspace
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
 from gitsync.git.commits import Commits
-from gitsync.objects import diff, manifests, marks
-from gitsync.objects.manifests import Json, Ref, Rendered
-from gitsync.observe.changes import changes
-from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.objects import marks
 from gitsync.observe.observer import Observer
-from gitsync.observe.renderer import Renderer
 from gitsync.report.plan import Plan
-from gitsync.rules import successors
 from gitsync.rules.cluster_state import ClusterState, LastCommit, Record, RecordStatus
-from gitsync.rules.codes import Action
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import Costly, Inspect, Inspection, ReadValues, Render
+from gitsync.rules.needs import ReadValues
 from gitsync.rules.remember import needed_later
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Step
 from gitsync.settings import Settings
 
 _CANNOT_KNOW = (
     "No cluster was read: this assumes that each runs exactly the base commit. It cannot know of drift, "
-    "failed or pending releases, other owners, or what a chart learns from lookup and capabilities."
+    "failed or pending releases, other owners, what a chart learns from lookup and capabilities, "
+    "or what a server refuses besides the well-known immutable fields."
 )
 _SECRETS = "SOPS values were replaced by stand-ins, and valuesFrom was left out."
 
@@ -38,7 +32,7 @@ def plan_against_base(settings: Settings, workspace: Workspace, revision: str, p
     head = workspace.head()
     base = workspace.base(revision, head)
     fleet = ClustersAtBase(head, base, workspace.sources.commits)
-    reader = _OfflineReader(fleet, workspace.renderer)
+    reader = BaseReader(fleet.observer, fleet.installed, workspace.renderer)
     shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.all_labels)]
     forecaster = Forecaster(fleet.observer, lambda _: reader, whole_way=True)
     forecasts = forecaster.look_at(fleet.situations(shard), settings.workers, progress)
@@ -50,8 +44,8 @@ def plan_against_base(settings: Settings, workspace: Workspace, revision: str, p
             Problem(base.places[name,][0], None, f"the cluster {name} is removed; its releases are left as they are")
             for name in sorted(base.clusters.keys() - set(fleet.names.values()))
         ]
-    notes = [_CANNOT_KNOW]
-    if any(found.entries and found.s.wanted and found.s.wanted.has_secrets for found in forecasts):
+    notes = [_CANNOT_KNOW]  # in place of those on what the server has not checked
+    if any(found.steps and found.s.wanted and found.s.wanted.has_secrets for found in forecasts):
         notes.append(_SECRETS)
     return replace(result, warnings=warnings, base=base.commit, notes=notes)
 
@@ -120,94 +114,3 @@ class ClustersAtBase:
             has_secrets=was.has_secrets,
             chart_version=marks.version_label(was.input.chart.version),
         )
-
-
-class _OfflineReader(FactReader):
-    """Takes the base commit's render for what is in a cluster. Safe across threads."""
-
-    def __init__(self, fleet: ClustersAtBase, renderer: Renderer) -> None:
-        super().__init__(fleet.observer, Remembered())
-        self.warnings: list[Problem] = []
-        self._installed = fleet.installed
-        self._renderer = renderer
-        self._renders = Remembered()  # identical inputs are rendered once, on whichever cluster
-        self._diffs: dict[object, list[diff.Change]] = {}
-
-    def revision(self, s: Situation, record: Record) -> Revision:
-        was = self._installed(s.key)
-        made_from = (was and was.input) or s.input
-        return Revision(made_from.chart.name if made_from else "", self._before(s))
-
-    def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
-        assert s.wanted
-        return self._render(s.key, s.wanted, upgrade=s.installed, again=again)
-
-    def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
-        """Looks among the release's own objects, and those of the releases that it might take over from."""
-        for holder in (s, *successors.leaving(s)):
-            before = self._before(holder)
-            if ref in before.objects:
-                return manifests.with_marks(before.objects[ref], holder.key.release, holder.owners[0])
-            if found := before.hooks.get(ref) or before.crds.get(ref):
-                return found
-        return None
-
-    def gather(self, s: Situation, need: Costly) -> Situation:
-        if isinstance(need, Inspect) and s.up_to_date:  # a hand-off needs no render
-            return s.knowing(need, Inspection(""))
-        try:
-            return super().gather(s, need)
-        except GitsyncError:
-            if not (isinstance(need, Render) and s.input and s.input.has_secrets):
-                raise
-            return s.knowing(need, None)  # `changes_planned` warns of it
-
-    def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
-        if step.action is Action.UNINSTALL:
-            return changes(s, step, self._before(s), Rendered())
-        if step.action not in (Action.INSTALL, Action.UPGRADE) or not s.input:
-            return []
-        inputs = (
-            s.key.release,
-            s.record and s.record.digest,
-            s.digest,
-            step.keep,
-            step.spared_crds,
-            s.options.drift_ignore,
-        )
-        if inputs not in self._diffs:
-            again = partial(self.rendered, s, again=True) if self._renderer.is_volatile(s.input) else None
-            try:
-                self._diffs[inputs] = changes(s, step, self._before(s), self.rendered(s), again)
-            except GitsyncError as error:
-                if not s.input.has_secrets:
-                    raise
-                self._warn(s, f"cannot be rendered without its secret values, so its changes are not known: {error}")
-                return []
-        return self._diffs[inputs]
-
-    def drift_warning(self, s: Situation) -> None:
-        return None
-
-    def _render(self, key: Key, wanted: Wanted, *, upgrade: bool, again: bool = False) -> Rendered:
-        def render() -> Rendered | str:
-            try:
-                return self._renderer.render_offline(key, wanted, upgrade=upgrade)
-            except GitsyncError as error:
-                return str(error)
-
-        if isinstance(result := self._renders.get((key.release, wanted.input, upgrade, again), None, render), str):
-            raise GitsyncError(result)
-        return result
-
-    def _before(self, s: Situation) -> Rendered:
-        was = self._installed(s.key)
-        try:
-            return self._render(s.key, was, upgrade=True) if was and not was.problem else Rendered()
-        except GitsyncError as error:  # this may be the very change that mends it
-            self._warn(s, f"does not render at the base commit, so its deletions are not known: {error}")
-            return Rendered()
-
-    def _warn(self, s: Situation, message: str) -> None:
-        profile = s.wanted.profile if s.wanted else None
-        self.warnings.append(s.snapshot.place(s.key, profile, f"{'/'.join(s.key.release)} {message}"))

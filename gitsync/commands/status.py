@@ -82,7 +82,7 @@ def report_status(settings: Settings, workspace: Workspace, query: Query, progre
 
 def _look(settings: Settings, workspace: Workspace, survey: Survey, query: Query, progress: Progress) -> _Look:
     include = query.keys(survey.snapshot)
-    forecasts = survey.forecasts(include, progress, whole_way=False)
+    forecasts = survey.forecasts(include, progress)
     snapshot = survey.snapshot
     rows = (status.row(forecast.s, forecast.steps, forecast.drift) for forecast in forecasts)
     found = status.document(snapshot, rows, [*snapshot.problems, *survey.problems(include)])

@@ -13,12 +13,16 @@ from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.schema import DriftMode
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
 from gitsync.kube.config import Kubeconfig
-from gitsync.observe.inspector import Inspector
+from gitsync.objects.manifests import Ref
+from gitsync.observe import other_writes
+from gitsync.observe.describer import Describer
 from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
 from gitsync.report.plan import cluster_problems
 from gitsync.rules import freshness
+from gitsync.rules.needs import Costly, Trial
 from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
 from gitsync.settings import Settings
 
 KeyFilter: TypeAlias = Callable[[Key], bool]
@@ -27,11 +31,20 @@ KeyFilter: TypeAlias = Callable[[Key], bool]
 class Survey:
     """Belongs to one thread. With `Role.WATCH` it can be asked again and again, and reads only what has changed."""
 
-    def __init__(self, settings: Settings, workspace: Workspace, role: Role, check_drift: frozenset[DriftMode]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        role: Role,
+        check_drift: frozenset[DriftMode],
+        *,
+        whole_way: bool = False,
+    ) -> None:
         self.changed = threading.Event()  # set by the clusters' threads
         self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
-        mode = Mode(settings.pending_timeout, forecast=True, check_drift=check_drift)
+        mode = Mode(settings.pending_timeout, forecast=True, tries_all=whole_way, check_drift=check_drift)
         self._observer = Observer(self.clusters, workspace.sources.commits, mode)
+        self._whole_way = whole_way
         self._settings = settings
         self._workspace = workspace
         self._kubeconfig: Kubeconfig | None = None
@@ -50,14 +63,14 @@ class Survey:
             self.clusters.update(change.snapshot, addresses_of(change.snapshot, self._kubeconfig))
             self.changed.set()
 
-    def forecasts(self, include: KeyFilter, progress: Progress, *, whole_way: bool) -> list[KeyForecast]:
+    def forecasts(self, include: KeyFilter, progress: Progress) -> list[KeyForecast]:
         situations = self._situations(include, progress)
         if doubts := [step.wake for step in map(freshness.chart_in_doubt, situations) if step]:
             for doubt in doubts:
                 self._workspace.sources.refresh(doubt.sources, doubt.fetched_since)
             self.load()
             situations = self._situations(include, progress)
-        forecaster = Forecaster(self._observer, self._inspector, whole_way)
+        forecaster = Forecaster(self._observer, self._reader, self._whole_way)
         forecasts = forecaster.look_at(situations, self._settings.workers, progress)
         self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
         return forecasts
@@ -86,10 +99,25 @@ class Survey:
             return s
         return recollection.added_to(self._observer.with_input(s)) or s
 
-    def _inspector(self, s: Situation) -> Inspector:
-        watch = self.clusters.connected[s.key.cluster]
-        return watch.inspector(s.key, self._workspace.renderer, self._observer)
+    def _reader(self, s: Situation) -> "_LiveReader":
+        watch, renderer = self.clusters.connected[s.key.cluster], self._workspace.renderer
+        return _LiveReader(watch.inspector(s.key, renderer, self._observer), renderer, self._workspace.input_at)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self._observer.changed(cluster, release)
         self.changed.set()
+
+
+class _LiveReader(Describer):
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        return self.inspector.gather(s, need)
+
+    def other_writes(self, s: Situation, step: Step) -> Trial:
+        return other_writes.tried(s, step, self.inspector)
+
+    def by_the_cluster(self, s: Situation) -> set[Ref]:
+        assert s.input
+        return self.renderer.traits.by_the_cluster(s.input, self.inspector.rendered(s))
+
+    def drift_warning(self, s: Situation) -> Problem | None:
+        return self.inspector.drift_warning(s)

@@ -8,10 +8,10 @@ from gitsync import planner
 from gitsync.base.errors import Problem
 from gitsync.base.faults import describe
 from gitsync.base.text import listing
-from gitsync.commands.forecast import Progress, empty_waves
+from gitsync.commands.forecast import Progress, empty_waves, idle_profiles
 from gitsync.commands.plan_base import ClustersAtBase
 from gitsync.commands.workspace import Workspace, before_the_first_commit
-from gitsync.fleet.snapshot import Key, Snapshot, Wanted
+from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.report.plan import Json
 from gitsync.rules import gates
 from gitsync.rules.codes import Action
@@ -55,7 +55,7 @@ def validate(workspace: Workspace, workers: int, progress: Progress) -> Json:
             for (key, claim), (level, message) in product(users, findings):
                 note(level, key, claim.profile, message)
 
-    doubts = [*snapshot.warnings, *_idle_profiles(snapshot), *empty_waves(snapshot, snapshot.profiles)]
+    doubts = [*snapshot.warnings, *idle_profiles(snapshot), *empty_waves(snapshot, snapshot.profiles)]
     result = {"errors": list(snapshot.problems), "warnings": doubts}
     for (level, problem), clusters in found.items():
         result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))
@@ -70,14 +70,3 @@ def document(errors: list[Problem], warnings: list[Problem]) -> Json:
         return [asdict(problem) for problem in sorted(problems, key=lambda p: (p.file or "", p.line or 0))]
 
     return {"version": 1, "errors": in_order(errors), "warnings": in_order(warnings)}
-
-
-def _idle_profiles(snapshot: Snapshot) -> list[Problem]:
-    return [
-        snapshot.place_of_profile(
-            name,
-            f'the profile "{name}" matches no cluster, so its charts and values were not checked',
-        )
-        for name, profile in snapshot.profiles.items()
-        if profile.releases and not snapshot.members[name]
-    ]

@@ -1,9 +1,14 @@
 """The fleet that a reading command looks at: a folder with its uncommitted edits, or a repository."""
 
+import contextlib
+import threading
 from pathlib import Path
 
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.loader import NoFleet
-from gitsync.fleet.snapshot import Snapshot
+from gitsync.fleet.release_input import ReleaseInput
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
+from gitsync.git.tree import Tree
 from gitsync.helm.program import Helm
 from gitsync.observe.renderer import Renderer
 from gitsync.settings import Settings
@@ -17,6 +22,8 @@ class Workspace:
         self.sources = Sources(settings, self.helm)
         self.renderer = Renderer(self.helm, self.sources.cache, kube_version)
         self._worktree = Worktree(Path(folder or ".") / settings.path) if folder or not settings.repo else None
+        self._loading = threading.Lock()  # guards the field below, and the sources while an earlier commit is loaded
+        self._earlier: dict[tuple[str, ReleaseId], Snapshot] = {}
 
     def head(self) -> Snapshot:
         snapshot = self.sources.load_when_fetched(self._worktree.now() if self._worktree else None)
@@ -24,11 +31,23 @@ class Workspace:
         return snapshot
 
     def base(self, revision: str, head: Snapshot) -> Snapshot:
-        tree = self._worktree.at(revision) if self._worktree else self.sources.tree(revision)
+        tree = self._tree_at(revision)
         try:
             return self.sources.load_when_fetched(tree)
         except NoFleet:
             return before_the_first_commit(head, tree.commit)
+
+    def input_at(self, commit: str, key: Key, profile: str | None) -> ReleaseInput | None:
+        """What a profile made a release from at an earlier commit, if that can be read. Safe across threads."""
+        with self._loading, contextlib.suppress(GitsyncError):
+            if (commit, key.release) not in self._earlier:
+                self._earlier[commit, key.release] = self.sources.load_when_fetched(self._tree_at(commit), key.release)
+            claims = self._earlier[commit, key.release].claims(key)
+            return min(claims, key=lambda claim: claim.profile != profile).input if claims else None
+        return None
+
+    def _tree_at(self, revision: str) -> Tree:
+        return self._worktree.at(revision) if self._worktree else self.sources.tree(revision)
 
 
 def before_the_first_commit(head: Snapshot, commit: str = "") -> Snapshot:

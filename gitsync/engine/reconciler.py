@@ -19,6 +19,7 @@ from gitsync.fleet.snapshot import Key
 from gitsync.helm.program import Helm
 from gitsync.objects import diff
 from gitsync.observe.composer import Composed
+from gitsync.observe.describer import Describer
 from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
@@ -179,7 +180,7 @@ class Reconciler:
             changes: list[diff.Change] = []
             if self.describe_changes:
                 with contextlib.suppress(GitsyncError):
-                    changes = inspector.changes_made(s, work.step)
+                    changes = Describer(inspector, self.renderer).changes_made(s, work.step)
             self._report(s, work.step, watch, changes=tuple(changes))
         finally:
             self.clusters.end_step(s.key)

@@ -53,7 +53,8 @@ class Loader:
         self._members: dict[str, Mapping[str, Cluster]] = {}
         self._clusters: dict[str, Cluster] = {}
 
-    def load(self, root: Tree, root_source: str, sources: SourceView) -> Snapshot:
+    def load(self, root: Tree, root_source: str, sources: SourceView, only: ReleaseId | None = None) -> Snapshot:
+        """With `only`, no other release is resolved, so no other chart is fetched."""
         self._parsed.next_round()
         home = ProfileRepo(root, root_source)
         fleet = self._fleet(home)
@@ -73,7 +74,7 @@ class Loader:
         }
         narrowed: dict[tuple[str, ...], tuple[str, ...]] = {}
         inputs = Inputs(sources, self._parsed)
-        releases, release_problems, warnings = self._resolve(fleet, profiles, inputs, places, narrowed)
+        releases, release_problems, warnings = self._resolve(fleet, profiles, inputs, places, narrowed, only)
         return Snapshot(
             commit=root.commit,
             fleet=fleet,
@@ -182,6 +183,7 @@ class Loader:
         inputs: Inputs,
         places: dict[tuple[str, ...], tuple[str, int]],
         narrowed: dict[tuple[str, ...], tuple[str, ...]],
+        only: ReleaseId | None,
     ) -> tuple[dict[ReleaseId, tuple[Claims, ...]], list[Problem], list[Problem]]:
         self._resolvers.next_round()
         releases: dict[ReleaseId, tuple[Claims, ...]] = {}
@@ -192,6 +194,8 @@ class Loader:
             context = repr((shared, fleet.defaults))
             texts = self._parsed.get(("texts", id(profile)), partial(_fingerprints, profile))[0]
             for release, text, line in zip(profile.releases, texts, document.release_lines, strict=True):
+                if only not in (None, (release.namespace, release.name)):
+                    continue
                 identity: Hashable = (context, text)
                 resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release))
                 place = places[profile.name, release.namespace, release.name] = document.file, line

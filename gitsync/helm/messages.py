@@ -21,12 +21,15 @@ _REWRITES = [
 ]
 _RECORD_TOO_LARGE = r"[\w ]*Helm's record is invalid: data: Too long: [\w ]+"
 _MEND = "mend the chart or its values"
+SHRINK_THE_RECORD = (
+    "Helm keeps a release's chart, values and manifest in one Secret of at most 1 MiB, compressed; list large "
+    "files in .helmignore, move CRDs to a subchart's crds/ or to a release of their own, or split the chart"
+)
 # The first that fits.
 _CURES = [
     (
         r"Helm's record is invalid: .*Too long|create: failed to create: .*(too large|larger than max)",
-        "Helm keeps a release's chart, values and manifest in one Secret of at most 1 MiB, compressed; list large "
-        "files in .helmignore, move CRDs to a subchart's crds/ or to a release of their own, or split the chart",
+        SHRINK_THE_RECORD,
     ),
     (r"exists and cannot be imported", "to take the object over, set takeOwnership: true"),
     (r'cannot \w+ resource "|attempting to grant RBAC', "grant it in RBAC"),
@@ -72,9 +75,17 @@ def cause(said: str, has_secrets: bool) -> str:
 
 def explained(said: str, has_secrets: bool) -> str:
     """The cause, and then the cure if one is known."""
+    return "; ".join(filter(None, (cause(said, has_secrets), cure(said))))
+
+
+def cure(said: str) -> str:
     text = tidied(said)
-    cure = next((f"; {cure}" for pattern, cure in _CURES if re.search(pattern, text)), "")
-    return cause(said, has_secrets) + cure
+    return next((words for pattern, words in _CURES if re.search(pattern, text)), "")
+
+
+def is_syntax_error(said: str) -> bool:
+    """Whether a template cannot even be read, which no value and no cluster would change."""
+    return bool(re.search(r"(?<!YAML )\bparse error", said))
 
 
 def warnings_in(stderr: str) -> list[str]:

@@ -13,7 +13,7 @@ _SAFE = re.compile(
     r"|helm \w+ was killed before it finished|BackoffLimitExceeded|DeadlineExceeded"
     r"|(?:pre|post)-(?:install|upgrade|rollback|delete)|is forbidden|already exists|exceeded quota"
     r'|cannot \w+ resource "[a-z/]+"|is being terminated|[Rr]equest entity too large'
-    r"|invalid ownership metadata|no matches for kind \"\w+\"|nil pointer evaluating|YAML parse error"
+    r"|invalid ownership metadata|no matches for kind \"\w+\"|nil pointer evaluating|(?:YAML )?parse error"
     r"|execution error|denied (?:the )?request|failed calling webhook|illegal base64 data"
     r"|cannot unmarshal(?: (?:number|string|bool|array|object) into Go struct field [\w.]+ of type [\w.]+)?"
     r"|values don't meet the specifications of the schema|another operation \S+ is in progress"

@@ -65,13 +65,14 @@ class LiveObjects:
                 self.discovery.forget()  # it is the path that is gone, and the object may not be
         return None
 
-    def annotate(self, ref: Ref, like: Json, annotations: Json) -> bool:
+    def annotate(self, ref: Ref, like: Json, annotations: Json, *, dry_run: bool = False) -> bool:
         """False if the object is gone."""
-        body = {"metadata": {"annotations": annotations}}
-        return self._write_if_there(ref, "marked", "PATCH", like, body, accept=METADATA, content=_MERGE_PATCH)
+        body, query = {"metadata": {"annotations": annotations}}, _query(dry_run) if dry_run else None
+        return self._write_if_there(ref, "marked", "PATCH", like, body, query, accept=METADATA, content=_MERGE_PATCH)
 
-    def create(self, ref: Ref, obj: Json, *, dry_run: bool = False) -> None:
-        self._write(ref, "created", "POST", self._served(ref, obj).rpartition("/")[0], obj, _query(dry_run))
+    def create(self, ref: Ref, obj: Json, *, dry_run: bool = False, **how: Any) -> None:
+        path, query = self._served(ref, obj).rpartition("/")[0], _query(dry_run) | {"fieldValidation": "Ignore"}
+        self._write(ref, "created", "POST", path, obj, query, accept=METADATA, **how)
 
     def update(self, ref: Ref, live: Json, target: Json, *, dry_run: bool = False, **how: Any) -> Json:
         """Patches the object, as helm would, and returns it as stored. A dry run need not be of the newest version."""
@@ -97,11 +98,9 @@ class LiveObjects:
     def delete(self, ref: Ref, like: Json, uid: str, *, orphan: bool = False, dry_run: bool = False) -> None:
         """Deletes this very object, and no later one of its name. With `orphan`, what it owns stays."""
         options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Orphan" if orphan else "Background"}
-        self._write_if_there(ref, "deleted", "DELETE", like, options | ({"dryRun": ["All"]} if dry_run else {}))
+        self._write_if_there(ref, "deleted", "DELETE", like, options | ({"dryRun": ["All"]} if dry_run else {}), None)
 
-    def hand_over(
-        self, ref: Ref, wanted: Json, before: Json | None, release: ReleaseId, owner: str, *, dry_run: bool = False
-    ) -> None:
+    def hand_over(self, ref: Ref, wanted: Json, before: Json | None, release: ReleaseId, owner: str) -> None:
         """Gives an object to a release, in place: its marks, and its content as that release has it.
 
         Helm would do neither for a custom resource. Fields that only `before` or an earlier `kubectl apply` set are
@@ -109,15 +108,14 @@ class LiveObjects:
         """
 
         def as_theirs(drop: bool, live: Json) -> Json:
-            earlier = [before] if before else [] if manifests.holder(live) else merge.applied_by_kubectl(live)
-            return manifests.with_marks(merge.merged(ref, live, earlier if drop else (), wanted), release, owner)
+            return manifests.with_marks(merge.taken_over(ref, live, before, wanted, drop=drop), release, owner)
 
         try:
-            changed = self.change(ref, wanted, partial(as_theirs, True), dry_run=dry_run)
+            changed = self.change(ref, wanted, partial(as_theirs, True))
         except Refused as error:
             if error.status != 422:
                 raise
-            changed = self.change(ref, wanted, partial(as_theirs, False), dry_run=dry_run)
+            changed = self.change(ref, wanted, partial(as_theirs, False))
         if changed and manifests.holder(changed[1]) != release:
             raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")
 
@@ -155,15 +153,17 @@ class LiveObjects:
                 raise
             return None
 
+    def apply(self, ref: Ref, obj: Json, *, dry_run: bool = False, **how: Any) -> None:
+        """Server-side, since a large CRD does not fit in kubectl's annotation."""
+        query, content = _query(dry_run) | {"force": "true"}, "application/apply-patch+yaml"
+        path, body = self._served(ref, obj), {field: value for field, value in obj.items() if field != "status"}
+        self._write(ref, "applied", "PATCH", path, body, query, accept=METADATA, content=content, **how)
+
     def apply_crds(self, crds: Objects, *, overwrite: bool, warn: Callable[[str], None]) -> None:
-        """Server-side, since a large CRD does not fit in kubectl's annotation. Waits until each is served."""
+        """Waits until each is served."""
         for ref, crd in crds.items():
             if overwrite or not self.get(ref, crd, metadata_only=True):
-                query = _MANAGER | {"force": "true"}
-                body = {field: value for field, value in crd.items() if field != "status"}
-                content = "application/apply-patch+yaml"
-                path = self._served(ref, crd)
-                self._write(ref, "applied", "PATCH", path, body, query, accept=METADATA, content=content, warn=warn)
+                self.apply(ref, crd, warn=warn)
         give_up = time.monotonic() + _TO_BE_ESTABLISHED
         for ref, crd in crds.items():
             while ref.is_crd and not self._is_served(crd):
@@ -190,6 +190,9 @@ class LiveObjects:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return self._api.list(f"/api/v1/namespaces/{namespace}/pods", selector)[0]
 
+    def quotas(self, namespace: str) -> list[Json]:
+        return self._api.list(f"/api/v1/namespaces/{quote(namespace, safe='')}/resourcequotas", "")[0]
+
     def kube_version(self) -> str:
         """Asked each time, since a cluster can be upgraded under a running daemon."""
         return str(self._api.request("GET", "/version")["gitVersion"])
@@ -214,9 +217,11 @@ class LiveObjects:
                 raise
             raise Refused(ref, verb, error) from None
 
-    def _write_if_there(self, ref: Ref, verb: str, method: str, like: Json, body: Json, **how: Any) -> bool:
+    def _write_if_there(
+        self, ref: Ref, verb: str, method: str, like: Json, body: Json, query: Json | None, **how: Any
+    ) -> bool:
         try:
-            return bool((path := self._path(ref, like)) and self._write(ref, verb, method, path, body, None, **how))
+            return bool((path := self._path(ref, like)) and self._write(ref, verb, method, path, body, query, **how))
         except Refused as error:
             if error.status != 404:
                 raise

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from typing import Any
 
@@ -17,6 +17,7 @@ _KEYS = {
     "hostAliases": ("ip",),
     "topologySpreadConstraints": ("topologyKey",),
 }
+ORDER = " (order)"  # ends the path of a list whose items have moved
 _SIMPLE = re.compile(r"[-\w]+")
 
 
@@ -27,6 +28,19 @@ class Field:
     after: Any
     hidden: bool = False
     volatile: bool = False  # it differs on every render
+    reset: bool = False  # `before` is an edit that was made in the cluster
+    before_hidden: bool = False
+    steps: tuple[str, ...] = field(default=(), compare=False)  # the path in parts, such as `.env` and `[name=A]`
+
+    @classmethod
+    def at(cls, steps: tuple[str, ...], before: Any, after: Any) -> "Field":
+        return cls("".join(steps), before, after, steps=steps)
+
+    def moved(self, steps: Iterable[str]) -> "Field":
+        return replace(self, path="".join(steps := tuple(steps)), steps=steps)
+
+    def without_values(self) -> "Field":
+        return replace(self, before=None, after=None, hidden=True)
 
 
 class Op(StrEnum):
@@ -48,6 +62,7 @@ class Change:
     ref: Ref
     fields: tuple[Field, ...] = ()
     source: Source | None = None
+    rolls: bool = False  # it replaces a workload's pods
 
 
 def child(path: str, key: str) -> str:
@@ -91,58 +106,68 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b) and json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
 
 
-def fields(before: Any, after: Any, path: str = "") -> Iterator[Field]:
+def overlap(a: str, b: str) -> bool:
+    """Whether one path is the other, or lies within it."""
+    shorter, longer = sorted((a, b), key=len)
+    return longer == shorter or longer.startswith((f"{shorter}.", f"{shorter}["))
+
+
+def deeper(steps: tuple[str, ...], key: str) -> tuple[str, ...]:
+    return *steps, child("x", key)[1:] if steps else child("", key)
+
+
+def fields(before: Any, after: Any, steps: tuple[str, ...] = ()) -> Iterator[Field]:
     if same(before, after):
         return
     sides = [side for side in (before, after) if side is not None]
     if all(isinstance(side, dict) for side in sides) and any(sides):
         old, new = before or {}, after or {}
         for key in new | old:
-            yield from fields(old.get(key), new.get(key), child(path, key))
+            yield from fields(old.get(key), new.get(key), deeper(steps, key))
     elif all(isinstance(side, list) for side in sides) and any(sides):
-        yield from _items(before or [], after or [], path)
+        yield from _items(before or [], after or [], steps)
     else:
-        yield Field(path, before, after)
+        yield Field.at(steps, before, after)
 
 
-def _items(before: list[Any], after: list[Any], path: str) -> Iterator[Field]:
-    if key := list_key(path, before, after):
+def _items(before: list[Any], after: list[Any], steps: tuple[str, ...]) -> Iterator[Field]:
+    if key := list_key("".join(steps), before, after):
         old, new = ({item[key]: item for item in items} for items in (before, after))
         for name in new | old:
-            item_path = f"{path}[{key}={name}]"
+            item_steps = *steps, f"[{key}={name}]"
             if name in old and name in new:
-                yield from fields(old[name], new[name], item_path)
+                yield from fields(old[name], new[name], item_steps)
             else:
-                yield Field(item_path, old.get(name), new.get(name))
+                yield Field.at(item_steps, old.get(name), new.get(name))
         order = [name for name in old if name in new], [name for name in new if name in old]
         if order[0] != order[1]:  # it matters for init containers and variables
-            yield Field(f"{path} (order)", *order)
+            yield Field.at((*steps, ORDER), *order)
     elif len(before) == len(after) and all(isinstance(item, dict) for item in before + after):
         for index, pair in enumerate(zip(before, after, strict=True)):
-            yield from fields(*pair, f"{path}[{index}]")
+            yield from fields(*pair, (*steps, f"[{index}]"))
     else:
-        yield Field(path, before or None, after or None)
+        yield Field.at(steps, before or None, after or None)
 
 
-def of_object(ref: Ref, before: Json | None, after: Json | None, *, hide: bool, source: Source | None = None) -> Change:
+def of_object(ref: Ref, before: Json | None, after: Json | None, source: Source | None = None) -> Change:
+    """The change, with the values of a Secret hidden."""
     if after is None:
         return Change(Op.DELETE, ref, source=source)
+    if before is None and ref.is_crd:  # thousands of fields that tell a reviewer nothing
+        return Change(Op.CREATE, ref, source=source)
     found = fields(before or {}, after)
     if before is None:
-        is_crd = ref.is_crd  # thousands of fields that tell a reviewer nothing
-        found = (f for f in found if not is_crd and f.path not in ("kind", "metadata.name", "metadata.namespace"))
-    # Even a Secret's annotations can repeat its data.
-    shown = ("apiVersion", "type", "metadata.labels")
-    found_fields = tuple(
-        Field(field.path, None, None, hidden=True)
-        if hide or (ref.is_secret and not field.path.startswith(shown))
-        else field
-        for field in found
-    )
-    return Change(Op.CREATE if before is None else Op.UPDATE, ref, found_fields, source)
+        found = (f for f in found if f.path not in ("kind", "metadata.name", "metadata.namespace"))
+    return Change(Op.CREATE if before is None else Op.UPDATE, ref, without_secret_data(ref, found), source)
 
 
-def of_release(before: Rendered, after: Rendered, *, hide: bool, kept: frozenset[Ref] = frozenset()) -> list[Change]:
+def without_secret_data(ref: Ref, found: Iterable[Field]) -> tuple[Field, ...]:
+    """Even a Secret's annotations can repeat its data."""
+    public = ("apiVersion", "type", "metadata.labels")
+    return tuple(f.without_values() if ref.is_secret and not f.path.startswith(public) else f for f in found)
+
+
+def of_release(before: Rendered, after: Rendered, kept: frozenset[Ref] = frozenset()) -> list[Change]:
     """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
     remaining = after.crds.keys() | after.objects.keys() | kept  # an object that becomes a hook is deleted too
     changes = [Change(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
@@ -154,7 +179,7 @@ def of_release(before: Rendered, after: Rendered, *, hide: bool, kept: frozenset
     ]
     for objects, source in groups:
         for ref, obj in objects.items():
-            change = of_object(ref, everything.get(ref), obj, hide=hide, source=source)
+            change = of_object(ref, everything.get(ref), obj, source)
             if change.fields or change.op is Op.CREATE:
                 changes.append(change)
     return changes

@@ -134,6 +134,10 @@ def _overlay_list(live: list[Any], wanted: list[Any], path: str, ignored: re.Pat
 
 
 def _same_quantity(a: Any, b: Any) -> bool:
-    matches = [_QUANTITY.fullmatch(str(value)) for value in (a, b)]
-    amounts = [Decimal(match[1]) * _SCALES[match[2] or "-"] for match in matches if match]
-    return len(amounts) == 2 and amounts[0] == amounts[1]
+    return quantity(a) is not None and quantity(a) == quantity(b)
+
+
+def quantity(value: Any) -> Decimal | None:
+    """The amount that a text such as 500m or 1Gi stands for."""
+    match = _QUANTITY.fullmatch(str(value))
+    return Decimal(match[1]) * _SCALES[match[2] or "-"] if match else None

@@ -77,9 +77,14 @@ class Rendered:
     replaced_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # helm's, as it rendered this; they may quote values
     doubts: tuple[str, ...] = ()  # gitsync's own warnings
+    weaker: str | None = None  # why the real render may differ from this one
+    text: str = field(default="", compare=False, repr=False)  # only of a fresh render
 
     def hooks_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.runs_on.items() if on.intersection(verbs)}
+
+    def hooks_before(self, verb: str) -> list[Ref]:
+        return [ref for ref, hook in self.hooks.items() if is_hook(hook, f"pre-{verb}")]
 
     def hooks_replaced_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.replaced_on.items() if on.intersection(verbs)}
@@ -143,6 +148,17 @@ def is_transient_hook(hook: Json) -> bool:
 def is_kept_live(live: Json) -> bool:
     """Whether an upgrade or a rollback leaves the object. They look at the live one, and only for this very word."""
     return annotations(live).get(marks.HELM_POLICY) == "keep"
+
+
+def served_kinds(objects: Objects) -> set[tuple[str, str]]:
+    """The API version and kind of each that the CRDs among these objects bring."""
+    return {
+        (f"{defined_kind(crd)[0]}/{version.get('name')}", defined_kind(crd)[1])
+        for ref, crd in objects.items()
+        if ref.is_crd
+        for version in (crd.get("spec") or {}).get("versions") or ()
+        if version.get("served")
+    }
 
 
 def defined_kind(crd: Json) -> tuple[str, str]:

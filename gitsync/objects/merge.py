@@ -76,17 +76,12 @@ def only_changes(ref: Ref, live: Json, target: Json, earlier: Iterable[Json], wa
     """The target, less its differences from the live object that no change of the manifest accounts for."""
     changed = {_up_to_a_list(field.path) for before in earlier for field in diff.fields(before, wanted)}
     differing = {_up_to_a_list(field.path) for field in diff.fields(live, target)}
-    unaccounted = (path for path in differing if not any(_overlap(path, other) for other in changed))
+    unaccounted = (path for path in differing if not any(diff.overlap(path, other) for other in changed))
     return with_values_of(ref, target, live, unaccounted)
 
 
 def _up_to_a_list(path: str) -> str:
     return re.sub(r'(\[[^"].*| \(order\))$', "", path)
-
-
-def _overlap(a: str, b: str) -> bool:
-    shorter, longer = sorted((a, b), key=len)
-    return longer == shorter or longer.startswith((f"{shorter}.", f"{shorter}["))
 
 
 def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, or_own: bool = False) -> Json:
@@ -118,6 +113,12 @@ def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, o
 
     result: Json = walk(drift.as_stored(ref, obj), drift.as_stored(ref, source), "")
     return result
+
+
+def taken_over(ref: Ref, live: Json, before: Json | None, wanted: Json, *, drop: bool) -> Json:
+    """The object as another release has it. With `drop`, without what only `before` or `kubectl apply` had set."""
+    earlier = [before] if before else [] if manifests.holder(live) else applied_by_kubectl(live)
+    return merged(ref, live, earlier if drop else (), wanted)
 
 
 def applied_by_kubectl(live: Json) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from enum import Enum, auto
 
 from gitsync.fleet.selectors import Requirement, Selector
 from gitsync.objects import diff
@@ -14,6 +15,45 @@ IMMUTABLE = re.compile(
     r"|(?:may|must|can) ?not be (?:changed|updated|modified)"
 )
 _EXCLUDES_ANOTHER = re.compile(r"may not be specified when|may not specify more than 1|may not have more than one")
+_NO_RIGHT = re.compile(r'cannot \w+ resource "|attempting to grant RBAC')
+_BY_ADMISSION = re.compile(r"denied (the )?request|already allocated")
+
+
+class Ground(Enum):
+    """What a refusal rests on."""
+
+    INVALID = auto()  # the object itself
+    SURROUNDINGS = auto()  # a policy, a quota, or another object
+    NO_RIGHT = auto()  # who asks
+    EXISTS = auto()
+    NO_ANSWER = auto()  # the server, or a webhook, could not judge
+
+
+def ground_of(status: int, said: str) -> Ground:
+    if _BY_ADMISSION.search(said) and "failed calling webhook" not in said:
+        return Ground.SURROUNDINGS
+    if status == 403:
+        # A proxy that lets only reads through does not speak as Kubernetes does.
+        return Ground.NO_RIGHT if _NO_RIGHT.search(said) or " is forbidden: " not in said else Ground.SURROUNDINGS
+    if status in (400, 413, 422) and "does not support dry run" not in said:
+        return Ground.INVALID
+    return {404: Ground.SURROUNDINGS, 405: Ground.NO_RIGHT, 409: Ground.EXISTS}.get(status, Ground.NO_ANSWER)
+
+
+def is_influential(ref: Ref) -> bool:
+    """Whether a change to it can alter what the server says of other objects."""
+    is_a_limit = not ref.group and ref.kind in ("ResourceQuota", "LimitRange")
+    return is_a_limit or ref.is_namespace or ref.is_crd or ref.group == "admissionregistration.k8s.io"
+
+
+def bears_on(changed: Ref, other: Ref) -> bool:
+    if changed == other or not is_influential(changed):
+        return False
+    if changed.is_crd:
+        return other.group == changed.name.partition(".")[2]
+    if changed.is_namespace or changed.namespace:
+        return other.namespace == (changed.namespace or changed.name)
+    return True
 
 
 def in_the_way(obj: Json, causes: Iterable[tuple[str, str]]) -> list[str]:

@@ -15,6 +15,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "integer": int,
     "number": (int, float),
 }
+_KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _IN_EVERY_OBJECT = ("apiVersion", "kind", "metadata")
 
 
@@ -54,7 +55,7 @@ class Schema:
             return
         # A built-in type that lists no fields takes any. In a CRD it takes none, unless it says so.
         takes_any = not properties if self.definitions else False
-        if not (schema or takes_any or parent.get("x-kubernetes-preserve-unknown-fields")):
+        if not (schema or takes_any or parent.get(_KEEPS_UNKNOWN)):
             yield path, True
 
 
@@ -72,14 +73,15 @@ def dropped_versions(live: Json, new: Json) -> list[str]:
     return [name for name in (live.get("status") or {}).get("storedVersions") or storing if name not in kept]
 
 
-def is_narrower(old: Any, new: Any) -> bool:
-    """Whether a schema may have lost or retyped a field. If not, there is no need to read the objects."""
+def narrowed(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """The paths at which a schema may have lost or retyped a field. With none, there is no need to read the objects."""
     if not isinstance(old, dict):
-        return bool(old) and old != new
-    if not isinstance(new, dict) or new.get("type") != old.get("type"):
-        return True
-    nested = ("items", "additionalProperties", "x-kubernetes-preserve-unknown-fields")
-    fields = new.get("properties") or {}
-    return any(is_narrower(old.get(name), new.get(name)) for name in nested) or any(
-        is_narrower(schema, fields.get(name)) for name, schema in (old.get("properties") or {}).items()
-    )
+        if old and old != new:
+            yield path
+    elif not isinstance(new, dict) or new.get("type") != old.get("type"):
+        yield path
+    else:
+        for name, step in (("items", "[*]"), ("additionalProperties", ".*"), (_KEEPS_UNKNOWN, ".*")):
+            yield from narrowed(old.get(name), new.get(name), path + step)
+        for name, schema in (old.get("properties") or {}).items():
+            yield from narrowed(schema, (new.get("properties") or {}).get(name), diff.child(path, name))

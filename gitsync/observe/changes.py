@@ -1,26 +1,45 @@
 """What a step changes, given the release before and after it. Pure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from gitsync.objects import diff, drift, merge
-from gitsync.objects.manifests import Json, Rendered
+from gitsync.objects.manifests import Json, Ref, Rendered
+from gitsync.observe.updates import Update
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
 
 def changes(
-    s: Situation, step: Step, before: Rendered, after: Rendered, again: Callable[[], Rendered] | None = None
+    s: Situation,
+    step: Step,
+    before: Rendered,
+    after: Rendered,
+    updates: Mapping[Ref, Update] | None = None,
+    again: Callable[[], Rendered] | None = None,
 ) -> list[diff.Change]:
-    """`again` renders once more, to tell which fields differ on every render."""
-    if s.options.crds != "upgrade":
-        created = {} if s.options.crds == "skip" else after.crds
-        known = before.crds.keys() | before.objects.keys()
-        after = replace(after, crds={ref: crd for ref, crd in created.items() if ref not in known})
-    after = replace(after, crds={ref: crd for ref, crd in after.crds.items() if ref not in step.spared_crds})
-    before = _as_if_kept(s, before, after)
-    found = diff.of_release(before, after, hide=s.has_secrets, kept=frozenset(step.keep))
+    """An object among `updates` is compared with what is live, and any other with its last manifest.
+
+    `again` renders once more, to tell which fields differ on every render.
+    """
+    after = _what_is_applied(s, step, before, after)
+    found = diff.of_release(_as_if_kept(s, before, after), after, frozenset(step.keep))
+    if updates:
+        found = list(_against_live(found, after, updates))
+    recreated = {obj.ref for obj in step.recreates}
+    found = [replace(c, rolls=True) if _rolls(c, after.objects.get(c.ref), c.ref in recreated) else c for c in found]
     return _without_chance(found, after, again()) if again and found else found
+
+
+def _what_is_applied(s: Situation, step: Step, before: Rendered, after: Rendered) -> Rendered:
+    crds = {} if s.options.crds == "skip" else after.crds
+    left_alone = {*step.spared_crds, *(() if s.options.crds == "upgrade" else (*before.crds, *before.objects))}
+    idle = {ref for ref, verbs in after.runs_on.items() if verbs == {"test"} and not s.options.test}
+    return replace(
+        after,
+        crds={ref: crd for ref, crd in crds.items() if ref not in left_alone},
+        hooks={ref: hook for ref, hook in after.hooks.items() if ref not in idle},
+    )
 
 
 def _as_if_kept(s: Situation, before: Rendered, after: Rendered) -> Rendered:
@@ -33,9 +52,37 @@ def _as_if_kept(s: Situation, before: Rendered, after: Rendered) -> Rendered:
     return replace(before, objects=before.objects | same)
 
 
+def _against_live(found: list[diff.Change], after: Rendered, updates: Mapping[Ref, Update]) -> Iterator[diff.Change]:
+    in_git = {change.ref: change for change in found if not change.source and change.op is not diff.Op.DELETE}
+    yield from (change for change in found if change.op is diff.Op.DELETE or change.source is diff.Source.CRDS)
+    for ref in after.objects:
+        change, update = in_git.get(ref), updates.get(ref)
+        if not update:
+            yield from [change] if change else []
+            continue
+        # The live object shows neither of these.
+        written = change.fields if change and change.op is diff.Op.UPDATE else ()
+        unseen = (field for field in written if field.path == "apiVersion" or field.path.endswith(diff.ORDER))
+        fields = {field.path: field for field in (*unseen, *(update.fields() if update.is_needed else ()))}
+        if fields or not update.earlier:
+            yield diff.Change(diff.Op.UPDATE, ref, diff.without_secret_data(ref, fields.values()))
+    yield from (change for change in found if change.source is diff.Source.HOOK)
+
+
+def _rolls(change: diff.Change, wanted: Json | None, is_recreated: bool) -> bool:
+    ref, spec = change.ref, (wanted or {}).get("spec")
+    is_workload = ref.group == "apps" and ref.kind in ("Deployment", "StatefulSet", "DaemonSet")
+    if not (is_workload and change.op is diff.Op.UPDATE and isinstance(spec, dict)) or spec.get("replicas") == 0:
+        return False
+    if is_recreated and not ref.is_stateful_set:
+        return True
+    waits = spec.get("paused") or (spec.get("updateStrategy") or {}).get("type") == "OnDelete"
+    return not waits and any(diff.overlap(field.path, "spec.template") for field in change.fields)
+
+
 def _without_chance(found: list[diff.Change], first: Rendered, second: Rendered) -> list[diff.Change]:
     """Labels what differs between two renders of the same input."""
-    between = diff.of_release(first, second, hide=False)
+    between = diff.of_release(first, second)
     unsteady = {(change.ref, field.path) for change in between for field in change.fields}
     named_again = second.objects.keys() | second.hooks.keys() | second.crds.keys()
     labelled = []

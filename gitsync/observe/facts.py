@@ -4,7 +4,7 @@ import contextlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from gitsync.objects.encrypted import is_encrypted
 from gitsync.objects.manifests import HookRun, Json, Objects, Ref, Rendered
 from gitsync.observe import traces
 from gitsync.observe.observer import Observer
+from gitsync.observe.updates import Update
 from gitsync.rules import revisions, successors
 from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
 from gitsync.rules.needs import (
@@ -31,8 +32,8 @@ from gitsync.rules.needs import (
     Preview,
     ReadContents,
     ReadNeighbours,
-    Refusal,
     Render,
+    Trial,
 )
 from gitsync.rules.situation import Situation
 
@@ -47,13 +48,7 @@ class Revision:
     rendered: Rendered
     was_install: bool = False
     hook_runs: tuple[HookRun, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    refusals: tuple[Refusal, ...] = ()
-    resets: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    values: Json = field(default_factory=dict, repr=False)  # those that it was given
 
 
 class Remembered:
@@ -90,12 +85,21 @@ class FactReader(ABC):
     def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
         """The object, if it exists. `like` is the object as rendered."""
 
+    def live_objects(self, s: Situation, objects: Objects, *, metadata_only: bool = True) -> Objects:
+        """Those of these objects that exist."""
+        found = ((ref, self.live(s, ref, obj, metadata_only=metadata_only)) for ref, obj in objects.items())
+        return {ref: live for ref, live in found if live}
+
+    def own_objects(self, s: Situation, objects: Objects) -> Objects:
+        """The same for the release's own objects, which a reader may keep for the rest of its decision."""
+        return self.live_objects(s, objects)
+
     # What only a real cluster can tell. Without one, nothing is found.
 
     def drifted_objects(self, s: Situation) -> tuple[Ref, ...]:
         return ()
 
-    def instances(self, crd: Json, version: str) -> list[Json]:
+    def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return []
 
     def in_namespace(self, name: str) -> list[str]:
@@ -108,8 +112,10 @@ class FactReader(ABC):
         """Whether the wanted release has any."""
         return False
 
-    def tried(self, s: Situation, after: Rendered, existing: Iterable[LiveObject], new: Iterable[LiveObject]) -> Trial:
-        """What the server says of the changes to the release's own objects, and to those that are `new` to it."""
+    def tried(
+        self, s: Situation, after: Rendered, verb: str, existing: Iterable[LiveObject], new: Iterable[LiveObject]
+    ) -> Trial:
+        """What the server says of a revision, given the release's own objects and those that are `new` to it."""
         return Trial()
 
     def gather(self, s: Situation, need: Costly) -> Situation:
@@ -150,6 +156,30 @@ class FactReader(ABC):
         """The object as the manifest of another release has it."""
         return self.current(s.of(Key(s.key.cluster, *holder))).get(ref) if holder and holder != s.key.release else None
 
+    def updates_for(
+        self,
+        s: Situation,
+        after: Rendered,
+        existing: Iterable[LiveObject],
+        new: Iterable[LiveObject],
+        read: Callable[[Objects], Objects],
+    ) -> list[Update]:
+        """What a revision makes of the release's own objects, and of those that it takes over."""
+        revisions, current = [rendered.objects for _, rendered in self.unsettled(s)], self.current(s)
+        own = {obj.ref: obj for obj in existing if obj.ref in after.objects and obj.ref in current}
+        taken = {obj.ref: obj for obj in new}
+        updates = []
+        for ref, live in read({ref: obj for ref, obj in after.objects.items() if ref in own or ref in taken}).items():
+            wanted = after.objects[ref]
+            if live["apiVersion"] != wanted.get("apiVersion"):  # that one is not served
+                continue
+            if ref in taken:
+                updates.append(Update.of_takeover(s, taken[ref], live, self.as_held(s, ref, taken[ref].holder), wanted))
+            else:
+                earlier = [objects[ref] for objects in revisions if ref in objects]
+                updates.append(Update.of_own(s, own[ref], live, earlier, wanted))
+        return updates
+
     def preview(self, s: Situation, rendered: Rendered) -> Preview:
         before = self.current(s)
         changed = {ref: obj for ref, obj in rendered.objects.items() if not diff.same(before.get(ref), obj)}
@@ -161,7 +191,7 @@ class FactReader(ABC):
         crd_changes = (self._crd_change(s, ref, crd, ref in rendered.crds) for ref, crd in crds.items())
         adoptions = tuple(self._adoption(s, obj) for obj in new)
         unknown = self._unknown_fields(changed | rendered.hooks, rendered.crds | crds)
-        trial = self.tried(s, rendered, s.inspection.besides(()) if s.inspection else (), new)
+        trial = self.tried(s, rendered, verbs[0], s.inspection.besides(()) if s.inspection else (), new)
         return Preview(
             objects=_api_versions(rendered.objects),
             crds=frozenset(rendered.crds),
@@ -170,8 +200,7 @@ class FactReader(ABC):
             crd_changes=tuple(filter(None, crd_changes)),
             unknown_fields=unknown,
             encrypted=tuple(ref for ref, obj in (rendered.objects | rendered.hooks).items() if is_encrypted(obj)),
-            refusals=trial.refusals,
-            resets=trial.resets,
+            trial=trial,
             warnings=(
                 *rendered.doubts,
                 *(redacted_warning(w, s.has_secrets) for w in rendered.warnings + trial.warnings),
@@ -181,10 +210,11 @@ class FactReader(ABC):
     def _inspect(self, s: Situation) -> Inspection:
         assert s.record
         newest, deployed = self.revision(s, s.record).rendered, self.revision(s, last_deployed(s.history))
-        live = traces.objects_of(s, self.unsettled(s), partial(self.live, s))
+        live = traces.objects_of(s, self.unsettled(s), partial(self.own_objects, s))
         failure = s.entry.failure if s.status is RecordStatus.FAILED else None
         failed, target = (failure.revision, failure.good) if failure else (None, None)
         good = next((self.revision(s, old).rendered for old in s.history if old.version == target), Rendered())
+        may_roll_back = s.record.version == failed and target is not None
         known_to_helm = newest.objects.keys() | deployed.rendered.objects.keys()
 
         def existing(objects: Objects) -> tuple[LiveObject, ...]:
@@ -198,14 +228,15 @@ class FactReader(ABC):
             good=_api_versions(good.objects),
             uninstall_hooks=self._hooks(s, newest, "delete"),
             rollback_hooks=self._hooks(s, good, "rollback"),
-            rollback_refusals=self.tried(s, good, live.values(), ()).refusals if s.record.version == failed else (),
+            rollback_trial=self.tried(s, good, "rollback", live.values(), ()) if may_roll_back else Trial(),
             earlier=tuple(obj for ref, obj in live.items() if ref not in known_to_helm),
             never_installed=self._never_installed(s, live.values()),
         )
 
     def _existing(self, s: Situation, objects: Objects) -> tuple[LiveObject, ...]:
-        found = ((ref, obj, self.live(s, ref, obj)) for ref, obj in objects.items())
-        return tuple(traces.described(s, ref, obj, live) for ref, obj, live in found if live)
+        return tuple(
+            traces.described(s, ref, objects[ref], live) for ref, live in self.live_objects(s, objects).items()
+        )
 
     def _hooks(self, s: Situation, rendered: Rendered, *verbs: str) -> Hooks:
         replaced = rendered.hooks_replaced_on(*verbs)
@@ -237,10 +268,16 @@ class FactReader(ABC):
             return None
         lost: set[str] = set()
         users: set[str] = set()
+        narrowed: set[str] = set()
         old, new = schemas.of_crd(live), schemas.of_crd(crd)
         for version in _served(live):
-            if version in old and version in new and schemas.is_narrower(old[version].root, new[version].root):
-                for obj in self.instances(live, version):
+            if (
+                version in old
+                and version in new
+                and (fields := {*schemas.narrowed(old[version].root, new[version].root)})
+            ):
+                narrowed |= fields
+                for obj in self.instances(s, live, version):
                     if paths := new[version].misfits(obj) - old[version].misfits(obj):
                         lost |= paths
                         users.add(_name(obj))
@@ -251,6 +288,7 @@ class FactReader(ABC):
             owner=manifests.annotations(live).get(marks.OWNER),
             held_by=holder if in_folder and self.as_held(s, ref, holder) else None,
             dropped_versions=tuple(schemas.dropped_versions(live, crd)),
+            narrowed=tuple(sorted(narrowed)),
             lost_fields=tuple(sorted(lost)),
             used_by=tuple(sorted(users)),
         )
@@ -275,30 +313,33 @@ class FactReader(ABC):
             other = self._observer.with_input(s.of(Key(s.key.cluster, *release)))
             if other.wanted or (everyone and other.installed):
                 stored = self._remembered.get(("stored", other.key), other.history, partial(self._stored, other))
-                rendered = self._about_to_have(other)
-                yield Neighbour(other.key, stored, rendered or frozenset(), unrenderable=rendered is None)
+                yield replace(self._about_to_have(other), stored=stored)
 
-    def _about_to_have(self, other: Situation) -> frozenset[Ref] | None:
-        """The objects of a release's next revision, if it is to get one. None if it cannot be rendered."""
-        if not other.wanted or other.up_to_date:
-            return frozenset()
-        basis = other.input, other.installed
-        return self._remembered.get(("wanted", other.key), basis, partial(self._wanted, other)) if other.input else None
+    def _about_to_have(self, other: Situation) -> Neighbour:
+        """The release with what its next revision has, if it is to get one."""
+        if not other.wanted or other.up_to_date or not other.input:
+            return Neighbour(other.key, unrenderable=bool(other.wanted) and not other.up_to_date)
+        return self._remembered.get(("wanted", other.key), (other.input, other.installed), partial(self._wanted, other))
 
     def _stored(self, other: Situation) -> frozenset[Ref]:
         return frozenset(self.current(other))
 
-    def _wanted(self, other: Situation) -> frozenset[Ref] | None:
+    def _wanted(self, other: Situation) -> Neighbour:
         tried = [record for record in other.history if record.by_gitsync and record.digest == other.digest]
         with contextlib.suppress(GitsyncError):  # its own step reports why it does not render
-            return frozenset((self.revision(other, tried[-1]).rendered if tried else self.rendered(other)).objects)
-        return None
+            rendered = self.revision(other, tried[-1]).rendered if tried else self.rendered(other)
+            crds = rendered.objects | rendered.hooks | ({} if other.options.crds == "skip" else rendered.crds)
+            brings = frozenset(manifests.served_kinds(crds))
+            return Neighbour(other.key, rendered=frozenset(rendered.objects), brings=brings)
+        return Neighbour(other.key, unrenderable=True)
 
     def _contents(self, s: Situation, ref: Ref) -> list[str]:
         if ref.is_namespace:
             return self.in_namespace(ref.name)
         crd = self.live(s, ref, {"apiVersion": f"{ref.group}/v1"}, metadata_only=False)
-        return sorted(_name(obj) for version in _served(crd)[:1] for obj in self.instances(crd, version)) if crd else []
+        return (
+            sorted(_name(obj) for version in _served(crd)[:1] for obj in self.instances(s, crd, version)) if crd else []
+        )
 
 
 def _api_versions(objects: Objects) -> dict[Ref, str]:

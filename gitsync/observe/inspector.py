@@ -1,30 +1,32 @@
 """Reads one key's costly facts from a real cluster. It changes nothing."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.parallel import side_by_side
 from gitsync.base.text import listing
 from gitsync.fleet.snapshot import Key
+from gitsync.helm import messages
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client
 from gitsync.kube.objects import Refused
 from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests, merge, schemas
-from gitsync.objects.manifests import Json, Ref, Rendered
-from gitsync.observe.changes import changes, crd_as_written
+from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.observe.changes import crd_as_written
 from gitsync.observe.composer import Composed
-from gitsync.observe.facts import FactReader, Remembered, Revision, Trial
+from gitsync.observe.facts import FactReader, Remembered, Revision
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
-from gitsync.observe.trial import Trier
+from gitsync.observe.trial import Trier, of_record_size
+from gitsync.observe.updates import Update
+from gitsync.rules import gates
 from gitsync.rules.cluster_state import Record, last_deployed
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Costly, Inspect, LiveObject, Render
+from gitsync.rules.needs import Costly, Inspect, LiveObject, Render, Trial
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step
 
 _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 
@@ -34,6 +36,7 @@ class Drifted:
     live: Json | None
     restored: Json
     change: diff.Change
+    refusal: Refused | None = None  # of a dry run of the repair
 
 
 class Inspector(FactReader):
@@ -56,6 +59,7 @@ class Inspector(FactReader):
         super().__init__(observer, remembered)
         self.client = client
         self.drifted: dict[Ref, Drifted] = {}
+        self.updates: dict[Ref, Update] = {}  # of the revision that was tried last
         self._key = key
         self._records = records
         self._renderer = renderer
@@ -65,6 +69,9 @@ class Inspector(FactReader):
         self._last_other: tuple[tuple[Key, int], Revision] | None = None
         self._prepared: Prepared | None = None
         self._rendered: Rendered | None = None
+        self._read: dict[tuple[Ref, str], Json | None] = {}  # whole objects, by the API version that was asked for
+        self._crds_to_apply: Objects | None = None
+        self._last_trial: tuple[object, Trial] | None = None
 
     def gather(self, s: Situation, need: Costly) -> Situation:
         if isinstance(need, Inspect) and not self._has_reread:  # later, the history is one that a plan foresees
@@ -75,7 +82,12 @@ class Inspector(FactReader):
                 return s
         if isinstance(need, Render) and self._at_the_gate and self._renderer.gate_shows_all(self.prepared(s)):
             return s.knowing(need, None)
-        return super().gather(s, need)
+        try:
+            return super().gather(s, need)
+        except GitsyncError:
+            if isinstance(need, Render) and s.mode.forecast and self._may_render_later(s):
+                return s.knowing(need, None)
+            raise
 
     def composed(self, s: Situation, render: str) -> Composed:
         """What helm is to apply, given what it shows at the gate."""
@@ -107,6 +119,11 @@ class Inspector(FactReader):
         self._revisions[version] = Revision(self._prepared.input.chart.name, replace(self._rendered, crds={}))
         return self._rendered
 
+    def just_made(self, s: Situation) -> Rendered | None:
+        """The revision that helm has made since this situation, if it has."""
+        made = self._revisions.get(s.record.version + 1 if s.record else 1)
+        return made.rendered if made else None
+
     def read_again(self, version: int) -> Revision:
         """One of this key's revisions, as helm has just left it."""
         return self._parsed(self._key, self._records.payload(self._key.release, version))
@@ -125,19 +142,32 @@ class Inspector(FactReader):
 
     def rendered(self, s: Situation) -> Rendered:
         if s.key != self._key:
-            return self._render(s)
+            return self.render_again(s)
         self.prepared(s)
-        self._rendered = self._rendered or self._render(s)
+        self._rendered = self._rendered or self.render_again(s)
         return self._rendered
 
+    def render_again(self, s: Situation) -> Rendered:
+        return self._renderer.render(s.key, self.prepared(s), self.client, upgrade=s.upgrades)
+
     def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
+        if s.mode.forecast and not metadata_only:  # nothing is written, so what has been read stays true
+            return self._read_once(ref, like)
         return self.client.objects.get(ref, like, metadata_only=metadata_only)
+
+    def live_objects(self, s: Situation, objects: Objects, *, metadata_only: bool = True) -> Objects:
+        return _each_that_exists(objects, partial(self.live, s, metadata_only=metadata_only))
+
+    def own_objects(self, s: Situation, objects: Objects) -> Objects:
+        """Whole, if a trial will want them next."""
+        whole = s.wanted and not s.up_to_date
+        return _each_that_exists(objects, self._read_once) if whole else self.live_objects(s, objects)
 
     def drifted_objects(self, s: Situation) -> tuple[Ref, ...]:
         self.drifted = self._drift(s)
         return tuple(self.drifted)
 
-    def instances(self, crd: Json, version: str) -> list[Json]:
+    def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return self.client.objects.instances(crd, version)
 
     def in_namespace(self, name: str) -> list[str]:
@@ -156,63 +186,59 @@ class Inspector(FactReader):
                 return bool(self._renderer.render_offline(s.key, s.wanted).hooks_on("install"))
         return False
 
-    def tried(self, s: Situation, after: Rendered, existing: Iterable[LiveObject], new: Iterable[LiveObject]) -> Trial:
-        before = self.current(s)
-        crds = (crd for ref, crd in (after.crds | after.objects).items() if ref.is_crd and before.get(ref) != crd)
-        trier = Trier(s, self.client.objects, after, set(map(manifests.defined_kind, crds)))
-        for obj in new:
-            trier.take(obj, self.as_held(s, obj.ref, obj.holder))
-        for obj in existing:
-            if obj.ref in after.objects and obj.ref in before:
-                trier.change(obj, self.earlier(s, obj.ref))
-        return trier.result()
-
-    def changes_made(self, s: Situation, step: Step) -> list[diff.Change]:
-        """What a finished step changed, from the records that it has read anyway."""
-        if step.action in (Action.INSTALL, Action.UPGRADE):
-            made = self._revisions.get(s.record.version + 1 if s.record else 1)
-            return changes(s, step, self.before(s, step), made.rendered) if made else []
-        return self.changes_planned(s, step)
-
-    def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]:
-        if step.code is Code.DRIFT:
-            return [drifted.change for drifted in self.drifted.values()]
-        if step.action is Action.UNINSTALL:
-            return changes(s, step, self.before(s, step), Rendered())
-        if step.action not in (Action.INSTALL, Action.UPGRADE):
-            return [diff.Change(diff.Op.DELETE, ref) for ref in step.deletes]
-        assert s.input
-        before, after = self.before(s, step), self.rendered(s)
-        if step.action is Action.UPGRADE and s.options.drift != "ignore":
-            edited = self._drift(s).items()
-            self.drifted = {ref: found for ref, found in edited if found.change.fields and ref in after.objects}
-        live = {ref: found for ref, crd in after.crds.items() if (found := self.client.objects.get(ref, crd))}
-        before = replace(before, crds={ref: crd_as_written(live[ref], after.crds[ref]) for ref in live})
-        again = partial(self._render, s) if self._renderer.is_volatile(s.input) else None
-        return changes(s, step, before, after, again)
-
-    def before(self, s: Situation, step: Step) -> Rendered:
-        """The revision that the step starts from, less the objects that are gone already."""
-        if not (s.record and s.inspection and s.installed):
-            return Rendered()
-        uninstall = step.action is Action.UNINSTALL
-        stored = self.stored(s, (s.record if uninstall else last_deployed(s.history)).version)
-        existing = {obj.ref for obj in (s.inspection.newest if uninstall else s.inspection.deployed)}
-        left = {ref: self.earlier(s, ref)[-1] for ref in step.deletes if ref not in stored.objects}
-        return replace(stored, objects={ref: obj for ref, obj in stored.objects.items() if ref in existing} | left)
+    def tried(
+        self, s: Situation, after: Rendered, verb: str, existing: Iterable[LiveObject], new: Iterable[LiveObject]
+    ) -> Trial:
+        existing, new = list(existing), list(new)
+        basis = verb, s.history, after.objects, after.hooks, new
+        if self._last_trial and self._last_trial[0] == basis and not after.crds:  # Helm 3's dry run, and then its gate
+            return self._last_trial[1]
+        crds = self._changed_crds(s, after) if verb != "rollback" else {}
+        updates = self.updates_for(s, after, existing, new, partial(_each_that_exists, read=self._read_once))
+        trial, self.updates = Trier(s, self.client.objects, after, verb, updates, crds).run()
+        if s.mode.tries_all and verb != "rollback":
+            size = self._renderer.traits.record_size(self.prepared(s).input.chart, self.prepared(s).values, after)
+            trial = Trial.of_all([trial, of_record_size(size), Trial(doubts=(after.weaker,) if after.weaker else ())])
+        self._last_trial = basis, trial
+        return trial
 
     def drift_warning(self, s: Situation) -> Problem | None:
-        if not self.drifted or (s.in_sync and s.options.drift != "warn"):
+        if not (self.drifted and s.in_sync and s.options.drift == "warn"):
             return None
         what = listing(
-            f"{ref} ({listing((field.path for field in found.change.fields), 3) or 'deleted'})"
+            f"{ref} ({listing((diff.shown(f.path, hide=s.has_secrets) for f in found.change.fields), 3) or 'deleted'})"
             for ref, found in self.drifted.items()
         )
-        then = "set drift: correct, or add it to driftIgnore" if s.in_sync else "the upgrade may overwrite that too"
-        return s.snapshot.place(s.key, s.owner, f"{s.key} has drifted: {what}; {then}")
+        return s.snapshot.place(
+            s.key, s.owner, f"{s.key} has drifted: {what}; set drift: correct, or add it to driftIgnore"
+        )
 
-    def _render(self, s: Situation) -> Rendered:
-        return self._renderer.render(s.key, self.prepared(s), self.client, upgrade=s.upgrades)
+    def _read_once(self, ref: Ref, like: Json) -> Json | None:
+        if (which := (ref, str(like.get("apiVersion")))) not in self._read:
+            self._read[which] = self.client.objects.get(ref, like)
+        return self._read[which]
+
+    def _may_render_later(self, s: Situation) -> bool:
+        """Whether a chart that does not render may only be missing what its dependencies bring."""
+        if not (s.input and gates.pending_dependencies(s)):
+            return False
+        self.prepared(s)  # nothing mends an error in this
+        try:
+            self.rendered(s)
+        except GitsyncError as error:
+            asks = self._renderer.traits.looks_up(s.input) or self._renderer.traits.of(s.input.chart).asks_for_kinds
+            return asks and not messages.is_syntax_error(str(error))
+        return False
+
+    def _changed_crds(self, s: Situation, after: Rendered) -> Objects:
+        """Those that the step applies before helm runs. At the gate that has been done, so the first answer stands."""
+        if self._crds_to_apply is None:
+            crds = {} if s.options.crds == "skip" else after.crds
+            live = self.live_objects(s, crds, metadata_only=False)
+            differing = (ref for ref in live if crd_as_written(live[ref], crds[ref]) != crds[ref])
+            changed = {*crds} - {*live} | {*(differing if s.options.crds == "upgrade" else ())}
+            self._crds_to_apply = {ref: crd for ref, crd in crds.items() if ref in changed}
+        return self._crds_to_apply
 
     def _parsed(self, key: Key, payload: Json) -> Revision:
         chart = ((payload.get("chart") or {}).get("metadata") or {}).get("name", "")
@@ -222,6 +248,7 @@ class Inspector(FactReader):
             manifests.of_release(payload, key.namespace, scope),
             was_install=info.get("first_deployed") == info.get("last_deployed"),  # any other inherits the first
             hook_runs=manifests.hook_runs(payload, key.namespace, scope),
+            values=payload.get("config") or {},
         )
 
     def _revision_of_another(self, key: Key, version: int) -> Revision:
@@ -234,28 +261,33 @@ class Inspector(FactReader):
         return self._parsed(key, self._records.payload(key.release, history[-1].version) if history else {})
 
     def _drift(self, s: Situation) -> dict[Ref, Drifted]:
-        found = {}
-        for ref, rendered in self.stored(s, last_deployed(s.history).version).objects.items():
-            ignored = drift.ignored_paths(ref, s.options.drift_ignore)
-            if ignored is None or drift.removes_itself(rendered):
-                continue
-            live = self.client.objects.get(ref, rendered)
-            if live is None:
+        stored = self.stored(s, last_deployed(s.history).version).objects
+        ignored = {ref: drift.ignored_paths(ref, s.options.drift_ignore) for ref in stored}
+        watched = {
+            ref: obj for ref, obj in stored.items() if ignored[ref] is not None and not drift.removes_itself(obj)
+        }
+        found, existing = {}, self.live_objects(s, watched, metadata_only=False)
+        for ref, rendered in watched.items():
+            if (live := existing.get(ref)) is None:
                 found[ref] = Drifted(None, rendered, diff.Change(diff.Op.CREATE, ref))
-            elif live["apiVersion"] != rendered.get("apiVersion"):
-                continue  # its version is no longer served, and another may have other fields
-            elif manifests.holder(live) in (None, s.key.release) and not diff.same(
-                live, restored := drift.restored(ref, live, rendered, ignored)
-            ):
-                stored = self._as_it_would_be_stored(ref, live, restored)
-                change = diff.of_object(ref, merge.content(live), merge.content(stored), hide=s.has_secrets)
-                if change.fields:
-                    found[ref] = Drifted(live, restored, change)
+            # If its version is no longer served, another may have other fields.
+            elif live["apiVersion"] == rendered.get("apiVersion") and manifests.holder(live) in (None, s.key.release):
+                restored = drift.restored(ref, live, rendered, ignored[ref] or ())
+                if not diff.same(live, restored) and (drifted := self._edited(ref, live, restored)).change.fields:
+                    found[ref] = drifted
         return found
 
-    def _as_it_would_be_stored(self, ref: Ref, live: Json, restored: Json) -> Json:
+    def _edited(self, ref: Ref, live: Json, restored: Json) -> Drifted:
         """The server drops unknown fields and webhooks rewrite others; a dry run tells those from real drift."""
         try:
-            return self.client.objects.update(ref, live, restored, dry_run=True)
-        except Refused:
-            return restored
+            stored, refusal = self.client.objects.update(ref, live, restored, dry_run=True), None
+        except Refused as error:
+            stored, refusal = restored, error
+        change = diff.of_object(ref, merge.content(live), merge.content(stored))
+        edits = tuple(replace(field, reset=True) for field in change.fields)
+        return Drifted(live, restored, replace(change, fields=edits), refusal)
+
+
+def _each_that_exists(objects: Objects, read: Callable[[Ref, Json], Json | None]) -> Objects:
+    found = side_by_side(lambda ref: read(ref, objects[ref]), objects)
+    return {ref: live for ref, live in zip(objects, found, strict=True) if live}

@@ -2,41 +2,28 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from gitsync.base.errors import GitsyncError
-from gitsync.base.goyaml import to_json
-from gitsync.charts import archive
-from gitsync.charts.aliases import check_aliases, fits_for_helm
 from gitsync.charts.cache import ChartCache
-from gitsync.fleet import digest
 from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.snapshot import Key, Wanted
-from gitsync.fleet.values import PlainValues, Values
+from gitsync.fleet.values import Values
 from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube.client import Client
 from gitsync.objects import manifests
 from gitsync.objects.manifests import Objects, Rendered
 from gitsync.observe.composer import Composed, Composer
+from gitsync.observe.traits import ChartTraits
 from gitsync.sources import decryption
 
 OFFLINE_KUBE_VERSION = "1.34.0"  # helm's own default can be too old for a chart's kubeVersion
-_IN_CHART = r"(charts/[^/]+/)*"
-_VOLATILE = re.compile(
-    rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
-)
 _NOT_YET = re.compile("no matches for kind|resource mapping not found|is in progress|has no deployed releases")
+_IN_A_TEMPLATE = re.compile(r"/templates/\S+:\d+")
 _FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # Helm 4 adds this for the gate, and takes it off again
-_MOST_REMEMBERED = 256
-
-
-@dataclass(frozen=True, slots=True)
-class _Traits:
-    crds_only: Chart | None  # the chart without its templates, if it has crds/
-    volatile: bool
 
 
 @contextlib.contextmanager
@@ -55,6 +42,7 @@ class Prepared:
     chart_file: Path
     values: Values = field(repr=False)
     composer: Composer = field(repr=False)
+    has_secrets: bool = False  # and not only stand-ins for them
 
     @property
     def crds(self) -> Objects:
@@ -64,7 +52,7 @@ class Prepared:
     @property
     def new_kinds(self) -> set[tuple[str, str]]:
         """The API version and kind of each that its CRDs bring."""
-        return set() if self.input.crds == "skip" else _kinds(self.crds)
+        return set() if self.input.crds == "skip" else manifests.served_kinds(self.crds)
 
 
 class Renderer:
@@ -72,21 +60,21 @@ class Renderer:
         self._offline_version = kube_version or OFFLINE_KUBE_VERSION
         self._helm = helm
         self._cache = cache
-        self._traits: dict[str, _Traits] = {}  # by chart; any thread adds one, or replaces the whole
+        self.traits = ChartTraits(helm, cache)
 
     def prepare(self, key: Key, made_from: ReleaseInput, client: Client | None, *, with_keys: bool = True) -> Prepared:
         """Merges the values and builds the manifests. With no cluster or no keys, secrets get stand-ins."""
         with_keys = with_keys and client is not None
         values = decryption.merged_values(made_from, decryption.decrypt if with_keys else decryption.stand_ins)
-        crds_only = self._traits_of(made_from.chart).crds_only
-        crds = self._crds(key, crds_only, values, made_from.has_secrets, client) if crds_only else {}
+        crds_only, has_secrets = self.traits.of(made_from.chart).crds_only, with_keys and made_from.has_secrets
+        crds = self._crds(key, crds_only, values, has_secrets, client) if crds_only else {}
         scope = client.objects.is_namespaced if client else lambda *_: None
         composer = Composer.of(made_from, key.namespace, crds, scope, with_keys=with_keys)
-        return Prepared(made_from, self._cache.path(made_from.chart), values, composer)
+        return Prepared(made_from, self._cache.path(made_from.chart), values, composer, has_secrets)
 
     def render(self, key: Key, prepared: Prepared, client: Client | None, *, upgrade: bool) -> Rendered:
         """What the upgrade would render: by its own dry run if there is a cluster, and else by `helm template`."""
-        with discreetly(prepared.input.has_secrets):
+        with discreetly(prepared.has_secrets):
             if client:
                 rendered = self._with_cluster(key, prepared, client, upgrade)
             else:
@@ -96,6 +84,11 @@ class Renderer:
     def render_offline(self, key: Key, wanted: Wanted, *, upgrade: bool = False) -> Rendered:
         assert wanted.input
         return self.render(key, self.prepare(key, wanted.input, None), None, upgrade=upgrade)
+
+    def with_stand_ins(self, key: Key, made_from: ReleaseInput, client: Client, *, upgrade: bool) -> Rendered:
+        """With the cluster's capabilities, but with no secret input, and no `lookup`, which could find one."""
+        prepared = self.prepare(key, made_from, client, with_keys=False)
+        return self._template(key, prepared, client, upgrade, prepared.new_kinds, lookup=False)
 
     def gate_shows_all(self, prepared: Prepared) -> bool:
         """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
@@ -118,25 +111,20 @@ class Renderer:
                 del obj["metadata"]["annotations"]
         return replace(rendered, crds=dry_run.crds if dry_run else {})
 
-    def is_volatile(self, made_from: ReleaseInput) -> bool:
-        """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
-        values = to_json([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)]).encode()
-        return self._traits_of(made_from.chart).volatile or bool(_VOLATILE.search(values))
-
     def _with_cluster(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
         coming = {kind for kind in prepared.new_kinds if not client.objects.discovery.resource(*kind)}
         if not coming:
             return self._dry_run(key, prepared, client, upgrade)
-        with_them = self._template(key, prepared, client, upgrade, coming)
         if self._helm.major < 4:
-            return with_them
+            return self._template(key, prepared, client, upgrade, coming)
         # Helm 4 can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
         # kinds make is laid over the dry run. The gate sees the real render in any case.
+        template = partial(self._template, key, prepared, client, upgrade)
         try:
-            real = self._dry_run(key, prepared, client, upgrade)
-            without_them = self._template(key, prepared, client, upgrade, set())
-        except HelmError:  # the chart insists on its kinds
-            return with_them
+            without_them = template(set())
+        except HelmError:
+            return self._with_one_of_them(template, partial(self._dry_run, key, prepared, client, upgrade), coming)
+        real, with_them = self._dry_run(key, prepared, client, upgrade), template(coming)
 
         def overlaid(found: Objects, before: Objects, after: Objects) -> Objects:
             changed = {ref: obj for ref, obj in after.items() if before.get(ref) != obj}
@@ -148,6 +136,18 @@ class Renderer:
         runs_on = {ref: on for ref, on in (with_them.runs_on | real.runs_on).items() if ref in hooks}
         objects = overlaid(real.objects, without_them.objects, with_them.objects)
         return replace(real, objects=objects, hooks=hooks, runs_on=runs_on, replaced_on=replaced_on)
+
+    @staticmethod
+    def _with_one_of_them(
+        template: Callable[[set[tuple[str, str]]], Rendered],
+        dry_run: Callable[[], Rendered],
+        coming: set[tuple[str, str]],
+    ) -> Rendered:
+        """For a chart that insists on the kinds that are to come, or on what `lookup` finds."""
+        try:
+            return template(coming)
+        except HelmError:
+            return replace(dry_run(), weaker="it was rendered without the kinds that its CRDs bring")
 
     def _dry_run(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
         seen: list[Composed] = []
@@ -163,17 +163,19 @@ class Renderer:
             )
         except HelmError as error:
             # It fails on a kind that another release is still to bring, and on a record that is about to be mended.
-            if not _NOT_YET.search(error.said):
+            if not _NOT_YET.search(error.said) or _IN_A_TEMPLATE.search(error.said):
                 raise
             if seen and self._helm.gate_sees_hooks:
                 return self.read_at_the_gate(prepared, seen[0], None)
             return self._template(key, prepared, client, upgrade, set())
         rendered = manifests.of_release(release, key.namespace, prepared.composer.scope)
-        return self._with_warnings(rendered, prepared, seen[0], warnings)
+        texts = [release.get("manifest") or "", *(hook["manifest"] for hook in release.get("hooks") or ())]
+        return replace(self._with_warnings(rendered, prepared, seen[0], warnings), text="\n---\n".join(texts))
 
     def _with_warnings(self, rendered: Rendered, prepared: Prepared, composed: Composed, helms: list[str]) -> Rendered:
         unpatched = rendered.hooks if prepared.input.additions and not self._helm.gate_sees_hooks else {}
-        return replace(rendered, warnings=tuple(helms), doubts=tuple(prepared.composer.warnings(composed, unpatched)))
+        doubts = tuple(prepared.composer.warnings(composed, unpatched))
+        return replace(rendered, warnings=tuple(helms), doubts=doubts, text=composed.text)
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
@@ -182,7 +184,14 @@ class Renderer:
         return manifests.parse(text, key.namespace)
 
     def _template(
-        self, key: Key, prepared: Prepared, client: Client | None, upgrade: bool, more_kinds: set[tuple[str, str]]
+        self,
+        key: Key,
+        prepared: Prepared,
+        client: Client | None,
+        upgrade: bool,
+        more_kinds: set[tuple[str, str]],
+        *,
+        lookup: bool = True,
     ) -> Rendered:
         versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
         warnings: list[str] = []
@@ -191,48 +200,16 @@ class Renderer:
             flags.append("--is-upgrade")
         if client:
             versions.update(client.objects.api_versions())
-            if self._helm.major < 4:  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
+            if (
+                lookup and self._helm.major < 4
+            ):  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
                 flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
         composed = self.compose(prepared, self._helm.template(target, prepared.chart_file, prepared.values, flags))
         rendered = manifests.of_render(composed.text, key.namespace, prepared.composer.scope)
+        if client and not target.kubeconfig and self.traits.looks_up(prepared.input):
+            rendered = replace(rendered, weaker="it was rendered without `lookup`, which Helm 4 cannot use there yet")
         return self._with_warnings(rendered, prepared, composed, warnings)
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"
-
-    def _traits_of(self, chart: Chart) -> _Traits:
-        if (traits := self._traits.get(chart.id)) is None:
-            files = self._files(chart)
-            check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
-            crds_only = None
-            if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
-                stripped = digest.of_archive(f"crds of {chart.id}".encode())
-                crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
-            texts = [text for name, text in files.items() if _is_template(name) or name.endswith("values.yaml")]
-            traits = _Traits(crds_only, any(map(_VOLATILE.search, texts)))
-            if len(self._traits) >= _MOST_REMEMBERED:
-                self._traits = {}
-            self._traits[chart.id] = traits
-        return traits
-
-    def _files(self, chart: Chart) -> archive.Files:
-        return archive.unpack(self._cache.path(chart).read_bytes())
-
-    def _without_templates(self, chart: Chart) -> bytes:
-        """Helm knows which subcharts are enabled; with no templates it can say so before their CRDs exist."""
-        return archive.pack({name: text for name, text in self._files(chart).items() if not _is_template(name)})
-
-
-def _is_template(name: str) -> bool:
-    return bool(re.match(f"{_IN_CHART}templates/", name))
-
-
-def _kinds(crds: Objects) -> set[tuple[str, str]]:
-    specs = [crd.get("spec") or {} for ref, crd in crds.items() if ref.is_crd]
-    return {
-        (f"{spec.get('group')}/{version.get('name')}", (spec.get("names") or {}).get("kind", ""))
-        for spec in specs
-        for version in spec.get("versions") or ()
-        if version.get("served")
-    }

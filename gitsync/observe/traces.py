@@ -31,16 +31,16 @@ def described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
     )
 
 
-def objects_of(s: Situation, stored: Stored, read: Read) -> dict[Ref, LiveObject]:
+def objects_of(s: Situation, stored: Stored, read: Callable[[Objects], Objects]) -> dict[Ref, LiveObject]:
     """The objects of these revisions that exist, as the last of them has each."""
     having: dict[Ref, Stored] = {}
     for record, rendered in stored:
         for ref in rendered.objects:
             having.setdefault(ref, []).append((record, rendered))
-    found = {}
+    found, existing = {}, read({ref: revisions[-1][1].objects[ref] for ref, revisions in having.items()})
     for ref, revisions in having.items():
         (first, _), (_, last) = revisions[0], revisions[-1]
-        if live := read(ref, last.objects[ref]):
+        if live := existing.get(ref):
             obj = described(s, ref, last.objects[ref], live)
             in_last_good = any(record.was_in_sync for record, _ in revisions)
             # gitsync marks an object only when it takes it over, or once its revision has succeeded.

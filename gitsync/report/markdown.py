@@ -2,40 +2,70 @@
 
 import html
 import re
+from collections import Counter
 
-from gitsync.base.text import count, shortened
+from gitsync.base.text import count, printable, shortened
 from gitsync.report import outline
+from gitsync.report.blocks import Line, Rank
 from gitsync.report.plan import Json
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters
 _PROBLEM_BYTES = 15_000
-_CUT = "Run `gitsync plan` to see all of it."
+_LONGEST_ROW = 1000
+_FOR_THE_NOTICE = 500
+_FOR_A_SECTIONS_OWN = 40  # the row that says how much of it is cut
 
 
 def plan_markdown(plan: Json, *, verbose: bool = False) -> str:
+    """It fits a comment, unless it is `verbose`."""
     parts = [f"### {outline.total(plan)}"]
     if found := [f"{level}: {text}" for level, text in outline.problems(plan)]:
-        parts.append(fenced(_within(found, _PROBLEM_BYTES)))
-    notes = [fenced([f"note: {note}" for note in plan["notes"]])] if plan["notes"] else []
+        parts.append(fenced(found if verbose else _within(found, _PROBLEM_BYTES)))
+    notes = [fenced([f"note: {note}" for note in map(printable, plan["notes"])])] if plan["notes"] else []
     sections = outline.sections(plan, verbose=verbose)
-    room = MAX_BYTES - sum(map(_size, parts + notes)) - 500
-    whole = [_details(section, MAX_BYTES) for section in sections]
-    if sum(map(_size, whole)) <= room:
+    room = MAX_BYTES - sum(map(_size, parts + notes)) - _FOR_THE_NOTICE
+    whole = [_details(section, _rows(section.lines, whole=verbose)) for section in sections]
+    if verbose or sum(map(_size, whole)) <= room:
         return "\n\n".join(parts + whole + notes)
-    share = max(room // len(sections) - 400, 600)  # so that one huge change does not push the others out
-    shown = 0
-    for section in sections:
-        part = _details(section, share)
-        if (room := room - _size(part)) < 0:
-            break
-        parts.append(part)
-        shown += 1
-    left_out = sections[shown:]
-    cut = "long changes are shortened"
-    if left_out:
+    kept = _most_important(sections, room)
+    for number, section in enumerate(sections):
+        if number in kept:
+            lines = [line for index in sorted(kept[number]) for line in section.blocks[index].lines]
+            cut = len(section.lines) - len(section.head) - len(lines)
+            rows = [*_head(section), *_rows(lines), *([f"  ... {count(cut, 'more line')} cut"] if cut else [])]
+            parts.append(_details(section, rows))
+    notice = "the least important lines are cut"
+    if left_out := [section for number, section in enumerate(sections) if number not in kept]:
         dangerous = sum(section.dangerous for section in left_out)
-        cut += f", and {count(len(left_out), 'change')} left out ({dangerous} that delete or need a person)"
-    return "\n\n".join([*parts, f"**Cut to fit a comment:** {cut}. {_CUT}", *notes])
+        notice += f", and {count(len(left_out), 'change')} left out ({dangerous} that delete or need a person)"
+    notice = f"**Cut to fit a comment:** {notice}. Run `gitsync plan --verbose` to see all of it."
+    return "\n\n".join([*parts, notice, *notes])
+
+
+def _most_important(sections: list[outline.Section], room: int) -> dict[int, list[int]]:
+    """The sections that fit, each with those of its blocks that do.
+
+    Within a rank the sections take turns, so that one huge change does not push the others out.
+    """
+    candidates: list[tuple[Rank, int, int, int | None]] = []
+    for number, section in enumerate(sections):
+        candidates.append((section.rank, -1, number, None))
+        turns: Counter[Rank] = Counter()
+        for index, block in enumerate(section.blocks):
+            turns[block.rank] += 1
+            candidates.append((block.rank, turns[block.rank], number, index))
+    kept: dict[int, list[int]] = {}
+    for _, _, number, position in sorted(candidates, key=lambda candidate: candidate[:3]):
+        section = sections[number]
+        if position is None:
+            backticks = 2 * max((line.text.count("`") for line in section.lines), default=0)
+            room -= _size(_details(section, _head(section))) + _FOR_A_SECTIONS_OWN + backticks
+        else:
+            room -= sum(map(_size, _rows(section.blocks[position].lines)))
+        if room < 0:
+            break
+        kept.setdefault(number, []).extend([] if position is None else [position])
+    return kept
 
 
 def fenced(rows: list[str], language: str = "text") -> str:
@@ -44,12 +74,19 @@ def fenced(rows: list[str], language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _details(section: outline.Section, most: int) -> str:
+def _head(section: outline.Section) -> list[str]:
+    return _within(_rows(section.head), _PROBLEM_BYTES)
+
+
+def _rows(lines: list[Line], *, whole: bool = False) -> list[str]:
+    """A diff block is coloured by the first column."""
+    rows = (f"{line.symbol or ' '} {'  ' * (line.depth - 1)}{line.text}" for line in lines)
+    return [row if whole else shortened(row, _LONGEST_ROW) for row in rows]
+
+
+def _details(section: outline.Section, rows: list[str]) -> str:
     title = f"<b>{section.action}</b> {_code(section.release)} on {_code(section.clusters[:300])}"
-    # A diff block is coloured by the first column.
-    rows = [f"{line.symbol or ' '} {'  ' * (line.depth - 1)}{line.text}" for line in section.lines]
-    body = fenced(_within(rows, most), "diff")
-    return f"<details{' open' * section.dangerous}><summary>{title}</summary>\n\n{body}\n\n</details>"
+    return f"<details{' open' * section.dangerous}><summary>{title}</summary>\n\n{fenced(rows, 'diff')}\n\n</details>"
 
 
 def _code(text: str) -> str:
@@ -59,7 +96,7 @@ def _code(text: str) -> str:
 def _within(rows: list[str], most: int) -> list[str]:
     kept: list[str] = []
     for row in rows:
-        row = shortened(row, 1000)
+        row = shortened(row, _LONGEST_ROW)
         if (most := most - _size(row)) < 0:
             return [*kept, f"  ... {count(len(rows) - len(kept), 'more line')} cut"]
         kept.append(row)

@@ -1,18 +1,17 @@
 """A plan's JSON as an outline for people: equal changes folded, the dangerous ones first."""
 
-import difflib
 import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gitsync.base.text import count, listing, printable
+from gitsync.report.blocks import Block, Line, Rank, blocks
 from gitsync.report.plan import Json
 from gitsync.rules.steps import HOW_TO_APPROVE
 
-_ORDER = ("hold", "uninstall", "conflict", "error", "unknown", "upgrade", "install", "handoff", "repair", "wait")
-_SYMBOLS = dict(zip(_ORDER, "!-!x?~+>*.", strict=True)) | {"create": "+", "update": "~", "delete": "-"}
+_ORDER = ("hold", "error", "conflict", "unknown", "uninstall", "upgrade", "install", "handoff", "repair", "wait")
+_SYMBOLS = dict(zip(_ORDER, "!x!?-~+>*.", strict=True))
 _STOPPED = {"hold": "held", "conflict": "in conflict", "error": "in error", "unknown": "unknown", "wait": "waiting"}
 _PLANNED = {action: f"to {action}" for action in ("install", "upgrade", "uninstall", "repair")} | {
     "handoff": "to hand off"
@@ -22,17 +21,9 @@ _DONE = {
     "handoff": "handed off", "failed": "failed",
 }  # fmt: skip
 _UNSEEN = ("cluster-unreachable", "duplicate-cluster")
-_FITS_A_LINE = 66
-_MOST_LINES = 40
-_MOST_FIELDS = 30
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    depth: int
-    text: str
-    symbol: str = ""
-    prose: bool = False  # may be wrapped; the rest must stay as it is, to be read or copied
+_RANKS = {
+    "hold": Rank.HOLD, "error": Rank.ERROR, "conflict": Rank.ERROR, "unknown": Rank.ERROR, "uninstall": Rank.DELETION,
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +31,17 @@ class Section:
     action: str
     release: str
     clusters: str
-    lines: list[Line]
-    dangerous: bool
+    rank: Rank
+    head: list[Line]  # why, and what a person has to do
+    blocks: list[Block]  # its changes
+
+    @property
+    def lines(self) -> list[Line]:
+        return [*self.head, *(line for block in self.blocks for line in block.lines)]
+
+    @property
+    def dangerous(self) -> bool:
+        return self.rank <= Rank.DELETION
 
     @property
     def symbol(self) -> str:
@@ -49,11 +49,18 @@ class Section:
 
 
 def sections(plan: Json, *, verbose: bool = False) -> list[Section]:
+    """The most important first. The steps of one release on one cluster stay together, in the order of their taking."""
     groups: dict[str, list[Json]] = {}
+    of_key: dict[tuple[str, ...], list[str]] = {}
     for step in plan["steps"]:
-        groups.setdefault(_identity(step), []).append(step)
-    found = [(_rank(steps[0]), _section(plan, steps, verbose)) for steps in groups.values()]
-    return [section for _, section in sorted(found, key=lambda pair: pair[0])]
+        groups.setdefault(identity := _identity(step), []).append(step)
+        of_key.setdefault((step["cluster"], step["namespace"], step["name"]), []).append(identity)
+    found = {identity: _section(plan, steps, verbose) for identity, steps in groups.items()}
+    places = {identity: (_place_of(found[identity], steps[0]), 0) for identity, steps in groups.items()}
+    for sequence in (sequence for sequence in of_key.values() if len(sequence) > 1):
+        first = min(places[identity][0] for identity in sequence)
+        places |= {identity: (first, number) for number, identity in enumerate(sequence)}
+    return [found[identity] for identity in sorted(found, key=places.__getitem__)]
 
 
 def problems(plan: Json) -> list[tuple[str, str]]:
@@ -96,15 +103,9 @@ def _identity(step: Json) -> str:
     return json.dumps(step | {"cluster": None, "reason": _reason(step), "allowDelete": approval}, sort_keys=True)
 
 
-def _deletes(step: Json) -> bool:
-    return any(change["op"] == "delete" for change in step["changes"])
-
-
-def _rank(step: Json) -> tuple[Any, ...]:
+def _place_of(section: Section, step: Json) -> tuple[Any, ...]:
     order = _ORDER.index(_action(step))
-    if step["action"] == "upgrade" and _deletes(step):
-        order = _ORDER.index("uninstall")
-    return order, step["namespace"], step["name"], step.get("wave", 0), step["cluster"]
+    return section.rank, order, step["namespace"], step["name"], step.get("wave", 0), step["cluster"]
 
 
 def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
@@ -124,16 +125,20 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
     if "allowDelete" in step:
         lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
         lines += [Line(2, row) for held in steps for row in _approval(held["allowDelete"])]
-    for change in step["changes"]:
-        if verbose or plan["kind"] == "plan" or change["op"] == "delete":
-            lines += _change(change, verbose)
+    if step.get("verified") == "render" and step["changes"]:
+        lines.append(Line(1, "not fully checked by the server; see the notes", prose=True))
+    shown = [change for change in step["changes"] if verbose or plan["kind"] == "plan" or change["op"] == "delete"]
+    found = list(blocks(shown, verbose=verbose))
+    action = "failed" if step.get("result") == "failed" else _action(step)
+    own_rank = Rank.ERROR if action == "failed" else _RANKS.get(action, Rank.OTHER)
     where = _clusters(clusters, plan["clusters"], verbose)
     return Section(
-        "failed" if step.get("result") == "failed" else _action(step),
+        action,
         count(len(releases), "release") if len(releases) > 1 else printable(f"{step['namespace']}/{step['name']}"),
         printable(f"wave {step['wave']}: {where}" if "wave" in step else where),
-        [Line(line.depth, printable(line.text), line.symbol, line.prose) for line in lines],
-        dangerous=step["action"] in ("hold", "uninstall", "conflict", "error") or _deletes(step),
+        min([own_rank, *(block.rank for block in found)]),
+        lines,
+        found,
     )
 
 
@@ -158,46 +163,3 @@ def _clusters(names: list[str], fleet: Json, verbose: bool) -> str:
         if {name for name, cluster in fleet.items() if cluster["labels"].get(key) == value} == set(names):
             return f"{len(names)} clusters ({key}={value})"
     return f"{len(names)} clusters ({listing(names, 3)})"
-
-
-def _change(change: Json, verbose: bool) -> Iterator[Line]:
-    source = {"hook": " (hook)", "crds": " (crds/)"}.get(change.get("source", ""), "")
-    yield Line(1, f"{change['kind']}/{change['name']}{source}", _SYMBOLS[change["op"]])
-    fields = change["fields"]
-    if change["op"] == "create" and not verbose:
-        fields = [field for field in fields if field.get("volatile")]
-    for field in fields if verbose else fields[:_MOST_FIELDS]:
-        yield from _field(field, verbose)
-    if len(fields) > _MOST_FIELDS and not verbose:
-        yield Line(2, f"... {count(len(fields) - _MOST_FIELDS, 'more field')}; see --verbose")
-
-
-def _field(field: Json, verbose: bool) -> Iterator[Line]:
-    path, before, after = field["path"], field["before"], field["after"]
-    if field.get("volatile") or field.get("hidden"):
-        yield Line(2, f"{path}: ({'differs on every render' if field.get('volatile') else 'value hidden'})")
-        return
-    texts = ["(unset)" if value is None else json.dumps(value, ensure_ascii=False) for value in (before, after)]
-    if len(path) + sum(map(len, texts)) <= _FITS_A_LINE and not any(
-        isinstance(v, str) and "\n" in v for v in (before, after)
-    ):
-        yield Line(2, f"{path}: {texts[0]} -> {texts[1]}")
-        return
-    yield Line(2, f"{path}:")
-    old, new = (_as_lines(value, other) for value, other in ((before, after), (after, before)))
-    rows = list(difflib.unified_diff(old, new, n=2, lineterm=""))[3:]
-    for row in rows if verbose else rows[:_MOST_LINES]:
-        yield Line(3, "...", " ") if row.startswith("@@") else Line(3, row[1:].expandtabs(4), row[0])
-    if len(rows) > _MOST_LINES and not verbose:
-        yield Line(3, f"... {count(len(rows) - _MOST_LINES, 'more line')}; see --verbose", " ")
-
-
-def _as_lines(value: Any, other: Any) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, str) and isinstance(other, str | None):
-        both_end_a_line = value.endswith("\n") and (other is None or other.endswith("\n"))
-        return (value[:-1] if both_end_a_line else value).split("\n")
-    if isinstance(value, list) and value:
-        return [json.dumps(item, ensure_ascii=False) for item in value]
-    return [json.dumps(value, ensure_ascii=False)]

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gitsync.base.errors import Problem
-from gitsync.base.text import timestamp
-from gitsync.fleet.snapshot import Snapshot
+from gitsync.base.text import listing, timestamp
+from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.objects.diff import Change, Field
 from gitsync.rules.cluster_state import Trouble
-from gitsync.rules.codes import Action, Code, Result
+from gitsync.rules.codes import Action, Code, Result, Verified
 from gitsync.rules.steps import Step
 
 Json = dict[str, Any]
@@ -25,6 +25,7 @@ class Entry:
     wave: int | None = None
     result: Result | None = None
     error: str | None = None
+    doubts: tuple[str, ...] | None = None  # why the server's word on it is not final; None if it writes nothing
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,25 @@ class Plan:
             "base": self.base,
             "errors": [asdict(problem) for problem in dict.fromkeys(self.errors)],
             "warnings": [asdict(problem) for problem in dict.fromkeys([*self.warnings, *self._other_warnings()])],
-            "notes": list(self.notes),
+            "notes": [*self.notes, *self._doubts()],
             "unchanged": self.unchanged,
             "clusters": {name: {"labels": cluster.labels} for name, cluster in sorted(clusters.items())},
-            "steps": [_step(entry) for entry in entries],
+            "steps": [_step(entry, self._verified(entry)) for entry in entries],
         }
+
+    def _verified(self, entry: Entry) -> Verified | None:
+        if self.applied:
+            return None
+        if self.base is not None:
+            return Verified.OFFLINE
+        return Verified.SERVER if entry.doubts == () else Verified.RENDER
+
+    def _doubts(self) -> Iterator[str]:
+        keys: dict[str, dict[Key, None]] = {}
+        for entry in sorted(self.entries, key=lambda entry: entry.step.key) if self.base is None else ():
+            for doubt in (entry.doubts or ())[:1]:
+                keys.setdefault(doubt, {})[entry.step.key] = None
+        return (f"The server could not check all of {listing(found, 3)}: {why}." for why, found in keys.items())
 
     def _other_warnings(self) -> Iterator[Problem]:
         """Those of the sources and of the steps."""
@@ -78,9 +93,10 @@ def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None])
     ]
 
 
-def _step(entry: Entry) -> Json:
+def _step(entry: Entry, verified: Verified | None) -> Json:
     step = entry.step
     optional = {
+        "verified": verified,
         "after": entry.after,
         "wave": entry.wave,
         "until": step.until and timestamp(step.until),
@@ -109,11 +125,17 @@ def _change(change: Change) -> Json:
         "name": ref.name,
         "fields": [_field(field) for field in change.fields],
         **({"source": change.source} if change.source else {}),
+        **({"rolls": True} if change.rolls else {}),
     }
 
 
 def _field(field: Field) -> Json:
     # A value that differs on every render is noise, and is often a password.
     before, after = (None, None) if field.volatile else (field.before, field.after)
-    flags = {name: True for name in ("hidden", "volatile") if getattr(field, name)}
-    return {"path": field.path, "before": before, "after": after, **flags}
+    flags = {
+        "hidden": field.hidden,
+        "beforeHidden": field.before_hidden,
+        "volatile": field.volatile,
+        "reset": field.reset,
+    }
+    return {"path": field.path, "before": before, "after": after, **{name: True for name in flags if flags[name]}}

@@ -86,6 +86,14 @@ class Code(StrEnum):
     FAILED = auto()
 
 
+class Verified(StrEnum):
+    """What a step of a plan rests on."""
+
+    SERVER = auto()  # dry runs of all that it writes
+    RENDER = auto()  # the cluster as it was read
+    OFFLINE = auto()  # another commit
+
+
 class Result(StrEnum):
     DONE = auto()
     FAILED = auto()

@@ -22,6 +22,9 @@ def check(s: Situation, step: Step, changes: Iterable[CrdChange]) -> Step:
             return step.stopped(Action.HOLD, Code.CRD_UNSAFE, _how_to_migrate(change))
         elif change.lost_fields and not (step := _losing_fields(s, step, change)).acts:
             break
+        elif change.narrowed and s.mode.offline and not change.lost_fields:
+            finding = f"{change.ref} drops or retypes {listing(change.narrowed)}"
+            step = step.warning(f"{finding}; a plan against the clusters tells whether any object uses that")
     return step
 
 

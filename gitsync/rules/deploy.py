@@ -7,7 +7,18 @@ from gitsync.base.text import listing
 from gitsync.fleet.release_input import NO_CHART
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, crds, doubts, effect, finalizers, history, immutable, leftovers, successors
+from gitsync.rules import (
+    approvals,
+    crds,
+    doubts,
+    effect,
+    finalizers,
+    history,
+    immutable,
+    leftovers,
+    objections,
+    successors,
+)
 from gitsync.rules.cluster_state import RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Adoption, Hooks, Inspect, Inspection, LiveObject, Preview, ReadNeighbours, Render
@@ -40,7 +51,7 @@ def check(s: Situation, step: Step) -> Step:
         # Helm would take an object that is about to vanish for one that is there.
         lambda step: finalizers.wait_for(s, step, (obj for obj in existing if obj.ref in preview.objects)),
         lambda step: _adopting(s, step, preview.adoptions),
-        lambda step: immutable.check(s, step, preview.refusals, preview.objects),
+        lambda step: immutable.check(s, step, preview.trial.refusals, preview.objects),
         lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _same_chart(s, step, deleted),
@@ -49,6 +60,7 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: doubts.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
         lambda step: doubts.check_move(s, step, outcome),
         lambda step: outcome.check_tenant(s, step),
+        lambda step: objections.check(s, step, preview.trial),  # last, as an install meets them only inside helm
     )
 
 
@@ -65,7 +77,7 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     if not (step := effect.check_hooks(s, step, inspection.rollback_hooks)).acts:
         return None
     # Where an object cannot go back, helm still takes back the others.
-    recreating = immutable.check(s, step, inspection.rollback_refusals, inspection.good)
+    recreating = immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good)
     return recreating if recreating.acts else step
 
 
@@ -113,7 +125,7 @@ def _sound(s: Situation, step: Step, preview: Preview) -> Step:
     ]
     if findings and s.snapshot.fleet.strict:
         return s.step(Action.ERROR, Code.BAD_MANIFEST, listing(findings, 3))
-    resets = (f"{reset}; to leave it, add keep: true to its entry in driftIgnore" for reset in preview.resets)
+    resets = (f"{reset}; to leave it, add keep: true to its entry in driftIgnore" for reset in preview.trial.resets)
     return step.warning(*findings, *resets, *preview.warnings)
 
 

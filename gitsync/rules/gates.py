@@ -72,6 +72,23 @@ def broken_dependencies(s: Situation) -> Gate | None:
     return None
 
 
+def pending_dependencies(s: Situation) -> list[Key]:
+    """The releases in its dependsOn that are not in sync yet."""
+    keys = map(s.key.sibling, s.wanted.depends_on if s.wanted else ())
+    return [key for key in keys if not s.of(key).in_sync]
+
+
+def all_pending_dependencies(s: Situation) -> set[Key]:
+    """Those, theirs, and so on."""
+    found: set[Key] = set()
+    waiting = pending_dependencies(s)
+    while waiting:
+        if (key := waiting.pop()) not in found:
+            found.add(key)
+            waiting += pending_dependencies(s.of(key))
+    return found
+
+
 def rollout_of(s: Situation) -> tuple[Wave, ...]:
     """The waves that this key's next change goes through."""
     if s.wanted:
@@ -91,12 +108,9 @@ def _behind(key: Key, code: Code, reason: str) -> Gate:
 
 
 def _dependencies(s: Situation) -> Gate | None:
-    assert s.wanted
-    for name in s.wanted.depends_on:
-        peer = s.of(s.key.sibling(name))
-        if not peer.in_sync:
-            state = f", which {_how_stopped(peer.suspended)}" if standing(peer).stopped else ""
-            return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {name}{state}")
+    for peer in map(s.of, pending_dependencies(s)):
+        state = f", which {_how_stopped(peer.suspended)}" if standing(peer).stopped else ""
+        return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {'/'.join(peer.key.release)}{state}")
     return None
 
 

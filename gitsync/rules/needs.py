@@ -1,8 +1,9 @@
 """The facts that a rule can ask for. Each `Need` is a question, and its type parameter is the answer."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, auto
+from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from gitsync.fleet.release_input import ClusterValues
@@ -59,6 +60,44 @@ class Refusal:
 
 
 @dataclass(frozen=True, slots=True)
+class Objection:
+    """Why a write would fail, other than for an immutable field."""
+
+    cause: str
+    cure: str = ""
+    in_itself: bool = False  # the fault is in what is written, so no other release can mend it
+    unless: str | None = None  # what might let it through all the same
+
+
+@dataclass(frozen=True, slots=True)
+class Lack:
+    """A kind or a namespace that an object needs, and that neither the cluster nor its own release has."""
+
+    needed_by: str
+    kind: tuple[str, str] | None = None  # its API version and name
+    namespace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What the API server says of a step's writes, by dry runs."""
+
+    refusals: tuple[Refusal, ...] = ()
+    objections: tuple[Objection, ...] = ()
+    lacks: tuple[Lack, ...] = ()
+    resets: tuple[str, ...] = ()  # the live values under driftIgnore that an upgrade overwrites, in words
+    warnings: tuple[str, ...] = ()  # the server's
+    doubts: tuple[str, ...] = ()  # why its answer is not the whole truth
+    under_quota: tuple[str, ...] = ()  # the namespaces in which the step uses up a ResourceQuota
+
+    @classmethod
+    def of_all(cls, trials: Iterable["Trial"]) -> "Trial":
+        trials = list(trials)
+        parts = (chain.from_iterable(getattr(trial, part.name) for trial in trials) for part in fields(cls))
+        return cls(*(tuple(dict.fromkeys(part)) for part in parts))
+
+
+@dataclass(frozen=True, slots=True)
 class Hooks:
     """Objects that have the name of a hook, and that have to go before it can run."""
 
@@ -80,7 +119,7 @@ class Inspection:
     good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
     uninstall_hooks: Hooks = field(default_factory=Hooks)
     rollback_hooks: Hooks = field(default_factory=Hooks)
-    rollback_refusals: tuple[Refusal, ...] = ()
+    rollback_trial: Trial = field(default_factory=Trial)
     earlier: tuple[LiveObject, ...] = ()  # of the other revisions since the last that was in sync, and of neither above
     never_installed: bool = False  # its history proves that its install hooks have never passed
 
@@ -107,7 +146,8 @@ class CrdChange:
     owner: str | None = None  # gitsync's annotation
     held_by: ReleaseId | None = None  # another release that has it in its current manifest
     dropped_versions: tuple[str, ...] = ()  # in which objects may be stored
-    lost_fields: tuple[str, ...] = ()  # that objects use, and that are dropped or retyped
+    narrowed: tuple[str, ...] = ()  # the fields that are dropped or retyped,
+    lost_fields: tuple[str, ...] = ()  # and those of them that objects use
     used_by: tuple[str, ...] = ()
 
 
@@ -122,8 +162,7 @@ class Preview:
     crd_changes: tuple[CrdChange, ...] = ()
     unknown_fields: Mapping[Ref, tuple[str, ...]] = field(default_factory=dict)
     encrypted: tuple[Ref, ...] = ()
-    refusals: tuple[Refusal, ...] = ()
-    resets: tuple[str, ...] = ()  # the live values under driftIgnore that an upgrade overwrites, in words
+    trial: Trial = field(default_factory=Trial)
     warnings: tuple[str, ...] = ()  # of helm and of the server
 
 
@@ -135,6 +174,7 @@ class Neighbour:
     stored: frozenset[Ref] = frozenset()
     rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
     unrenderable: bool = False  # it is wanted and out of date, and nobody can tell what it will have
+    brings: frozenset[tuple[str, str]] = frozenset()  # the API version and kind of each that its next CRDs serve
 
 
 class Ancestry(Enum):

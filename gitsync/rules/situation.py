@@ -23,6 +23,7 @@ class Mode:
 
     pending_timeout: float = 900
     forecast: bool = False  # nothing will be written, so no Lease is needed and every fetch counts as fresh
+    tries_all: bool = False  # `plan`: also the writes that the daemon leaves to helm are tried by dry runs
     offline: bool = False  # another commit stands in for the clusters
     check_drift: frozenset[DriftMode] = frozenset()  # the releases with these `drift` options are checked
     retries_until: float = float("inf")  # a back-off that ends later does not end; `sync` tries each thing once

@@ -18,7 +18,7 @@ from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import Snapshot, SourceKind, SourceState
+from gitsync.fleet.snapshot import ReleaseId, Snapshot, SourceKind, SourceState
 from gitsync.git.commits import Commits
 from gitsync.git.tree import Tree
 from gitsync.helm.program import Helm
@@ -53,7 +53,7 @@ class Sources:
         self._seen_charts = TwoRoundCache()
         self._view = _View(self, self._seen_charts)
 
-    def load(self, root: Tree | None = None) -> Snapshot:
+    def load(self, root: Tree | None = None, only: ReleaseId | None = None) -> Snapshot:
         """A snapshot of the given tree or of the configured repo, with what has been fetched so far."""
         self.changed.clear()
         self._seen_charts.next_round()
@@ -61,7 +61,7 @@ class Sources:
         settings = self._settings
         tree = root or view.tree(settings.repository, settings.ref, settings.path)
         self._commits = Commits(tree.store, tree.folder)
-        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view)
+        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view, only)
         stale = [
             Problem(None, None, f"{reading.error} (stale: using what was fetched at {timestamp(reading.fetched_at)})")
             for reading in view.readings.values()
@@ -83,10 +83,10 @@ class Sources:
             snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=(*snapshot.warnings, *warnings)
         )
 
-    def load_when_fetched(self, root: Tree | None = None) -> Snapshot:
+    def load_when_fetched(self, root: Tree | None = None, only: ReleaseId | None = None) -> Snapshot:
         while True:
             try:
-                snapshot = self.load(root)
+                snapshot = self.load(root, only)
                 if not self.busy:  # with a first fetch, or with healing what this load found damaged
                     return snapshot
             except GitsyncError:

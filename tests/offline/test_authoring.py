@@ -24,6 +24,16 @@ def test_scaffold_validates_outside_git_and_is_never_written_over(fleet):
     assert (new / "fleet.yaml").read_text() == "mine"
 
 
+@pytest.mark.parametrize("name", ["staging", "no", "007"])
+def test_scaffold_names_and_labels_its_cluster(fleet, name):
+    new = fleet.folder / "new"
+    fleet.gitsync("init", new, "--cluster", name)
+    assert f'context: "{name}"' in (new / f"clusters/{name}.yaml").read_text()
+    assert f"selector: env={name}" in (new / "profiles/hello.yaml").read_text()
+    assert fleet.gitsync("validate", new).out == "Valid: 1 cluster, 1 profile, 1 release.\n"
+    assert "is not a name" in fleet.gitsync("init", fleet.folder / "other", "--cluster", "../x", expect=2).err
+
+
 def test_schemas_accept_the_examples_and_refuse_a_typo(fleet):
     schemas = fleet.gitsync("schema").json
     for kind, pattern in (("fleet", "fleet.yaml"), ("cluster", "clusters/*"), ("profile", "profiles/*")):

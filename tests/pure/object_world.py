@@ -50,7 +50,7 @@ class Reader(FactReader):
     def live(self, s, ref, like, metadata_only=True):
         return self.world.objects.get(ref)
 
-    def instances(self, crd, version):
+    def instances(self, s, crd, version):
         return [self.world.objects[ref] for ref in contents_of(CRD, self.world.objects)]
 
 

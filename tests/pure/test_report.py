@@ -82,3 +82,66 @@ def test_comment_fits_keeps_the_dangerous_part_and_says_what_was_cut():
     assert len(comment.encode()) < 65_536 and "ns/z" in comment
     assert re.search(r"Cut to fit a comment.* \d+ changes left out \(0 that delete", comment)
     assert comment.count("<details") == comment.count("</details>")
+
+
+def change(kind, name, *fields, op="update", **more):
+    return {"op": op, "kind": kind, "namespace": "ns", "name": name, "fields": list(fields)} | more
+
+
+VERSION = field("app-1", "app-2", 'metadata.labels["helm.sh/chart"]')
+IMAGE = field("web:1", "web:2", "spec.template.spec.containers[name=web].image")
+SCHEMA = "spec.versions[name=v1].schema.openAPIV3Schema.properties.spec.properties"
+
+
+def big_upgrade(maps=1):
+    schema = [
+        field(None, "object", f"{SCHEMA}.new.type"),
+        field(None, "string", f"{SCHEMA}.new.properties.inner.type"),
+        field("string", None, f"{SCHEMA}.old.type"),
+        field("a", "b", f"{SCHEMA}.size.description"),
+        field(None, 1, f"{SCHEMA}.count.minimum"),
+    ]
+    return step(
+        changes=[
+            change("CustomResourceDefinition", "widgets", *schema, source="crds"),
+            *(change("ConfigMap", f"text{n}", field("a\n" * 30, "b" * 200 + "\n")) for n in range(maps)),
+            *(change("Service", f"s{n}", VERSION) for n in range(66)),
+            change("Role", "reader", field(["get"], ["*"], "rules[0].verbs")),
+            change("Deployment", "env", field("a", "b", "spec.template.spec.hostname"), rolls=True),
+            change("Deployment", "web", VERSION, field(1, 2, "spec.replicas"), IMAGE, rolls=True),
+            change("Job", "gone", op="delete"),
+        ]
+    )
+
+
+def test_changes_are_ranked_crds_summed_up_and_version_labels_folded():
+    rows = [row.strip() for row in unstyle(plan_text(plan(big_upgrade(0)), None)).splitlines()]
+    assert rows[2:-2] == [
+        "restarts the pods of Deployment/env, Deployment/web",
+        "- Job/gone",
+        "~ Deployment/web (restarts its pods)",
+        'spec.template.spec.containers[name=web].image: "web:1" -> "web:2"',
+        "spec.replicas: 1 -> 2",
+        "~ Deployment/env (restarts its pods)",
+        'spec.template.spec.hostname: "a" -> "b"',
+        "~ Role/reader",
+        'rules[0].verbs: ["get"] -> ["*"]',
+        "~ CustomResourceDefinition/widgets (crds/)",
+        "schema: 1 field removed (spec.old), 1 field added, 1 field changed, 1 description reworded",
+        '~ 66 objects differ only in version labels: "app-1" -> "app-2"',
+    ]
+
+
+def test_releases_are_ranked_by_their_most_important_change():
+    role, image = change("Role", "r", field(1, 2)), change("Deployment", "d", IMAGE)
+    steps = step("a"), step("b", changes=[role]), step("c", changes=[image]), step("d", "uninstall"), step("e", "error")
+    assert re.findall(r"ns/(\w)", plan_text(plan(*steps), None)) == list("edcba")
+
+
+def test_comment_cuts_the_least_important_and_verbose_keeps_all():
+    document = plan(big_upgrade(500))
+    comment = plan_markdown(document)
+    assert len(comment.encode()) <= 60_000 and "the least important lines are cut" in comment
+    assert all(text in comment for text in ("Job/gone", '"web:2"', "hostname", "rules[0].verbs", "ConfigMap/text499"))
+    whole = plan_markdown(document, verbose=True)
+    assert whole.count("b" * 200) == 500 and "Service/s65" in whole and f"{SCHEMA}.size.description" in whole

@@ -16,7 +16,9 @@ _ROOTS = {
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
 }
-REFUSED = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}  # by the API server
+INVALID = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}
+# It passes a dry run, and so fails a revision half way: its address is the API server's own.
+REFUSED = INVALID | {"metadata": {"name": "refused"}, "spec": {"clusterIP": "10.96.0.1", "ports": [{"port": 80}]}}
 VOLUMES, NAMESPACES = "persistentvolumeclaims", "/api/v1/namespaces"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 

@@ -1,0 +1,135 @@
+"""What the text of a chart tells about how far a render of it can be trusted, and how large it is. Safe across threads.
+
+These are pattern searches, so they only ever label a plan. No guard rests on them.
+"""
+
+import base64
+import json
+import re
+import zlib
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gitsync.base.goyaml import to_json
+from gitsync.charts import archive
+from gitsync.charts.aliases import check_aliases, fits_for_helm
+from gitsync.charts.cache import ChartCache
+from gitsync.fleet import digest
+from gitsync.fleet.release_input import Chart, ReleaseInput
+from gitsync.fleet.values import PlainValues, Values, parse_values
+from gitsync.helm.program import Helm
+from gitsync.objects import manifests
+from gitsync.objects.manifests import Ref, Rendered
+
+_IN_CHART = r"(charts/[^/]+/)*"
+_VOLATILE = re.compile(
+    rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
+)
+_LOOKUP = re.compile(rb'\blookup\s+["$(.]')
+_SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
+_MOST_REMEMBERED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    crds_only: Chart | None  # the chart without its templates, if it has crds/
+    volatile: bool
+    looks_up: bool
+    asks_for_kinds: bool
+    by_the_cluster: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
+    size: int  # of the files that a record holds
+
+
+class ChartTraits:
+    def __init__(self, helm: Helm, cache: ChartCache) -> None:
+        self._helm = helm
+        self._cache = cache
+        self._known: dict[str, Traits] = {}  # by chart; any thread adds one, or replaces the whole
+
+    def of(self, chart: Chart) -> Traits:
+        if (traits := self._known.get(chart.id)) is None:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known = {}
+            traits = self._known[chart.id] = self._read(chart)
+        return traits
+
+    def is_volatile(self, made_from: ReleaseInput) -> bool:
+        """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
+        return self.of(made_from.chart).volatile or bool(_VOLATILE.search(_plain_values(made_from)))
+
+    def looks_up(self, made_from: ReleaseInput) -> bool:
+        return self.of(made_from.chart).looks_up or b"lookup " in _plain_values(made_from)
+
+    def by_the_cluster(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
+        """The objects that may not be there, or have another name, once the cluster has changed."""
+        templates = self.of(made_from.chart).by_the_cluster
+        found: set[tuple[str, str]] = set()
+        for part in manifests.SEPARATOR.split(rendered.text) if templates else ():
+            if (source := re.search(r"^# Source: \S*templates/(\S+)", part, re.MULTILINE)) and source[1] in templates:
+                found |= {(ref.kind, ref.name) for ref in manifests.parse(part, "")}
+        return {ref for ref in rendered.objects if (ref.kind, ref.name) in found}
+
+    def public_words(self, made_from: ReleaseInput) -> set[str]:
+        """The words of its templates and of its plain values, none of which can be a secret."""
+        texts = [*_what_renders(self._files(made_from.chart)), _plain_values(made_from)]
+        return {word.decode() for text in texts for word in re.findall(rb"[-\w./]+", text)}
+
+    def record_size(self, chart: Chart, values: Values, rendered: Rendered) -> int:
+        """The bytes of Helm's record, to about a fiftieth; 0 for one that is far below the limit."""
+        if self.of(chart).size + len(rendered.text) + len(config := to_json(values)) < _SURELY_FITS:
+            return 0
+        files = self._files(chart)
+        stored = sorted(filter(_is_stored_whole, files), key=lambda name: not _is_template(name))
+        defaults = (text for name, text in files.items() if re.fullmatch(f"{_IN_CHART}values.yaml", name))
+        parts = [
+            *(json.dumps({"name": name, "data": base64.b64encode(files[name]).decode()}) for name in stored),
+            *(json.dumps(parse_values(text), sort_keys=True, separators=(",", ":")) for text in defaults),
+            config,
+            json.dumps(rendered.text),
+        ]
+        return len(zlib.compress(",".join(parts).encode(), 9)) * 4 // 3
+
+    def _read(self, chart: Chart) -> Traits:
+        files = self._files(chart)
+        check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
+        crds_only = None
+        if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
+            stripped = digest.of_archive(f"crds of {chart.id}".encode())
+            crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
+        texts = _what_renders(files)
+        return Traits(
+            crds_only,
+            volatile=any(map(_VOLATILE.search, texts)),
+            looks_up=any(map(_LOOKUP.search, texts)),
+            asks_for_kinds=any(b".APIVersions" in text for text in texts),
+            by_the_cluster=frozenset(
+                name.rpartition("templates/")[2]
+                for name, text in files.items()
+                if _is_template(name) and (_LOOKUP.search(text) or b".Release.Revision" in text)
+            ),
+            size=sum(len(text) for name, text in files.items() if _is_stored_whole(name) or name == "values.yaml"),
+        )
+
+    def _files(self, chart: Chart) -> archive.Files:
+        return archive.unpack(self._cache.path(chart).read_bytes())
+
+    def _without_templates(self, chart: Chart) -> bytes:
+        """Helm knows which subcharts are enabled; with no templates it can say so before their CRDs exist."""
+        return archive.pack({name: text for name, text in self._files(chart).items() if not _is_template(name)})
+
+
+def _is_template(name: str) -> bool:
+    return bool(re.match(f"{_IN_CHART}templates/", name))
+
+
+def _is_stored_whole(name: str) -> bool:
+    """A record has none of a subchart's files, and has the default values without their comments."""
+    return not name.startswith("charts/") and name != "values.yaml"
+
+
+def _what_renders(files: archive.Files) -> list[bytes]:
+    return [text for name, text in files.items() if _is_template(name) or name.endswith("values.yaml")]
+
+
+def _plain_values(made_from: ReleaseInput) -> bytes:
+    return to_json([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)]).encode()

@@ -1,0 +1,33 @@
+"""Why `sync` might not do what a step of a plan says, although Git and the cluster stay as they are."""
+
+from gitsync.rules import gates
+from gitsync.rules.codes import Action, Code
+from gitsync.rules.needs import Render, Trial
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
+
+NO_RIGHT = "gitsync has no right to dry-run its writes"
+AFTER_ANOTHER_STEP = "the answer depends on an earlier step"
+_BEHIND_ANOTHER_RELEASE = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.SUCCESSOR, Code.FINALIZER)
+
+
+def waits_for_its_cluster(step: Step) -> bool:
+    """Whether something on the same cluster has to happen first."""
+    return step.code in _BEHIND_ANOTHER_RELEASE
+
+
+def doubts(s: Situation, step: Step, other_writes: Trial, *, is_first: bool) -> tuple[str, ...]:
+    """None are left if the server has tried all that the step writes, as things will be when it is taken."""
+    becomes, trial = step.then or step, other_writes
+    deploys = becomes.action in (Action.INSTALL, Action.UPGRADE)
+    if not is_first or waits_for_its_cluster(step) or (deploys and gates.pending_dependencies(s)):
+        return (AFTER_ANOTHER_STEP,)
+    if deploys:
+        if not (preview := s.known(Render(s.key))):
+            return ("it is not rendered until its turn has come",)
+        trial = Trial.of_all([trial, preview.trial])
+    if NO_RIGHT in trial.doubts:
+        return (NO_RIGHT,)
+    if step.action is Action.ERROR:  # one refusal that is certain settles it
+        return ()
+    return (*trial.doubts, *([AFTER_ANOTHER_STEP] if trial.lacks else []))
