@@ -6,13 +6,13 @@ import os
 import pytest
 
 from tests.support import both_helms
-from tests.support.cluster import REFUSED, config_map, crd, deployment
+from tests.support.cluster import INVALID, config_map, crd, deployment
 
 pytestmark = both_helms
 
 
 def test_refused_object_comes_first_and_the_cure_last(fleet, dev):
-    error = fleet.sync_app(REFUSED, expect=1).step["error"]
+    error = fleet.sync_app(INVALID, expect=1).step["error"]
     assert error == "Service/no-ports is invalid: spec.ports: Required value; mend the chart or its values"
 
 

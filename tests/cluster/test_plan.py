@@ -30,7 +30,10 @@ def test_plan_needs_only_read_access_and_sync_then_does_exactly_that(fleet, dev)
     assert fleet.git("status", "--short") and not fleet.git("diff", "--cached")
 
     fleet.connect("dev", dev.plane.context)
-    planned = [{name: value for name, value in step.items() if name != "after"} for step in plan.json["steps"]]
+    planned = [
+        {name: value for name, value in step.items() if name not in ("after", "verified")}
+        for step in plan.json["steps"]
+    ]
     assert fleet.sync().json["steps"] == [step | {"result": "done"} for step in planned]
     assert fleet.gitsync("plan", "--exit-code", "--repo", fleet.url).out == "Plan: no changes. 4 unchanged.\n"
 
@@ -54,7 +57,7 @@ metadata: {name: check-{{ randAlpha 12 | lower }}, annotations: {helm.sh/hook: t
     )
     fleet.profile(fleet.release(greeting="one"))
     fleet.sync()
-    fleet.profile(fleet.release(greeting="two"))
+    fleet.profile(fleet.release(greeting="two", test=True))
     _, more, hook = fleet.plan().step["changes"]
     assert (hook["name"], hook["fields"][0]["volatile"]) == ("check-*", True)
     assert more["fields"] == [

@@ -68,7 +68,11 @@ def test_fix_that_also_drops_keep_shows_the_rollback_and_the_upgrade(fleet, dev)
 def test_only_the_workloads_whose_pods_are_replaced_roll(fleet, dev):
     def workloads(image, replicas):
         container = {"image": image}
-        return deployment("rolls", container), deployment("scales", replicas=replicas), deployment("paused", container, paused=True)
+        return (
+            deployment("rolls", container),
+            deployment("scales", replicas=replicas),
+            deployment("paused", container, paused=True),
+        )
 
     fleet.sync_app(*workloads("web:1", 1), wait=False)
     fleet.profile(fleet.release(objects=workloads("web:2", 2), wait=False))
@@ -125,8 +129,12 @@ def test_secret_that_is_the_key_of_a_list_or_a_mapping_is_hidden(fleet, dev, enc
 
 def test_adoption_hides_the_text_of_the_old_releases_own_values(fleet, dev):
     url = f"postgres://u:{PASSWORD}@db"
-    encoded = config_map("encoded", url="{{ b64enc .Values.greeting }}", part='{{ regexFind "cor[^@]*|$" .Values.greeting | quote }}')
-    fleet.write("values.json", {"objects": [encoded, config_map("plain", size="{{ .Values.size | default 1 | quote }}")]})
+    encoded = config_map(
+        "encoded", url="{{ b64enc .Values.greeting }}", part='{{ regexFind "cor[^@]*|$" .Values.greeting | quote }}'
+    )
+    fleet.write(
+        "values.json", {"objects": [encoded, config_map("plain", size="{{ .Values.size | default 1 | quote }}")]}
+    )
     dev.ensure_namespace()
     chart, values = fleet.work / "charts/app", fleet.work / "values.json"
     dev.helm("install", "app", chart, f"--values={values}", f"--set=greeting={url}", "--set=size=3")

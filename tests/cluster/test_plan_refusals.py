@@ -145,7 +145,9 @@ def test_record_that_is_too_large_is_foreseen_and_one_that_just_fits_is_not_refu
 
 def test_quota_is_judged_for_each_object_and_for_their_sum(fleet, dev):
     fleet.sync_app()
-    add_quota(dev, {"count/configmaps": "3", "requests.storage": "1Gi"}, {"count/configmaps": "1", "requests.storage": "0"})
+    add_quota(
+        dev, {"count/configmaps": "3", "requests.storage": "1Gi"}, {"count/configmaps": "1", "requests.storage": "0"}
+    )
     assert plan_of(fleet, config_map("a"), config_map("b"), volume()).step["verified"] == "server"
     assert "requests.storage (it has 0 of 1Gi" in plan_of(fleet, volume("a"), volume("b"), expect=1).step["reason"]
     step = plan_of(fleet, *map(config_map, "abc"), expect=1).step
@@ -221,7 +223,9 @@ def test_read_only_plan_does_not_pass_off_a_rewritten_field_as_a_repair(fleet, d
 def test_error_that_only_the_real_render_meets_is_never_swallowed(fleet, dev):
     dev.create("configmaps", "lock")
     fleet.profile(fleet.release())
-    failing = '{{ if lookup "v1" "ConfigMap" .Release.Namespace "lock" }}{{ fail "a migration is in progress" }}{{ end }}'
+    failing = (
+        '{{ if lookup "v1" "ConfigMap" .Release.Namespace "lock" }}{{ fail "a migration is in progress" }}{{ end }}'
+    )
     fleet.write("charts/app/templates/check.yaml", failing)
     assert "a migration is in progress" in fleet.plan(expect=1).step["reason"]
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
@@ -231,7 +235,9 @@ def test_error_that_only_the_real_render_meets_is_never_swallowed(fleet, dev):
 def test_render_without_lookup_is_marked_as_weaker(fleet, dev):
     dev.ensure_namespace()
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
-    insisting = f'{{{{ if not (.Capabilities.APIVersions.Has "{fleet.group}/v1") }}}}{{{{ fail "no CRD" }}}}{{{{ end }}}}'
+    insisting = (
+        f'{{{{ if not (.Capabilities.APIVersions.Has "{fleet.group}/v1") }}}}{{{{ fail "no CRD" }}}}{{{{ end }}}}'
+    )
     fleet.write("charts/app/templates/check.yaml", insisting + '{{ $_ := lookup "v1" "Secret" "a" "b" }}')
     plan = plan_of(fleet)
     assert plan.step["verified"] == "render" and "rendered without `lookup`" in plan.json["notes"][0]
@@ -243,6 +249,8 @@ def test_chart_that_needs_its_dependency_to_render_is_a_warning_and_a_broken_one
     needing = '{{ $_ := required "no app" (lookup "v1" "ConfigMap" .Release.Namespace "app").data }}'
     fleet.write("charts/user/templates/check.yaml", needing)
     plan = fleet.plan()
-    assert "cannot be rendered before its dependencies" in plan.warnings and plan.json["steps"][1]["verified"] == "render"
+    assert (
+        "cannot be rendered before its dependencies" in plan.warnings and plan.json["steps"][1]["verified"] == "render"
+    )
     fleet.write("charts/user/templates/check.yaml", needing + "{{ broken")
     assert fleet.plan(expect=1).steps[1] == "error failed user"

@@ -58,7 +58,7 @@ def test_failed_release_stays_failed_while_it_is_tried_again(fleet, dev):
     daemon.until(dev.held_hook)
     for status in (daemon.status(), fleet.gitsync("status", "-o", "json", expect=1).json):
         (row,) = status["releases"]
-        assert (row["state"], row["code"]) == ("failed", "pending") and "no-ports" in row["reason"]
+        assert (row["state"], row["code"]) == ("failed", "pending") and "Service/refused" in row["reason"]
 
 
 def test_waiting_watches_the_records_and_lists_them_once(fleet, dev):

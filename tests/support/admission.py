@@ -15,7 +15,9 @@ def forbidden(obj, operation="write"):
 
 
 def policy_objects(name):
-    has_label = "has({0}.metadata.labels) && 'forbidden' in {0}.metadata.labels && {0}.metadata.labels.forbidden == '{1}'"
+    has_label = (
+        "has({0}.metadata.labels) && 'forbidden' in {0}.metadata.labels && {0}.metadata.labels.forbidden == '{1}'"
+    )
     deleting, writing = has_label.format("oldObject", "delete"), has_label.format("object", "write")
     rule = {"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["*"]}
     own_namespace = {"matchLabels": {"kubernetes.io/metadata.name": name}}

@@ -147,7 +147,9 @@ class World:
         elif obj["kind"] == "Secret":
             obj["type"] = f"example.com/{self.word()}"
         else:
-            obj["spec"]["selector"]["matchLabels"] = obj["spec"]["template"]["metadata"]["labels"] = {"app": self.word()}
+            obj["spec"]["selector"]["matchLabels"] = obj["spec"]["template"]["metadata"]["labels"] = {
+                "app": self.word()
+            }
 
     def allow_recreating(self):
         self.releases[self.pick()[0]]["options"]["recreate"] = self.random.choice([[], ["Job"], ["*"]])
@@ -218,7 +220,9 @@ class World:
         for kind, resource in RESOURCES.items():
             for obj in self.cluster.api.list(self.cluster.path(resource), "owner!=helm")[0]:
                 metadata = obj.pop("metadata")
-                notes = {name: text for name, text in metadata.get("annotations", {}).items() if name not in _NOT_CONTENT}
+                notes = {
+                    name: text for name, text in metadata.get("annotations", {}).items() if name not in _NOT_CONTENT
+                }
                 if not metadata.get("deletionTimestamp"):
                     content = obj | {"status": None}, metadata["uid"], metadata.get("labels"), notes
                     found[kind, metadata["name"]] = notes.get("meta.helm.sh/release-name"), content
@@ -263,7 +267,9 @@ def run(folder, plane, changes, seed, helm="helm4", report=lambda _: None):
             good = copy.deepcopy(world.releases)
             for _ in range(world.random.choice([0, 1, 2, 3])):
                 world.edit_by_hand()
-            kinds = world.random.choices(list(GIT_CHANGES), list(GIT_CHANGES.values()), k=world.random.choice([1, 2, 3]))
+            kinds = world.random.choices(
+                list(GIT_CHANGES), list(GIT_CHANGES.values()), k=world.random.choice([1, 2, 3])
+            )
             for kind in sorted(kinds, key=lambda kind: kind in ("clash", "two_new", "unknown_kind")):
                 getattr(world, kind)()
             world.outcome.changes.update(kinds)
