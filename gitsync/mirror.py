@@ -21,6 +21,7 @@ from gitsync.git.tree import ObjectStore, Tree
 Refs: TypeAlias = dict[str, str]
 
 _HEAD = "refs/gitsync/head"
+_TREES_KEPT = 1024
 _BRANCHES_AND_TAGS = ("refs/heads/*", "refs/tags/*")
 _PASSWORD_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$GITSYNC_GIT_USER" "$GITSYNC_GIT_PASSWORD"; }; f'
 
@@ -63,7 +64,7 @@ class Mirror:
             if commit is None and target not in refs.values():
                 raise GitsyncError(f"no branch or tag of {self.name} holds the commit {ref}; push it")
             known = target, self.store.tree(commit or target, folder)
-            if len(self._trees) >= 32:
+            if len(self._trees) >= _TREES_KEPT:
                 del self._trees[next(iter(self._trees))]
             self._trees[ref, folder] = known
         return known[1]

@@ -10,7 +10,7 @@ from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.release_input import NO_CHART
 from gitsync.fleet.snapshot import Wanted
 from gitsync.objects import marks
-from gitsync.rules import backoff, deploy, freshness, gates, history, uninstall, unwanted
+from gitsync.rules import backoff, deploy, freshness, gates, history, readiness, uninstall, unwanted
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CheckDrift, Inspect, Missing, Render
@@ -59,6 +59,8 @@ def rivals(s: Situation) -> list[Step]:
 
 
 def _decide(s: Situation, state: ReleaseState) -> Step:
+    if state is ReleaseState.OUT_OF_SYNC and (wait := readiness.wait(s)):
+        return wait
     if s.record:
         s.need(Inspect(s.key))  # the annotations may overrule the labels, and so change the state
     match state:
@@ -116,7 +118,7 @@ def _locked(s: Situation) -> Step:
 
 
 def _converge(s: Situation, wanted: Wanted) -> Step:
-    if step := _owner_unreadable(s) or freshness.rivals_unknown(s) or _roll_back(s):
+    if step := _owner_unreadable(s) or freshness.rivals_unknown(s) or _end_the_wait(s) or _roll_back(s):
         return step
     if wanted.problem:
         if wanted.fetching:
@@ -148,6 +150,16 @@ def _owner_unreadable(s: Situation) -> Step | None:
         return None
     reason = f'its owner "{s.owner}" may be in {listing(unreadable)}, which cannot be read; fix that'
     return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+
+
+def _end_the_wait(s: Situation) -> Step | None:
+    """Settles an awaited revision, unless it is ready and the rest of the plan sees to it."""
+    if step := readiness.end_in_failure(s):
+        return step
+    if not (s.record and s.awaited) or s.up_to_date or readiness.is_overtaken(s):
+        return None
+    reason = f"revision {s.record.version} is ready, and the next change cannot start yet"
+    return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, reason))
 
 
 def _roll_back(s: Situation) -> Step | None:

@@ -42,6 +42,7 @@ class Settings(Model):
     cache_dir: LocalPath = Field(default_factory=_default_cache)
     helm: str = "helm"
     workers: int = Field(8, ge=1, le=256)
+    max_waiting: int = Field(32, ge=1, le=1024)
     interval: Duration = Field(60.0, gt=0)
     resync: Duration = Field(600.0, gt=0)
     pending_timeout: Duration = 900.0

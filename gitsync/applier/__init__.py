@@ -24,6 +24,8 @@ def _dispatch(work: Work) -> None:
             uninstall.run(work)
         case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
             finish.without_helm(work)
+        case _, Code.NEVER_READY | Code.OVERTAKEN:
+            finish.never_ready(work)
         case _, Code.STALE_LOCK:
             repairs.unlock(work)
         case _, Code.ROLLBACK:

@@ -11,6 +11,7 @@ from gitsync.objects import manifests, marks, twins
 from gitsync.objects.manifests import Objects, Ref
 from gitsync.rules import revisions
 from gitsync.rules.cluster_state import Record, last_deployed
+from gitsync.rules.deploy import may_have_older_objects
 from gitsync.rules.outcome import record_for
 
 
@@ -30,11 +31,12 @@ def run(work: Work) -> None:
             prepared.chart_file,
             prepared.values,
             s.options,
-            _labels(record_for(s, version)),
+            _labels(record_for(s, version)) | {marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.upgrades)},
             upgrade=s.upgrades,
             has_records=bool(s.history),
             create_namespace=new_namespace,
             no_hooks=work.step.no_hooks,
+            wait=work.step.waits_in_helm,
             max_history=s.options.max_history if revisions.is_settled(s.history) else 0,
             judge=partial(_at_the_gate, work, altered),
             hooks=work.inspector.count_hooks,
@@ -47,6 +49,8 @@ def run(work: Work) -> None:
     rendered = work.inspector.note_deployed(version)
     preparation.end_keeping(work, rendered.kept)
     stored.put_objects(work, version, {ref: rendered.objects[ref] for ref in altered})
+    if altered:
+        work.remember(lambda entry: entry.but(altered=None))
     finish.after_helm(work, version)
 
 
@@ -81,9 +85,14 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
     base = preparation.compared_with(work)
     for ref in preparation.set_twins(work, base, wanted | altered):
         altered[ref] = twins.for_helm(base[ref], altered.get(ref, wanted[ref]))
+    version = s.record.version + 1 if s.record else 1
     if altered:  # its record is not Git's until it has been put right, after helm
-        work.remember(lambda entry: entry.but(altered=s.history[-1].version + 1 if s.history else 1))
+        work.remember(lambda entry: entry.but(altered=version))
+    if work.step.awaits and s.upgrades and may_have_older_objects(s, work.step):
+        work.remember(lambda entry: entry.but(took_over=version))
     clearing.clear_the_way(work, wanted)
+    if work.step.waits_in_helm:
+        work.step_aside()
     if not altered:
         return render
     return manifests.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)

@@ -11,13 +11,13 @@ from gitsync.kube import readiness
 from gitsync.rules import backoff, deploy, revisions
 
 
-def of_revision(work: Work, error: HelmError, version: int, prefix: str = "") -> GitsyncError:
+def of_revision(work: Work, error: HelmError, version: int) -> GitsyncError:
     """The error to raise. If helm had made the revision, the ledger gets its back-off."""
     s = work.s
     work.require_lease()  # helm may only have been killed for that
     if not any(record.version == version and record.by_gitsync for record in work.records.reread(s.key.release)):
         return _without_a_revision(work, error.explained(s.has_secrets), version)
-    message = prefix + explained(work, error, version, "test" if prefix else "upgrade" if s.upgrades else "install")
+    message = explained(work, error, version, "upgrade" if s.upgrades else "install")
     facts = {
         "good": revisions.good_before(s.history, version) if s.upgrades else None,
         "took_ownership": deploy.may_have_older_objects(s, work.step),
@@ -42,7 +42,7 @@ def explained(work: Work, error: HelmError, version: int, verb: str) -> str:
     if not found and error.timed_out:
         with contextlib.suppress(GitsyncError):
             objects = work.inspector.read_again(version).rendered.objects
-            found = listing(readiness.not_ready(work.objects, objects, quote=not s.has_secrets), 3)
+            found = listing(readiness.not_ready(work.objects, objects, s.options, quote=not s.has_secrets), 3)
     said = error.explained(s.has_secrets)
     return f"{found}; helm: {said}" if found else said
 

@@ -1,20 +1,30 @@
-"""From a revision that helm calls deployed to one that is in sync."""
+"""From a revision that helm calls deployed to one that is in sync, or has failed after all."""
+
+from dataclasses import replace
 
 from gitsync.applier import failures, preparation, stored, verify
-from gitsync.applier.work import Work
+from gitsync.applier.work import FailedRevision, Work
+from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
 from gitsync.objects import marks
 from gitsync.objects.manifests import Ref
-from gitsync.rules import revisions
-from gitsync.rules.cluster_state import RecordStatus
+from gitsync.rules import readiness
+from gitsync.rules.cluster_state import History
+from gitsync.rules.codes import Code
+from gitsync.rules.deploy import may_have_older_objects
 
 
 def after_helm(work: Work, version: int) -> None:
-    _complete(work, version, leave=set())
+    """Finishes the revision, or gets it as far as the wait for its objects."""
+    if not work.step.awaits:
+        return _complete(work, version, leave=set())
+    work.records.reread(work.s.key.release)  # so that it counts toward maxParallel from the moment that this step ends
+    verify.deletions(work)
+    return verify.objects(work, work.inspector.stored(work.s, version).objects, version, marked=False)
 
 
 def without_helm(work: Work) -> None:
-    """A hand-off, or the rest of a step that was cut short."""
+    """A hand-off, or the rest of a step that has waited or was cut short."""
     s, version = work.s, work.record.version
     work.confirm()
     preparation.give_away(work)
@@ -23,6 +33,15 @@ def without_helm(work: Work) -> None:
         _label(work, version, {})
     else:
         _complete(work, version, leave=work.taken)
+
+
+def never_ready(work: Work) -> None:
+    work.confirm()
+    is_a_failure = work.step.code is Code.NEVER_READY
+    description = f"Never ready: {work.step.reason}" if is_a_failure else "Not ready when a newer change came"
+    _rewrite_statuses(work, readiness.failed_history(work.s), description)
+    if is_a_failure:
+        raise FailedRevision(work.step.reason)
 
 
 def _complete(work: Work, version: int, leave: set[Ref]) -> None:
@@ -50,17 +69,29 @@ def _test(work: Work, version: int) -> None:
     try:
         work.helm.test(work.target, s.options, len(work.inspector.stored(s, version).hooks))
     except HelmError as error:
-        failure = failures.of_revision(work, error, version, "the chart's tests failed: ")
-        _leave_as_a_failed_upgrade(work, version)
-        raise failure from None
+        work.require_lease()  # helm may only have been killed for that
+        message = f"the chart's tests failed: {failures.explained(work, error, version, 'test')}"
+        history = work.records.reread(s.key.release)
+        if not history or history[-1].version != version:
+            raise GitsyncError(message) from None
+        now = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
+        took_over = {"took_over": version} if _took_over(work, version) else {}
+        work.remember(lambda entry: readiness.with_failure(now, entry.but(**took_over), message, work.clock.time()))
+        _rewrite_statuses(work, readiness.failed_history(now), "The chart's tests failed")
+        raise FailedRevision(message) from None
     work.records.reread(s.key.release)  # helm has written the results into the record
 
 
-def _leave_as_a_failed_upgrade(work: Work, version: int) -> None:
-    """Its predecessor counts as deployed again, as that is the one revision that helm never prunes."""
-    history = work.records.history(work.s.key.release)
-    if history and history[-1].version == version:
-        stored.set_status(work, history[-1], RecordStatus.FAILED, description="The chart's tests failed")
-        good = revisions.good_before(work.s.history, version) if work.s.upgrades else None
-        for record in (record for record in history if record.version == good):
-            stored.set_status(work, record, RecordStatus.DEPLOYED)
+def _took_over(work: Work, version: int) -> bool:
+    """Whether this very step made the revision, and may have given it older objects."""
+    made_it = all(record.version != version for record in work.s.history)
+    return made_it and may_have_older_objects(work.s, work.step)
+
+
+def _rewrite_statuses(work: Work, history: History, description: str) -> None:
+    """Gives the records the statuses of this history. The one that counts as deployed is one that helm never prunes."""
+    stored.set_status(work, history[-1], history[-1].status, description=description)
+    statuses = {record.version: record.status for record in history[:-1]}
+    for record in work.records.history(work.s.key.release):
+        if statuses.get(record.version, record.status) is not record.status:
+            stored.set_status(work, record, statuses[record.version])

@@ -49,8 +49,10 @@ def _roll_back(work: Work, to: int) -> None:
     with_live_values = preparation.with_live_values(work, good.objects)
     clearing.clear_the_way(work, good.objects)
     stored.put_objects(work, to, with_live_values)
+    if work.step.waits_in_helm:
+        work.step_aside()
     try:
-        work.helm.rollback(work.target, to, s.options, len(good.hooks))
+        work.helm.rollback(work.target, to, s.options, len(good.hooks), wait=work.step.waits_in_helm)
     finally:
         for version in (to, failed + 1):
             stored.put_objects(work, version, {ref: good.objects[ref] for ref in with_live_values})

@@ -5,9 +5,12 @@ with its last manifest. Helm 3 says nothing if it may not delete an object.
 """
 
 import os
+from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 from gitsync.applier.work import Work
+from gitsync.base.parallel import side_by_side
 from gitsync.base.text import listing
 from gitsync.kube.objects import Refused
 from gitsync.objects import diff, drift, manifests, marks, merge
@@ -17,16 +20,23 @@ from gitsync.objects.manifests import Json, Objects, Ref
 def objects(work: Work, wanted: Objects, version: int, *, marked: bool) -> None:
     """An object that helm has just created can lack nothing, and one that is as it should be costs one read."""
     s = work.s
-    existed = {obj.ref for obj in s.inspection.besides(())} if s.inspection else set()
-    existed -= {obj.ref for obj in work.step.recreates}
-    for ref, obj in wanted.items():
+    existing = {obj.ref: obj for obj in s.inspection.besides(())} if s.inspection else {}
+    to_compare = set() if work.verified else existing.keys() - {obj.ref for obj in work.step.recreates}
+
+    def see_to(ref: Ref) -> list[str]:
         work.require_lease()
-        if ref in existed and drift.ignored_paths(ref, s.options.drift_ignore) is not None:
-            is_there = _set_right(work, ref, obj, version, marked)
+        obj, warnings = wanted[ref], list[str]()
+        if ref in to_compare and drift.ignored_paths(ref, s.options.drift_ignore) is not None:
+            is_there = _set_right(work, ref, obj, version, marked, warnings.append)
+        elif not marked or (work.verified and ref in existing and existing[ref].owner == s.mark):
+            is_there = True
         else:
-            is_there = not marked or work.objects.annotate(ref, obj, {marks.OWNER: s.mark})
+            is_there = work.objects.annotate(ref, obj, {marks.OWNER: s.mark})
         if not (is_there or drift.removes_itself(obj)):
-            work.warn(f"{ref} is gone already; see what deletes it")
+            warnings.append(f"{ref} is gone already; see what deletes it")
+        return warnings
+
+    work.warn(*chain.from_iterable(side_by_side(see_to, wanted)))
 
 
 def deletions(work: Work) -> None:
@@ -41,24 +51,27 @@ def deletions(work: Work) -> None:
 
 def mark(work: Work, stored: Objects, owner: str | None) -> None:
     """Writes or removes the owner's annotation, on the objects that no other release has taken."""
-    for ref in stored.keys() - work.taken:
+
+    def annotate(ref: Ref) -> None:
         work.require_lease()
         work.objects.annotate(ref, stored[ref], {marks.OWNER: owner})
 
+    side_by_side(annotate, stored.keys() - work.taken)
 
-def _set_right(work: Work, ref: Ref, wanted: Json, version: int, marked: bool) -> bool:
+
+def _set_right(work: Work, ref: Ref, wanted: Json, version: int, marked: bool, warn: Callable[[str], None]) -> bool:
     """False if the object is gone."""
-    change = partial(work.objects.change, ref, wanted, warn=work.pass_on)
+    change = partial(work.objects.change, ref, wanted, warn=lambda said: work.pass_on(said, warn))
     try:
         changed = change(partial(_target, work, ref, wanted, version, marked, False))
     except Refused as error:
         # What no change of Git's accounts for may be admission's doing, and must not keep Git's change out.
         changed = change(partial(_target, work, ref, wanted, version, marked, True))
-        work.warn(f"it differs from its manifest, and {error.cause(work.s.has_secrets)}; add that to driftIgnore")
+        warn(f"it differs from its manifest, and {error.cause(work.s.has_secrets)}; add that to driftIgnore")
     if changed:
         before, after = (merge.content(manifests.with_marks(obj, ("", ""), "")) for obj in changed)
         if paths := [diff.shown(field.path, hide=work.s.has_secrets) for field in diff.fields(before, after)]:
-            work.warn(f"helm's patch missed {listing(paths, 3)} of {ref}; gitsync has set that right")
+            warn(f"helm's patch missed {listing(paths, 3)} of {ref}; gitsync has set that right")
     return changed is not None
 
 

@@ -38,6 +38,7 @@ class Work:
 
     `confirm` raises `Superseded` unless the step still stands and the Lease is ours. `judge` has the planner decide
     again with the render that helm is about to apply. It returns the step in its final form, or raises likewise.
+    `step_aside` says that helm is about to wait, so that another worker can take this one's place.
     """
 
     s: Situation
@@ -48,6 +49,8 @@ class Work:
     clock: Clock
     confirm: Callable[[], None]
     judge: Callable[[Composed], Step]
+    step_aside: Callable[[], None]
+    verified: bool = False  # the step that made the newest revision has compared its objects already
     kept_by_us: Objects = field(default_factory=dict)  # these have our resource policy while helm runs
     deleted_by_us: Objects = field(default_factory=dict)  # as they were, for helm to make again
 
@@ -81,11 +84,11 @@ class Work:
     def warn(self, *warnings: str) -> None:
         self.step = replace(self.step, warnings=tuple(dict.fromkeys((*self.step.warnings, *warnings))))
 
-    def pass_on(self, warning: str) -> None:
+    def pass_on(self, warning: str, to: Callable[[str], None] | None = None) -> None:
         """Notes a warning of helm or of the server. Of an unknown field the planner has said more already."""
         name = warning.rpartition(".")[2].strip('"') if warning.startswith("unknown field") else None
         if not (name and any(name in known for known in self.step.warnings)):
-            self.warn(redacted_warning(warning, self.s.has_secrets))
+            (to or self.warn)(redacted_warning(warning, self.s.has_secrets))
 
     def confirm_with_helm_history(self) -> None:
         """Confirms, with the records read again. Helm's uninstall and rollback would not notice another helm."""

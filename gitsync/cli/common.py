@@ -35,6 +35,7 @@ _FLAGS = {
     "kubeconfig": ("FILE", "[default: $KUBECONFIG or ~/.kube/config]"),
     "clusters": ("SELECTOR", "Only the clusters with these labels."),
     "pending-timeout": ("TIME", "When another's pending release counts as abandoned.  [default: 15m]"),
+    "max-waiting": ("N", "Helm processes that may wait for pods, besides the workers.  [default: 32]"),
     "grace-period": ("TIME", "What running helm gets on SIGTERM.  [default: 25s]"),
     "log-format": ("text|json", "[default: text]"),
     "interval": ("TIME", "How often each repository is polled.  [default: 1m]"),

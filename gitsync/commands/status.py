@@ -2,19 +2,21 @@
 
 import contextlib
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gitsync.base.errors import GitsyncError
-from gitsync.commands.forecast import Progress
+from gitsync.commands.forecast import KeyForecast, Progress
 from gitsync.commands.survey import KeyFilter, Survey
 from gitsync.commands.workspace import Workspace
 from gitsync.engine.cluster_watch import Role
 from gitsync.fleet.schema import DriftMode
-from gitsync.fleet.snapshot import Snapshot
+from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.report import status
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.report.status import State
+from gitsync.rules.needs import Health
 from gitsync.settings import Settings
 
 _BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
@@ -64,8 +66,11 @@ def report_status(settings: Settings, workspace: Workspace, query: Query, progre
         survey.load()
         next_fetch = time.monotonic() + _BETWEEN_FETCHES
         while True:
-            look = _look(settings, workspace, survey, query, progress)
+            forecasts = survey.forecasts(query.keys(survey.snapshot), progress)
+            look = _look(settings, workspace, survey, query, forecasts, {})
             if not look.waiting_for or time.monotonic() >= give_up:
+                health = survey.health(forecast.s for forecast in forecasts)  # only now: no exit code rests on it
+                look = _look(settings, workspace, survey, query, forecasts, health)
                 return look.document, look.exit_code
             progress(f"waiting for {look.waiting_for}")
             time.sleep(_BETWEEN_LOOKS)
@@ -80,12 +85,17 @@ def report_status(settings: Settings, workspace: Workspace, query: Query, progre
                     break
 
 
-def _look(settings: Settings, workspace: Workspace, survey: Survey, query: Query, progress: Progress) -> _Look:
-    include = query.keys(survey.snapshot)
-    forecasts = survey.forecasts(include, progress)
+def _look(
+    settings: Settings,
+    workspace: Workspace,
+    survey: Survey,
+    query: Query,
+    forecasts: list[KeyForecast],
+    health: Mapping[Key, Health | None],
+) -> _Look:
     snapshot = survey.snapshot
-    rows = (status.row(forecast.s, forecast.steps, forecast.drift) for forecast in forecasts)
-    found = status.document(snapshot, rows, [*snapshot.problems, *survey.problems(include)])
+    rows = (status.row(found.s, found.steps, found.drift, health.get(found.s.key)) for found in forecasts)
+    found = status.document(snapshot, rows, [*snapshot.problems, *survey.problems(query.keys(snapshot))])
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.profile in (None, row["profile"])]
     code = status.exit_code(found)

@@ -1,10 +1,13 @@
 """Reads the clusters for `plan` and `status`. Nothing is written, and read-only access is enough."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import TypeAlias
 
 from gitsync.base.errors import Problem
+from gitsync.base.parallel import side_by_side
 from gitsync.commands.forecast import Forecaster, KeyForecast, Progress
 from gitsync.commands.workspace import Workspace
 from gitsync.engine.cluster_watch import Role
@@ -20,7 +23,7 @@ from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
 from gitsync.report.plan import cluster_problems
 from gitsync.rules import freshness
-from gitsync.rules.needs import Costly, Trial
+from gitsync.rules.needs import Costly, Health, Trial
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step
 from gitsync.settings import Settings
@@ -75,6 +78,14 @@ class Survey:
         self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
         return forecasts
 
+    def health(self, situations: Iterable[Situation]) -> dict[Key, Health | None]:
+        by_cluster: dict[str, dict[Key, Situation]] = {}
+        for s in situations:
+            if not s.trouble:
+                by_cluster.setdefault(s.key.cluster, {})[s.key] = s
+        with ThreadPoolExecutor(self._settings.workers) as pool:
+            return dict(chain.from_iterable(pool.map(self._health_on, by_cluster, by_cluster.values())))
+
     def situation(self, key: Key) -> Situation:
         return self._observer.situation(key)
 
@@ -93,6 +104,15 @@ class Survey:
         self.changed.clear()
         keys = (key for name in sorted(self.clusters.shard) for key in self.clusters.keys(self.snapshot, name))
         return [self._with_earlier_facts(self._observer.situation(key)) for key in keys if include(key)]
+
+    def _health_on(self, cluster: str, situations: Mapping[Key, Situation]) -> list[tuple[Key, Health | None]]:
+        watch, renderer = self.clusters.connected[cluster], self._workspace.renderer
+        found = watch.sweep.run(situations.values(), renderer.helm, with_drift=False)
+
+        def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
+            return key, watch.inspector(key, renderer, self._observer).health_if_known(situations[key])
+
+        return [*found.healthy.items(), *side_by_side(of_a_suspect, found.suspects)]
 
     def _with_earlier_facts(self, s: Situation) -> Situation:
         if s.trouble or not (recollection := self._recollections.get(s.key)):

@@ -23,10 +23,12 @@ from gitsync.kube.client import Client
 from gitsync.kube.config import Context
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
+from gitsync.kube.object_watches import ObjectWatches
 from gitsync.observe.facts import Remembered
 from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
+from gitsync.observe.sweep import Sweep
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.cluster_state import Access, Trouble
 from gitsync.rules.codes import Code
@@ -60,6 +62,9 @@ class Neighbours(Protocol):
     def changed(self, cluster: str, release: ReleaseId | None) -> None:
         """None stands for the cluster's trouble or Lease."""
 
+    def object_changed(self, key: Key) -> None:
+        """One whose health the release has asked for."""
+
     def notify(self, event: Event) -> None: ...
 
 
@@ -76,6 +81,8 @@ class ClusterWatch:
     ) -> None:
         self.client = Client(context)
         self.fleet_state = FleetState(self.client.api, fleet, self._release_changed)
+        self.object_watches = ObjectWatches(self.client, self._object_changed)
+        self.sweep = Sweep(self.client, self.fleet_state.records)
         self.asked_for_identity = threading.Event()
         self.stopped = False
         self._remembered = Remembered()  # replaced at each resync
@@ -137,8 +144,10 @@ class ClusterWatch:
                 self.fleet_state.ledger.claim(self.cluster.name)
 
     def inspector(self, key: Key, renderer: Renderer, observer: Observer, *, at_the_gate: bool = False) -> Inspector:
-        records = self.fleet_state.records
-        return Inspector(key, self.client, records, renderer, observer, self._remembered, at_the_gate=at_the_gate)
+        records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
+        return Inspector(
+            key, self.client, records, renderer, observer, self._remembered, at_the_gate=at_the_gate, watches=watches
+        )
 
     def wait_until_tried(self) -> None:
         self._tried.wait()
@@ -317,6 +326,9 @@ class ClusterWatch:
         """Reads the ledger when another replica has uninstalled something. It says from when that wave soaks."""
         if not self.access.writing_since:
             self.fleet_state.ledger.load()
+
+    def _object_changed(self, release: ReleaseId) -> None:
+        self._neighbours.object_changed(Key(self.cluster.name, *release))
 
     def _release_changed(self, release: ReleaseId) -> None:
         if not (self.trouble or self._retired):  # the end of a trouble is announced for all releases at once

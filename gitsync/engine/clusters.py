@@ -51,8 +51,10 @@ class Clusters:
         on_change: Callable[[str, ReleaseId | None], None],
         notify: Sink = lambda _: None,
         clock: Clock | None = None,
+        on_object_change: Callable[[Key], None] = lambda _: None,
     ) -> None:
         self.changed = on_change
+        self.object_changed = on_object_change
         self.notify = notify
         self._selector = shard
         self._role = role

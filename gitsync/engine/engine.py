@@ -1,20 +1,21 @@
 """Puts the engine's parts together, starts their threads, and stops them."""
 
-import contextlib
 import threading
 from collections.abc import Iterable
 from functools import partial
 
 from gitsync.base.clock import Clock
+from gitsync.base.faults import describe
 from gitsync.engine import sinks
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
-from gitsync.engine.events import Event, Events, HelmRan, Sink
+from gitsync.engine.events import Event, Events, HelmRan, Sink, StepTaken
 from gitsync.engine.publisher import Publisher, SnapshotChange
-from gitsync.engine.queue import QueueClosed
 from gitsync.engine.reconciler import Reconciler
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh, Scheduler
+from gitsync.engine.waiting_room import WaitingRoom
+from gitsync.engine.workers import Workers
 from gitsync.fleet.schema import DriftMode
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.helm.program import Helm, deadline
@@ -23,7 +24,7 @@ from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
 from gitsync.rules.needs import Summary
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Step
+from gitsync.rules.steps import Wake
 from gitsync.settings import Settings
 from gitsync.sources.sources import Sources
 
@@ -47,7 +48,7 @@ class Engine:
         self._clock = clock = clock or Clock()
         self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
         self.sources = Sources(settings, self.helm, lasting=not once)
-        self.clusters = Clusters(settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock)
+        self.clusters = Clusters(settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock, self._wake)
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
@@ -55,7 +56,11 @@ class Engine:
         self.observer = Observer(self.clusters, self.sources.commits, mode, clock, self.scheduler.cluster_changed)
         self.results = Results(self._notify)
         renderer = Renderer(self.helm, self.sources.cache)
-        self.reconciler = Reconciler(self.observer, self.clusters, self.helm, renderer, self.results, clock, once)
+        self._workers = Workers(self.scheduler)
+        room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
+        self.reconciler = Reconciler(
+            self.observer, self.clusters, renderer, self.results, clock, room, self._workers.step_aside, once
+        )
         notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
         self.recent_steps = sinks.RecentSteps()
@@ -64,8 +69,7 @@ class Engine:
 
     def start(self) -> None:
         threading.Thread(target=self.publisher.run, name="publisher", daemon=True).start()
-        for number in range(self.settings.workers):
-            threading.Thread(target=self._work, name=f"worker-{number}", daemon=True).start()
+        self._workers.start(self.settings.workers)
 
     def drain(self) -> None:
         """Takes no new work."""
@@ -83,14 +87,14 @@ class Engine:
         self.sources.close()
 
     def quiet(self) -> bool:
-        """True when no fetch, load or step is under way.
+        """True when no fetch, load, step or wait for readiness is under way.
 
         Each stage queues work for the next before it goes idle, so checking them in order misses nothing. A worker or
         a load can start a fetch or a connection, so none of them may have finished meanwhile.
         """
         queue = self.scheduler.queue
         finished = queue.finished, self.publisher.loads
-        if self.sources.busy or self.publisher.loading_since is not None:
+        if self.sources.busy or self.publisher.loading_since is not None or self.results.any_awaited():
             return False
         settled = all(watch.settled for watch in self.clusters.connected.values())
         return settled and queue.idle() and finished == (queue.finished, self.publisher.loads)
@@ -115,8 +119,23 @@ class Engine:
     def keys(self, cluster: str) -> set[Key]:
         return self.clusters.keys(self.observer.snapshot, cluster)
 
-    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Step] | None:
+    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
         return self.reconciler.look(key, afresh)
+
+    def sweep(self, cluster: str) -> list[Key]:
+        watch, snapshot = self.clusters.connected.get(cluster), self.observer.snapshot
+        if not watch or watch.trouble or cluster not in self.shard or cluster not in snapshot.clusters:
+            return []
+        situations = [self.observer.situation(key, snapshot) for key in snapshot.keys(cluster)]
+        try:
+            found = watch.sweep.run(situations, self.helm, with_drift=True)
+        except Exception as error:  # each release's own check keeps a fault to that release
+            describe(error, cluster=cluster)
+            return [s.key for s in situations]
+        for key, health in found.healthy.items():
+            self.results.note_health(key, health)
+            self.results.note_drift(key, None)
+        return found.suspects
 
     def sum_up(self, need: Summary) -> object:
         return self.observer.sum_up(need)
@@ -148,13 +167,13 @@ class Engine:
         self.reconciler.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
         self.scheduler.snapshot_changed(change)
 
-    def _work(self) -> None:
-        with contextlib.suppress(QueueClosed):
-            while True:
-                self.scheduler.work_one()
+    def _wake(self, key: Key) -> None:
+        self.scheduler.wake([key])
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)
 
     def _notify(self, event: Event) -> None:
+        if isinstance(event, StepTaken):
+            self.scheduler.sweep_soon(event.step.key.cluster)
         self._events.publish(event)

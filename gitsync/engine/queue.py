@@ -26,6 +26,7 @@ class WorkQueue(Generic[K]):
         # and never while it is being worked.
         self._lanes: tuple[dict[str, dict[K, None]], ...] = ({}, {})
         self._working: dict[K, float] = {}  # key -> since when
+        self._aside: set[K] = set()  # those of them whose worker has been replaced
         self._again: dict[K, bool] = {}  # added while being worked -> whether in the background
         self._due: dict[K, float] = {}  # at most one timer a key; `_timers` may hold outdated ones
         self._timers: list[tuple[float, int, K]] = []
@@ -69,9 +70,21 @@ class WorkQueue(Generic[K]):
         finally:
             with self._changed:
                 del self._working[key]
+                self._aside.discard(key)
                 self.finished += 1
                 if key in self._again:
                     self._add(key, self._again.pop(key))
+
+    def set_aside(self, key: K) -> None:
+        """The key is still being worked, but no longer takes up one of the workers."""
+        with self._changed:
+            self._aside.add(key)
+            self._changed.notify()
+
+    @property
+    def workers_busy(self) -> int:
+        with self._changed:
+            return len(self._working) - len(self._aside)
 
     def close(self) -> None:
         with self._changed:
@@ -117,9 +130,9 @@ class WorkQueue(Generic[K]):
 
     def _next(self) -> K | None:
         """Groups take turns. One that has a worker gets more only while some stay free for those with none."""
-        busy = Counter(map(self._group, self._working))
+        busy = Counter(map(self._group, self._working.keys() - self._aside))
         reserved = min(self.groups - len(busy), self._workers // 2)
-        spare = self._workers - len(self._working) > reserved
+        spare = self._workers - busy.total() > reserved
         for lane in self._lanes:
             for group, keys in lane.items():
                 if spare or group not in busy:

@@ -17,13 +17,14 @@ from gitsync.engine.waits import Anything, OnCluster, OnRelease, OnSource, Waits
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.rules.needs import CountUninstalls, ReadCluster, Summary, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step
+from gitsync.rules.steps import Wake
 
 
 class Afresh(Flag):
     """What a look is to do again, although nothing about the release itself has changed."""
 
     DRIFT = auto()  # check for it
+    HEALTH = auto()  # check that
     FACTS = auto()  # gather the costly facts behind a wait or a hold
     RETRY = auto()  # try what met an error, without waiting for its back-off
 
@@ -33,7 +34,14 @@ class Resync:
     cluster: str
 
 
-Job: TypeAlias = Key | Summary | Resync
+@dataclass(frozen=True, slots=True)
+class SweepOf:
+    cluster: str
+
+
+Job: TypeAlias = Key | Summary | Resync | SweepOf
+
+_SWEEP_AFTER_A_STEP = 10.0  # seconds; each step on the cluster puts it off again
 
 
 class Work(Protocol):
@@ -45,8 +53,11 @@ class Work(Protocol):
 
     def keys(self, cluster: str) -> Iterable[Key]: ...
 
-    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Step] | None:
-        """Takes what steps it can, and returns the one that remains."""
+    def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
+        """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
+
+    def sweep(self, cluster: str) -> Iterable[Key]:
+        """The keys that may have drifted or fallen ill."""
 
     def sum_up(self, need: Summary) -> object: ...
 
@@ -59,7 +70,7 @@ class Work(Protocol):
 
 
 class Scheduler:
-    """With no `resync` interval, each key is looked at only when something changes."""
+    """With no `resync` interval, there are no sweeps either: each key is checked once, and when something changes."""
 
     def __init__(self, work: Work, workers: int, resync: float | None, clock: Clock) -> None:
         self.queue: WorkQueue[Job] = WorkQueue(workers, _cluster_of, clock)
@@ -86,8 +97,9 @@ class Scheduler:
         )
         self._add(dependants, Afresh(0))
         for cluster in sorted(change.clusters & shard):
-            is_new = cluster not in self._clusters
-            self._add(self._work.keys(cluster), Afresh.RETRY | (Afresh.DRIFT if is_new else Afresh(0)), background=True)
+            check = Afresh.DRIFT if cluster not in self._clusters and not self._resync else Afresh(0)
+            self._add(self._work.keys(cluster), Afresh.RETRY | check, background=True)
+            self._sweep(cluster)
         self.queue.add(self._waits.fire(Anything.IN_THE_FLEET), background=True)
         known, self._clusters = self._clusters, frozenset(snapshot.clusters)
         for cluster in self._clusters - known:
@@ -102,7 +114,16 @@ class Scheduler:
             return
         if cluster in self._work.shard:
             self._add(self._work.keys(cluster), Afresh.RETRY, background=True)
+            self._sweep(cluster)
         self.queue.add(self._waits.fire(OnCluster(cluster), Anything.ABOUT_A_CLUSTER), background=True)
+
+    def wake(self, keys: Iterable[Key]) -> None:
+        self._add(keys, Afresh(0))
+
+    def sweep_soon(self, cluster: str) -> None:
+        """For the health of a revision that nobody has waited for."""
+        if self._resync:
+            self.queue.set_timer(SweepOf(cluster), self._clock.time() + _SWEEP_AFTER_A_STEP)
 
     def look_again(self, keys: Iterable[Key]) -> None:
         self._add(keys, Afresh.FACTS)
@@ -114,6 +135,8 @@ class Scheduler:
                 self._look_at(job)
             elif isinstance(job, Resync):
                 self._resync_cluster(job.cluster)
+            elif isinstance(job, SweepOf):
+                self._add(self._work.sweep(job.cluster), Afresh.DRIFT | Afresh.HEALTH, background=True)
             else:
                 self.queue.add(self._waits.surprised_by(job, self._work.sum_up(job)))
         if len(self._clusters) > len(self._work.shard) and self.queue.idle():
@@ -131,8 +154,7 @@ class Scheduler:
             else:
                 self._rest(key)
 
-    def _wait(self, s: Situation, step: Step) -> None:
-        wake = step.wake
+    def _wait(self, s: Situation, wake: Wake) -> None:
         self.queue.add(self._waits.replace(s.key, wake, s.facts.get(wake.summary) if wake.summary else None))
         # A time that had passed already is a back-off that `sync` does not retry.
         self.queue.set_timer(s.key, wake.at if wake.at and wake.at > s.now else None)
@@ -154,7 +176,12 @@ class Scheduler:
         self._set_resync(cluster, least=0.9)
         self._work.resync(cluster)
         if cluster in self._work.shard:
-            self._add(self._work.keys(cluster), Afresh.DRIFT | Afresh.FACTS, background=True)
+            self._add(self._work.keys(cluster), Afresh.FACTS, background=True)
+            self._sweep(cluster)
+
+    def _sweep(self, cluster: str) -> None:
+        if self._resync:
+            self.queue.add([SweepOf(cluster)], background=True)
 
     def _set_resync(self, cluster: str, least: float) -> None:
         if self._resync:
@@ -171,7 +198,7 @@ class Scheduler:
 
 
 def _cluster_of(job: Job) -> str:
-    return job.cluster if isinstance(job, Key | Resync) else ""
+    return job.cluster if isinstance(job, Key | Resync | SweepOf) else ""
 
 
 def _clusters_read(s: Situation) -> list[tuple[str, ...]]:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from gitsync.base import cel
 from gitsync.fleet.fields import (
     DnsLabel,
     Duration,
@@ -59,8 +60,30 @@ class DriftIgnore(Model):
     keep: bool = Field(False, description="An upgrade keeps the live value, too.")
 
 
+Cel = Annotated[str, Field(max_length=2000), AfterValidator(cel.checked)]
+
+
+class HealthRule(Model):
+    """When objects of one kind are ready. The expressions see the object's top-level fields, such as status."""
+
+    kind: Annotated[str, matching(r"[^/\s]+", "Kind or Kind.group, or a glob of them")]
+    ready: Cel | None = Field(None, description="CEL: true once it is ready.")
+    failed: Cel | None = Field(None, description="CEL: true if it has failed, which ends the wait at once.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "HealthRule":
+        if not (self.ready or self.failed):
+            raise ValueError("add ready or failed")
+        return self
+
+    def covers(self, group: str, kind: str) -> bool:
+        return fnmatchcase(kind, self.kind) or fnmatchcase(f"{kind}.{group}", self.kind)
+
+
 class Options(Model):
     wait: bool = Field(True, description="Wait until the release's objects are ready.")
+    wait_for_jobs: bool = Field(False, description="With wait: a Job is ready only once it has finished.")
+    health: tuple[HealthRule, ...] = Field((), description="More conditions for being ready, by kind.")
     timeout: Duration = Field(300.0, gt=0, description="For each wait and hook. Default: 5m.")
     create_namespace: bool = True
     max_history: int = Field(10, ge=0, description="Revisions that Helm keeps; 0 keeps all.")

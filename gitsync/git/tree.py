@@ -1,12 +1,13 @@
 """The files of one commit, read from Git's objects. Never `git archive`, which rewrites and omits files."""
 
 import posixpath
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from subprocess import PIPE
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import one_line
@@ -15,6 +16,8 @@ FOLDER, SYMLINK, SUBMODULE = "040000", "120000", "160000"
 MAX_FILE_BYTES = 5 * 2**20  # helm's own limit for a file of a chart
 MAX_FOLDER_FILES = 100_000
 _MAX_SYMLINKS = 40
+_MAX_LISTING_BYTES = 2**28
+_LISTINGS_KEPT = 16
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -45,6 +48,7 @@ class ObjectStore:
         self._reader: Any = None
         self._on_damage = on_damage
         self._heal = heal
+        self.listing = lru_cache(_LISTINGS_KEPT)(self._read_listing)  # the entries of a folder, by its id
 
     def git(self, *arguments: str) -> str:
         status, output, errors = self._git.execute(
@@ -65,17 +69,22 @@ class ObjectStore:
         return found is not None and not self.git("rev-list", "-1", found, f"^{commit}")
 
     def tree(self, revision: str, folder: str = "", *, commit: str | None = None) -> "Tree":
-        try:
-            rows = self.git("ls-tree", "-r", "-t", "-z", "--full-tree", revision)
-        except GitsyncError as error:
-            raise self._damaged(str(error)) from None
-        prefix = f"{folder}/" if folder else ""
-        entries = {}
-        for row in rows.split("\0")[:-1]:
-            facts, _, path = row.partition("\t")
-            if path.startswith(prefix):
-                entries[path[len(prefix) :]] = Entry(facts[:6], facts.rpartition(" ")[2])
-        return Tree(self, entries, commit or revision, folder)
+        """`revision` is the full id of a commit or a tree. Only the folders that are asked for are ever read."""
+        entries = _LazyEntries(self, Entry(FOLDER, revision))
+        self.listing(revision)  # so that damage shows now
+        root = entries.get(folder) if folder else Entry(FOLDER, revision)
+        return Tree(self, _LazyEntries(self, root or Entry("", "")), commit or revision, folder)
+
+    def _read_listing(self, tree: str) -> dict[str, Entry]:
+        with self._lock:
+            size, content = self._cat_file(f"{tree}^{{tree}}", _MAX_LISTING_BYTES)
+        if len(content) != size:
+            raise self._damaged(f"cannot read the folder {tree[:12]}")
+        # Each entry is a mode, a name, and an id as long as the folder's own.
+        found = re.findall(rb"(\d+) ([^\0]*)\0(.{%d})" % (len(tree) // 2), content, re.DOTALL)
+        listing = {name.decode(errors="surrogateescape"): Entry(_mode(mode), id.hex()) for mode, name, id in found}
+        # Git refuses to write such names, but a crafted tree can hold them.
+        return {name: entry for name, entry in listing.items() if name not in ("", ".", "..") and "/" not in name}
 
     def read(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
         with self._lock:
@@ -121,10 +130,49 @@ class ObjectStore:
         return Damaged(f"the local copy of the repository is damaged ({detail})")
 
 
+def _mode(written: bytes) -> str:
+    return written.decode().zfill(len(FOLDER))
+
+
+class Entries(Protocol):
+    """What is at each path, with no symlink followed."""
+
+    def get(self, path: str) -> Entry | None: ...
+
+    def children(self, folder: str) -> list[str]: ...
+
+
+class _LazyEntries:
+    """Remembers only the paths that were asked for, so a large repository costs little. Safe across threads."""
+
+    def __init__(self, store: ObjectStore, root: Entry) -> None:
+        self._store = store
+        self._root = root
+        self._known: dict[str, Entry | None] = {}  # any thread adds to these two
+        self._children: dict[str, list[str]] = {}
+
+    def get(self, path: str) -> Entry | None:
+        if path not in self._known:
+            parent, _, name = path.rpartition("/")
+            self._known[path] = None if path.startswith("/") else self._listing(parent).get(name)
+        return self._known[path]
+
+    def children(self, folder: str) -> list[str]:
+        if folder not in self._children:
+            listing = self._listing(folder)
+            self._known.update((posixpath.join(folder, name), entry) for name, entry in listing.items())
+            self._children[folder] = list(listing)
+        return self._children[folder]
+
+    def _listing(self, folder: str) -> Mapping[str, Entry]:
+        entry = self.get(folder) if folder else self._root
+        return self._store.listing(entry.id) if entry and entry.mode == FOLDER else {}
+
+
 class Tree:
     """Immutable. Paths are relative to the root; symlinks are followed for as long as they stay below it."""
 
-    def __init__(self, store: ObjectStore, entries: dict[str, Entry], commit: str, folder: str = "") -> None:
+    def __init__(self, store: ObjectStore, entries: Entries, commit: str, folder: str = "") -> None:
         self.store = store
         self.commit = commit
         self.folder = folder  # the root's path in the repository
@@ -153,7 +201,7 @@ class Tree:
                 raise GitsyncError(f"{here} is a submodule; name its repository with `git:`, or commit the files")
             if entry.mode == SYMLINK:
                 here = self._target(here, entry, asked, links)
-        return here, self._entries.get(here, Entry(FOLDER, ""))
+        return here, self._entries.get(here) or Entry(FOLDER, "")
 
     def _target(self, link: str, entry: Entry, asked: str, links: list[str]) -> str:
         links.append(link)
@@ -183,9 +231,9 @@ class Tree:
         visited = 0
         while pending:
             real, shown, linked = pending.pop()
-            for name in self._children.get(real, ()):
+            for name in self._entries.children(real):
                 child, path = posixpath.join(real, name), shown + name
-                mode = self._entries[child].mode
+                mode = (self._entries.get(child) or Entry("", "")).mode
                 if skip(path, mode in (FOLDER, SUBMODULE)):
                     continue
                 if (visited := visited + 1) > MAX_FOLDER_FILES or path.count("/") > 100:
@@ -196,12 +244,3 @@ class Tree:
                     yield path, found[1].id, linked or mode == SYMLINK
                 elif not skip(path, True):
                     pending.append((found[0], f"{path}/", linked or mode == SYMLINK))
-
-    @cached_property
-    def _children(self) -> dict[str, list[str]]:
-        children: dict[str, list[str]] = {}
-        for path in self._entries:
-            parent, _, name = path.rpartition("/")
-            if name not in (".", ".."):  # git refuses to write these, but a crafted tree can hold them
-                children.setdefault(parent, []).append(name)
-        return children

@@ -82,6 +82,7 @@ class Helm:
         has_records: bool,
         create_namespace: bool,
         no_hooks: bool,
+        wait: bool,
         max_history: int,
         judge: Callable[[str], str],
         hooks: Callable[[], int],
@@ -98,7 +99,8 @@ class Helm:
             "--take-ownership": options.take_ownership,
             f"--history-max={max_history}": upgrade,
         }
-        command = [*self._deploying(upgrade), *self._waiting(options), *flags, *(f for f, on in switches.items() if on)]
+        flags += [flag for flag, on in switches.items() if on]
+        command = [*self._deploying(upgrade), *self._waiting(options, wait, for_jobs=options.wait_for_jobs), *flags]
         return self._gated(
             command, target, chart, values, judge, deadline(options), extra_time=lambda: deadline(options, hooks())
         )
@@ -120,14 +122,14 @@ class Helm:
     def template(self, target: Target, chart: Path, values: Mapping[str, Any], flags: Iterable[str]) -> str:
         return self._with_chart(["template", *flags], target, chart, values)
 
-    def rollback(self, target: Target, revision: int, options: Options, hooks: int) -> None:
-        command = ["rollback", *self._client_side(), *self._waiting(options), "--history-max=0"]
+    def rollback(self, target: Target, revision: int, options: Options, hooks: int, *, wait: bool) -> None:
+        command = ["rollback", *self._client_side(), *self._waiting(options, wait), "--history-max=0"]
         self._on(target, command, [str(revision)], timeout=deadline(options, hooks))
 
     def uninstall(self, target: Target, options: Options, hooks: int, *, no_hooks: bool) -> None:
         """Leaves the records, since the objects may outlast it. The exit code says little; the caller checks them."""
-        command = ["uninstall", "--keep-history", *self._waiting(options), *(["--no-hooks"] if no_hooks else [])]
-        self._on(target, command, [], timeout=deadline(options, hooks))
+        flags = [*self._waiting(options, options.wait), *(["--no-hooks"] if no_hooks else [])]
+        self._on(target, ["uninstall", "--keep-history", *flags], [], timeout=deadline(options, hooks))
 
     def test(self, target: Target, options: Options, hooks: int) -> None:
         self._on(target, ["test", f"--timeout={options.timeout:f}s"], [], timeout=deadline(options, hooks))
@@ -150,8 +152,10 @@ class Helm:
         return ["--server-side=false"] if self.major >= 4 else []
 
     @staticmethod
-    def _waiting(options: Options) -> list[str]:
-        return [f"--timeout={options.timeout:f}s", *(["--wait"] if options.wait else [])]
+    def _waiting(options: Options, wait: bool, *, for_jobs: bool = False) -> list[str]:
+        """Hooks are waited for in any case."""
+        flags = ["--wait", *(["--wait-for-jobs"] if for_jobs else [])] if wait else []
+        return [f"--timeout={options.timeout:f}s", *flags]
 
     def _gated(
         self,

@@ -98,16 +98,20 @@ class Api:
 
     def list(self, path: str, selector: str, accept: str = "application/json") -> tuple[list[Json], str]:
         """All items, and the resourceVersion to watch from."""
-        items: list[Json] = []
-        query = {"labelSelector": selector, "limit": "2000"}
+        pages = [*self.pages(path, selector, accept)]
+        return [item for page in pages for item in page.get("items") or ()], pages[-1]["metadata"]["resourceVersion"]
+
+    def pages(self, path: str, selector: str, accept: str = "application/json", size: int = 2000) -> Iterator[Json]:
+        """A list in parts of so many items, each asked for only when its turn has come."""
+        query = {"labelSelector": selector, "limit": str(size)}
         while True:
             page = self.request("GET", path, query=query, accept=accept)
             metadata = page.get("metadata")
             if not (isinstance(metadata, dict) and metadata.get("resourceVersion")):
                 raise self.not_kubernetes()
-            items += page.get("items") or ()
+            yield page
             if not metadata.get("continue"):
-                return items, metadata["resourceVersion"]
+                return
             query["continue"] = metadata["continue"]
 
     def request(

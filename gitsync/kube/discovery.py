@@ -47,6 +47,13 @@ class Discovery:
         scope = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
         return f"{root(api_version)}{scope}/{resource['name']}/{quote(ref.name, safe=':')}"
 
+    def collection(self, api_version: str, kind: str, namespace: str = "") -> str | None:
+        """The path of all objects of a kind: in one namespace, or in the whole cluster."""
+        if not (resource := self.resource(api_version, kind)):
+            return None
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{root(api_version)}{scope}/{resource['name']}"
+
     def everything(self, *, preferred_only: bool = False) -> Iterator[tuple[str, Json]]:
         """Each API version and resource, read afresh."""
         for top in ("/api", "/apis"):

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -13,9 +13,10 @@ from gitsync.helm import messages
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
 from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
-from gitsync.objects import manifests, merge, schemas
+from gitsync.objects import manifests, marks, merge, schemas
 from gitsync.objects.manifests import Objects, Ref
 
+OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
 _MANAGER = {"fieldManager": "gitsync"}
 _MERGE_PATCH = "application/merge-patch+json"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -127,6 +128,15 @@ class LiveObjects:
         """All objects of a CRD, as one of its versions has them."""
         path = f"/apis/{crd['spec']['group']}/{version}/{crd['spec']['names']['plural']}"
         return self._api.list(path, "")[0]
+
+    def of_releases(self, api_version: str, kind: str, namespace: str, *, metadata_only: bool) -> Iterator[Json]:
+        """The objects of one kind that have Helm's label. With no `namespace`, those of the whole cluster."""
+        if not (path := self.discovery.collection(api_version, kind, namespace)):
+            raise KubeError(f"the cluster does not serve {api_version} {kind}", 404)
+        accept, size = (METADATA_LIST, 2000) if metadata_only else ("application/json", 250)
+        for page in self._api.pages(path, OF_HELM, accept, size):
+            for item in page.get("items") or ():
+                yield item | {"apiVersion": api_version, "kind": kind}  # which the items of a list do not say
 
     def in_namespace(self, namespace: str) -> list[tuple[str, Json]]:
         """The kind and metadata of each object there that we may list."""

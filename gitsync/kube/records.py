@@ -6,7 +6,7 @@ import json
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from gitsync.base.errors import GitsyncError
@@ -81,6 +81,18 @@ class Records:
         secret = self._api.request("GET", _path(release, version))
         self._note(secret)
         return _decode(secret)
+
+    def payloads(self, versions: Mapping[ReleaseId, int]) -> Iterator[tuple[ReleaseId, Json]]:
+        """One deployed or failed revision of each of these releases, in a few requests; unless it is gone."""
+        names, namespaces = sorted({name for _, name in versions}), {namespace for namespace, _ in versions}
+        path = f"/api/v1/namespaces/{min(namespaces)}/secrets" if len(namespaces) == 1 else "/api/v1/secrets"
+        for page in self._api.pages(
+            path, f"{_SELECTOR},status in (deployed,failed),name in ({','.join(names)})", size=50
+        ):
+            for secret in page.get("items") or ():
+                for release, record in _parse([secret]):
+                    if versions.get(release) == record.version:
+                        yield release, _decode(secret)
 
     def label(self, release: ReleaseId, version: int, labels: Json, annotations: Json | None = None) -> None:
         self._note(
@@ -199,5 +211,6 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
                 has_secrets=labels.get(marks.SECRETS) == "true",
                 chart_version=labels.get(marks.VERSION),
                 commit=labels.get(marks.COMMIT),
+                previous=labels.get(marks.PREVIOUS),
             ),
         )

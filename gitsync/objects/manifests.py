@@ -86,6 +86,10 @@ class Rendered:
     def hooks_before(self, verb: str) -> list[Ref]:
         return [ref for ref, hook in self.hooks.items() if is_hook(hook, f"pre-{verb}")]
 
+    def has_hook_after(self, verb: str) -> bool:
+        hooks = self.hooks_on(verb).values()  # an item of a list does not say when it runs
+        return any(is_hook(hook, f"post-{verb}") or not is_hook(hook) for hook in hooks)
+
     def hooks_replaced_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.replaced_on.items() if on.intersection(verbs)}
 

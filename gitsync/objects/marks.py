@@ -16,7 +16,9 @@ VALUES = "gitsync.dev/values"
 SECRETS = "gitsync.dev/secrets"
 VERSION = "gitsync.dev/version"
 COMMIT = "gitsync.dev/commit"
-LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT)
+# The revision that helm called superseded when it made this one, and its status until then: "3.deployed", or "none".
+PREVIOUS = "gitsync.dev/previous"
+LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT, PREVIOUS)
 
 # Annotations on the ledger: COMMIT is the newest that the cluster has got, and this one that it is not known to follow.
 UNRELATED = "gitsync.dev/unrelated-to"

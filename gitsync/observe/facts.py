@@ -22,8 +22,10 @@ from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
 from gitsync.rules.needs import (
     Adoption,
     CheckDrift,
+    CheckHealth,
     Costly,
     CrdChange,
+    Health,
     Hooks,
     Inspect,
     Inspection,
@@ -99,6 +101,9 @@ class FactReader(ABC):
     def drifted_objects(self, s: Situation) -> tuple[Ref, ...]:
         return ()
 
+    def health(self, s: Situation, need: CheckHealth) -> Health:
+        return Health(need.version)
+
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return []
 
@@ -126,6 +131,8 @@ class FactReader(ABC):
                 return s.knowing(need, self.preview(s, self.rendered(s)))
             case CheckDrift():
                 return s.knowing(need, self.drifted_objects(s))
+            case CheckHealth():
+                return s.knowing(need, self.health(s, need))
             case ReadNeighbours():
                 return s.knowing(need, tuple(self._neighbours(s, need.everyone)))
             case ReadContents():
@@ -205,6 +212,7 @@ class FactReader(ABC):
                 *rendered.doubts,
                 *(redacted_warning(w, s.has_secrets) for w in rendered.warnings + trial.warnings),
             ),
+            has_post_hook=rendered.has_hook_after(verbs[0]),
         )
 
     def _inspect(self, s: Situation) -> Inspection:
@@ -228,6 +236,7 @@ class FactReader(ABC):
             good=_api_versions(good.objects),
             uninstall_hooks=self._hooks(s, newest, "delete"),
             rollback_hooks=self._hooks(s, good, "rollback"),
+            has_post_rollback_hook=good.has_hook_after("rollback"),
             rollback_trial=self.tried(s, good, "rollback", live.values(), ()) if may_roll_back else Trial(),
             earlier=tuple(obj for ref, obj in live.items() if ref not in known_to_helm),
             never_installed=self._never_installed(s, live.values()),

@@ -1,21 +1,26 @@
 """Reads one key's costly facts from a real cluster. It changes nothing."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.faults import describe
 from gitsync.base.parallel import side_by_side
 from gitsync.base.text import listing
 from gitsync.fleet.snapshot import Key
 from gitsync.helm import messages
+from gitsync.kube import readiness
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client
+from gitsync.kube.object_watches import ObjectWatches
 from gitsync.kube.objects import Refused
 from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests, merge, schemas
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.observe import health
 from gitsync.observe.changes import crd_as_written
 from gitsync.observe.composer import Composed
 from gitsync.observe.facts import FactReader, Remembered, Revision
@@ -23,11 +28,12 @@ from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
 from gitsync.observe.trial import Trier, of_record_size
 from gitsync.observe.updates import Update
-from gitsync.rules import gates
+from gitsync.rules import gates, waves
 from gitsync.rules.cluster_state import Record, last_deployed
-from gitsync.rules.needs import Costly, Inspect, LiveObject, Render, Trial
+from gitsync.rules.needs import CheckHealth, Costly, Health, Inspect, LiveObject, Render, Trial
 from gitsync.rules.situation import Situation
 
+_CLOCKS_AGREE_WITHIN = 2  # seconds; the server tells its time only to the second
 _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 
 
@@ -42,7 +48,8 @@ class Drifted:
 class Inspector(FactReader):
     """Lives for one decision about one key, and keeps what it read of that key for whoever acts on it or reports it.
 
-    With `at_the_gate`, a render is left to helm's gate wherever that shows all of it in time.
+    With `at_the_gate`, a render is left to helm's gate wherever that shows all of it in time. With `watches`, the
+    objects that a release waits for or soaks with are watched from then on.
     """
 
     def __init__(
@@ -55,6 +62,7 @@ class Inspector(FactReader):
         remembered: Remembered,
         *,
         at_the_gate: bool = False,
+        watches: ObjectWatches | None = None,
     ) -> None:
         super().__init__(observer, remembered)
         self.client = client
@@ -64,6 +72,7 @@ class Inspector(FactReader):
         self._records = records
         self._renderer = renderer
         self._at_the_gate = at_the_gate
+        self._watches = watches
         self._has_reread = False
         self._revisions: dict[int, Revision] = {}
         self._last_other: tuple[tuple[Key, int], Revision] | None = None
@@ -80,7 +89,7 @@ class Inspector(FactReader):
             s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
             if not history:
                 return s
-        if isinstance(need, Render) and self._at_the_gate and self._renderer.gate_shows_all(self.prepared(s)):
+        if isinstance(need, Render) and self._at_the_gate and self._gate_is_enough(s):
             return s.knowing(need, None)
         try:
             return super().gather(s, need)
@@ -167,6 +176,33 @@ class Inspector(FactReader):
         self.drifted = self._drift(s)
         return tuple(self.drifted)
 
+    def health(self, s: Situation, need: CheckHealth) -> Health:
+        (record,) = (record for record in s.history if record.version == need.version)
+        standard = health.standard_for(s, record, self._renderer.helm)
+        judged = self._remembered.get(
+            ("judged", s.key),
+            (record.version, record.created, s.options, standard.by_kstatus),
+            lambda: health.Judged.of(self.revision(s, record).rendered.objects, standard),
+        )
+        if self._watches and (s.awaited or waves.is_soaking(s)):
+            live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
+        else:
+            like: Objects = {ref: {"apiVersion": version} for ref, version in judged.api_versions.items()}
+            live, watched = self.live_objects(s, like, metadata_only=False), False
+        pods = partial(readiness.pods_of, self.client.objects) if need.causes else lambda *_: None
+        ahead = time.time() - self.client.api.now()
+        unready = health.unready(s, standard, judged, live, pods)
+        return Health(record.version, unready, watched, round(ahead) if abs(ahead) > _CLOCKS_AGREE_WITHIN else 0)
+
+    def health_if_known(self, s: Situation) -> Health | None:
+        """For a status, which goes on without it."""
+        try:
+            record = health.record_to_judge(s)
+            return self.health(s, CheckHealth(s.key, record.version, causes=True)) if record else None
+        except Exception as error:
+            describe(error, cluster=s.key.cluster)
+            return None
+
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return self.client.objects.instances(crd, version)
 
@@ -212,6 +248,12 @@ class Inspector(FactReader):
         return s.snapshot.place(
             s.key, s.owner, f"{s.key} has drifted: {what}; set drift: correct, or add it to driftIgnore"
         )
+
+    def _gate_is_enough(self, s: Situation) -> bool:
+        """Helm has to be told at its start whether it is to wait, and a hook that runs afterwards decides that."""
+        prepared = self.prepared(s)
+        may_wait = s.options.wait and self._renderer.traits.may_have_post_hooks(prepared.input)
+        return self._renderer.gate_shows_all(prepared) and not may_wait
 
     def _read_once(self, ref: Ref, like: Json) -> Json | None:
         if (which := (ref, str(like.get("apiVersion")))) not in self._read:

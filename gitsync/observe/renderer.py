@@ -58,7 +58,7 @@ class Prepared:
 class Renderer:
     def __init__(self, helm: Helm, cache: ChartCache, kube_version: str | None = None) -> None:
         self._offline_version = kube_version or OFFLINE_KUBE_VERSION
-        self._helm = helm
+        self.helm = helm
         self._cache = cache
         self.traits = ChartTraits(helm, cache)
 
@@ -92,17 +92,17 @@ class Renderer:
 
     def gate_shows_all(self, prepared: Prepared) -> bool:
         """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
-        return self._helm.gate_sees_hooks and not prepared.crds
+        return self.helm.gate_sees_hooks and not prepared.crds
 
     def compose(self, prepared: Prepared, render: str) -> Composed:
         """Helm 3 would apply a hook as it is, so it is left so everywhere."""
-        patch_hooks = bool(prepared.input.additions) and self._helm.gate_sees_hooks
+        patch_hooks = bool(prepared.input.additions) and self.helm.gate_sees_hooks
         return prepared.composer.compose(render, patch_hooks=patch_hooks)
 
     def read_at_the_gate(self, prepared: Prepared, composed: Composed, dry_run: Rendered | None) -> Rendered:
         """Reads what the gate is to answer. What the gate cannot see is taken from the dry run."""
         namespace, scope = prepared.composer.namespace, prepared.composer.scope
-        if not self._helm.gate_sees_hooks:
+        if not self.helm.gate_sees_hooks:
             assert dry_run
             return replace(dry_run, objects=manifests.parse(composed.text, namespace, scope))
         rendered = self._with_warnings(manifests.of_render(composed.text, namespace, scope), prepared, composed, [])
@@ -115,7 +115,7 @@ class Renderer:
         coming = {kind for kind in prepared.new_kinds if not client.objects.discovery.resource(*kind)}
         if not coming:
             return self._dry_run(key, prepared, client, upgrade)
-        if self._helm.major < 4:
+        if self.helm.major < 4:
             return self._template(key, prepared, client, upgrade, coming)
         # Helm 4 can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
         # kinds make is laid over the dry run. The gate sees the real render in any case.
@@ -158,14 +158,14 @@ class Renderer:
             return seen[0].text
 
         try:
-            release = self._helm.dry_run(
+            release = self.helm.dry_run(
                 client.target(key, warnings.append), prepared.chart_file, prepared.values, compose, upgrade=upgrade
             )
         except HelmError as error:
             # It fails on a kind that another release is still to bring, and on a record that is about to be mended.
             if not _NOT_YET.search(error.said) or _IN_A_TEMPLATE.search(error.said):
                 raise
-            if seen and self._helm.gate_sees_hooks:
+            if seen and self.helm.gate_sees_hooks:
                 return self.read_at_the_gate(prepared, seen[0], None)
             return self._template(key, prepared, client, upgrade, set())
         rendered = manifests.of_release(release, key.namespace, prepared.composer.scope)
@@ -173,14 +173,14 @@ class Renderer:
         return replace(self._with_warnings(rendered, prepared, seen[0], warnings), text="\n---\n".join(texts))
 
     def _with_warnings(self, rendered: Rendered, prepared: Prepared, composed: Composed, helms: list[str]) -> Rendered:
-        unpatched = rendered.hooks if prepared.input.additions and not self._helm.gate_sees_hooks else {}
+        unpatched = rendered.hooks if prepared.input.additions and not self.helm.gate_sees_hooks else {}
         doubts = tuple(prepared.composer.warnings(composed, unpatched))
         return replace(rendered, warnings=tuple(helms), doubts=doubts, text=composed.text)
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
         with discreetly(has_secrets):
-            text = self._helm.template(Target(*key.release), self._cache.path(crds_only), values, flags)
+            text = self.helm.template(Target(*key.release), self._cache.path(crds_only), values, flags)
         return manifests.parse(text, key.namespace)
 
     def _template(
@@ -201,11 +201,11 @@ class Renderer:
         if client:
             versions.update(client.objects.api_versions())
             if (
-                lookup and self._helm.major < 4
+                lookup and self.helm.major < 4
             ):  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
                 flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
-        composed = self.compose(prepared, self._helm.template(target, prepared.chart_file, prepared.values, flags))
+        composed = self.compose(prepared, self.helm.template(target, prepared.chart_file, prepared.values, flags))
         rendered = manifests.of_render(composed.text, key.namespace, prepared.composer.scope)
         if client and not target.kubeconfig and self.traits.looks_up(prepared.input):
             rendered = replace(rendered, weaker="it was rendered without `lookup`, which Helm 4 cannot use there yet")

@@ -1,6 +1,6 @@
 """What the text of a chart tells about how far a render of it can be trusted, and how large it is. Safe across threads.
 
-These are pattern searches, so they only ever label a plan. No guard rests on them.
+These are pattern searches, so they only ever label a plan, or save a run of helm. No guard rests on them.
 """
 
 import base64
@@ -26,6 +26,7 @@ _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
 _LOOKUP = re.compile(rb'\blookup\s+["$(.]')
+_POST_HOOK = re.compile(rb"post-(install|upgrade)")
 _SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
 _MOST_REMEMBERED = 256
 
@@ -36,6 +37,7 @@ class Traits:
     volatile: bool
     looks_up: bool
     asks_for_kinds: bool
+    names_post_hooks: bool
     by_the_cluster: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
     size: int  # of the files that a record holds
 
@@ -59,6 +61,9 @@ class ChartTraits:
 
     def looks_up(self, made_from: ReleaseInput) -> bool:
         return self.of(made_from.chart).looks_up or b"lookup " in _plain_values(made_from)
+
+    def may_have_post_hooks(self, made_from: ReleaseInput) -> bool:
+        return self.of(made_from.chart).names_post_hooks or bool(_POST_HOOK.search(_plain_values(made_from)))
 
     def by_the_cluster(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
         """The objects that may not be there, or have another name, once the cluster has changed."""
@@ -102,6 +107,7 @@ class ChartTraits:
             volatile=any(map(_VOLATILE.search, texts)),
             looks_up=any(map(_LOOKUP.search, texts)),
             asks_for_kinds=any(b".APIVersions" in text for text in texts),
+            names_post_hooks=any(map(_POST_HOOK.search, texts)),
             by_the_cluster=frozenset(
                 name.rpartition("templates/")[2]
                 for name, text in files.items()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from enum import StrEnum, auto
+from operator import itemgetter
 
 from click import style, unstyle
 
@@ -12,12 +13,13 @@ from gitsync.base.text import count, printable, timestamp
 from gitsync.charts.empty import EMPTY_CHART
 from gitsync.fleet.snapshot import Snapshot, wave_of
 from gitsync.objects import marks
+from gitsync.objects.health import HealthState
 from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
 from gitsync.rules.cluster_state import Record, RecordStatus
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Missing
+from gitsync.rules.needs import Health, Missing
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -40,6 +42,7 @@ _RANK = {state: rank for rank, state in enumerate(State)}
 _ARRIVED = {State.SYNCED, State.DRIFTED}
 _BY_CODE = {
     Code.BACKOFF: State.FAILED,
+    Code.NOT_READY: State.PROGRESSING,
     Code.SUSPENDED: State.SUSPENDED,
     Code.CONNECTING: State.UNKNOWN,
     Code.CLUSTER_UNREACHABLE: State.UNKNOWN,
@@ -60,7 +63,7 @@ _COLOURS = {
 }
 
 
-def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | None:
+def row(s: Situation, steps: Sequence[Step], drift: Problem | None, health: Health | None) -> Json | None:
     """One release's line of the status. None for a key that is neither wanted nor ours."""
     if not (steps or s.wanted):
         return None
@@ -84,7 +87,15 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None) -> Json | No
         "chartVersion": _chart_version(labelled),
         "commit": labelled.commit if labelled else None,
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
+        **_health(s, step, health),
     }
+
+
+def _health(s: Situation, step: Step | None, health: Health | None) -> Json:
+    if not (health and s.record and health.version == s.record.version):
+        return {"health": HealthState.UNKNOWN, "healthReason": None}
+    has_time_left = health.unready and step and step.code is Code.NOT_READY
+    return {"health": HealthState.PROGRESSING if has_time_left else health.state, "healthReason": health.reason or None}
 
 
 def _chart_version(record: Record | None) -> str | None:
@@ -95,6 +106,8 @@ def _chart_version(record: Record | None) -> str | None:
 def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[State, Code | None, str | None]:
     if s.failure and (s.busy or (step and step.code is Code.PENDING)):  # or each retry would silence an alert
         return State.FAILED, Code.PENDING, f"helm is running again, after: {s.failure.message}"
+    if s.failure and step and step.code is Code.NOT_READY:
+        return State.FAILED, step.code, f"{step.reason}; the last try failed: {s.failure.message}"
     if s.busy:
         return State.PROGRESSING, None, "being applied"
     if step and step.acts and s.failure:
@@ -111,7 +124,7 @@ def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[Stat
 def document(
     snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Iterable[Problem], warnings: Iterable[Problem] = ()
 ) -> Json:
-    releases = sorted(filter(None, rows), key=lambda row: (row["cluster"], row["namespace"], row["name"]))
+    releases = sorted(filter(None, rows), key=itemgetter("cluster", "namespace", "name"))
     sources = snapshot.sources if snapshot else {}
     return {
         "version": 1,
@@ -180,6 +193,8 @@ def status_text(status: Json, width: int | None) -> str:
         rows.append(line.removesuffix(state) + style(state, fg=_COLOURS.get(state, "red")))
         if release["reason"] and state is not State.UNKNOWN:  # the error above has said it
             rows += terminal.wrapped(printable(release["reason"]), width, "    ")
+        if release["healthReason"] and state is not State.FAILED:  # its reason has said it
+            rows += terminal.wrapped(printable(f"{release['health']}: {release['healthReason']}"), width, "    ")
     if lines:
         rows.append("")
     for r in status["rollouts"]:
@@ -197,4 +212,6 @@ def _total(status: Json) -> str:
     tally = Counter(release["state"] for release in status["releases"])
     parts = [count(len(outline.problems(status)), "error")] if status["errors"] else []
     parts += [f"{tally[state]} {state}" for state in State if tally[state]]
+    unhealthy = sum(release["health"] == HealthState.UNHEALTHY for release in status["releases"])
+    parts += [f"{unhealthy} of them unhealthy"] if unhealthy else []
     return f"At {(status['commit'] or '')[:7] or 'no commit'}: {', '.join(parts) or 'no releases'}."

@@ -52,6 +52,7 @@ class Record:
     chart_version: str | None = None
     commit: str | None = None
     created: float = 0
+    previous: str | None = None  # see `marks.PREVIOUS`; a gitsync that left the waiting to helm wrote none
     copy_of: int | None = None  # only for a rollback that a plan foresees: the revision whose content it will have
 
     @property

@@ -38,11 +38,15 @@ class Code(StrEnum):
     ROLLBACK = auto()
     DRIFT = auto()
     ORPHAN = auto()
+    NEVER_READY = auto()
+    OVERTAKEN = auto()
     # wait
     CONNECTING = auto()
     LEASE_HELD = auto()
     FETCHING = auto()
     PENDING = auto()
+    NOT_READY = auto()
+    MAX_WAITING = auto()
     PROFILE_UNREADABLE = auto()
     SOURCE_STALE = auto()
     UNINSTALL_DELAY = auto()
@@ -53,6 +57,7 @@ class Code(StrEnum):
     TAKEOVER = auto()
     EARLIER_WAVE = auto()
     SOAK = auto()
+    UNHEALTHY = auto()
     MAX_PARALLEL = auto()
     FINALIZER = auto()
     SUCCESSOR = auto()  # also a hold

@@ -17,6 +17,7 @@ from gitsync.rules import (
     immutable,
     leftovers,
     objections,
+    readiness,
     successors,
 )
 from gitsync.rules.cluster_state import RecordStatus, last_deployed
@@ -46,7 +47,7 @@ def check(s: Situation, step: Step) -> Step:
     deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
     existing = (*inspection.besides(()), *(replace(found.obj, taken=False) for found in preview.adoptions))
     return guarded(
-        step,
+        readiness.planned(s, step, preview),
         lambda step: _sound(s, step, preview),
         # Helm would take an object that is about to vanish for one that is there.
         lambda step: finalizers.wait_for(s, step, (obj for obj in existing if obj.ref in preview.objects)),
@@ -76,6 +77,7 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
         return None
     if not (step := effect.check_hooks(s, step, inspection.rollback_hooks)).acts:
         return None
+    step = replace(step, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook)
     # Where an object cannot go back, helm still takes back the others.
     recreating = immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good)
     return recreating if recreating.acts else step

@@ -1,5 +1,6 @@
 """Gates: dependencies on one cluster, and waves across clusters. All of it is read from the clusters."""
 
+import math
 from dataclasses import dataclass, field
 
 from gitsync.base.text import duration, listing, timestamp
@@ -172,9 +173,17 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
         if trouble and trouble.code is not Code.CONNECTING:
             reason += f", where {cluster} cannot be seen ({trouble.code})"
         return Gate(Action.WAIT, Code.EARLIER_WAVE, reason, Wake(summary=need), waits_for=s.key.on(cluster))
-    if wave.soak and s.now < (until := progress.done_since + wave.soak):
+    if progress.unhealthy:
+        cluster, why = progress.unhealthy
+        reason = f"it is unhealthy on {cluster}, so the soak of {name} starts again once that is mended: {why}"
+        return Gate(Action.WAIT, Code.UNHEALTHY, reason, Wake(summary=need))
+    until = progress.done_since + wave.soak
+    if wave.soak and s.now < until:
         reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)}"
         return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
+    if progress.unproven and s.now < (give_up := until + progress.unproven[1]):
+        reason = f"{name} soaks until it has been seen healthy on {progress.unproven[0]}"
+        return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=give_up if math.isfinite(give_up) else None, summary=need))
     return None
 
 
@@ -187,7 +196,7 @@ def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tup
     if activity.untried:
         reason = f"waits until {activity.untried}, in the same wave, has been read"
         return Gate(Action.WAIT, Code.CONNECTING, reason, Wake(summary=need))
-    if activity.full and not s.busy:
+    if activity.full and not s.under_way:
         reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time"
         return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))
     return None

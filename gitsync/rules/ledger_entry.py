@@ -33,6 +33,15 @@ class Failure(_Stored):
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
 
 
+class Soak(_Stored):
+    """How a revision that is in sync has fared in its wave's soak."""
+
+    revision: int
+    unhealthy: str | None = None  # what is wrong with it now
+    healthy_since: float = 0  # when it last recovered
+    passed: bool = False
+
+
 def _write_selector(selector: Selector) -> Any:
     """As kubectl's text where that says the same. A label such as `eu/west` fits only the structured form."""
     with contextlib.suppress(ValueError):
@@ -82,6 +91,8 @@ class LedgerEntry(_Stored):
     failure: Failure | None = None
     rollback: int | None = None  # the revision made by gitsync's own rollback
     altered: int | None = None  # a revision for which helm got another manifest than the chart's
+    took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
+    soak: Soak | None = None
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
 
     @classmethod

@@ -6,9 +6,11 @@ from enum import Enum, auto
 from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from gitsync.base.text import listing
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.schema import ValuesFrom
 from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.objects.health import HealthState, Unready
 from gitsync.objects.manifests import Ref
 from gitsync.rules.cluster_state import ClusterState, Trouble
 
@@ -119,6 +121,7 @@ class Inspection:
     good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
     uninstall_hooks: Hooks = field(default_factory=Hooks)
     rollback_hooks: Hooks = field(default_factory=Hooks)
+    has_post_rollback_hook: bool = False
     rollback_trial: Trial = field(default_factory=Trial)
     earlier: tuple[LiveObject, ...] = ()  # of the other revisions since the last that was in sync, and of neither above
     never_installed: bool = False  # its history proves that its install hooks have never passed
@@ -164,6 +167,27 @@ class Preview:
     encrypted: tuple[Ref, ...] = ()
     trial: Trial = field(default_factory=Trial)
     warnings: tuple[str, ...] = ()  # of helm and of the server
+    has_post_hook: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """Of one revision's objects."""
+
+    version: int
+    unready: tuple[Unready, ...] = ()
+    watched: bool = True  # a change to any of the objects wakes the key
+    clock_ahead: float = 0  # ours, of the API server's
+
+    @property
+    def state(self) -> HealthState:
+        if not self.unready:
+            return HealthState.HEALTHY
+        return HealthState.PROGRESSING if all(found.starting for found in self.unready) else HealthState.UNHEALTHY
+
+    @property
+    def reason(self) -> str:
+        return listing(sorted(self.unready, key=lambda found: (not found.failed, found.starting)), 3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,7 +215,10 @@ class Progress:
 
     stopped: tuple[str, bool] | None = None  # a cluster where it cannot go on; True if suspended, False if failed
     behind: tuple[str, Trouble | None] | None = None  # a cluster that is not there yet, and why it cannot be seen
-    done_since: float = 0  # since when all are there
+    done_since: float = 0  # since when all are there, and have been healthy
+    unhealthy: tuple[str, str] | None = None  # a cluster where it has fallen ill during the soak, and how
+    # A cluster whose writer has yet to vouch for its health at the soak's end, and the seconds that it gets for that.
+    unproven: tuple[str, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,6 +282,15 @@ class CheckDrift(Need[tuple[Ref, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
+class CheckHealth(Need[Health]):
+    """With `causes`, the pods of a workload that is not ready are read too."""
+
+    key: Key
+    version: int
+    causes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class ReadValues(Need[ClusterValues | Trouble]):
     key: Key
     sources: tuple[ValuesFrom, ...]
@@ -285,7 +321,7 @@ class WaveActivity(Need[Activity]):
 
 
 # Facts about one release that cost requests or a run of helm.
-Costly: TypeAlias = Inspect | Render | CheckDrift | ReadNeighbours | ReadContents
+Costly: TypeAlias = Inspect | Render | CheckDrift | CheckHealth | ReadNeighbours | ReadContents
 # Facts that cost a run of git.
 FromGit: TypeAlias = CompareCommits | FileTouched
 # Facts about many clusters, worked out once for all the keys that ask.

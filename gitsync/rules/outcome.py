@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gitsync.objects import marks
+from gitsync.rules import readiness
 from gitsync.rules.cluster_state import History, Record, RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Costly
@@ -10,7 +11,7 @@ from gitsync.rules.remember import remember
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
-MOST_STEPS = 8  # unlock, roll back, upgrade and mark make four; beyond this, something is undoing our work
+MOST_STEPS = 10  # unlock, roll back, upgrade, fail and roll back make five; beyond this, something is undoing our work
 
 
 def after(s: Situation, step: Step) -> Situation:
@@ -47,12 +48,16 @@ def _history_after(s: Situation, step: Step) -> History:
     match step.action, step.code:
         case Action.INSTALL | Action.UPGRADE, _:
             return (*_superseded(s.history), record_for(s, following))
+        case _, Code.MARKS_MISSING if not s.up_to_date:
+            return (*s.history[:-1], replace(s.history[-1], marked=following - 1, since=s.now))
         case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
             return (*s.history[:-1], record_for(s, following - 1))
         case Action.UNINSTALL, _:
             return ()
         case _, Code.STALE_LOCK:
             return (*s.history[:-1], replace(s.history[-1], status=RecordStatus.FAILED))
+        case _, Code.NEVER_READY | Code.OVERTAKEN:
+            return readiness.failed_history(s)
         case _, Code.ROLLBACK:  # it takes the labels of its target
             assert s.entry.failure
             (good,) = (record for record in s.history if record.version == s.entry.failure.good)

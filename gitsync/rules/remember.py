@@ -1,7 +1,7 @@
 """What the ledger should hold for a key, given what was seen and decided."""
 
 from gitsync.fleet.snapshot import Wanted
-from gitsync.rules import successors, unwanted
+from gitsync.rules import readiness, successors, unwanted, waves
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
@@ -38,8 +38,8 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
 
 def needed_later(wanted: Wanted) -> dict[str, object]:
     """The fields that say in which order to uninstall it, once Git no longer does."""
-    waves = tuple(StoredWave.model_construct(**dict(wave)) for wave in wanted.rollout)
-    return {"depends_on": wanted.depends_on, "rollout": waves}
+    rollout = tuple(StoredWave.model_construct(**dict(wave)) for wave in wanted.rollout)
+    return {"depends_on": wanted.depends_on, "rollout": rollout}
 
 
 def _as_a_newcomer(s: Situation, step: Step | None) -> dict[str, object]:
@@ -64,6 +64,8 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
             put_back.setdefault(record.version, s.now)
         elif step.code is Code.ROLLBACK:
             rollback = record.version + 1
+        elif step.code is Code.NEVER_READY:
+            failure = readiness.with_failure(s, entry, step.reason, s.now).failure
         elif step.code is Code.STALE_LOCK and failure and rollback == record.version:
             failure = failure.model_copy(update={"revision": record.version})  # so the rollback is made again
     fields = {
@@ -76,6 +78,8 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "failure": failure,
         "rollback": rollback,
         "altered": None if s.in_sync else entry.altered,
+        "took_over": None if s.in_sync else entry.took_over,
+        "soak": waves.soak_noted(s) if wanted.rollout else None,
         "put_back": tuple(put_back.items()),
     }
     return NO_ENTRY.but(**fields) if any(value not in (None, ()) for value in fields.values()) else NO_ENTRY

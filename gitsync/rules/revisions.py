@@ -1,5 +1,6 @@
 """What the metadata of a release's history says: what may still be in the cluster, and what may be forgotten."""
 
+from dataclasses import replace
 from itertools import takewhile
 
 from gitsync.rules.cluster_state import History, Record, RecordStatus, last_deployed
@@ -36,6 +37,18 @@ def good_before(history: History, failed: int) -> int | None:
     deployed = [record.version for record in earlier if record.status is RecordStatus.DEPLOYED]
     finished = [record.version for record in earlier if record.status is RecordStatus.SUPERSEDED and record.was_in_sync]
     return max(deployed or finished, default=None)
+
+
+def previous_label(history: History, *, upgrade: bool) -> str:
+    """Names the revision that helm is about to call superseded, with its present status."""
+    return f"{last_deployed(history).version}.{last_deployed(history).status}" if upgrade else "none"
+
+
+def as_if_failed(history: History, restored: str | None) -> History:
+    """The history that helm would have left, had its newest revision failed. `restored` is a `previous_label`."""
+    version, _, status = (restored or "").partition(".")
+    earlier = (replace(r, status=RecordStatus(status)) if str(r.version) == version else r for r in history[:-1])
+    return (*earlier, replace(history[-1], status=RecordStatus.FAILED))
 
 
 def to_prune(history: History, max_history: int) -> list[Record]:

@@ -201,6 +201,21 @@ class Situation:
         return finished and f"{record.fleet}/{record.profile}" == self.mark and self.owners == [self.mark]
 
     @property
+    def awaited(self) -> bool:
+        """Whether helm has finished its newest revision, which may not be marked until its objects are ready."""
+        record = self.record
+        if not (record and record.status is RecordStatus.DEPLOYED and not record.was_in_sync):
+            return False
+        if not (self.wanted and self.options.wait and record.fleet == self.snapshot.fleet.name):
+            return False
+        return bool(record.previous) if record.by_gitsync else self.up_to_date  # a rollback that Git wants again
+
+    @property
+    def under_way(self) -> bool:
+        """Whether it counts toward maxParallel."""
+        return self.busy or (self.awaited and not self.suspended)
+
+    @property
     def attempt(self) -> str:
         """A name for what is being tried, so that a change to any of it ends a back-off. The ledger stores it."""
         if not self.wanted:
@@ -208,8 +223,9 @@ class Situation:
         options = self.options
         name = f"{self.digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
         approved = (entry.recreate for entry in self.snapshot.fleet.allow_delete if entry.fits(self.key))
-        recreate = " ".join(chain(options.recreate, *approved))
-        return f"{name} {zlib.crc32(recreate.encode()):x}" if recreate else name
+        health = (f"{rule.kind} {rule.ready} {rule.failed}" for rule in options.health)
+        rest = " ".join(chain(options.recreate, *approved, health, ["waitForJobs"] * options.wait_for_jobs))
+        return f"{name} {zlib.crc32(rest.encode()):x}" if rest else name
 
     @property
     def failure(self) -> Failure | None:

@@ -19,7 +19,8 @@ _ACTIVE = frozenset({Action.INSTALL, Action.UPGRADE, Action.HANDOFF, Action.UNIN
 class Wake:
     """What makes a key worth another look. Any one of these is enough.
 
-    A change to the key's own records or ledger entry, to its cluster, or to the fleet always is, and is not listed.
+    A change to the key's own records or ledger entry, to the objects whose health it has asked for, to its cluster, or
+    to the fleet always is, and is not listed.
     """
 
     at: float | None = None
@@ -29,6 +30,20 @@ class Wake:
     sources: tuple[str, ...] = ()  # the end of a fetch of one of these,
     fetched_since: float = 0  # which is started unless one has begun since then
     objects: bool = False  # it waits for objects, which no watch covers; `at` is only when they are read again
+
+    def or_on(self, other: "Wake") -> "Wake":
+        """Wakes for both, unless each has a summary or sources: then those of the other are left out."""
+        sooner = min(self, other, key=lambda wake: wake.at or float("inf"))
+        fetching = self if self.sources else other
+        return Wake(
+            sooner.at,
+            (*self.keys, *other.keys),
+            self.summary or other.summary,
+            self.commit or other.commit,
+            fetching.sources,
+            fetching.fetched_since,
+            sooner.objects,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +74,8 @@ class Step:
     takes: tuple[Ref, ...] = ()  # objects that exist, and become this release's
     spared_crds: tuple[Ref, ...] = ()  # of crds/: another's, and so not applied
     no_hooks: bool = False
+    waits_in_helm: bool = False  # since a hook is to run once the objects are ready
+    awaits: bool = False  # after helm it has objects to wait for, so a later step marks it
     warnings: tuple[str, ...] = ()
     # For steps that do nothing yet:
     then: "Step | None" = None  # what is delayed or held

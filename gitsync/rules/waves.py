@@ -1,13 +1,18 @@
 """Sums up a wave: first where a release stands on each cluster, and then on all of them together."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gitsync.fleet.snapshot import wave_of
 from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.codes import Code
+from gitsync.rules.ledger_entry import Soak
 from gitsync.rules.needs import Activity, Progress, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import left_running
+
+_FOR_ANOTHER_WRITER = 30.0  # seconds; it may be an earlier release of gitsync, which vouches for nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,8 @@ class Standing:
     failed: bool = False  # a step has failed on what is wanted now
     unreadable: bool = False  # what is wanted cannot be resolved
     busy: bool = False
+    unhealthy: str | None = None  # during its soak
+    proof_within: float = 0  # seconds after its soak's end for which its writer's word on its health is awaited
 
     @property
     def stopped(self) -> bool:
@@ -31,18 +38,42 @@ def standing(s: Situation) -> Standing:
     if s.trouble:
         return Standing(s.trouble)
     leaving = s.record and s.owner and not s.wanted and not left_running(s.snapshot, s.key, s.history)
+    noted, is_unfinished = soak_noted(s), is_soaking(s)
     return Standing(
-        synced_since=s.record.since if s.record and s.in_sync else None,
+        synced_since=max(s.record.since, noted.healthy_since if noted else 0) if s.record and s.in_sync else None,
         gone_since=None if leaving else s.entry.gone_at or 0,
         suspended=s.suspended,
         failed=s.failure is not None,
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
-        busy=s.busy,
+        busy=s.under_way,
+        unhealthy=noted.unhealthy if noted and is_unfinished else None,
+        proof_within=_patience_for_proof(s) if is_unfinished else 0,
     )
 
 
+def soak_noted(s: Situation) -> Soak | None:
+    """What the ledger says of the soak of the newest revision."""
+    noted = s.entry.soak
+    return noted if noted and s.record and noted.revision == s.record.version else None
+
+
+def is_soaking(s: Situation) -> bool:
+    """Whether it is in sync, in a wave that soaks, and has not been seen healthy at the end of that."""
+    rollout = s.wanted.rollout if s.wanted and s.options.wait else ()
+    if not any(wave.soak for wave in rollout) or ((noted := soak_noted(s)) and noted.passed):
+        return False
+    number = wave_of(rollout, s.cluster)
+    return number < len(rollout) and rollout[number].soak > 0 and s.in_sync
+
+
+def _patience_for_proof(s: Situation) -> float:
+    if s.access.writing_since:
+        return math.inf
+    return _FOR_ANOTHER_WRITER if s.access.other_holder else 0
+
+
 def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
-    unseen, behind, done_since = None, None, 0.0
+    unseen, behind, unhealthy, unproven, done_since = None, None, None, None, 0.0
     for cluster in need.clusters:
         one = standings[cluster]
         since = one.gone_since if need.leaving else one.synced_since
@@ -50,11 +81,17 @@ def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
             unseen = cluster, one.trouble
         elif since is not None:
             done_since = max(done_since, since)
+            if one.unhealthy and not need.leaving:
+                unhealthy = cluster, one.unhealthy
+            if one.proof_within and not need.leaving and one.proof_within >= (unproven[1] if unproven else 0):
+                unproven = cluster, one.proof_within
         elif one.stopped:
             return Progress(stopped=(cluster, one.suspended))
         else:
             behind = cluster, None  # the last, as it tends to finish last: each new answer wakes all who wait
-    return Progress(behind=unseen or behind) if unseen or behind else Progress(done_since=done_since)
+    if unseen or behind:
+        return Progress(behind=unseen or behind)
+    return Progress(unhealthy=unhealthy) if unhealthy else Progress(done_since=done_since, unproven=unproven)
 
 
 def activity(need: WaveActivity, standings: Mapping[str, Standing]) -> Activity:

@@ -4,6 +4,7 @@ import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
@@ -12,9 +13,10 @@ from prometheus_client.core import GaugeMetricFamily
 from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, HelmRan, StepTaken
 from gitsync.fleet.snapshot import SourceKind
+from gitsync.objects.health import HealthState
 from gitsync.report.status import State
 from gitsync.rules.codes import Result
-from gitsync.web.overview import overview
+from gitsync.web.overview import Overview
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
@@ -23,6 +25,7 @@ class Metrics:
     def __init__(self, engine: Callable[[], Engine]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._engine = engine
+        self.overview = Overview(engine)
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -48,8 +51,8 @@ class Metrics:
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         engine, now = self._engine(), time.time()
-        status, snapshot, queue = overview(engine), engine.publisher.snapshot, engine.scheduler.queue
-        states = Tally((row["cluster"], row["state"]) for row in status["releases"])
+        status, snapshot, queue = self.overview.document(), engine.publisher.snapshot, engine.scheduler.queue
+        states, health = (Tally(map(itemgetter("cluster", by), status["releases"])) for by in ("state", "health"))
         shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
         sources = snapshot.sources if snapshot else {}
         profiles = snapshot.profiles if snapshot else {}
@@ -60,8 +63,10 @@ class Metrics:
         yield _gauge(
             "releases", "Releases by state.", "cluster state", {(c, s): states[c, s] for c in shard for s in State}
         )
+        by_health = {(name, state): health[name, state] for name in shard for state in HealthState}
+        yield _gauge("release_health", "Releases by the health of their objects.", "cluster health", by_health)
         yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(queue)})
-        yield _gauge("workers_busy", "Workers at work.", "", {(): len(queue.working())})
+        yield _gauge("workers_busy", "Workers at work.", "", {(): queue.workers_busy})
         yield _gauge(
             "fleet_errors", "Errors in the fleet's files and sources.", "", {(): len(engine.publisher.problems)}
         )

@@ -1,6 +1,8 @@
 """The daemon's status, from its memory alone."""
 
 import contextlib
+import threading
+from collections.abc import Callable, Iterator
 
 from gitsync.base.text import timestamp
 from gitsync.engine.engine import Engine
@@ -12,18 +14,53 @@ from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 
 
-def overview(engine: Engine) -> Json:
-    problems = engine.publisher.problems
-    if engine.publisher.snapshot is None:
-        return status.document(None, [], problems) | {"events": []}
-    with engine.reconciler.lock:  # the two are published together
-        snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
-    unsettled, drift = engine.results.unsettled(), engine.results.drift()
-    keys = {key for name in troubles for key in snapshot.keys(name)} | {k for k in unsettled if k.cluster in troubles}
-    rows = (status.row(_situation(engine, snapshot, key), unsettled.get(key, ()), drift.get(key)) for key in keys)
-    errors = [*problems, *cluster_problems(snapshot, troubles)]
-    document = status.document(snapshot, rows, errors, engine.clusters.warnings(snapshot))
-    return document | {"events": [_event(event) for event in engine.recent_steps.newest_first()]}
+class Overview:
+    """Keeps each cluster's rows until anything that they rest on changes. Safe across threads."""
+
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
+        self._rows: dict[str, tuple[object, list[Json]]] = {}
+
+    def document(self) -> Json:
+        engine = self._engine()
+        problems = engine.publisher.problems
+        if engine.publisher.snapshot is None:
+            return status.document(None, [], problems)
+        with engine.reconciler.lock:  # the two are published together
+            snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
+        with self._lock:
+            self._rows = dict(self._rows_of(engine, snapshot, list(troubles)))
+            rows = [row for _, of_one in self._rows.values() for row in of_one]
+        errors = [*problems, *cluster_problems(snapshot, troubles)]
+        return status.document(snapshot, rows, errors, engine.clusters.warnings(snapshot))
+
+    def with_events(self) -> Json:
+        return self.document() | {"events": [_event(event) for event in self._engine().recent_steps.newest_first()]}
+
+    def _rows_of(
+        self, engine: Engine, snapshot: Snapshot, clusters: list[str]
+    ) -> Iterator[tuple[str, tuple[object, list[Json]]]]:
+        results = engine.results
+        # The bases first: what changes while the rows are made then shows as a change next time.
+        bases = {
+            name: (results, snapshot.serial, results.changes(name), engine.clusters.state(name)) for name in clusters
+        }
+        unsettled, drift = results.unsettled(), results.drift()
+        keys = {name: set(snapshot.keys(name)) for name in clusters if self._rows.get(name, (None,))[0] != bases[name]}
+        for key in unsettled if keys else ():
+            keys.get(key.cluster, set()).add(key)
+        for name in clusters:
+            if name not in keys:
+                yield name, self._rows[name]
+                continue
+            rows = (
+                status.row(
+                    _situation(engine, snapshot, key), unsettled.get(key, ()), drift.get(key), results.health(key)
+                )
+                for key in sorted(keys[name])
+            )
+            yield name, (bases[name], list(filter(None, rows)))
 
 
 def _situation(engine: Engine, snapshot: Snapshot, key: Key) -> Situation:

@@ -3,13 +3,14 @@
 import contextlib
 import hmac
 import ipaddress
+import json
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, jsonify, request, send_from_directory
+from flask import Flask, Response, abort, request, send_from_directory
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
@@ -19,7 +20,6 @@ from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.engine import Engine
 from gitsync.web.metrics import Metrics
-from gitsync.web.overview import overview
 from gitsync.web.throttle import Throttle
 
 MAX_BODY_BYTES = 5 * 2**20
@@ -94,7 +94,8 @@ class Server:
         @app.get("/api/v1/status")
         def status() -> Response:
             self._check_reader()
-            return jsonify(overview(self._engine()))
+            document = json.dumps(self._metrics.overview.with_events(), separators=(",", ":"), check_circular=False)
+            return Response(document, mimetype="application/json")
 
         @app.get("/")
         @app.get("/<any('page.css', 'page.js'):name>")

@@ -54,6 +54,11 @@ class Release:
         self.history[-1] = replace(self.history[-1], status=status)
 
 
+class Entries(dict):
+    def children(self, folder):
+        return [path.rpartition("/")[2] for path in self if path.rpartition("/")[0] == folder]
+
+
 class Files:
     """Stands in for Git's object store."""
 
@@ -64,7 +69,7 @@ class Files:
         return self.blobs[blob]
 
     def tree(self, files, commit="commit"):
-        entries = {"profiles": Entry(FOLDER, "p"), "clusters": Entry(FOLDER, "c")}
+        entries = Entries(profiles=Entry(FOLDER, "p"), clusters=Entry(FOLDER, "c"))
         for path, content in files.items():
             data = content.encode() if isinstance(content, str) else json.dumps(content).encode()
             entries[path] = Entry("100644", blob := hashlib.sha1(data).hexdigest())

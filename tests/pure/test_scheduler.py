@@ -12,9 +12,11 @@ from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.snapshot import Key, SourceState
 from gitsync.observe import observer
+from gitsync.rules import soak
 from gitsync.rules.cluster_state import Access, ClusterState, Trouble
 from gitsync.rules.codes import Code
-from gitsync.rules.needs import Inspection, Preview, Render
+from gitsync.rules.ledger_entry import Soak
+from gitsync.rules.needs import CheckHealth, Health, Inspection, Preview, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.situation import Mode
 from tests.pure.simulation import Files
@@ -37,6 +39,7 @@ class Fleet:
         self.observer = observer.Observer(self, None, Mode(), self.clock, self.scheduler.cluster_changed)
         self.looks, self.waits, self.fetches, self.kept = [], {}, [], None
         self.during_a_look = lambda key: None
+        self.sweeps, self.suspects, self.unready = [], [], {}
 
     def push(self, *releases, fetched_at=None, **profile):
         releases = [{"namespace": "n", "chart": "chart"} | release for release in releases]
@@ -73,8 +76,16 @@ class Fleet:
             self.install(s, step)
         elif step:
             self.waits[key] = step.code
-            return s, step
-        return None
+            return s, step.wake
+        s, soaking = self.observer.ask(soak.watch, s, self)
+        if soaking and soaking[0] != (s.entry.soak or Soak(revision=s.record.version)):
+            self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.entry.but(soak=soaking[0]))
+            self.observer.changed(key.cluster, key.release)
+        return (s, soaking[1]) if soaking and soaking[1] else None
+
+    def sweep(self, cluster):
+        self.sweeps.append(cluster)
+        return self.suspects
 
     def install(self, s, step):
         self.states[s.key.cluster] = self.observer.ask(lambda s: after(s, step), s)[1].cluster_state
@@ -107,6 +118,8 @@ class Fleet:
     state_if_connected = state
 
     def gather(self, s, need):
+        if isinstance(need, CheckHealth):
+            return s.knowing(need, Health(need.version, self.unready.get(s.key, ())))
         return s.knowing(need, Preview() if isinstance(need, Render) else Inspection("app"))
 
 
@@ -121,7 +134,7 @@ def test_large_fleet_is_idle_during_a_soak_and_every_key_is_looked_at(monkeypatc
 
     fleet.publish(fleet.snapshot, fetched_at=fleet.clock.now + 60)  # a poll that finds nothing
     assert fleet.run(SOAK - 1) == []
-    assert len(set(fleet.run(1))) == 3600 and not fleet.waits
+    assert len(set(fleet.run(1))) == 4000 and not fleet.waits
 
 
 def test_key_sleeps_until_its_dependency_moves():
@@ -176,7 +189,7 @@ def test_key_that_waits_for_a_fetch_asks_for_one_and_is_woken_by_it():
     assert fleet.run() and not fleet.waits
 
 
-def test_resync_checks_drift_and_only_a_change_of_the_cluster_ends_a_backoff():
+def test_resync_checks_only_suspects_for_drift_and_only_a_change_of_the_cluster_ends_a_backoff():
     fleet = Fleet(["dev"])
     fleet.push({"name": "app"})
     fleet.run()
@@ -184,7 +197,8 @@ def test_resync_checks_drift_and_only_a_change_of_the_cluster_ends_a_backoff():
     for _ in range(2):
         assert fleet.run(RESYNC - 1) == []
         fleet.run(1)
-        assert fleet.looks == [(key, Afresh.DRIFT | Afresh.FACTS)]
+        assert fleet.looks == [(key, Afresh.FACTS), *((key, Afresh.DRIFT | Afresh.HEALTH) for key in fleet.suspects)]
+        fleet.suspects = [] if fleet.suspects else [key]
     fleet.set_trouble("dev", None)
     fleet.run()
     assert fleet.looks == [(key, Afresh.RETRY)]

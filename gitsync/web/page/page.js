@@ -59,6 +59,11 @@ function drawProblems() {
   const items = [...alike.values()].map(([row, ...others]) =>
     make("li", {}, badge(row.state), " ", opener(row, { className: "link" }, keyOf(row)),
       others.length ? ` and ${others.length} more` : "", `: ${row.reason}`));
+  const ill = status.releases.filter((row) => row.health === "unhealthy" && row.state !== "failed");
+  for (const [row, ...others] of groupBy(ill, (row) => `${releaseOf(row)} ${row.healthReason}`).values()) {
+    items.push(make("li", {}, badge("failed", row.health), " ", opener(row, { className: "link" }, keyOf(row)),
+      others.length ? ` and ${others.length} more` : "", `: ${row.healthReason}`));
+  }
   $("problems").replaceChildren(...errors, ...items);
   $("attention").hidden = !errors.length && !items.length;
 }
@@ -100,6 +105,7 @@ function drawDetail() {
   const facts = row && [
     row.profile && `profile ${row.profile}`, row.chartVersion && `chart ${row.chartVersion}`,
     row.revision && `revision ${row.revision}`, row.commit && `from ${row.commit.slice(0, 7)}`, row.wave && `wave ${row.wave}`,
+    row.health !== "unknown" && [row.health, row.healthReason].filter(Boolean).join(": "),
   ].filter(Boolean).join(" · ");
   $("detail").replaceChildren(...(row
     ? [make("h2", {}, selected), badge(row.state), " ", make("code", {}, row.code ?? ""),

@@ -1,0 +1,48 @@
+"""Expressions in CEL. The library takes a second to load, so only a fleet that has one pays for it."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+_lock = threading.Lock()  # the library shares one parser, and a program keeps state while it runs
+
+
+class Undecided(Exception):
+    """The expression gives neither true nor false. Its text never quotes the data."""
+
+
+def checked(expression: str) -> str:
+    """Raises `ValueError` unless the expression parses."""
+    with _lock:
+        _program(expression)
+    return expression
+
+
+def holds(expression: str, variables: Mapping[str, Any]) -> bool:
+    from celpy.adapter import json_to_cel
+    from celpy.celtypes import BoolType
+
+    with _lock:
+        used = {name: json_to_cel(value) for name, value in variables.items() if name in expression}
+        try:
+            result = _program(expression).evaluate(used)
+        except Exception:  # not only its own errors get out, and all of them quote the data
+            raise Undecided("it names a field or function that is not there") from None
+    if not isinstance(result, BoolType | bool):
+        raise Undecided("it gives neither true nor false")
+    return bool(result)
+
+
+@lru_cache(maxsize=1024)
+def _program(expression: str) -> Any:
+    import celpy
+
+    logging.getLogger("celpy").setLevel(logging.CRITICAL)  # it would log the data
+    environment = celpy.Environment()
+    try:
+        return environment.program(environment.compile(expression))
+    except celpy.celparser.CELParseError as error:
+        place = f" at line {error.line}, column {error.column}" if error.line else ""
+        raise ValueError(f"this is not CEL{place}; write an expression such as status.phase == 'Ready'") from None

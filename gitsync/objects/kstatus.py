@@ -1,0 +1,105 @@
+"""When an object is ready by the rules of kstatus, which Helm 4 and Flux wait by. Pure."""
+
+from gitsync.objects.manifests import Json, Ref
+from gitsync.objects.status import Verdict, condition, is_observed, replicas, status_of, wanted_replicas
+
+_NO_DEADLINE = 2**31 - 1
+
+
+def verdict(ref: Ref, obj: Json) -> Verdict:
+    if obj["metadata"].get("deletionTimestamp") or is_behind(obj) or condition(obj, "Reconciling"):
+        return Verdict.UNDER_WAY
+    if condition(obj, "Stalled"):
+        return Verdict.FAILED
+    if rule := _BY_KIND.get((ref.group, ref.kind)):
+        return rule(obj)
+    return Verdict.ready_if(not condition(obj, "Ready", "False", "Unknown"))
+
+
+def is_behind(obj: Json) -> bool:
+    """Whether the status says that it describes an earlier spec."""
+    says_which = isinstance(status_of(obj).get("observedGeneration"), int) and "generation" in obj["metadata"]
+    return says_which and not is_observed(obj)
+
+
+def past_its_deadline(deployment: Json) -> Json | None:
+    """The condition that says so."""
+    found = condition(deployment, "Progressing", "False")
+    return found if found and found.get("reason") == "ProgressDeadlineExceeded" else None
+
+
+def _deployment(obj: Json) -> Verdict:
+    if obj["spec"].get("paused"):  # Helm does not wait for it
+        return Verdict.READY
+    if past_its_deadline(obj):
+        return Verdict.FAILED
+    rolled_out = (condition(obj, "Progressing") or {}).get("reason") == "NewReplicaSetAvailable"
+    rolled_out = rolled_out or obj["spec"].get("progressDeadlineSeconds", _NO_DEADLINE) == _NO_DEADLINE
+    has_all = _has_all(obj, "updatedReplicas", "availableReplicas", "readyReplicas")
+    return Verdict.ready_if(has_all and rolled_out and condition(obj, "Available"))
+
+
+def _stateful_set(obj: Json) -> Verdict:
+    strategy, status = obj["spec"].get("updateStrategy") or {}, status_of(obj)
+    if strategy.get("type") == "OnDelete":
+        return Verdict.READY
+    if (partition := (strategy.get("rollingUpdate") or {}).get("partition")) is not None:
+        is_updated = replicas(obj, "updatedReplicas") >= wanted_replicas(obj) - partition
+    else:
+        is_updated = _has_all(obj, "currentReplicas") and status.get("currentRevision") == status.get("updateRevision")
+    return Verdict.ready_if(is_updated and _has_all(obj, "readyReplicas"))
+
+
+def _daemon_set(obj: Json) -> Verdict:
+    counts = ("currentNumberScheduled", "updatedNumberScheduled", "numberAvailable", "numberReady")
+    has_all = all(replicas(obj, count) >= replicas(obj, "desiredNumberScheduled") for count in counts)
+    return Verdict.ready_if(is_observed(obj) and has_all)
+
+
+def _replica_set(obj: Json) -> Verdict:
+    has_all = _has_all(obj, "fullyLabeledReplicas", "availableReplicas", "readyReplicas")
+    return Verdict.ready_if(has_all and not condition(obj, "ReplicaFailure"))
+
+
+def _has_all(obj: Json, *counts: str) -> bool:
+    """Whether a workload has the pods that it should and no more, and each of these counts covers them all."""
+    wanted = wanted_replicas(obj)
+    return replicas(obj) == wanted and all(replicas(obj, count) >= wanted for count in counts)
+
+
+def _pod(obj: Json) -> Verdict:
+    status = status_of(obj)
+    if status.get("phase") in ("Succeeded", "Failed") or condition(obj, "Ready"):
+        return Verdict.READY
+    waiting = (container.get("state", {}).get("waiting", {}) for container in status.get("containerStatuses", ()))
+    is_crashing = any(state.get("reason") == "CrashLoopBackOff" for state in waiting)
+    return Verdict.FAILED if is_crashing else Verdict.UNDER_WAY
+
+
+def _job(obj: Json) -> Verdict:
+    if condition(obj, "Failed"):
+        return Verdict.FAILED
+    return Verdict.ready_if(condition(obj, "Complete") or status_of(obj).get("startTime"))
+
+
+def _crd(obj: Json) -> Verdict:
+    is_refused = (condition(obj, "Established", "False") or {}).get("reason", "Installing") != "Installing"
+    if is_refused or condition(obj, "NamesAccepted", "False"):
+        return Verdict.FAILED
+    return Verdict.ready_if(condition(obj, "Established"))
+
+
+def _claim(obj: Json) -> Verdict:
+    return Verdict.ready_if(status_of(obj).get("phase") == "Bound")
+
+
+_BY_KIND = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("batch", "Job"): _job,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): _crd,
+    ("", "Pod"): _pod,
+    ("", "PersistentVolumeClaim"): _claim,
+}

@@ -1,0 +1,149 @@
+"""Health once a release is in sync: it gates a rollout, and shows in the status."""
+
+import time
+
+import pytest
+
+from gitsync.sandbox.node import CRASH_AFTER, HOLD, START_AFTER
+from tests.support.cluster import config_map, job, service
+from tests.support.gateway import gateway
+from tests.support.waiting import eventually
+from tests.support.workloads import annotate_pods, held, pods, web, with_pod_annotations
+
+CRASH, RECOVER = {CRASH_AFTER: "0s"}, {CRASH_AFTER: None}
+
+
+@pytest.fixture
+def canary(fleet, planes):
+    return fleet.cluster("canary", planes(0), labels={"env": "canary"})
+
+
+@pytest.fixture
+def prod(fleet, planes):
+    return fleet.cluster("prod", planes(1), labels={"env": "prod"})
+
+
+def roll_out(fleet, *objects, soak="1h", **fields):
+    fleet.profile(fleet.release(objects=objects, **fields), rollout=[{"selector": "env=canary", "soak": soak}])
+    return fleet.push()
+
+
+def is_ready(cluster):
+    return cluster.get("web", "deployments")["status"].get("readyReplicas")
+
+
+def test_canary_whose_pods_fail_starts_its_soak_again(fleet, canary, prod):
+    commit, daemon = roll_out(fleet, web()), fleet.daemon()
+    daemon.settles(commit, {"prod/app": "soak"})
+    annotate_pods(canary, CRASH)
+    daemon.settles(commit, {"prod/app": "unhealthy"})
+    ill, waiting = daemon.status()["releases"]
+    assert (ill["state"], ill["health"]) == ("synced", "unhealthy") and "CrashLoopBackOff" in waiting["reason"]
+    assert daemon.metrics()["gitsync_release_health", "canary", "unhealthy"] == 1
+
+    daemon.stop()  # the ledger remembers it, and time alone opens nothing
+    canary.patch("sh.helm.release.v1.app.v1", {"metadata": {"annotations": {"gitsync.dev/since": "1"}}}, "secrets")
+    assert fleet.sync(push=False, expect=3).steps == ["wait unhealthy app"]
+    assert "unhealthy on canary" in fleet.plan().step["after"]
+
+    recovered = time.time()
+    annotate_pods(canary, RECOVER)
+    eventually(lambda: is_ready(canary))
+    assert fleet.sync(push=False, expect=3).steps == ["wait soak app"]
+    assert canary.ledger_entry()["soak"]["healthySince"] >= recovered and prod.history() == []
+    daemon = fleet.daemon()
+    daemon.settles(roll_out(fleet, web(), soak="1s"))
+    assert canary.ledger_entry()["soak"]["passed"] and prod.history() == ["deployed"]
+
+
+def test_canary_that_fell_ill_while_nobody_looked_opens_nothing(fleet, canary, prod):
+    roll_out(fleet, web())
+    fleet.sync(push=False, expect=3)
+    annotate_pods(canary, CRASH)
+    eventually(lambda: not is_ready(canary))
+    canary.patch("sh.helm.release.v1.app.v1", {"metadata": {"annotations": {"gitsync.dev/since": "1"}}}, "secrets")
+    assert fleet.sync(push=False, expect=3).steps == ["wait unhealthy app"]
+
+
+def test_another_shard_sees_the_canarys_illness(fleet, canary, prod):
+    commit = roll_out(fleet, with_pod_annotations(web(), {START_AFTER: "1s"}))
+    fleet.daemon("--clusters", "env=canary").settles(commit)
+    daemon = fleet.daemon("--clusters", "env=prod")
+    daemon.settles(commit, {"prod/app": "soak"})
+    annotate_pods(canary, CRASH)
+    daemon.settles(commit, {"prod/app": "unhealthy"})
+
+
+def test_illness_after_the_soak_or_without_wait_stops_nothing(fleet, canary, prod):
+    commit, daemon = roll_out(fleet, web(), soak="1s"), fleet.daemon("--clusters", "env=canary")
+    daemon.until(lambda: canary.ledger_entry().get("soak", {}).get("passed"))
+    annotate_pods(canary, CRASH)
+    eventually(lambda: not is_ready(canary))
+    fleet.daemon("--clusters", "env=prod").settles(commit)
+    roll_out(fleet, web(image="broken"), soak="1s", wait=False)
+    eventually(lambda: len(prod.history()) == 2)
+
+
+def test_scale_up_during_a_soak_is_no_illness(fleet, canary, prod):
+    commit, daemon = roll_out(fleet, held(web())), fleet.daemon()
+    annotate_pods(canary, {HOLD: None})
+    daemon.settles(commit, {"prod/app": "soak"})
+    canary.patch("web", {"spec": {"replicas": 2}}, "deployments")
+    daemon.until(lambda: len(pods(canary)) == 2 and daemon.status()["releases"][0]["health"] == "progressing")
+    annotate_pods(canary, {HOLD: None})
+    daemon.until(lambda: daemon.status()["releases"][0]["health"] == "healthy")
+    assert canary.ledger_entry()["soak"] == {"revision": 1}
+
+
+def test_unfinished_job_keeps_the_next_wave_closed_and_counts_toward_max_parallel(fleet, canary, prod, planes):
+    other = fleet.cluster("other", planes(2), labels={"env": "canary"})
+    release = fleet.release(objects=[held(job("migrate"))], waitForJobs=True)
+    fleet.profile(release, rollout=[{"selector": "env=canary", "maxParallel": 1}])
+    commit, daemon = fleet.push(), fleet.daemon()
+    expected = ["earlier-wave", "max-parallel", "not-ready"]
+    daemon.until(lambda: sorted(daemon.states().values()) == expected)
+    daemon.kill()
+    daemon = fleet.daemon()
+    daemon.until(lambda: sorted(daemon.states().values()) == expected)
+    first, second = sorted((canary, other), key=lambda cluster: not cluster.history())
+    assert (second.history(), prod.history()) == ([], [])
+    for cluster in (first, second, prod):
+        annotate_pods(cluster, {HOLD: None})
+    daemon.settles(commit)
+
+
+def test_resync_finds_ill_health_and_drift_and_reads_no_release_that_has_not_changed(fleet, dev, tmp_path):
+    def objects(name):
+        return [web(name), service(name, "80/TCP"), config_map(f"{name}-more", a="b")]
+
+    def health():
+        return {row["name"]: row["health"] for row in daemon.status()["releases"]}
+
+    def sweeps_later(count):
+        seen = len(server.requests)
+        daemon.until(lambda: sum(r.lists_all_records for r in server.requests[seen:]) >= count)
+        return server.requests[seen:]
+
+    fleet.profile(*(fleet.release(name, objects=objects(name)) for name in "abc"))
+    fleet.sync()
+    with gateway(tmp_path, dev.plane) as server:
+        fleet.connect("dev", server.context)
+        daemon = fleet.daemon("--resync", "1s")
+        daemon.until(lambda: health() == dict.fromkeys("abc", "healthy"))
+        sweeps_later(2)
+        assert [r.path for r in sweeps_later(3) if f"/namespaces/{fleet.name}/" in r.path] == []
+
+        annotate_pods(dev, CRASH, "app=a")
+        dev.patch("b-more", {"data": {"a": "edited"}})
+        dev.delete("c", "services")
+        daemon.settles(states={"dev/b": "drift", "dev/c": "drift"})
+        daemon.until(lambda: health()["a"] == "unhealthy")
+        text = fleet.gitsync("status").out
+        assert "unhealthy: Deployment/a is not ready: 0 of 1 pods, container web: CrashLoopBackOff" in " ".join(
+            text.split()
+        )
+
+        annotate_pods(dev, RECOVER, "app=a")
+        dev.patch("b-more", {"data": {"a": "b"}})
+        daemon.settles(states={"dev/c": "drift"})
+        daemon.until(lambda: health()["a"] == "healthy")

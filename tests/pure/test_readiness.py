@@ -1,0 +1,135 @@
+"""When an object is ready, for Helm 3, for kstatus and for `health`."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gitsync.fleet.schema import Options
+from gitsync.objects.health import Standard
+from gitsync.objects.manifests import Ref
+
+READY, WAITS, FAILED = "ready", "waits", "failed"
+ROLLING = {"type": "RollingUpdate"}
+
+
+def conditions(**statuses):
+    """Each is a status, or a status and its reason."""
+    pairs = {name: (found, "") if isinstance(found, str) else found for name, found in statuses.items()}
+    time = {"lastUpdateTime": "2030-01-01T00:00:00Z"}
+    return {"conditions": [{"type": name, "status": s, "reason": r} | time for name, (s, r) in pairs.items()]}
+
+
+def counts(total, updated, ready):
+    return {"replicas": total, "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready}
+
+
+def nodes(updated, ready):
+    wanted = {"desiredNumberScheduled": 3, "currentNumberScheduled": 3}
+    return wanted | {"updatedNumberScheduled": updated, "numberReady": ready, "numberAvailable": ready}
+
+
+def deployment(replicas=4, unavailable="25%"):
+    rolling = {"maxUnavailable": unavailable, "maxSurge": "25%"}
+    return {"replicas": replicas, "progressDeadlineSeconds": 600, "strategy": ROLLING | {"rollingUpdate": rolling}}
+
+
+def stateful(partition):
+    return {"replicas": 3, "updateStrategy": ROLLING | {"rollingUpdate": {"partition": partition}}}
+
+
+def verdict(kind, spec, status, *, by_kstatus, began=0, **options):
+    group, _, name = kind.rpartition("/")
+    live = {"metadata": {"generation": 2}, "spec": spec, "status": {"observedGeneration": 2} | status}
+    found = Standard(Options.model_validate(options), by_kstatus, began).unready(Ref(group, name, "n", "x"), live)
+    return READY if not found else FAILED if found.failed else WAITS
+
+
+DONE = conditions(Available="True", Progressing=("True", "NewReplicaSetAvailable"))
+STUCK = conditions(Progressing=("False", "ProgressDeadlineExceeded"))
+DAEMONS = {"updateStrategy": ROLLING | {"rollingUpdate": {"maxUnavailable": 1}}}
+CRASHING = {"containerStatuses": [{"name": "c", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "status", "for_helm3", "for_kstatus"),
+    [
+        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE, READY, READY),
+        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE | {"observedGeneration": 1}, WAITS, WAITS),
+        ("apps/Deployment", deployment(), counts(4, 4, 3) | DONE, READY, WAITS),
+        ("apps/Deployment", deployment(), counts(5, 4, 5) | DONE, READY, WAITS),
+        ("apps/Deployment", deployment(), counts(5, 2, 3), WAITS, WAITS),
+        ("apps/Deployment", deployment(1), counts(2, 1, 1), WAITS, WAITS),
+        ("apps/Deployment", deployment(1, unavailable=1), counts(1, 1, 0), READY, WAITS),
+        ("apps/Deployment", deployment(0), DONE, READY, READY),
+        ("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, WAITS, FAILED),
+        ("apps/Deployment", deployment() | {"paused": True}, {}, READY, READY),
+        ("apps/StatefulSet", stateful(0), counts(3, 3, 3), READY, READY),
+        ("apps/StatefulSet", stateful(0), counts(3, 2, 3), WAITS, WAITS),
+        ("apps/StatefulSet", stateful(2), counts(3, 1, 3), READY, READY),
+        ("apps/StatefulSet", stateful(2), counts(3, 1, 2), WAITS, WAITS),
+        ("apps/StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, {}, READY, READY),
+        ("apps/DaemonSet", DAEMONS, nodes(3, 3), READY, READY),
+        ("apps/DaemonSet", DAEMONS, nodes(3, 2), READY, WAITS),
+        ("apps/DaemonSet", DAEMONS, nodes(2, 3), WAITS, WAITS),
+        ("batch/Job", {}, {}, READY, WAITS),
+        ("batch/Job", {}, {"startTime": "now"}, READY, READY),
+        ("batch/Job", {}, conditions(Failed="True"), READY, FAILED),
+        ("Pod", {}, {"phase": "Running"} | CRASHING, WAITS, FAILED),
+        ("Pod", {}, {"phase": "Succeeded"}, WAITS, READY),
+        ("PersistentVolumeClaim", {}, {"phase": "Pending"}, WAITS, WAITS),
+        ("Service", {"type": "LoadBalancer"}, {}, WAITS, READY),
+        ("apiextensions.k8s.io/CustomResourceDefinition", {}, conditions(NamesAccepted="False"), READY, FAILED),
+        ("example.com/Widget", {}, {}, READY, READY),
+        ("example.com/Widget", {}, conditions(Ready="Unknown"), READY, WAITS),
+        ("example.com/Widget", {}, conditions(Ready="True", Reconciling="True"), READY, WAITS),
+        ("example.com/Widget", {}, conditions(Stalled="True"), READY, FAILED),
+        ("example.com/Widget", {}, conditions(Stalled="True") | {"observedGeneration": 1}, READY, WAITS),
+        ("example.com/Widget", {}, {"conditions": "odd", "observedGeneration": "a-hash"}, READY, READY),
+        ("example.com/Deployment", None, {"conditions": [None, 3]}, READY, READY),
+    ],
+)
+def test_each_helm_has_its_own_rules(kind, spec, status, for_helm3, for_kstatus):
+    assert [verdict(kind, spec, status, by_kstatus=which) for which in (False, True)] == [for_helm3, for_kstatus]
+
+
+def test_deadline_that_passed_before_the_revision_fails_nothing():
+    assert verdict("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, by_kstatus=True, began=2e9) == WAITS
+
+
+@pytest.mark.parametrize("by_kstatus", [False, True])
+def test_wait_for_jobs(by_kstatus):
+    statuses = ({"startTime": "now"}, conditions(Complete="True"), conditions(Failed="True"))
+    found = [verdict("batch/Job", {}, status, by_kstatus=by_kstatus, waitForJobs=True) for status in statuses]
+    assert found == [WAITS, READY, FAILED]
+
+
+@pytest.mark.parametrize(
+    ("rule", "status", "expected"),
+    [
+        ({"ready": "status.conditions.exists(c, c.type == 'Up' && c.status == 'True')"}, conditions(Up="True"), READY),
+        ({"ready": "self.status.n == 1 && object.metadata.generation == 2"}, {"n": 1}, READY),
+        ({"ready": "status.n == 1"}, {}, WAITS),
+        ({"ready": "status.n"}, {"n": 1}, WAITS),
+        ({"ready": "true"}, conditions(Ready="False"), WAITS),
+        ({"ready": "true", "failed": "status.n == 1"}, {"n": 1}, FAILED),
+        ({"failed": "status.n == 1"}, {}, READY),
+        ({"failed": "status.n == 1"}, {"n": 1, "observedGeneration": 1}, WAITS),
+        ({"kind": "*.example.com", "ready": "false"}, {}, WAITS),
+        ({"kind": "Widget.other.com", "ready": "false"}, {}, READY),
+    ],
+)
+def test_health_comes_on_top_of_kstatus(rule, status, expected):
+    assert verdict("example.com/Widget", {}, status, by_kstatus=True, health=[{"kind": "Widget"} | rule]) == expected
+
+
+def test_expression_that_does_not_parse_is_an_error_with_its_place(fleet):
+    fleet.cluster()
+    fleet.profile(fleet.release(health=[{"kind": "Widget", "ready": "status.phase = 'Up'"}]))
+    errors = fleet.validate(expect=1).errors
+    assert errors.startswith("profiles/base.yaml:") and "this is not CEL at line 1, column 14" in errors
+
+
+def test_cel_is_loaded_only_when_it_is_used():
+    code = "import sys, gitsync.daemon; sys.exit('celpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
