@@ -2,12 +2,19 @@
 
 import argparse
 import compileall
+import resource
 import tempfile
 from pathlib import Path
 
-from benchmarks import cpu
+from benchmarks import cpu, scale, scenarios, waiting
 from benchmarks.fleets import Tools
-from benchmarks.scenarios import ALL
+
+_SCENARIOS = (
+    waiting.slow_pods, waiting.push_while_others_wait, waiting.distant_cluster,
+    scenarios.install, scenarios.daemon, scale.resync, scale.many_clusters, scale.status, scale.many_tags,
+    scenarios.snapshots, scenarios.plan, scenarios.startup,
+)  # fmt: skip
+ALL = {scenario.__name__: scenario for scenario in _SCENARIOS}
 
 
 def amount(number, unit):
@@ -19,7 +26,10 @@ def table_row(row):
     if row.times_as_fast:
         result, target = f"{row.figure:.1f} times as fast", f"at least {row.times_as_fast}"
     else:
-        result, target = "" if row.theirs is None else f"{row.figure:.2f} times", f"at most {row.at_most}"
+        result, target = (
+            "" if row.theirs is None else f"{row.figure:.2f} times",
+            f"at most {row.at_most}" if row.at_most else "",
+        )
     target += "" if row.met else ": **missed**"
     return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} | {target} |"
 
@@ -28,16 +38,16 @@ def chart(rows):
     """Seconds beside the other tools, with each piece of work on a scale of its own."""
     groups = {}
     for row in rows:
-        if "helm" in row.against:
+        if "helm" in row.against and row.unit == "s":
             groups.setdefault(row.work, {"gitsync": row.ours})[row.against] = row.theirs
     parts, y = [], 8
     for work, bars in groups.items():
         parts.append(f'<text x="12" y="{(y := y + 22)}" font-weight="bold">{work}</text>')
         for name, seconds in bars.items():
-            width, colour = 440 * seconds / max(bars.values()), "#1f6feb" if name == "gitsync" else "#afb8c1"
-            parts.append(f'<text x="190" y="{(y := y + 22)}" text-anchor="end">{name}</text>')
-            parts.append(f'<rect x="200" y="{y - 13}" width="{width:.0f}" height="17" fill="{colour}"/>')
-            parts.append(f'<text x="{206 + width:.0f}" y="{y}">{amount(seconds, "s")}</text>')
+            width, colour = 390 * seconds / max(bars.values()), "#1f6feb" if name == "gitsync" else "#afb8c1"
+            parts.append(f'<text x="250" y="{(y := y + 22)}" text-anchor="end">{name}</text>')
+            parts.append(f'<rect x="260" y="{y - 13}" width="{width:.0f}" height="17" fill="{colour}"/>')
+            parts.append(f'<text x="{266 + width:.0f}" y="{y}">{amount(seconds, "s")}</text>')
         y += 10
     size = f'width="720" height="{y + 10}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
@@ -52,6 +62,7 @@ def main():
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument("--cpu", action="store_true", help="print only where an install's CPU time goes")
     options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)  # 500 clusters
     # As pip does for all but an editable install.
     compileall.compile_dir(Path(__file__).parents[1] / "gitsync", quiet=1)
     if options.cpu:

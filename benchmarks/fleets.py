@@ -42,18 +42,18 @@ class Tools:
     def helmfile(self, file, verb):
         return self.run(*self.helmfile_command(file, verb))
 
-    def helmfile_command(self, file, verb):
-        flags = (f"--concurrency={WORKERS}", "--skip-deps")
+    def helmfile_command(self, file, verb, workers=WORKERS):
+        flags = (f"--concurrency={workers}", "--skip-deps")
         return self.helmfile_program, f"--helm-binary={self.helm}", f"--file={file}", verb, *flags
 
-    def bare_helm(self, namespace, name, values):
+    def bare_helm(self, namespace, name, values, chart=CHART):
         flags = (f"--namespace={namespace}", f"--values={values}", "--disable-openapi-validation")
-        self.run(self.helm, "upgrade", "--install", name, CHART, *flags, GOGC="400")
+        self.run(self.helm, "upgrade", "--install", name, chart, *flags, GOGC="400")
 
 
 @contextlib.contextmanager
-def cluster(tools):
-    with ControlPlane(workloads=False) as plane:
+def cluster(tools, workloads=False):
+    with ControlPlane(workloads=workloads) as plane:
         write_kubeconfig(tools.folder / "kubeconfig", {"bench": plane.context})
         yield plane
 
@@ -65,9 +65,9 @@ def new_repo(folder, name):
     return repo
 
 
-def write_helmfile(file, releases):
-    common = {"chart": str(CHART), "disableOpenAPIValidation": True}
-    defaults = {"wait": False, "createNamespace": False}
+def write_helmfile(file, releases, chart=CHART, wait=False):
+    common = {"chart": str(chart), "disableOpenAPIValidation": True}
+    defaults = {"wait": wait, "createNamespace": False}
     listed = "".join(f"  - {json.dumps(common | release)}\n" for release in releases)
     file.write_text(f"helmDefaults: {json.dumps(defaults)}\nreleases:\n{listed}")
     return file
@@ -77,13 +77,13 @@ class DeepFleet:
     """Many releases on one cluster: ten to a namespace and a profile, each with a values file of its own."""
 
     def __init__(self, tools, api, count):
-        self.tools, self.api = tools, api
+        self.tools = tools
         self.repo = repo = new_repo(tools.folder, f"deep-{count}")
+        self.chart = repo.work / "charts/web"
         self.releases = [(f"d{count}-{n // PER_NAMESPACE}", f"r{n}") for n in range(count)]
         self.namespaces = list(dict.fromkeys(namespace for namespace, _ in self.releases))
         repo.write("clusters/bench.yaml", "{}")
         for namespace in self.namespaces:
-            api.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
             releases = [
                 {"name": name, "namespace": namespace, "chart": "charts/web", "valuesFiles": [f"values/{name}.yaml"]}
                 for home, name in self.releases
@@ -93,8 +93,17 @@ class DeepFleet:
         for _, name in self.releases:
             repo.write(f"values/{name}.yaml", f"host: {name}.example.com")
         repo.push()
+        self.helmfile = self.write_helmfile(wait=False)
+        self.move_to(api)
+
+    def write_helmfile(self, wait):
         listed = [{"name": name, "namespace": home, "values": [self.values(name)]} for home, name in self.releases]
-        self.helmfile = write_helmfile(tools.folder / f"helmfile-{count}.yaml", listed)
+        return write_helmfile(self.tools.folder / f"helmfile-{len(listed)}.yaml", listed, self.chart, wait)
+
+    def move_to(self, api):
+        self.api = api
+        for namespace in self.namespaces:
+            api.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
 
     def values(self, name):
         return str(self.repo.work / f"values/{name}.yaml")
@@ -102,9 +111,9 @@ class DeepFleet:
     def sync(self):
         return json.loads(self.tools.run(self.tools.gitsync, "sync", "--repo", self.repo.url, "-o", "json"))
 
-    def bare_loop(self):
-        with ThreadPoolExecutor(WORKERS) as pool:
-            list(pool.map(lambda release: self.tools.bare_helm(*release, self.values(release[1])), self.releases))
+    def bare_loop(self, workers=WORKERS):
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(lambda r: self.tools.bare_helm(*r, self.values(r[1]), self.chart), self.releases))
 
     def check_installed(self):
         deployed = self.api.list("/api/v1/secrets", "owner=helm,status=deployed")[0]

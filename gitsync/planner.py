@@ -61,7 +61,7 @@ def rivals(s: Situation) -> list[Step]:
 def _decide(s: Situation, state: ReleaseState) -> Step:
     if state is ReleaseState.OUT_OF_SYNC and (wait := readiness.wait(s)):
         return wait
-    if s.record:
+    if s.record and not (state is ReleaseState.OUT_OF_SYNC and _can_only_wait(s)):
         s.need(Inspect(s.key))  # the annotations may overrule the labels, and so change the state
     match state:
         case ReleaseState.FOREIGN:
@@ -73,6 +73,12 @@ def _decide(s: Situation, state: ReleaseState) -> Step:
         case _:
             assert s.wanted
             return _converge(s, s.wanted)
+
+
+def _can_only_wait(s: Situation) -> bool:
+    """Whether a gate stops the upgrade of a sound release, so that a rollout reads nothing of the waves to come."""
+    is_sound = s.record and s.record.was_in_sync and s.status is RecordStatus.DEPLOYED
+    return bool(is_sound and not s.mode.forecast and s.input and not s.up_to_date and gates.closed_gate(s))
 
 
 def _drift_to_correct(s: Situation) -> bool:

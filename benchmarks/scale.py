@@ -1,0 +1,160 @@
+"""Many releases, many clusters and a large repository, with nothing to do. Each scenario yields its rows."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.daemon import Daemon
+from benchmarks.fleets import CHART, DeepFleet, cluster, new_repo, wide_fleet
+from benchmarks.rows import Row
+from gitsync.helm.program import Helm
+from gitsync.objects import manifests, marks
+from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.settings import load_settings
+from gitsync.sources.sources import Sources
+from tests.support.gateway import gateway
+from tests.support.repo import Repo
+
+ADDONS = 40
+CANARIES = 25
+THREE_MORE_OBJECTS = """{{- range list "ConfigMap" "Secret" "ServiceAccount" }}
+---
+{apiVersion: v1, kind: {{ . }}, metadata: {name: {{ $.Release.Name }}}}
+{{- end }}
+"""
+
+
+def resync(tools, repeats):
+    with cluster(tools, workloads=True) as plane, gateway(tools.folder, plane) as proxy:
+        fleet = DeepFleet(tools, plane.api, 200)
+        fleet.repo.write("charts/web/templates/more.yaml", THREE_MORE_OBJECTS)
+        fleet.repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": "resync"})
+        fleet.repo.push()
+        fleet.sync()
+        write_kubeconfig(tools.folder / "kubeconfig", {"bench": proxy.context})
+        with contextlib.closing(Daemon(tools, fleet.repo, flags=["--resync=10s"])) as daemon:
+            daemon.until(lambda rows: len(rows) == 200 and all(row["health"] == "healthy" for row in rows))
+            seen = len(proxy.requests)
+            while len(starts := [n for n, r in enumerate(proxy.requests[seen:]) if _begins_a_resync(r)]) <= repeats:
+                time.sleep(1)
+    yield Row(
+        "a resync of 200 releases of 5 objects", (starts[-1] - starts[0]) / repeats, None, "", 100, unit="requests"
+    )
+
+
+def _begins_a_resync(request):
+    return request.lists_all_records and "labelSelector=owner%3Dhelm&" in request.path
+
+
+@contextlib.contextmanager
+def stand_in_fleet(tools, clusters, *, soaking):
+    """In a soak, the canaries have just got a change to every add-on, and the other clusters wait for it."""
+    tools.folder = tools.folder / f"{clusters}-{soaking}"
+    repo = wide_fleet(tools.folder, clusters, ADDONS)
+    canaries = [f"c{number}" for number in range(CANARIES)]
+    for path in (repo.work / "profiles").iterdir():
+        rollout = [{"selector": f"gitsync.dev/cluster in ({','.join(canaries)})", "soak": "2h"}] * soaking
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"rollout": rollout}))
+    repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": "wide"})
+    repo.push()
+    settings = load_settings(None, {"repo": repo.url, "cache_dir": tools.folder / "snapshots"})
+    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+        snapshot = sources.load_when_fetched()
+    records = {
+        name: [_record(snapshot, key, is_behind=soaking and name not in canaries) for key in snapshot.keys(name)]
+        for name in snapshot.clusters
+    }
+    manifest = tools.run(tools.helm, "template", "placeholder", CHART).replace("placeholder", "NAME")
+    described = {"records": records, "manifest": manifest, "objects": list(manifests.parse(manifest, "").values())}
+    (tools.folder / "records.json").write_text(json.dumps(described))
+    command = [sys.executable, "-m", "benchmarks.standin", tools.folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[1]) as server:
+        try:
+            url, ca = f"https://127.0.0.1:{int(server.stdout.readline())}", str(tools.folder / "server.crt")
+            contexts = {
+                name: {"cluster": {"server": f"{url}/{name}", "certificate-authority": ca}, "user": {"token": "any"}}
+                for name in snapshot.clusters
+            }
+            write_kubeconfig(Path(tools.env["KUBECONFIG"]), contexts)
+            with contextlib.closing(Daemon(tools, repo)) as daemon:
+                yield daemon
+        finally:
+            server.terminate()
+            tools.folder = tools.folder.parent
+
+
+def _record(snapshot, key, is_behind):
+    (wanted,) = snapshot.claims(key)
+    labels = {"owner": "helm", "name": key.name, "version": "1", "status": "deployed"}
+    labels |= {marks.FLEET: "wide", marks.PROFILE: wanted.profile, marks.REVISION: "1", marks.MARKED: "1"}
+    labels |= {marks.DIGEST: "v1-older" if is_behind else wanted.input.digest, marks.CHART: wanted.input.chart.id}
+    labels |= {marks.VALUES: wanted.input.values_id, marks.VERSION: "1.0.0", marks.COMMIT: snapshot.commit}
+    notes = {marks.SINCE: str(int(time.time()))}
+    return {
+        "name": f"sh.helm.release.v1.{key.name}.v1",
+        "namespace": key.namespace,
+        "labels": labels,
+        "annotations": notes,
+    }
+
+
+def _until_all_is_seen(daemon, clusters, waiting):
+    """Returns the seconds from its start until every key had been looked at, and every release's health was known."""
+
+    def is_done(rows):
+        in_state = sum(row["code"] == "soak" for row in rows), sum(row["state"] == "synced" for row in rows)
+        return in_state == (waiting, clusters * ADDONS - waiting) and all(row["health"] == "healthy" for row in rows)
+
+    while (
+        "gitsync_queue_depth 0.0" not in (metrics := daemon.get("/metrics").data.decode())
+        or "cluster_up{" not in metrics
+    ):
+        time.sleep(3)
+    daemon.until(is_done, pause=3)
+    return time.monotonic() - daemon.started
+
+
+def many_clusters(tools, repeats):
+    del tools.env["GITSYNC_WORKERS"]
+    for soaking in (False, True):
+        work = f"500 clusters by {ADDONS}, {'in a soak' if soaking else 'in sync'}"
+        with stand_in_fleet(tools, 500, soaking=soaking) as daemon:
+            seen = _until_all_is_seen(daemon, 500, (500 - CANARIES) * ADDONS * soaking)
+            share = daemon.idle_share(65)  # which holds one poll
+            yield Row(f"{work}: memory", daemon.megabytes(), None, "", at_most=300, unit="MB")
+            yield Row(f"{work}: processor", share, None, "", at_most=25, unit="% of a core")
+            yield Row(f"{work}: from the start until every key and its health is known", seen, None, "", at_most=60)
+
+
+def status(tools, repeats):
+    with stand_in_fleet(tools, 4000 // ADDONS, soaking=False) as daemon:
+        _until_all_is_seen(daemon, 4000 // ADDONS, 0)
+        for path in ("/api/v1/status", "/metrics"):
+            used = daemon.cpu_during(lambda path=path: [daemon.get(path) for _ in range(30 * repeats)])
+            yield Row(f"`{path}` at 4,000 releases", 1000 * used / 30 / repeats, None, "", 30, unit="ms of CPU")
+
+
+def many_tags(tools, repeats):
+    charts, repo, tags = Repo(tools.folder / "charts"), new_repo(tools.folder, "tags"), [f"v{n}" for n in range(34)]
+    for number in range(50_000):
+        charts.write(f"src/{number // 1000}/{number // 50 % 20}/{number}.txt", str(number))
+    for tag in tags:
+        charts.chart("charts/app", version=f"1.0.{tag[1:]}")
+        charts.push()
+        charts.git("push", "-q", charts.url, f"HEAD:refs/tags/{tag}")
+    releases = [
+        {"name": tag, "namespace": "default", "chart": {"git": charts.url, "ref": tag, "path": "charts/app"}}
+        for tag in tags
+    ]
+    repo.write("clusters/bench.yaml", "{}")
+    repo.write("profiles/all.yaml", {"selector": {}, "releases": releases})
+    repo.push()
+    with cluster(tools), contextlib.closing(Daemon(tools, repo, flags=["--interval=5s"])) as daemon:
+        daemon.steps(len(tags))
+        polls = 2 * repeats
+        used, work = daemon.cpu_during(lambda: time.sleep(5 * polls)), "charts at 34 tags of 50,000 files"
+        yield Row(f"{work}: memory", daemon.megabytes(), None, "", at_most=120, unit="MB")
+        yield Row(f"{work}: an idle poll", used / polls, None, "", at_most=0.5, unit="s of CPU")
