@@ -70,7 +70,7 @@ def _set_right(work: Work, ref: Ref, wanted: Json, version: int, marked: bool, w
         warn(f"it differs from its manifest, and {error.cause(work.s.has_secrets)}; add that to driftIgnore")
     if changed:
         before, after = (merge.content(manifests.with_marks(obj, ("", ""), "")) for obj in changed)
-        if paths := [diff.shown(field.path, hide=work.s.has_secrets) for field in diff.fields(before, after)]:
+        if paths := [work.inspector.shown_path(work.s, field.path) for field in diff.fields(before, after)]:
             warn(f"helm's patch missed {listing(paths, 3)} of {ref}; gitsync has set that right")
     return changed is not None
 

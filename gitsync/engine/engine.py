@@ -10,6 +10,7 @@ from gitsync.engine import sinks
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
 from gitsync.engine.events import Event, Events, HelmRan, Sink, StepTaken
+from gitsync.engine.performer import Performer
 from gitsync.engine.publisher import Publisher, SnapshotChange
 from gitsync.engine.reconciler import Reconciler
 from gitsync.engine.results import Results
@@ -58,9 +59,9 @@ class Engine:
         renderer = Renderer(self.helm, self.sources.cache)
         self._workers = Workers(self.scheduler)
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
-        self.reconciler = Reconciler(
-            self.observer, self.clusters, renderer, self.results, clock, room, self._workers.step_aside, once
-        )
+        shared = self.observer, self.clusters, renderer, self.results, clock
+        self.performer = Performer(*shared, self._workers.step_aside, describe_changes=once)
+        self._reconciler = Reconciler(*shared, self.performer, room)
         notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
         self.recent_steps = sinks.RecentSteps()
@@ -73,8 +74,8 @@ class Engine:
 
     def drain(self) -> None:
         """Takes no new work."""
-        with self.reconciler.lock:
-            self.reconciler.stopping = True
+        with self.performer.lock:
+            self.performer.stopping = True
         self.scheduler.queue.close()
 
     def stop(self, grace: float = 0) -> None:
@@ -105,7 +106,7 @@ class Engine:
         if since is not None and self._clock.monotonic() - since > _STALLED:
             return "a snapshot has been loading for five minutes"
         for job, seconds in self.scheduler.queue.working().items():
-            s = self.reconciler.situation(job) if isinstance(job, Key) and seconds > _STALLED else None
+            s = self.performer.situation(job) if isinstance(job, Key) and seconds > _STALLED else None
             if s and seconds > _STALLED + 4 * deadline(s.options):
                 return f"a worker has been on {job} for {seconds:.0f} seconds"
         return None
@@ -120,7 +121,7 @@ class Engine:
         return self.clusters.keys(self.observer.snapshot, cluster)
 
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
-        return self.reconciler.look(key, afresh)
+        return self._reconciler.look(key, afresh)
 
     def sweep(self, cluster: str) -> list[Key]:
         watch, snapshot = self.clusters.connected.get(cluster), self.observer.snapshot
@@ -157,14 +158,14 @@ class Engine:
     def _publish(self, change: SnapshotChange, kubeconfig: Kubeconfig) -> None:
         snapshot = change.snapshot
         addresses = addresses_of(snapshot, kubeconfig) if change.differs else None
-        with self.reconciler.lock:  # no step is confirmed between the two
+        with self.performer.lock:  # no step is confirmed between the two
             self.observer.use(snapshot)
             if addresses is not None:
                 self.clusters.update(snapshot, addresses)
         for cluster in change.clusters:  # a look may have come between the two, and summed up the old cluster
             self.observer.forget(cluster)
         fetched_at = max((snapshot.sources[name].fetched_at for name in change.fetched), default=self._clock.time())
-        self.reconciler.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
+        self.performer.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
         self.scheduler.snapshot_changed(change)
 
     def _wake(self, key: Key) -> None:

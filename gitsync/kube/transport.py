@@ -88,6 +88,9 @@ def tls_context(tls: Tls, *, insecure: bool = False) -> ssl.SSLContext:
     """Verifies as Go does: any certificate in the CA file is trusted, also one that is not a root."""
     context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE if insecure else ssl.CERT_REQUIRED)
     context.verify_flags = (context.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
+    # urllib3 sets this again for each connection, which frees it under another thread's handshake and garbles that.
+    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols = lambda alpn_protocols: None  # type: ignore[method-assign]
     try:
         if tls.ca:
             context.load_verify_locations(tls.ca)

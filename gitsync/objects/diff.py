@@ -85,11 +85,6 @@ def path_in(obj: Any, parts: Iterable[str | int]) -> str:
     return path
 
 
-def shown(path: str, *, hide: bool) -> str:
-    """The name of a list's item is a value, and so may be secret."""
-    return re.sub(r"\[\w+=.*\]", "[*]", path, flags=re.DOTALL) if hide else path
-
-
 def list_key(path: str, *lists: list[Any]) -> str | None:
     """The field that tells the items of all these lists apart, if there is one."""
     for key in _KEYS.get(path.rpartition(".")[2], ("name",)):

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,14 @@ _ITEM = re.compile(r"\[(\w+=.*|\d+)\]", re.DOTALL)
 _NAMED_ITEM = re.compile(r"\[\w+=.*\]", re.DOTALL)
 _WITH_ANY_KEYS = re.compile(r"\.?(data|stringData|binaryData|labels|annotations|matchLabels|nodeSelector)")
 _SHORTEST_SECRET = 4  # a shorter text is part of too many others
+
+
+def masked_path(path: str, public_words: Container[str] = ()) -> str:
+    """The path without the names of list items, or any key of a ConfigMap or a label that could be a secret."""
+    keyed = re.fullmatch(rf'((?:.*\.)?{_WITH_ANY_KEYS.pattern})(\.[-\w]+|\[".*"\])', path, re.DOTALL)
+    if keyed and keyed[3].strip('.["]') not in public_words:
+        path = f"{keyed[1]}[*]"
+    return _NAMED_ITEM.sub("[*]", path)
 
 
 @dataclass

@@ -9,6 +9,14 @@ from gitsync.observe.updates import Update
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
+_INSTALL_ORDER = (
+    "PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget",
+    "ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume", "PersistentVolumeClaim",
+    "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service", "DaemonSet",
+    "Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler", "StatefulSet", "Job",
+    "CronJob", "IngressClass", "Ingress", "APIService",
+)  # fmt: skip
+
 
 def changes(
     s: Situation,
@@ -37,9 +45,15 @@ def _what_is_applied(s: Situation, step: Step, before: Rendered, after: Rendered
     idle = {ref for ref, verbs in after.runs_on.items() if verbs == {"test"} and not s.options.test}
     return replace(
         after,
+        objects=dict(sorted(after.objects.items(), key=lambda item: _place_in_order(item[0]))),
         crds={ref: crd for ref, crd in crds.items() if ref not in left_alone},
         hooks={ref: hook for ref, hook in after.hooks.items() if ref not in idle},
     )
+
+
+def _place_in_order(ref: Ref) -> tuple[int, str]:
+    """Helm sorts by kind only after its post-renderer has seen the objects."""
+    return (_INSTALL_ORDER.index(ref.kind) if ref.kind in _INSTALL_ORDER else len(_INSTALL_ORDER)), ref.kind
 
 
 def _as_if_kept(s: Situation, before: Rendered, after: Rendered) -> Rendered:
@@ -64,8 +78,9 @@ def _against_live(found: list[diff.Change], after: Rendered, updates: Mapping[Re
         written = change.fields if change and change.op is diff.Op.UPDATE else ()
         unseen = (field for field in written if field.path == "apiVersion" or field.path.endswith(diff.ORDER))
         fields = {field.path: field for field in (*unseen, *(update.fields() if update.is_needed else ()))}
+        as_written = dict.fromkeys(path for path in (*(field.path for field in written), *fields) if path in fields)
         if fields or not update.earlier:
-            yield diff.Change(diff.Op.UPDATE, ref, diff.without_secret_data(ref, fields.values()))
+            yield diff.Change(diff.Op.UPDATE, ref, diff.without_secret_data(ref, map(fields.__getitem__, as_written)))
     yield from (change for change in found if change.source is diff.Source.HOOK)
 
 

@@ -48,7 +48,8 @@ class Describer:
             return changes(s, step, self._before(s, step), Rendered())
         if step.code is Code.DRIFT:
             after = self.inspector.stored(s, last_deployed(s.history).version)
-            return self._shown(s, step, [drifted.change for drifted in self.inspector.drifted.values()], after)
+            shown = self._shown(s, step, [drifted.change for drifted in self.inspector.drifted.values()], after)
+            return [_with_fields(change, partial(replace, reset=False)) for change in shown]  # here that is no news
         if step.code is Code.ROLLBACK and s.entry.failure and s.entry.failure.good:
             good = replace(self.inspector.stored(s, s.entry.failure.good), hooks={})
             return self._shown(s, step, changes(s, step, self._before(s, step), good, self.inspector.updates), good)
@@ -87,7 +88,9 @@ class Describer:
             has_no_values = not (s.input and s.input.additions.has_secrets)
             exempt = [diff.Source.CRDS] if has_no_values else []
             found = [c if c.source in exempt else _with_fields(c, partial(public.shown, c.ref.kind)) for c in found]
-        if by_hand := [self.inspector.revision(one, record).values for one, record, _ in past if not record.by_gitsync]:
+        if by_hand := [
+            self.inspector.revision(one, record).values for one, record, _ in past if _is_by_hand(one, record)
+        ]:
             in_git = [self.inspector.prepared(s).values] if step.action in _DEPLOYS else []
             found = [_with_fields(change, Texts.only_in(by_hand, in_git).shown) for change in found]
         return found
@@ -119,6 +122,12 @@ class Describer:
             with contextlib.suppress(GitsyncError):  # then less is shown
                 return self.renderer.with_stand_ins(s.key, made_from, self.inspector.client, upgrade=s.upgrades)
         return None
+
+
+def _is_by_hand(s: Situation, record: Record) -> bool:
+    """A rollback by gitsync is as much its own as the revision that it copies."""
+    failure = s.entry.failure if s.entry.rollback == record.version else None
+    return record.revision != (record.copy_of or (failure and failure.good) or record.version)
 
 
 def _with_fields(change: diff.Change, shown: Callable[[diff.Field], diff.Field]) -> diff.Change:

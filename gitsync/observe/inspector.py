@@ -19,6 +19,7 @@ from gitsync.kube.object_watches import ObjectWatches
 from gitsync.kube.objects import Refused
 from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests, merge, schemas
+from gitsync.objects.hiding import masked_path
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.observe import health
 from gitsync.observe.changes import crd_as_written
@@ -242,12 +243,17 @@ class Inspector(FactReader):
         if not (self.drifted and s.in_sync and s.options.drift == "warn"):
             return None
         what = listing(
-            f"{ref} ({listing((diff.shown(f.path, hide=s.has_secrets) for f in found.change.fields), 3) or 'deleted'})"
+            f"{ref} ({listing((self.shown_path(s, f.path) for f in found.change.fields), 3) or 'deleted'})"
             for ref, found in self.drifted.items()
         )
         return s.snapshot.place(
             s.key, s.owner, f"{s.key} has drifted: {what}; set drift: correct, or add it to driftIgnore"
         )
+
+    def shown_path(self, s: Situation, path: str) -> str:
+        if not s.has_secrets:
+            return path
+        return masked_path(path, self._renderer.traits.public_words(s.input) if s.input else ())
 
     def _gate_is_enough(self, s: Situation) -> bool:
         """Helm has to be told at its start whether it is to wait, and a hook that runs afterwards decides that."""

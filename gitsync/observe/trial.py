@@ -10,6 +10,7 @@ from gitsync.helm import messages
 from gitsync.kube.objects import LiveObjects, Refused
 from gitsync.kube.records import secret_name
 from gitsync.objects import diff, drift, immutables, manifests, merge, refusals
+from gitsync.objects.hiding import masked_path
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.objects.refusals import Ground
 from gitsync.observe.dry_runs import MAY_NOT_LAST, DryRuns
@@ -99,13 +100,15 @@ class Trier:
             return Trial(refusals=(replace(_headless(update), obstacle=self._obstacle(update)),)), update
         dry_run = partial(self.objects.update, ref, update.live, dry_run=True, warn=warnings.append)
         try:
-            update = replace(update, stored=dry_run(update.target))
+            stored = dry_run(update.target)
         except Refused as error:
             is_about_rights = refusals.ground_of(error.status, error.said) is Ground.NO_RIGHT
             if update.least != update.target and not is_about_rights:
                 return self._update(replace(update, target=update.least))
             return self._judged(update, error), update
-        return Trial(warnings=tuple(warnings), doubts=self._dry_runs.doubts_about(ref)), update
+        if any(crd.is_crd and refusals.bears_on(crd, ref) for crd in self._dry_runs.changed):
+            return Trial(doubts=self._dry_runs.doubts_about(ref)), update  # the old schema drops what the new one adds
+        return Trial(warnings=tuple(warnings), doubts=self._dry_runs.doubts_about(ref)), replace(update, stored=stored)
 
     def _resets(self, update: Update) -> Trial:
         """Names the values under driftIgnore that are overwritten all the same."""
@@ -115,9 +118,7 @@ class Trier:
         left_alone = update.live if ignored is None else merge.with_values_of(ref, update.least, update.live, ignored)
         from_git = {field.path for field in diff.fields(update.earlier[-1], update.wanted)}
         reset = [
-            diff.shown(f.path, hide=True)
-            if f.hidden or self.s.has_secrets
-            else f"{f.path} from {f.before} to {f.after}"
+            masked_path(f.path) if f.hidden or self.s.has_secrets else f"{f.path} from {f.before} to {f.after}"
             for f in diff.of_object(ref, left_alone, update.least).fields
             if f.path not in from_git
         ]

@@ -32,6 +32,8 @@ class Update:
         ref, rules = obj.ref, s.options.drift_ignore
         target = _with_whole_lists(ref, merge.merged(ref, live, earlier, wanted), earlier[-1], wanted)
         target = manifests.with_marks_of(target, live)
+        if obj.taken:  # helm asks whose an object is only if it is new to the release
+            target = manifests.with_marks(target, s.key.release, obj.owner or s.mark)
         target = least = merge.with_values_of(ref, target, live, drift.kept_paths(ref, wanted, rules), or_own=True)
         if ref.is_custom:  # helm compares these only with their last manifest, and gitsync then sets the rest right
             least, ignored = merge.only_changes(ref, live, target, earlier, wanted), drift.ignored_paths(ref, rules)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from gitsync.base.text import listing
-from gitsync.objects import diff
+from gitsync.objects.hiding import masked_path
 from gitsync.objects.manifests import Ref
 from gitsync.objects.refusals import IMMUTABLE
 from gitsync.rules import approvals, effect, history
@@ -36,7 +36,7 @@ def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection
 
 def _making_way(s: Situation, step: Step, refusals: list[Refusal]) -> Step:
     for refusal in refusals:
-        where = listing(diff.shown(path, hide=s.has_secrets) for path in refusal.in_the_way)
+        where = listing(masked_path(path) if s.has_secrets else path for path in refusal.in_the_way)
         step = step.warning(f"{refusal.obj.ref} loses what no manifest sets in {where}, since {refusal.reason}")
     return replace(step, makes_way=tuple((refusal.obj.ref, refusal.in_the_way) for refusal in refusals))
 

@@ -27,7 +27,7 @@ class Overview:
         problems = engine.publisher.problems
         if engine.publisher.snapshot is None:
             return status.document(None, [], problems)
-        with engine.reconciler.lock:  # the two are published together
+        with engine.performer.lock:  # the two are published together
             snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
         with self._lock:
             self._rows = dict(self._rows_of(engine, snapshot, list(troubles)))

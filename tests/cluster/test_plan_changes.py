@@ -157,3 +157,15 @@ def test_unchanged_secret_and_job_are_no_change(fleet, dev):
     fleet.sync_app(secret("login", password="a", user="b"), job("seed"))
     fleet.profile(fleet.release(objects=[secret("login", password="changed", user="b"), job("seed")]))
     assert list(fields(fleet.plan().step)) == [("login", "stringData.password")]
+
+
+def test_object_that_an_upgrade_takes_back_is_a_change(fleet, dev):
+    shared = config_map("shared", x="1")
+    fleet.sync_app(shared)
+    other = fleet.release("other", objects=[shared], takeOwnership=True)
+    fleet.profile(fleet.release(objects=[shared]), other)
+    fleet.sync()
+    fleet.profile(fleet.release(greeting="new", objects=[shared]), other)
+    moved = fields(fleet.plan().step)["shared", 'metadata.annotations["meta.helm.sh/release-name"]']
+    fleet.sync()
+    assert (moved["before"], moved["after"], dev.holder("shared")) == ("other", "app", "app")

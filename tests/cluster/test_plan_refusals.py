@@ -137,7 +137,7 @@ def test_record_that_is_too_large_is_foreseen_and_one_that_just_fits_is_not_refu
         assert "Helm's record would be about 1." in fleet.plan(*flags, expect=1).step["reason"]
     assert "at most 1 MiB" in fleet.sync(expect=1).errors
 
-    fleet.write("charts/app/files/blob", noise(640_000))
+    fleet.write("charts/app/files/blob", noise(580_000))
     assert fleet.plan().step["verified"] == "server"
     fleet.sync()
     assert len(base64.b64decode(dev.get("sh.helm.release.v1.app.v1", "secrets")["data"]["release"])) > 0.9 * 2**20

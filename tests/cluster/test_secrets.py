@@ -64,7 +64,7 @@ def test_data_of_a_secret_is_hidden_even_when_it_comes_from_plain_values(fleet, 
     with_secret(DISGUISES[1])
     outputs = [*plans(fleet), fleet.sync()]
     with_secret(f"{PASSWORD}!")  # not base64, so the server refuses it and quotes the patch
-    outputs += [*plans(fleet), fleet.sync(expect=1)]
+    outputs += [*plans(fleet, expect=1), fleet.sync(expect=1)]
     assert not [result for result in outputs for secret in DISGUISES if secret in result.out + result.err]
 
 

@@ -1,6 +1,5 @@
 """After helm, the cluster has what the manifest says, and nothing that only a failed revision made."""
 
-import signal
 import time
 
 import pytest
@@ -114,16 +113,16 @@ def test_revert_of_an_upgrade_that_was_stopped_leaves_nothing_of_it(fleet, dev):
     fleet.sync_app(config_map("settings", old="1"))
     fleet.profile(fleet.release(objects=[config_map("settings", old="1", new="2")], values={"image": "broken"}))
     fleet.push()
-    daemon = fleet.daemon("--grace-period=0.1s")
-    daemon.until(lambda: dev.uid("app", "deployments"))
-    daemon.process.send_signal(signal.SIGTERM)
-    daemon.process.wait(60)
+    daemon = fleet.daemon()
+    daemon.settles(states={"dev/app": "not-ready"})
+    daemon.stop()
     fleet.profile(fleet.release(objects=[config_map("settings", old="1")]))
     plan, result = fleet.plan(), fleet.sync()
-    assert plan.steps == result.steps == ["repair stale-lock app", "upgrade values-changed app"]
+    assert plan.steps == result.steps == ["repair overtaken app", "upgrade values-changed app"]
     for shown in (plan, result):
         assert [(change["op"], change["kind"]) for change in shown.json["steps"][1]["changes"]] == [
-            ("delete", "Deployment")
+            ("delete", "Deployment"),
+            ("update", "ConfigMap"),
         ]
     assert (dev.get("app", "deployments"), dev.get("settings")["data"]) == (None, {"old": "1"})
 
@@ -190,8 +189,8 @@ def test_upgrade_that_renames_an_object_and_fails_half_way_is_rolled_back(fleet,
     old = widget(fleet.group, size=1) if custom else config_map("one")
     where = dev.widgets(fleet.group) if custom else "configmaps"
     fleet.sync_app(old, greeting="good")
-    uid, refused = dev.uid("one", where), widget(fleet.group, size="big") | {"metadata": {"name": "zz"}}
-    result = fleet.sync_app(old | {"metadata": {"name": "two"}}, refused, greeting="bad", expect=1)
+    uid = dev.uid("one", where)
+    result = fleet.sync_app(old | {"metadata": {"name": "two"}}, REFUSED, greeting="bad", expect=1)
     assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
     assert (dev.greeting(), dev.uid("one", where), dev.uid("two", where)) == ("good", uid, None)
 

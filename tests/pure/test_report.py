@@ -30,7 +30,7 @@ def field(before, after, path="data.x"):
 
 def test_holds_and_deletions_come_first():
     steps = step("a", "install"), step("b"), step("c", op="delete"), step("d", "uninstall"), step("e", "hold")
-    assert re.findall(r"ns/(\w)", plan_text(plan(*steps), None)) == list("ecdba")
+    assert re.findall(r"ns/(\w)", plan_text(plan(*steps), None)) == list("edcba")
 
 
 def test_printed_approvals_fit_80_columns_and_can_be_pasted():
