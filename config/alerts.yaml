@@ -10,6 +10,10 @@ groups:
         expr: max by (cluster) (gitsync_releases{state="failed"}) > 0
         for: 15m
         annotations: {summary: "Releases fail on {{ $labels.cluster }}; run gitsync status --problems."}
+      - alert: GitsyncReleasesUnhealthy
+        expr: max by (cluster) (gitsync_release_health{health="unhealthy"}) > 0
+        for: 30m
+        annotations: {summary: "Releases are unhealthy on {{ $labels.cluster }}; run gitsync status."}
       - alert: GitsyncNeedsAPerson
         expr: max by (cluster, state) (gitsync_releases{state=~"held|conflict"}) > 0
         for: 30m

@@ -11,10 +11,11 @@ kubeconfig: /etc/gitsync/kubeconfig   # default: $KUBECONFIG, or ~/.kube/config
 # helm: helm                  # 3.19 or later
 # cacheDir: ~/.cache/gitsync  # safe to delete at any time
 # workers: 8                  # releases worked on at once
+# maxWaiting: 32              # helm processes that may wait for pods before a hook, besides the workers
 
 # interval: 1m                # how often each repository is polled
 # fetchTimeout: 2m            # for one fetch
-# resync: 10m                 # how often drift, valuesFrom and version ranges are checked
+# resync: 10m                 # how often drift, health, valuesFrom and version ranges are checked
 # pendingTimeout: 15m         # when another process's pending release counts as abandoned
 # gracePeriod: 25s            # what a running helm gets on SIGTERM
 

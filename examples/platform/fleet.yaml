@@ -6,5 +6,6 @@ protect: ["*.cert-manager.io", Prometheus.monitoring.coreos.com]
 vars: {contact: platform}
 defaults:
   timeout: 10m
+  waitForJobs: true
   drift: correct
 maxUninstalls: 3
