@@ -1,5 +1,6 @@
 """A step's changes as blocks of lines, ranked by how much they matter to a reviewer."""
 
+import contextlib
 import difflib
 import json
 import re
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
-from gitsync.base.text import count, listing, printable
+from gitsync.base.text import count, listing, printable, shortened
+from gitsync.objects import diff
 from gitsync.report.plan import Json
 
 _SYMBOLS = {"create": "+", "update": "~", "delete": "-"}
@@ -21,6 +23,7 @@ _SCHEMA = re.compile(r"spec\.versions\[[^]]*\]\.schema\.openAPIV3Schema")
 _FITS_A_LINE = 66
 _MOST_LINES = 40
 _MOST_FIELDS = 30
+_MOST_WITHIN_JSON, _LONGEST_WITHIN_JSON = 4, 160
 
 
 class Rank(IntEnum):
@@ -189,12 +192,27 @@ def _lines(field: Json, verbose: bool) -> Iterator[Line]:
         yield Line(2, f"{path}: {_pair(field)}{remark}")
         return
     yield Line(2, f"{path}:{remark}")
+    if not verbose and (inner := _within_json(before, after)):
+        for found in inner[:_MOST_WITHIN_JSON]:
+            pair = _pair({"before": found.before, "after": found.after})
+            yield Line(3, shortened(f"{found.path}: {pair}", _LONGEST_WITHIN_JSON), " ")
+        if len(inner) > _MOST_WITHIN_JSON:
+            yield Line(3, f"... {count(len(inner) - _MOST_WITHIN_JSON, 'more field')}; see --verbose", " ")
+        return
     old, new = (_as_lines(value, other) for value, other in ((before, after), (after, before)))
     rows = list(difflib.unified_diff(["(hidden)"] if field.get("beforeHidden") else old, new, n=2, lineterm=""))[3:]
     for row in rows if verbose else rows[:_MOST_LINES]:
         yield Line(3, "...", " ") if row.startswith("@@") else Line(3, row[1:].expandtabs(4), row[0])
     if len(rows) > _MOST_LINES and not verbose:
         yield Line(3, f"... {count(len(rows) - _MOST_LINES, 'more line')}; see --verbose", " ")
+
+
+def _within_json(before: Any, after: Any) -> list[diff.Field]:
+    """The fields that differ, if each side is a JSON object on one line, as dashboards often are."""
+    if all(isinstance(side, str) and side.startswith("{") and "\n" not in side.strip() for side in (before, after)):
+        with contextlib.suppress(ValueError, RecursionError):
+            return list(diff.fields(json.loads(before), json.loads(after)))
+    return []
 
 
 def _as_lines(value: Any, other: Any) -> list[str]:

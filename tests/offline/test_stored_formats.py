@@ -66,7 +66,7 @@ def test_fields_for_renames_and_delays_open_whole():
 
 
 def test_names_of_the_marks():
-    names = "fleet profile digest revision marked chart values secrets version commit owner since unrelated-to"
+    names = "fleet profile digest revision marked chart values secrets version commit previous owner since unrelated-to"
     assert (*marks.LABELS, marks.OWNER, marks.SINCE, marks.UNRELATED) == tuple(
         f"gitsync.dev/{name}" for name in names.split()
     )

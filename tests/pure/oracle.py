@@ -88,7 +88,15 @@ class Oracle:
     def runs_what_is_wanted(self, key):
         release = self.world.releases[key]
         wanted = [claim["values"] for claim in self.claims(key).values()]
-        return bool(release.history) and release.history[-1].status == "deployed" and release.running in wanted
+        is_up = bool(release.history) and release.history[-1].status == "deployed" and release.is_ready(self.world.now)
+        return is_up and release.running in wanted
+
+    def is_changing(self, key):
+        release, cluster = self.world.releases[key], self.cluster(key.cluster)
+        is_starting = (
+            release.history and release.history[-1].status == "deployed" and not release.is_ready(self.world.now)
+        )
+        return key in self.world.running or bool(is_starting and self.claims(key) and not cluster.get("suspend"))
 
     # The promises
 
@@ -115,7 +123,8 @@ class Oracle:
         elif step.action in ("install", "upgrade"):
             left = values
             self.check_change(key, step.profile, values)
-        if release.running.get("volume") and not left.get("volume") and not cluster.get("deleting"):
+        is_kept = left.get("volume") or any(ref.kind == "PersistentVolumeClaim" for ref in step.keep)
+        if release.running.get("volume") and not is_kept and not cluster.get("deleting"):
             assert approved, "deleted a volume without approval"
 
     def check_uninstall(self, key, last, approved):
@@ -139,7 +148,7 @@ class Oracle:
         for wave, members in self.waves(self.file(f"profiles/{name}.yaml")):
             if key.cluster in members:
                 siblings = [key.on(other) for other in members if other not in world.unreachable]
-                at_once = sum(other in world.running for other in siblings) + 1
+                at_once = sum(self.is_changing(other) for other in siblings if other != key) + 1
                 assert at_once <= wave.get("maxParallel", len(members)), "changed too many clusters at once"
                 return
             assert all(map(self.cluster, CLUSTERS)), "went before a canary whose file is broken"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,19 +13,21 @@ from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.snapshot import SourceState
 from gitsync.git.tree import FOLDER, Entry, Tree
+from gitsync.objects.health import Unready
 from gitsync.objects.manifests import Ref
 from gitsync.observe.observer import Observer
-from gitsync.rules import backoff
+from gitsync.rules import backoff, readiness, revisions, soak
 from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import Inspection, LiveObject, Preview, ReadNeighbours, Render
+from gitsync.rules.needs import CheckHealth, Health, Inspection, LiveObject, Preview, ReadNeighbours, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode
 from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, MAX_UNINSTALLS, ROOT, STALE, TEAM, Oracle
 
 MAP, VOLUME = Ref("", "ConfigMap", "n", "map"), Ref("", "PersistentVolumeClaim", "n", "data")
+POD_SECONDS = 20
 DEPLOYED, FAILED = RecordStatus.DEPLOYED, RecordStatus.FAILED
 
 
@@ -37,6 +40,10 @@ class Release:
     values: dict = field(default_factory=dict)  # by revision
     lock_is_live: bool = False
     by_hand_only: bool = False  # gitsync has never finished adopting it
+    ready_at: dict = field(default_factory=dict)  # by revision, if its pods are slow
+
+    def is_ready(self, now):
+        return not self.history or now >= self.ready_at.get(self.history[-1].version, 0)
 
     @property
     def running(self):
@@ -164,6 +171,8 @@ class World:
         if isinstance(need, Render):
             return s.knowing(need, Preview(_objects(_values(s))))
         release, failure = self.releases[s.key], s.entry.failure
+        if isinstance(need, CheckHealth):
+            return s.knowing(need, Health(need.version, () if release.is_ready(self.now) else (Unready(MAP, "slow"),)))
         values = release.values[s.record.copy_of or s.record.version]
         objects = tuple(LiveObject(ref, release.annotation, api_version="v1") for ref in _objects(values))
         good = _objects(release.values[failure.good]) if failure and failure.good in release.values else {}
@@ -180,7 +189,10 @@ class World:
         return observer.ask(planner.plan, replace(observer.situation(key), setback=self.setbacks.get(key)), self)
 
     def work(self, key, crash=None):
-        """One step. `crash` is where the daemon dies, "in helm" or "before marks"; or "slow", if helm only starts."""
+        """One step. `crash` is where the daemon dies, "in helm" or "before marks"; or "slow", if helm only starts.
+
+        With "slow pods" helm ends before they are ready.
+        """
         if key in self.running:
             self.now += 1
             return self.finish(*self.running.pop(key))
@@ -192,6 +204,8 @@ class World:
         self.check_wake(s, step, observer)
         self.oracle.looked_at(key)
         s, self.entries[key] = observer.ask(partial(remember, step=step), s)
+        if not (step and step.acts) and (soaking := observer.ask(soak.watch, s, self)[1]):
+            self.entries[key] = self.entries[key].but(soak=soaking[0])
         if step and not step.acts:
             self.asleep[key] = step.wake, self.waited_for(key, step.wake, observer)
         if step and step.acts:
@@ -210,6 +224,10 @@ class World:
         elif step.code is Code.STALE_LOCK:
             release.set_status(FAILED)
             release.lock_is_live = False
+        elif step.code in (Code.NEVER_READY, Code.OVERTAKEN):
+            release.history = list(readiness.failed_history(s))
+            if step.code is Code.NEVER_READY and s.up_to_date:
+                self.oracle.failed(s.key)
         elif step.code is Code.ROLLBACK:
             good = release.history[s.entry.failure.good - 1]
             copy = replace(good, version=len(release.history) + 1, status=RecordStatus.PENDING_ROLLBACK)
@@ -220,9 +238,13 @@ class World:
         elif step.action in (Action.INSTALL, Action.UPGRADE):
             version = len(release.history) + 1
             labels = {"fleet": "us", "profile": s.profile, "digest": s.digest, "revision": version}
+            labels["previous"] = revisions.previous_label(s.history, upgrade=s.upgrades)
             release.add(Record(version, RecordStatus.PENDING_UPGRADE, self.now, **labels), _values(s))
             if crash == "slow":
                 self.running[s.key] = s, step
+            elif crash == "slow pods":
+                release.set_status(DEPLOYED)
+                release.ready_at[version] = math.inf if release.running["value"] == BAD else self.now + POD_SECONDS
             elif crash != "in helm":
                 self.finish(s, step, marks=not crash)
             return not crash and release.history[-1].status is DEPLOYED
@@ -249,6 +271,7 @@ class World:
 
     def mark(self, s):
         release = self.releases[s.key]
+        assert release.is_ready(self.now), "marked what is not ready"
         release.annotation, release.by_hand_only = f"us/{s.profile}", False
         last = release.history[-1]
         since = last.since if last.marked == last.version else self.now
@@ -295,7 +318,8 @@ class World:
         return self.snapshot.serial, keys, summary, [self.snapshot.sources.get(name) for name in wake.sources]
 
     def seen(self, key):
-        return tuple(self.releases[key].history), self.entries.get(key, NO_ENTRY), key in self.running
+        release = self.releases[key]
+        return tuple(release.history), self.entries.get(key, NO_ENTRY), key in self.running, release.is_ready(self.now)
 
     def check_wake(self, s, step, observer):
         wake, before = self.asleep.pop(s.key, (None, None))
@@ -305,7 +329,7 @@ class World:
     def check_forecast(self, s, step, observer):
         _, foreseen = observer.ask(planner.plan, observer.ask(partial(after, step=step), s)[1], self)
         _, real = self.decide(s.key, self.observer())
-        assert (foreseen and foreseen.code) == (real and real.code), "the plan's next step is not the real one"
+        assert (foreseen and foreseen.code) == (real and real.code), f"the plan's next step is not the real one after {step.code}"
 
     def settle(self):
         """With every input sound and still, it must come to rest in a state that it can justify."""

@@ -73,6 +73,7 @@ GUARDS = {
     "back-off after an error": ([(backoff, "standing_error", nothing)], "again at once"),
     "rollback's volumes": ([(deploy, "check_rollback", unguarded)], "volume without approval"),
     "maxParallel": ([(gates, "_own_wave", nothing)], "too many clusters at once"),
+    "readiness": ([(Situation, "awaited", always(False))], "marked what is not ready|too many clusters"),
     "waking": ([(Step, "wake", always(Wake()))], "would have woken"),
     "following a plan": ([(outcome, "_history_after", lambda s, _: s.history)], "next step"),
 }

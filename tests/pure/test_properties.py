@@ -18,7 +18,7 @@ SETTINGS = settings(
 )
 keys, profiles, clusters = st.sampled_from(KEYS), st.sampled_from(list(HOMES)), st.sampled_from(CLUSTERS)
 seldom = st.sampled_from([False, False, False, True])
-crashes = st.sampled_from([None, "in helm", "before marks", "slow"])
+crashes = st.sampled_from([None, "in helm", "before marks", "slow", "slow pods"])
 fetches = st.sampled_from([(ROOT, TEAM), (ROOT, TEAM), (ROOT,), (TEAM,), ()])
 ONE_AT_A_TIME = [{"selector": "tier=a", "soak": f"{SOAK}s", "maxParallel": 1}]
 

@@ -1,5 +1,6 @@
 """The views of a plan."""
 
+import json
 import re
 
 from click import unstyle
@@ -145,3 +146,9 @@ def test_comment_cuts_the_least_important_and_verbose_keeps_all():
     assert all(text in comment for text in ("Job/gone", '"web:2"', "hostname", "rules[0].verbs", "ConfigMap/text499"))
     whole = plan_markdown(document, verbose=True)
     assert whole.count("b" * 200) == 500 and "Service/s65" in whole and f"{SCHEMA}.size.description" in whole
+
+
+def test_json_on_one_line_is_shown_by_the_fields_that_differ():
+    before, after = (json.dumps({"filler": "x" * 5000, "panels": [{"version": number}]}) for number in (1, 2))
+    shown = plan_markdown(plan(step(fields=[field(before, after)])))
+    assert "panels[0].version: 1 -> 2" in shown and "xxx" not in shown
