@@ -59,8 +59,8 @@ def rivals(s: Situation) -> list[Step]:
 
 
 def _decide(s: Situation, state: ReleaseState) -> Step:
-    if state is ReleaseState.OUT_OF_SYNC and (wait := readiness.wait(s)):
-        return wait
+    if state is ReleaseState.OUT_OF_SYNC and (step := readiness.wait_or_give_up(s)):
+        return step
     if s.record and not (state is ReleaseState.OUT_OF_SYNC and _can_only_wait(s)):
         s.need(Inspect(s.key))  # the annotations may overrule the labels, and so change the state
     match state:
@@ -72,7 +72,7 @@ def _decide(s: Situation, state: ReleaseState) -> Step:
             return _remove(s)
         case _:
             assert s.wanted
-            return _converge(s, s.wanted)
+            return _or_mark_what_is_ready(s, _converge(s, s.wanted))
 
 
 def _can_only_wait(s: Situation) -> bool:
@@ -124,7 +124,7 @@ def _locked(s: Situation) -> Step:
 
 
 def _converge(s: Situation, wanted: Wanted) -> Step:
-    if step := _owner_unreadable(s) or freshness.rivals_unknown(s) or _end_the_wait(s) or _roll_back(s):
+    if step := _owner_unreadable(s) or freshness.rivals_unknown(s) or _roll_back(s):
         return step
     if wanted.problem:
         if wanted.fetching:
@@ -158,12 +158,12 @@ def _owner_unreadable(s: Situation) -> Step | None:
     return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
 
 
-def _end_the_wait(s: Situation) -> Step | None:
-    """Settles an awaited revision, unless it is ready and the rest of the plan sees to it."""
-    if step := readiness.end_in_failure(s):
+def _or_mark_what_is_ready(s: Situation, step: Step) -> Step:
+    """Finishes an awaited revision that is ready, if the next change cannot start."""
+    if step.acts or not (s.record and s.awaited) or s.up_to_date or s.entry.altered == s.record.version:
         return step
-    if not (s.record and s.awaited) or s.up_to_date or readiness.is_overtaken(s):
-        return None
+    if step.code in (Code.FETCHING, Code.PROFILE_UNREADABLE):  # whose it is may be in doubt
+        return step
     reason = f"revision {s.record.version} is ready, and the next change cannot start yet"
     return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, reason))
 

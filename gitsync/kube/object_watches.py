@@ -13,6 +13,7 @@ from gitsync.kube.client import Client
 from gitsync.kube.objects import OF_HELM
 from gitsync.objects import marks
 from gitsync.objects.manifests import Objects, Ref
+from gitsync.objects.status import condition
 
 _AFTER_A_FAULT, _AFTER_A_REFUSAL = 5.0, 300.0  # seconds until a kind is watched again
 _TOO_SHORT = 1.0  # a watch that ends sooner has failed, whatever the server says
@@ -27,10 +28,10 @@ class _Interest:
     # The resourceVersion at which each object was last seen, and what it was then. None: it has to be read again.
     seen: dict[Ref, tuple[int, Json | None]] = field(default_factory=dict)
 
-    def note(self, ref: Ref, obj: Json, *, is_there: bool = True) -> None:
+    def note(self, ref: Ref, obj: Json, *, still_counts: bool = True) -> None:
         version = int(obj["metadata"]["resourceVersion"])
         if version >= self.seen.get(ref, (0, None))[0]:
-            self.seen[ref] = version, obj if is_there else None
+            self.seen[ref] = version, obj if still_counts else None
 
 
 class ObjectWatches:
@@ -122,10 +123,12 @@ class ObjectWatches:
     def _heard(self, kind: tuple[str, str], event: Json) -> None:
         metadata = event["object"]["metadata"]
         ref = Ref(kind[0].rpartition("/")[0], kind[1], metadata.get("namespace", ""), metadata.get("name", ""))
+        # What is deleted is read again, as it may only have lost its label. But a failed Job may remove itself.
+        still_counts = event["type"] != "DELETED" or bool(ref.runs_once and condition(event["object"], "Failed"))
         with self._lock:
             releases = [r for r in self._interested.get(ref, ()) if self._interests[r].api_versions[ref] == kind[0]]
-            for release in releases:  # it may only have lost its label, so a deletion is no proof that it is gone
-                self._interests[release].note(ref, event["object"], is_there=event["type"] != "DELETED")
+            for release in releases:
+                self._interests[release].note(ref, event["object"], still_counts=still_counts)
         for release in releases:
             self._on_change(release)
 

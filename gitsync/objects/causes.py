@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gitsync.base.text import one_line
 from gitsync.objects.manifests import Json, Ref, seconds
-from gitsync.objects.status import condition, new_and_ready, replicas, status_of, wanted_replicas
+from gitsync.objects.status import condition, is_observed, new_and_ready, replicas, status_of, wanted_replicas
 
 _BAD_CONDITIONS = (
     ("Stalled", "True"), ("ReplicaFailure", "True"), ("Failed", "True"), ("Progressing", "False"),
@@ -48,6 +48,14 @@ def are_only_starting(pods: Iterable[Json], since: float) -> bool:
         if is_old or status_of(pod).get("phase") == "Failed" or any(map(_has_gone_wrong, _containers(pod))):
             return False
     return True
+
+
+def cannot_make_pods(ref: Ref, obj: Json, pods: list[Json]) -> bool:
+    """Whether its pods are refused, as by a quota. Only a Deployment says so; the others just go on lacking them."""
+    if ref.kind == "Deployment":
+        return bool(condition(obj, "ReplicaFailure"))
+    _, wanted = _ready_of_wanted(ref, obj) or (0, 0)
+    return is_observed(obj) and len(pods) < wanted and all(condition(pod, "Ready") for pod in pods)
 
 
 def _has_gone_wrong(container: Json) -> bool:

@@ -70,7 +70,7 @@ class Standard:
         pods, is_going = read_pods(ref, live), live["metadata"].get("deletionTimestamp")
         cause = causes.why_not_ready(ref, live, pods or (), quote=self.quote)
         reason = ", ".join(filter(None, (by_rule, cause, "it is being deleted" if is_going else None)))
-        is_stuck = verdict is Verdict.FAILED or by_rule or is_going or condition(live, "ReplicaFailure")
+        is_stuck = verdict is Verdict.FAILED or by_rule or is_going or causes.cannot_make_pods(ref, live, pods or [])
         starting = not is_stuck and pods is not None and causes.are_only_starting(pods, self.pods_new_since)
         return Unready(ref, reason or "its controller has not finished", verdict is Verdict.FAILED, starting)
 

@@ -137,6 +137,8 @@ class FactReader(ABC):
                 return s.knowing(need, tuple(self._neighbours(s, need.everyone)))
             case ReadContents():
                 return s.knowing(need, tuple(self._contents(s, need.ref)))
+            case _:
+                raise AssertionError(f"the observer answers {need}")
 
     def current(self, s: Situation) -> Objects:
         """The objects of a release's last deployed revision, and of any attempt after it."""

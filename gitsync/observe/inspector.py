@@ -90,7 +90,7 @@ class Inspector(FactReader):
             s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
             if not history:
                 return s
-        if isinstance(need, Render) and self._at_the_gate and self._gate_is_enough(s):
+        if isinstance(need, Render) and self._at_the_gate and not s.mode.renders_now and self._gate_is_enough(s):
             return s.knowing(need, None)
         try:
             return super().gather(s, need)
@@ -185,6 +185,8 @@ class Inspector(FactReader):
             (record.version, record.created, s.options, standard.by_kstatus),
             lambda: health.Judged.of(self.revision(s, record).rendered.objects, standard),
         )
+        if self._watches and need.afresh:
+            self._watches.forget(s.key.release)
         if self._watches and (s.awaited or waves.is_soaking(s)):
             live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
         else:

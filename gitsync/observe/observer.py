@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
+from gitsync import planner
 from gitsync.base.clock import Clock
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, SourceState
 from gitsync.git.commits import Commits
 from gitsync.observe.summaries import KnownClusters, UninstallCount, WaveSummaries
+from gitsync.rules import outcome, readiness
 from gitsync.rules.cluster_state import Trouble
+from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import (
+    AfterOvertaking,
     Ancestry,
     Costly,
     CountUninstalls,
@@ -27,6 +32,7 @@ from gitsync.rules.needs import (
     WaveProgress,
 )
 from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
 from gitsync.rules.waves import Standing, standing
 
 T = TypeVar("T")
@@ -111,6 +117,8 @@ class Observer:
                 need = missing.need
                 if not isinstance(need, Costly):
                     s = s.knowing(need, self._answer(need, s.snapshot, may_read=True))
+                elif gatherer and isinstance(need, AfterOvertaking):
+                    s = s.knowing(need, self._after_overtaking(s, gatherer))
                 elif gatherer:
                     s = gatherer.gather(self.with_input(s), need)
                 else:
@@ -143,6 +151,13 @@ class Observer:
         """Makes the next rule that needs this key's valuesFrom read it from the cluster. No watch covers it."""
         with self._lock:
             self._fresh.get(key.cluster, {}).pop(key.release, None)
+
+    def _after_overtaking(self, s: Situation, gatherer: Gatherer) -> Step | None:
+        _, then = self.ask(lambda s: outcome.after(s, readiness.overtaking(s)), s)
+        try:
+            return self.ask(planner.plan, replace(then, mode=replace(then.mode, renders_now=True)), gatherer)[1]
+        except GitsyncError as error:  # such as a chart that does not render, which must not keep the wait from ending
+            return s.step(Action.ERROR, Code.FAILED, str(error))
 
     def _answer(self, need: Need[Any], snapshot: Snapshot, *, may_read: bool) -> Any:
         if isinstance(need, ReadCluster):

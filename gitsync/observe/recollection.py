@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gitsync.rules.needs import Inspect, Need, ReadContents, ReadValues, Render
+from gitsync.rules.codes import Action
+from gitsync.rules.needs import AfterOvertaking, Inspect, Need, ReadContents, ReadValues, Render
 from gitsync.rules.situation import Situation
 
 _KEPT = (Inspect, Render, ReadContents)
@@ -20,6 +21,9 @@ class Recollection:
         facts: dict[Need[Any], Any] = {
             need: fact for need, fact in s.facts.items() if isinstance(need, _KEPT) and fact is not None
         }
+        foreseen = s.known(need := AfterOvertaking(s.key))
+        if foreseen and foreseen.action in (Action.HOLD, Action.ERROR):  # these last, and each cost a run of helm
+            facts[need] = foreseen
         return cls(_basis(s), facts) if facts else None
 
     def added_to(self, s: Situation) -> Situation | None:

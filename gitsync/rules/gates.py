@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gitsync.base.text import duration, listing, timestamp
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.snapshot import Key, wave_of
+from gitsync.rules import revisions
 from gitsync.rules.approvals import pending_takeover
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Render, WaveActivity, WaveProgress
@@ -173,6 +174,8 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
         if trouble and trouble.code is not Code.CONNECTING:
             reason += f", where {cluster} cannot be seen ({trouble.code})"
         return Gate(Action.WAIT, Code.EARLIER_WAVE, reason, Wake(summary=need), waits_for=s.key.on(cluster))
+    if s.wanted and revisions.is_a_revert(s.history, s.digest):
+        return None
     if progress.unhealthy:
         cluster, why = progress.unhealthy
         reason = f"it is unhealthy on {cluster}, so the soak of {name} starts again once that is mended: {why}"
@@ -181,7 +184,7 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
     if wave.soak and s.now < until:
         reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)}"
         return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
-    if progress.unproven and s.now < (give_up := until + progress.unproven[1]):
+    if progress.unproven and s.now < (give_up := max(until, s.access.writing_since or 0) + progress.unproven[1]):
         reason = f"{name} soaks until it has been seen healthy on {progress.unproven[0]}"
         return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=give_up if math.isfinite(give_up) else None, summary=need))
     return None

@@ -92,6 +92,8 @@ class LedgerEntry(_Stored):
     rollback: int | None = None  # the revision made by gitsync's own rollback
     altered: int | None = None  # a revision for which helm got another manifest than the chart's
     took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
+    resumed: tuple[int, float] | None = None  # a revision whose wait went on long after its deadline, and since when
+    overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave
     soak: Soak | None = None
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from itertools import chain
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from gitsync.base.text import listing
 from gitsync.fleet.release_input import ClusterValues
@@ -13,6 +13,9 @@ from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.objects.health import HealthState, Unready
 from gitsync.objects.manifests import Ref
 from gitsync.rules.cluster_state import ClusterState, Trouble
+
+if TYPE_CHECKING:
+    from gitsync.rules.steps import Step  # noqa: F401 - it is named in a string
 
 Fact = TypeVar("Fact")
 
@@ -288,6 +291,14 @@ class CheckHealth(Need[Health]):
     key: Key
     version: int
     causes: bool = False
+    afresh: bool = False  # not from a watch
+
+
+@dataclass(frozen=True, slots=True)
+class AfterOvertaking(Need["Step | None"]):
+    """The planner's next step, with the real render, if the awaited revision were marked failed now."""
+
+    key: Key
 
 
 @dataclass(frozen=True, slots=True)
@@ -321,7 +332,7 @@ class WaveActivity(Need[Activity]):
 
 
 # Facts about one release that cost requests or a run of helm.
-Costly: TypeAlias = Inspect | Render | CheckDrift | CheckHealth | ReadNeighbours | ReadContents
+Costly: TypeAlias = Inspect | Render | CheckDrift | CheckHealth | AfterOvertaking | ReadNeighbours | ReadContents
 # Facts that cost a run of git.
 FromGit: TypeAlias = CompareCommits | FileTouched
 # Facts about many clusters, worked out once for all the keys that ask.

@@ -6,7 +6,7 @@ from gitsync.objects import marks
 from gitsync.rules import readiness
 from gitsync.rules.cluster_state import History, Record, RecordStatus
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Costly, WaveActivity
+from gitsync.rules.needs import Costly
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -19,8 +19,6 @@ def after(s: Situation, step: Step) -> Situation:
     release = s.key.release
     state = s.cluster_state.with_entry(release, remember(s, step)).with_history(release, _history_after(s, step))
     facts = {need: fact for need, fact in s.facts.items() if not isinstance(need, Costly)}
-    if s.under_way:  # it was one of those that filled its wave
-        facts |= {need: replace(fact, full=False) for need, fact in facts.items() if isinstance(need, WaveActivity)}
     return replace(s, cluster_state=state, facts=facts, mode=replace(s.mode, check_drift=frozenset()))
 
 

@@ -8,11 +8,12 @@ from gitsync.rules import backoff, gates, revisions
 from gitsync.rules.cluster_state import History, RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import LedgerEntry
-from gitsync.rules.needs import CheckHealth, Health, Preview
+from gitsync.rules.needs import AfterOvertaking, CheckHealth, Health, Inspect, Preview
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 
 _SOONEST, _LATEST = 1.0, 10.0  # seconds between looks at objects that no watch covers
+_LATE = 60.0  # seconds after a deadline
 
 
 def planned(s: Situation, step: Step, preview: Preview) -> Step:
@@ -23,39 +24,38 @@ def planned(s: Situation, step: Step, preview: Preview) -> Step:
     return replace(step, awaits=awaits, waits_in_helm=awaits and preview.has_post_hook and not step.no_hooks)
 
 
-def wait(s: Situation) -> Step | None:
-    """The wait for an awaited revision, for as long as it lasts."""
-    if not s.awaited:
+def wait_or_give_up(s: Situation) -> Step | None:
+    """The step for an awaited revision, unless it is ready."""
+    if not (s.awaited and (found := _health(s)).unready):
         return None
-    found = _health(s)
-    if not found.unready or _has_failed(s, found) or is_overtaken(s):
-        return None
-    deadline = _deadline(s, found)
+    obstacle = None if s.up_to_date else _next_step(s)
+    if obstacle and obstacle.acts:
+        s.need(Inspect(s.key))
+        return overtaking(s)
+    deadline = _began(s, found) + s.options.timeout
+    if s.now >= deadline or _is_hopeless(s, found):
+        return _never_ready(s, found)
     wake = Wake(at=deadline).or_on(next_look(s, found, deadline - s.options.timeout))
-    if not s.up_to_date and (gate := gates.closed_gate(s)):
-        wake = wake.or_on(gate.wake)
     names = listing(unready.ref for unready in found.unready)
     reason = f"revision {found.version} waits until {names} is ready, or else fails at {timestamp(deadline)}"
+    if obstacle:
+        wake, reason = wake.or_on(obstacle.wake), f"{reason}; the next change cannot start yet: {obstacle.reason}"
     return s.step(Action.WAIT, Code.NOT_READY, reason, wake=wake)
 
 
-def end_in_failure(s: Situation) -> Step | None:
-    """Once the wait is over: the step that marks the revision failed, unless it is ready."""
-    if not (s.awaited and (found := _health(s)).unready):
-        return None
-    if is_overtaken(s):
-        reason = f"revision {found.version} is not ready, and a newer change ends its wait; marked failed"
-        return s.step(Action.REPAIR, Code.OVERTAKEN, reason)
-    explained = s.need(CheckHealth(s.key, found.version, causes=True))
-    reason = (explained if explained.unready else found).reason
-    if not _is_hopeless(s, found):
-        reason += f"; the timeout of {duration(s.options.timeout)} has passed"
-    return s.step(Action.REPAIR, Code.NEVER_READY, reason)
+def overtaking(s: Situation) -> Step:
+    assert s.record
+    reason = f"revision {s.record.version} is not ready, and a newer change ends its wait; marked failed"
+    return s.step(Action.REPAIR, Code.OVERTAKEN, reason)
 
 
-def is_overtaken(s: Situation) -> bool:
-    """Whether a newer change may start. Until it may, the revision that runs is seen through."""
-    return not s.up_to_date and s.input is not None and not gates.closed_gate(s)
+def resumed(s: Situation) -> tuple[int, float] | None:
+    """The awaited revision and the time from which its wait counts, if nobody was looking at its first deadline."""
+    assert s.record
+    if s.entry.resumed and s.entry.resumed[0] == s.record.version:
+        return s.entry.resumed
+    is_long_over = s.now > s.record.changed + _health(s).clock_ahead + s.options.timeout + _LATE
+    return (s.record.version, s.now) if is_long_over else None
 
 
 def next_look(s: Situation, found: Health, began: float) -> Wake:
@@ -84,7 +84,7 @@ def with_failure(s: Situation, entry: LedgerEntry, message: str, now: float) -> 
         return entry
     can_go_back = s.record.by_gitsync and s.record.previous != "none"
     good = revisions.good_before(failed_history(s), version) if can_go_back else None
-    attempt = s.attempt if s.up_to_date else str(s.record.digest)  # or a newer change would get its back-off
+    attempt = s.attempt_at(s.record.digest)  # what Git wants by now may be another, or unknown
     took_over = entry.took_over == version or s.options.take_ownership
     return backoff.after_failure(entry, attempt, message, now, version, good=good, took_ownership=took_over)
 
@@ -94,17 +94,37 @@ def _health(s: Situation) -> Health:
     return s.need(CheckHealth(s.key, s.record.version))
 
 
-def _deadline(s: Situation, found: Health) -> float:
+def _began(s: Situation, found: Health) -> float:
     """By the record's own time, so that it holds across a crash. That is rounded down to a second."""
     assert s.record
-    return s.record.changed + 1 + found.clock_ahead + s.options.timeout
+    again = resumed(s)
+    return again[1] if again else s.record.changed + 1 + found.clock_ahead
 
 
-def _has_failed(s: Situation, found: Health) -> bool:
-    return s.now >= _deadline(s, found) or _is_hopeless(s, found)
+def _next_step(s: Situation) -> Step | None:
+    """What would become of a newer change. Until that can start, the revision that runs is seen through."""
+    if not s.input:
+        return None
+    if gate := gates.closed_gate(s):
+        return gate.stop(s)
+    s.need(Inspect(s.key))
+    return s.need(AfterOvertaking(s.key))
+
+
+def _never_ready(s: Situation, found: Health) -> Step | None:
+    """A watch can fall silent, so a timeout rests on a fresh read."""
+    is_hopeless = _is_hopeless(s, found)
+    explained = s.need(CheckHealth(s.key, found.version, causes=True, afresh=not is_hopeless))
+    if not explained.unready:
+        return None
+    s.need(Inspect(s.key))
+    late = "" if is_hopeless else f"; the timeout of {duration(s.options.timeout)} has passed"
+    return s.step(Action.REPAIR, Code.NEVER_READY, explained.reason + late)
 
 
 def _is_hopeless(s: Situation, found: Health) -> bool:
-    """Helm itself gives up early only when nothing is left to wait for."""
-    failed = [unready.failed for unready in found.unready]
-    return any(failed) if s.snapshot.fleet.strict or s.options.health else all(failed)
+    """Helm itself gives up early only for a Job that it waits for, or when nothing is left to wait for."""
+    failed = [unready.ref for unready in found.unready if unready.failed]
+    if s.snapshot.fleet.strict or s.options.health:
+        return bool(failed)
+    return len(failed) == len(found.unready) or (s.options.wait_for_jobs and any(ref.kind == "Job" for ref in failed))

@@ -59,8 +59,14 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
     entry, record, defaults = s.entry, s.record, s.snapshot.fleet.defaults
     put_back = {version: at for version, at in entry.put_back if s.now - at < FIGHT_WINDOW}
     failure, rollback = (None, None) if s.in_sync else (entry.failure, entry.rollback)
+    resumed = entry.resumed if s.awaited else None
+    overtaken = entry.overtaken if record and entry.overtaken == record.version and not s.up_to_date else None
     if step and record:
-        if step.code is Code.PUT_BACK:
+        if step.code is Code.NOT_READY:
+            resumed = readiness.resumed(s)
+        elif step.code is Code.OVERTAKEN:
+            overtaken = record.version
+        elif step.code is Code.PUT_BACK:
             put_back.setdefault(record.version, s.now)
         elif step.code is Code.ROLLBACK:
             rollback = record.version + 1
@@ -79,6 +85,8 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "rollback": rollback,
         "altered": None if s.in_sync else entry.altered,
         "took_over": None if s.in_sync else entry.took_over,
+        "resumed": resumed,
+        "overtaken": overtaken,
         "soak": waves.soak_noted(s) if wanted.rollout else None,
         "put_back": tuple(put_back.items()),
     }

@@ -1,7 +1,7 @@
 """What the metadata of a release's history says: what may still be in the cluster, and what may be forgotten."""
 
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from gitsync.rules.cluster_state import History, Record, RecordStatus, last_deployed
 
@@ -37,6 +37,15 @@ def good_before(history: History, failed: int) -> int | None:
     deployed = [record.version for record in earlier if record.status is RecordStatus.DEPLOYED]
     finished = [record.version for record in earlier if record.status is RecordStatus.SUPERSEDED and record.was_in_sync]
     return max(deployed or finished, default=None)
+
+
+def is_a_revert(history: History, digest: str | None) -> bool:
+    """Whether this digest is the one that was last ready, before what runs now, and was not itself reverted from."""
+    ready = [found for found, _ in groupby(record.digest for record in history if record.was_in_sync)]
+    came_by_revert = False
+    for earlier, later in zip(ready, ready[2:], strict=False):
+        came_by_revert = earlier == later and not came_by_revert
+    return digest is not None and (digest in ready[-1:] or (digest in ready[-2:] and not came_by_revert))
 
 
 def previous_label(history: History, *, upgrade: bool) -> str:

@@ -24,6 +24,7 @@ class Mode:
     pending_timeout: float = 900
     forecast: bool = False  # nothing will be written, so no Lease is needed and every fetch counts as fresh
     tries_all: bool = False  # `plan`: also the writes that the daemon leaves to helm are tried by dry runs
+    renders_now: bool = False  # no render is left to helm's gate
     offline: bool = False  # another commit stands in for the clusters
     check_drift: frozenset[DriftMode] = frozenset()  # the releases with these `drift` options are checked
     retries_until: float = float("inf")  # a back-off that ends later does not end; `sync` tries each thing once
@@ -213,15 +214,17 @@ class Situation:
     @property
     def under_way(self) -> bool:
         """Whether it counts toward maxParallel."""
-        return self.busy or (self.awaited and not self.suspended)
+        is_overtaken = bool(self.wanted and self.record and self.entry.overtaken == self.record.version)
+        return self.busy or ((self.awaited or is_overtaken) and not self.suspended)
 
     @property
     def attempt(self) -> str:
         """A name for what is being tried, so that a change to any of it ends a back-off. The ledger stores it."""
-        if not self.wanted:
-            return UNINSTALL
+        return self.attempt_at(self.digest) if self.wanted else UNINSTALL
+
+    def attempt_at(self, digest: str | None) -> str:
         options = self.options
-        name = f"{self.digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
+        name = f"{digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
         approved = (entry.recreate for entry in self.snapshot.fleet.allow_delete if entry.fits(self.key))
         health = (f"{rule.kind} {rule.ready} {rule.failed}" for rule in options.health)
         rest = " ".join(chain(options.recreate, *approved, health, ["waitForJobs"] * options.wait_for_jobs))

@@ -35,4 +35,6 @@ def watch(s: Situation) -> tuple[Soak, Wake | None] | None:
         return noted, wake.or_on(Wake(summary=need))
     if s.now < (until := progress.done_since + rollout[number].soak):
         return noted, wake.or_on(Wake(at=until, summary=need))
+    if s.need(CheckHealth(s.key, s.record.version, causes=True, afresh=True)).unready:  # the watch has missed that
+        return noted, wake.or_on(Wake(at=s.now + 1))
     return noted.model_copy(update={"passed": True}), None

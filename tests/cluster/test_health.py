@@ -1,5 +1,6 @@
 """Health once a release is in sync: it gates a rollout, and shows in the status."""
 
+import re
 import time
 
 import pytest
@@ -147,3 +148,14 @@ def test_resync_finds_ill_health_and_drift_and_reads_no_release_that_has_not_cha
         dev.patch("b-more", {"data": {"a": "b"}})
         daemon.settles(states={"dev/c": "drift"})
         daemon.until(lambda: health()["a"] == "healthy")
+
+
+def test_revert_needs_no_soak_and_the_revert_of_a_revert_does(fleet, canary, prod):
+    for greeting in ("good", "bad"):
+        roll_out(fleet, soak="0", greeting=greeting)
+        fleet.sync(push=False)
+    roll_out(fleet, greeting="good")
+    assert re.findall(r"upgrade done (\w+)/", fleet.sync(push=False).err) == ["canary", "prod"]
+    roll_out(fleet, greeting="bad")
+    assert sorted(fleet.sync(push=False, expect=3).steps) == ["upgrade values-changed app", "wait soak app"]
+    assert prod.greeting() == "good"

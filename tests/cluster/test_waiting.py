@@ -4,7 +4,7 @@ import pytest
 
 from gitsync.sandbox.node import HOLD
 from tests.support import both_helms
-from tests.support.cluster import config_map, hook, job, rule
+from tests.support.cluster import VOLUMES, config_map, hook, job, rule, volume
 from tests.support.gateway import gateway
 from tests.support.waiting import eventually
 from tests.support.workloads import annotate_pods, held, pods, web, widget_with_status
@@ -242,3 +242,40 @@ def test_release_that_waits_can_be_uninstalled(fleet, dev):
     fleet.profile(fleet.release("other"))
     daemon.settles(fleet.push())
     assert (dev.history(), dev.get("web", "deployments")) == ([], None)
+
+
+@pytest.mark.parametrize("obstacle", ["template", "volume"])
+def test_newer_change_that_cannot_start_leaves_the_wait_and_its_rollback_alone(fleet, dev, obstacle):
+    fleet.sync_app(web(), volume())
+    fleet.profile(fleet.release(objects=[web(image="broken"), volume()]))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.settles(commit, WAITS)
+    objects = [web(), volume(), config_map("{{ fail `no` }}")] if obstacle == "template" else [web()]
+    fleet.profile(fleet.release(objects=objects))
+    daemon.settles(fleet.push(), WAITS)
+    daemon.says("the next change cannot start yet")
+    assert dev.history() == ["superseded", "deployed"]
+    fleet.profile(fleet.release(objects=objects, timeout="1s"))
+    fleet.push()
+    daemon.until(lambda: dev.history() == ["superseded", "failed", "deployed"])
+
+
+def test_revert_ends_a_wait_at_once_even_if_the_change_brought_a_volume(fleet, dev):
+    fleet.sync_app(web())
+    fleet.profile(fleet.release(objects=[web(image="broken"), volume()]))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.settles(commit, WAITS)
+    fleet.profile(fleet.release(objects=[web()]))
+    daemon.settles(fleet.push())
+    assert dev.history() == ["superseded", "failed", "deployed"] and dev.uid("data", VOLUMES)
+
+
+def test_job_that_fails_and_removes_itself_has_failed(fleet, dev):
+    failing = held(job("migrate", "broken"))
+    failing["spec"]["ttlSecondsAfterFinished"] = 0
+    fleet.profile(fleet.release(objects=[failing, held(web())], waitForJobs=True))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.settles(commit, WAITS)
+    annotate_pods(dev, {HOLD: None}, "job-name=migrate")
+    daemon.settles(commit, {"dev/app": "backoff"})
+    assert "Job/migrate has failed" in daemon.log

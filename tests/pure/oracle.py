@@ -145,6 +145,10 @@ class Oracle:
         self.failures.pop(key, None)
         for dependency in claim.get("dependsOn", ()):
             assert self.runs_what_is_wanted(key.sibling(dependency)), "went before its dependency"
+        own = world.releases[key]
+        ran_before = any(
+            record.marked == record.version and own.values[record.version] == values for record in own.history
+        )
         for wave, members in self.waves(self.file(f"profiles/{name}.yaml")):
             if key.cluster in members:
                 siblings = [key.on(other) for other in members if other not in world.unreachable]
@@ -154,7 +158,7 @@ class Oracle:
             assert all(map(self.cluster, CLUSTERS)), "went before a canary whose file is broken"
             for canary in (key.on(other) for other in members):
                 assert canary.cluster not in world.unreachable and self.runs_what_is_wanted(canary), "skipped a wave"
-                assert world.now >= world.releases[canary].history[-1].since + SOAK, "cut a soak short"
+                assert ran_before or world.now >= world.releases[canary].history[-1].since + SOAK, "cut a soak short"
 
     def check_rest(self, steps):
         stuck = {step.key: step for step in steps}

@@ -329,7 +329,9 @@ class World:
     def check_forecast(self, s, step, observer):
         _, foreseen = observer.ask(planner.plan, observer.ask(partial(after, step=step), s)[1], self)
         _, real = self.decide(s.key, self.observer())
-        assert (foreseen and foreseen.code) == (real and real.code), f"the plan's next step is not the real one after {step.code}"
+        assert (foreseen and foreseen.code) == (real and real.code), (
+            f"the plan's next step is not the real one after {step.code}"
+        )
 
     def settle(self):
         """With every input sound and still, it must come to rest in a state that it can justify."""

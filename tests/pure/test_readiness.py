@@ -6,8 +6,13 @@ import sys
 import pytest
 
 from gitsync.fleet.schema import Options
+from gitsync.fleet.snapshot import Key
 from gitsync.objects.health import Standard
 from gitsync.objects.manifests import Ref
+from gitsync.rules.cluster_state import Record, RecordStatus
+from gitsync.rules.revisions import is_a_revert
+from tests.pure.oracle import BAD, ROOT, TEAM
+from tests.pure.simulation import World
 
 READY, WAITS, FAILED = "ready", "waits", "failed"
 ROLLING = {"type": "RollingUpdate"}
@@ -121,6 +126,43 @@ def test_wait_for_jobs(by_kstatus):
 )
 def test_health_comes_on_top_of_kstatus(rule, status, expected):
     assert verdict("example.com/Widget", {}, status, by_kstatus=True, health=[{"kind": "Widget"} | rule]) == expected
+
+
+@pytest.mark.parametrize(
+    ("ready", "wanted", "expected"),
+    [
+        ("ab", "a", True),
+        ("abb", "a", True),
+        ("abc", "a", False),
+        ("aba", "b", False),
+        ("abab", "a", True),
+        ("a", "b", False),
+    ],
+)
+def test_revert_is_to_the_last_ready_digest_that_was_not_reverted_from(ready, wanted, expected):
+    history = tuple(Record(n, RecordStatus.SUPERSEDED, digest=digest, marked=n) for n, digest in enumerate(ready, 1))
+    assert is_a_revert(history, wanted) == expected
+
+
+def test_stateful_set_whose_pods_are_refused_is_not_just_starting():
+    spec = stateful(0) | {"selector": {"matchLabels": {"app": "x"}}}
+    live = {"metadata": {"generation": 1}, "spec": spec, "status": {"observedGeneration": 1}}
+    found = Standard(Options(), True).unready(Ref("apps", "StatefulSet", "n", "x"), live, lambda *_: [])
+    assert (found.reason, found.starting) == ("0 of 3 pods", False)
+
+
+def test_wait_that_nobody_watched_gets_its_timeout_once_more():
+    world = World()
+    release = {"name": "x", "namespace": "n", "chart": "chart", "values": {"value": BAD}}
+    world.profiles["p0"]["releases"] = [release]
+    world.fetch(ROOT, TEAM)
+    key = Key("c0", "n", "x")
+    world.work(key, "slow pods")
+    codes = []
+    for pause in (86400, 290, 20):
+        world.now += pause
+        codes.append(world.work(key).code)
+    assert codes == ["not-ready", "not-ready", "never-ready"]
 
 
 def test_expression_that_does_not_parse_is_an_error_with_its_place(fleet):
