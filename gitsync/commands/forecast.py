@@ -124,9 +124,8 @@ class Forecaster:
         preview = s.known(Render(s.key))
         if preview and s.wanted and becomes.action in (Action.INSTALL, Action.UPGRADE):
             before_it, looked_up = gates.all_pending_dependencies(s), reader.by_the_cluster(s)
-            forecast.add(
-                step, Planned(entry, before_it, s.options.take_ownership, looked_up, preview.trial.under_quota)
-            )
+            takes, under_quota = s.options.take_ownership, preview.trial.under_quota
+            forecast.add(step, Planned(entry, before_it, takes, looked_up, under_quota, preview.objects))
         else:
             forecast.add(step, Planned(entry))
         return step

@@ -23,6 +23,7 @@ class Planned:
     takes_ownership: bool = False
     by_the_cluster: Collection[Ref] = ()  # what it renders only as long as `lookup` finds the same
     under_quota: Collection[str] = ()
+    objects: Collection[Ref] = ()  # all that it renders, changed or not
 
     @property
     def key(self) -> Key:
@@ -38,7 +39,7 @@ def together(planned: list[Planned]) -> Iterator[Entry]:
     """The entries in their order, as they are once the others on their cluster are allowed for."""
     acting: dict[str, list[Planned]] = {}
     for one in planned:
-        if one.entry.step.acts and one.entry.changes:
+        if one.entry.step.acts and (one.entry.changes or one.objects):
             acting.setdefault(one.key.cluster, []).append(one)
     revised = {id(one): entry for steps in acting.values() for one, entry in _on_one_cluster(steps)}
     return (revised.get(id(one), one.entry) for one in planned)
@@ -50,15 +51,26 @@ def _on_one_cluster(steps: list[Planned]) -> Iterator[tuple[Planned, Entry]]:
         for ref in one.created:
             makers.setdefault(ref, []).append(one)
     influences = [(one.key, change.ref) for one in steps for change in one.entry.changes if _is_influential(change)]
+    contested = _contested(steps)
     for one in steps:
         others = [other for other in steps if other.key != one.key] if one.by_the_cluster or one.under_quota else []
         shared = {ref: makers[ref] for ref in one.created if any(other.key != one.key for other in makers[ref])}
         refs = [change.ref for change in one.entry.changes]
         is_influenced = any(key != one.key and refusals.bears_on(by, ref) for key, by in influences for ref in refs)
         shares_a_quota = any(set(one.under_quota) & set(other.under_quota) for other in others)
-        if shared or is_influenced or shares_a_quota or (one.by_the_cluster and others):
+        if shared or one.key in contested or is_influenced or shares_a_quota or (one.by_the_cluster and others):
             entry = _with_clashes(one, shared)
             yield one, replace(entry, doubts=entry.doubts or (_BY_ANOTHER_RELEASE,))
+
+
+def _contested(steps: list[Planned]) -> set[Key]:
+    """The steps that write an object which another of them renders too. There the last one wins."""
+    renderers: dict[Ref, set[Key]] = {}
+    for one in steps:
+        for ref in one.objects:
+            renderers.setdefault(ref, set()).add(one.key)
+    updated = ((one.key, change.ref) for one in steps for change in one.entry.changes if change.op is diff.Op.UPDATE)
+    return {key for writer, ref in updated if renderers.get(ref, set()) - {writer} for key in (writer, *renderers[ref])}
 
 
 def _is_influential(change: diff.Change) -> bool:

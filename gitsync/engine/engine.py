@@ -49,7 +49,9 @@ class Engine:
         self._clock = clock = clock or Clock()
         self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
         self.sources = Sources(settings, self.helm, lasting=not once)
-        self.clusters = Clusters(settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock, self._wake)
+        self.clusters = Clusters(
+            settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock, self._object_changed
+        )
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
@@ -168,8 +170,8 @@ class Engine:
         self.performer.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
         self.scheduler.snapshot_changed(change)
 
-    def _wake(self, key: Key) -> None:
-        self.scheduler.wake([key])
+    def _object_changed(self, key: Key) -> None:
+        self.scheduler.object_changed(key)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)

@@ -120,6 +120,10 @@ class Scheduler:
     def wake(self, keys: Iterable[Key]) -> None:
         self._add(keys, Afresh(0))
 
+    def object_changed(self, key: Key) -> None:
+        """In the background: a change that has yet to start its own wait gains more from a worker."""
+        self._add([key], Afresh(0), background=True)
+
     def sweep_soon(self, cluster: str) -> None:
         """For the health of a revision that nobody has waited for."""
         if self._resync:

@@ -27,9 +27,12 @@ def test_patches_and_images_reach_chart_and_manifests_as_the_plan_shows(fleet, d
     fleet.profile(fleet.release(values={"image": "app:1"}, manifests=["apps"], patches=patches, images=images))
     steps = fleet.plan("--base", "HEAD").step, fleet.plan().step, (result := fleet.sync()).step
     offline, planned, made = ([change for change in step["changes"] if "source" not in change] for step in steps)
-    for change in offline:  # only the server knows that it stores no 0 and no false here
-        change["fields"] = [field for field in change["fields"] if field["after"] not in (0, False)]
-    assert offline == planned == made and result.warnings == ""
+
+    def news(changes):
+        """Only the server knows its defaults, and that it stores no 0 and no false here."""
+        return [(c["name"], f["path"], f["after"]) for c in changes for f in c["fields"] if f["after"]]
+
+    assert (news(offline), planned, result.warnings) == (news(planned), made, "")
     assert {pod_of(dev, name)["containers"][0]["image"] for name in ("app", "web")} == {"mirror.example.com/app:1"}
     assert (dev.greeting(), dev.get("web", "deployments")["spec"]["replicas"]) == ("on dev", 2)
     crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
