@@ -67,7 +67,9 @@ def broken_dependencies(s: Situation) -> Gate | None:
     while paths:
         path = paths.pop()
         if path[-1] == itself:
-            return Gate(Action.ERROR, Code.CYCLE, f"dependsOn has a cycle: {' -> '.join(path)}; remove one link")
+            reason = f"dependsOn has a cycle: {' -> '.join(path)}; remove one link"
+            # A link also goes when a release passes to a profile that has tied for it.
+            return Gate(Action.ERROR, Code.CYCLE, reason, Wake(keys=tuple(map(s.key.sibling, path[1:-1]))))
         if path[-1] not in seen and (wanted := s.of(s.key.sibling(path[-1])).wanted):
             seen.add(path[-1])
             paths += [[*path, name] for name in wanted.depends_on]
@@ -199,8 +201,9 @@ def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tup
     if activity.untried:
         reason = f"waits until {activity.untried}, in the same wave, has been read"
         return Gate(Action.WAIT, Code.CONNECTING, reason, Wake(summary=need))
-    if activity.full and not s.under_way:
-        reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time"
+    others = [cluster for cluster in activity.filled_by if cluster != s.key.cluster]
+    if need.limit and len(others) >= need.limit and not s.under_way:
+        reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time: now {listing(others)}"
         return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))
     return None
 

@@ -230,7 +230,7 @@ class Activity:
 
     failed_on: str | None = None
     untried: str | None = None  # a cluster that is still being connected to, where it may have failed
-    full: bool = False
+    filled_by: tuple[str, ...] = ()  # the clusters that are changing, if they leave no place under maxParallel
 
 
 @dataclass(frozen=True, slots=True)

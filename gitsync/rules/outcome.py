@@ -49,7 +49,7 @@ def _history_after(s: Situation, step: Step) -> History:
         case Action.INSTALL | Action.UPGRADE, _:
             return (*_superseded(s.history), record_for(s, following))
         case _, Code.MARKS_MISSING if not s.up_to_date:
-            return (*s.history[:-1], replace(s.history[-1], marked=following - 1, since=s.now))
+            return (*s.history[:-1], replace(s.history[-1], profile=s.profile, marked=following - 1, since=s.now))
         case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
             return (*s.history[:-1], record_for(s, following - 1))
         case Action.UNINSTALL, _:

@@ -16,7 +16,7 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
     if s.trouble:
         return s.entry
     if step and step.code is Code.FAILED:
-        return s.entry.but(**_as_a_newcomer(s, step)) if s.wanted else s.entry
+        return s.entry.but(overtaken=None, **_as_a_newcomer(s, step)) if s.wanted else s.entry
     if s.wanted:
         return _while_wanted(s, s.wanted, step)
     if step is None:
@@ -59,8 +59,10 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
     entry, record, defaults = s.entry, s.record, s.snapshot.fleet.defaults
     put_back = {version: at for version, at in entry.put_back if s.now - at < FIGHT_WINDOW}
     failure, rollback = (None, None) if s.in_sync else (entry.failure, entry.rollback)
+    is_uninstalling = s.status is RecordStatus.UNINSTALLING
     resumed = entry.resumed if s.awaited else None
-    overtaken = entry.overtaken if record and entry.overtaken == record.version and not s.up_to_date else None
+    # A change that is stopped gives up its place in the wave, or what it waits for might wait for that place.
+    overtaken = entry.overtaken if record and entry.overtaken == record.version and step and step.acts else None
     if step and record:
         if step.code is Code.NOT_READY:
             resumed = readiness.resumed(s)
@@ -72,7 +74,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
             rollback = record.version + 1
         elif step.code is Code.NEVER_READY:
             failure = readiness.with_failure(s, entry, step.reason, s.now).failure
-        elif step.code is Code.STALE_LOCK and failure and rollback == record.version:
+        elif step.code is Code.STALE_LOCK and failure and rollback == record.version and not is_uninstalling:
             failure = failure.model_copy(update={"revision": record.version})  # so the rollback is made again
     fields = {
         **needed_later(wanted),
@@ -80,7 +82,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "timeout": None if wanted.options.timeout == defaults.timeout else wanted.options.timeout,
         "wait": None if wanted.options.wait == defaults.wait else wanted.options.wait,
         # While our own uninstall is cut short, this is how we know that it was ours.
-        "removed_at": entry.removed_at if s.status is RecordStatus.UNINSTALLING else None,
+        "removed_at": entry.removed_at if is_uninstalling else None,
         "failure": failure,
         "rollback": rollback,
         "altered": None if s.in_sync else entry.altered,

@@ -28,12 +28,10 @@ def watch(s: Situation) -> tuple[Soak, Wake | None] | None:
     if noted.unhealthy:  # this write wakes it once more, and by then the wave's sum has it
         return Soak(revision=noted.revision, healthy_since=s.now), wake
     rollout = s.wanted.rollout
-    number = wave_of(rollout, s.cluster)
-    clusters = s.snapshot.waves(rollout, s.wanted.profile, s.key.release)[number]
-    progress = s.need(need := WaveProgress(s.key.release, clusters, leaving=False))
+    progress = s.need(need := WaveProgress(s.key.release, waves.own_wave(s), leaving=False))
     if progress.stopped or progress.behind or progress.unhealthy:
         return noted, wake.or_on(Wake(summary=need))
-    if s.now < (until := progress.done_since + rollout[number].soak):
+    if s.now < (until := progress.done_since + rollout[wave_of(rollout, s.cluster)].soak):
         return noted, wake.or_on(Wake(at=until, summary=need))
     if s.need(CheckHealth(s.key, s.record.version, causes=True, afresh=True)).unready:  # the watch has missed that
         return noted, wake.or_on(Wake(at=s.now + 1))

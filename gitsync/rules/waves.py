@@ -28,6 +28,7 @@ class Standing:
     busy: bool = False
     unhealthy: str | None = None  # during its soak
     proof_within: float = 0  # seconds after its soak's end for which its writer's word on its health is awaited
+    soaks_with: tuple[str, ...] = ()  # the clusters whose soak that word waits for
 
     @property
     def stopped(self) -> bool:
@@ -48,6 +49,7 @@ def standing(s: Situation) -> Standing:
         busy=s.under_way,
         unhealthy=noted.unhealthy if noted and is_unfinished else None,
         proof_within=_patience_for_proof(s) if is_unfinished else 0,
+        soaks_with=own_wave(s) if is_unfinished else (),
     )
 
 
@@ -64,6 +66,13 @@ def is_soaking(s: Situation) -> bool:
         return False
     number = wave_of(rollout, s.cluster)
     return number < len(rollout) and rollout[number].soak > 0 and s.in_sync
+
+
+def own_wave(s: Situation) -> tuple[str, ...]:
+    """The clusters of the wave in which a wanted release is."""
+    assert s.wanted
+    rollout = s.wanted.rollout
+    return s.snapshot.waves(rollout, s.wanted.profile, s.key.release)[wave_of(rollout, s.cluster)]
 
 
 def _patience_for_proof(s: Situation) -> float:
@@ -83,7 +92,9 @@ def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
             done_since = max(done_since, since)
             if one.unhealthy and not need.leaving:
                 unhealthy = cluster, one.unhealthy
-            if one.proof_within and not need.leaving and one.proof_within >= (unproven[1] if unproven else 0):
+            # Under a rival profile's rollout, its word may wait for the very cluster that asks.
+            owes_its_word = one.proof_within and not need.leaving and one.soaks_with == need.clusters
+            if owes_its_word and one.proof_within >= (unproven[1] if unproven else 0):
                 unproven = cluster, one.proof_within
         elif one.stopped:
             return Progress(stopped=(cluster, one.suspended))
@@ -98,5 +109,5 @@ def activity(need: WaveActivity, standings: Mapping[str, Standing]) -> Activity:
     members = [(cluster, standings[cluster]) for cluster in need.clusters]
     failed_on = next((cluster for cluster, one in members if one.failed and one.synced_since is None), None)
     untried = [cluster for cluster, one in members if one.trouble and one.trouble.code is Code.CONNECTING]
-    full = need.limit is not None and sum(one.busy for _, one in members) >= need.limit
-    return Activity(failed_on, untried[-1] if untried else None, full)
+    busy = tuple(cluster for cluster, one in members if one.busy)
+    return Activity(failed_on, untried[-1] if untried else None, busy if need.limit and len(busy) >= need.limit else ())

@@ -155,6 +155,11 @@ def test_takeover_changes_nothing_and_every_answer_stays(fleet, running_fleet, r
         expected = old.json
         if "--base" in command:  # with no ledger to read, each run counts the delay from its own start
             expected["steps"] = [step | {"until": None} if "until" in step else step for step in expected["steps"]]
+            for change in (change for step in expected["steps"] for change in step["changes"]):
+                # Nothing is decrypted, so the value that it hid may be shown.
+                change["fields"] = [
+                    {"path": field["path"]} if "hidden" in field else field for field in change["fields"]
+                ]
         assert lost(expected, new.json) == [], command
 
 

@@ -27,6 +27,7 @@ class Oracle:
         self.fetched = {}  # by repository: the files that the daemon has and can read
         self.wanting_since, self.unwanted_since = {}, {}
         self.failures, self.refused_at = {}, {}
+        self.overtaken = {}  # the record whose place in its wave goes to the next change
 
     def pushed(self):
         world = self.world
@@ -98,6 +99,14 @@ class Oracle:
         )
         return key in self.world.running or bool(is_starting and self.claims(key) and not cluster.get("suspend"))
 
+    def has_begun(self, key):
+        """Whether it has a place in its wave already, by a revision that was never marked."""
+        history = self.world.releases[key].history
+        last = history[-1] if history else None
+        return last and (
+            (last.status == "deployed" and last.marked != last.version) or self.overtaken.get(key) == last.version
+        )
+
     # The promises
 
     def check(self, step, values):
@@ -120,6 +129,10 @@ class Oracle:
             good = [record for record in release.history if record.status == "deployed"]
             assert last.status == "failed" and good, "rolled back what had not failed"
             left = release.values[good[-1].version]
+        elif step.code == "marks-missing" and values == release.running:  # a revert, which ends the back-off
+            self.failures.pop(key, None)
+        elif step.code == "overtaken":
+            self.overtaken[key] = last.version
         elif step.action in ("install", "upgrade"):
             left = values
             self.check_change(key, step.profile, values)
@@ -153,7 +166,8 @@ class Oracle:
             if key.cluster in members:
                 siblings = [key.on(other) for other in members if other not in world.unreachable]
                 at_once = sum(self.is_changing(other) for other in siblings if other != key) + 1
-                assert at_once <= wave.get("maxParallel", len(members)), "changed too many clusters at once"
+                fits = at_once <= wave.get("maxParallel", len(members))
+                assert fits or self.has_begun(key), "changed too many clusters at once"
                 return
             assert all(map(self.cluster, CLUSTERS)), "went before a canary whose file is broken"
             for canary in (key.on(other) for other in members):

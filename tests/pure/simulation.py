@@ -330,7 +330,7 @@ class World:
         _, foreseen = observer.ask(planner.plan, observer.ask(partial(after, step=step), s)[1], self)
         _, real = self.decide(s.key, self.observer())
         assert (foreseen and foreseen.code) == (real and real.code), (
-            f"the plan's next step is not the real one after {step.code}"
+            f"the plan's next step is not the real one after {step.code}: {foreseen}, {real}"
         )
 
     def settle(self):
