@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import time
+from functools import partial
 from statistics import median
 
 import psutil
@@ -123,13 +124,19 @@ def distant_cluster(tools, repeats):
         repo.push()
         return timed(lambda: tools.run(tools.gitsync, "sync", "--repo", repo.url))
 
-    def theirs(setting):
-        command = ("upgrade", "--install", "theirs", repo.work / "charts/web", f"--set=setting={setting}")
+    def theirs(name, setting, *flags):
+        command = ("upgrade", "--install", name, repo.work / "charts/web", f"--set=setting={setting}", *flags)
         return timed(lambda: tools.run(tools.helm, *command))
 
+    ways = {"ours": ours, "plain `helm upgrade`": partial(theirs, "plain")}
+    if tools.run(tools.helm, "version", "--short").startswith("v4"):  # whose default is server-side apply
+        ways["`helm upgrade --server-side=false`"] = lambda setting: theirs("same", setting, "--server-side=false")
     with cluster(tools, workloads=True) as plane, gateway(tools.folder, plane, lambda _: time.sleep(0.1)) as proxy:
-        ours("first"), theirs("first")
+        for way in ways.values():
+            way("first")
         write_kubeconfig(tools.folder / "kubeconfig", {"bench": proxy.context})
-        times = [(ours(f"n{number}"), theirs(f"n{number}")) for number in range(repeats)]
-    work = "one field of a 100-object release, 100 ms away"
-    yield Row(work, *map(median, zip(*times, strict=True)), "plain `helm upgrade`", at_most=1.25)
+        times = [[way(f"n{number}") for way in ways.values()] for number in range(repeats)]
+    medians = dict(zip(ways, map(median, zip(*times, strict=True)), strict=True))
+    work, own = "one field of a 100-object release, 100 ms away", medians.pop("ours")
+    for name, seconds in medians.items():
+        yield Row(work, own, seconds, name, at_most=1.25 if name.startswith("plain") else None)

@@ -1,6 +1,7 @@
 """Child processes that have a deadline, cannot prompt, and never outlive gitsync. Safe across threads."""
 
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -32,7 +33,8 @@ class _Guardian:
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._scratch: Path | None = None
-        self._standing: dict[str, str] = {}  # orders to repeat should the guardian itself be killed
+        self._children: dict[int, str] = {}  # with the fence of each; replaced, never changed
+        self._fences: dict[str, float] = {}  # each has one writer
 
     def scratch(self) -> Path:
         with self._lock:
@@ -42,12 +44,31 @@ class _Guardian:
             self._scratch.mkdir(mode=0o700, exist_ok=True)  # cleaners of /tmp remove old folders
             return self._scratch
 
-    def order(self, subject: str, order: str, *, final: bool = False) -> None:
+    def set_fence(self, fence: str, lapses: float) -> None:
+        """Takes no lock unless a child runs under it, or the heartbeats of many clusters would queue up here."""
+        if lapses:
+            self._fences[fence] = lapses
+        else:
+            self._fences.pop(fence, None)
+        if fence in self._children.values():
+            with self._lock:
+                self._send(self._fence_order(fence))
+
+    def watch(self, pid: int, fence: str) -> None:
         with self._lock:
-            self._standing[subject] = order
-            if final:
-                del self._standing[subject]
-            self._send(order)
+            self._children = self._children | {pid: fence}  # before the fence is read, so that no new time is missed
+            self._send(self._watch_order(pid))
+
+    def forget(self, pid: int) -> None:
+        with self._lock:
+            self._children = {other: fence for other, fence in self._children.items() if other != pid}
+            self._send(f"forget {pid}")
+
+    def _fence_order(self, fence: str) -> str:
+        return f"fence {fence} {math.inf if fence == UNFENCED else self._fences.get(fence, 0)}"
+
+    def _watch_order(self, pid: int) -> str:
+        return f"{self._fence_order(fence := self._children[pid])}\nwatch {pid} {fence}"
 
     def _send(self, order: str) -> None:
         scratch = self._scratch or self.scratch()
@@ -61,7 +82,7 @@ class _Guardian:
                 bufsize=0,
                 start_new_session=True,
             )
-            order = "\n".join(sorted(self._standing.values()))  # "fence" sorts before "watch"
+            order = "\n".join(map(self._watch_order, self._children))  # the last guardian may have been killed
         assert self._process.stdin
         self._process.stdin.write(f"{order}\n".encode())
 
@@ -76,7 +97,7 @@ def scratch() -> Path:
 
 def set_fence(fence: str, lapses: float) -> None:
     """Children started under this fence are killed at that monotonic time, unless it is set again."""
-    _guardian.order(fence, f"fence {fence} {lapses}", final=lapses == 0)
+    _guardian.set_fence(fence, lapses)
 
 
 def find(program: str, cure: str) -> str:
@@ -96,7 +117,7 @@ def start(
     child = subprocess.Popen(
         [*_GATE, *command], stdin=subprocess.PIPE, stdout=output, stderr=output, env=env, start_new_session=True
     )
-    _guardian.order(str(child.pid), f"watch {child.pid} {fence}")
+    _guardian.watch(child.pid, fence)
     assert child.stdin
     with contextlib.suppress(BrokenPipeError):  # already killed, under a fence that has lapsed
         os.write(child.stdin.fileno(), b"\n")
@@ -107,7 +128,7 @@ def end(child: subprocess.Popen[bytes]) -> None:
     if child.returncode is None:
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
-    _guardian.order(str(child.pid), f"forget {child.pid}", final=True)
+    _guardian.forget(child.pid)
     child.wait()
     for pipe in (child.stdin, child.stdout, child.stderr):
         if pipe:

@@ -140,12 +140,12 @@ def document(
             }
             for name, state in sorted(sources.items())
         ],
-        "rollouts": _rollouts(releases),
+        "rollouts": rollouts(releases),
         "releases": releases,
     }
 
 
-def _rollouts(releases: list[Json]) -> list[Json]:
+def rollouts(releases: list[Json]) -> list[Json]:
     """Those under way: the wave that each has reached, and what it waits for."""
     staged: dict[tuple[str, str, str], list[Json]] = {}
     for release in releases:

@@ -4,6 +4,7 @@ import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from itertools import product
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +15,8 @@ from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, HelmRan, StepTaken
 from gitsync.fleet.snapshot import SourceKind
 from gitsync.objects.health import HealthState
+from gitsync.report import status
+from gitsync.report.plan import Json
 from gitsync.report.status import State
 from gitsync.rules.codes import Result
 from gitsync.web.overview import Overview
@@ -26,6 +29,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._engine = engine
         self.overview = Overview(engine)
+        self._counted: tuple[object, list[GaugeMetricFamily]] = None, []  # replaced whole, by any thread
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -51,20 +55,14 @@ class Metrics:
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         engine, now = self._engine(), time.time()
-        status, snapshot, queue = self.overview.document(), engine.publisher.snapshot, engine.scheduler.queue
-        states, health = (Tally(map(itemgetter("cluster", by), status["releases"])) for by in ("state", "health"))
+        rows, snapshot, queue = self.overview.rows(), engine.publisher.snapshot, engine.scheduler.queue
         shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
         sources = snapshot.sources if snapshot else {}
         profiles = snapshot.profiles if snapshot else {}
-        rollouts = {
-            name: [r for r in status["rollouts"] if r["profile"] == name] for name in profiles if profiles[name].rollout
-        }
+        under_way = status.rollouts(rows)
+        rollouts = {name: [r for r in under_way if r["profile"] == name] for name in profiles if profiles[name].rollout}
 
-        yield _gauge(
-            "releases", "Releases by state.", "cluster state", {(c, s): states[c, s] for c in shard for s in State}
-        )
-        by_health = {(name, state): health[name, state] for name in shard for state in HealthState}
-        yield _gauge("release_health", "Releases by the health of their objects.", "cluster health", by_health)
+        yield from self._counts(rows, list(shard))
         yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(queue)})
         yield _gauge("workers_busy", "Workers at work.", "", {(): queue.workers_busy})
         yield _gauge(
@@ -86,7 +84,7 @@ class Metrics:
         yield _gauge("mirror_age_seconds", "Since the last good fetch of a repository.", "repo", ages)
         waves = {(name,): min((r["wave"] for r in found), default=0) for name, found in rollouts.items()}
         yield _gauge("rollout_wave", "The earliest wave that is not done; 0 if all are.", "profile", waves)
-        waiting = Tally((r["profile"], r["code"] or "applying") for r in status["rollouts"])
+        waiting = Tally((r["profile"], r["code"] or "applying") for r in under_way)
         yield _gauge("rollouts", "Releases being rolled out, by what they wait for.", "profile code", waiting)
         until = {
             (name,): min((datetime.fromisoformat(r["until"]).timestamp() for r in found if r["until"]), default=0)
@@ -95,6 +93,20 @@ class Metrics:
         yield _gauge(
             "rollout_until_timestamp_seconds", "When the next soak or back-off ends; 0 if none.", "profile", until
         )
+
+    def _counts(self, rows: list[Json], clusters: list[str]) -> list[GaugeMetricFamily]:
+        """Counted again only when a row has changed."""
+        basis, families = self._counted
+        if basis != (rows, clusters):
+            states, health = (Tally(map(itemgetter("cluster", by), rows)) for by in ("state", "health"))
+            by_state = {pair: states[pair] for pair in product(clusters, State)}
+            by_health = {pair: health[pair] for pair in product(clusters, HealthState)}
+            families = [
+                _gauge("releases", "Releases by state.", "cluster state", by_state),
+                _gauge("release_health", "Releases by the health of their objects.", "cluster health", by_health),
+            ]
+            self._counted = (rows, clusters), families
+        return families
 
 
 def _gauge(name: str, description: str, labels: str, samples: Mapping[Any, float]) -> GaugeMetricFamily:

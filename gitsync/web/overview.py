@@ -1,6 +1,7 @@
 """The daemon's status, from its memory alone."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,7 @@ from gitsync.engine.events import StepStopped, StepTaken
 from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.report import status
 from gitsync.report.plan import Json, cluster_problems
+from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 
@@ -21,22 +23,36 @@ class Overview:
         self._engine = engine
         self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
         self._rows: dict[str, tuple[object, list[Json]]] = {}
+        self._served: tuple[Json, bytes] = {}, b""  # replaced whole, by any thread
+
+    def rows(self) -> list[Json]:
+        engine = self._engine()
+        return self._current(engine)[2] if engine.publisher.snapshot else []
 
     def document(self) -> Json:
         engine = self._engine()
         problems = engine.publisher.problems
         if engine.publisher.snapshot is None:
             return status.document(None, [], problems)
+        snapshot, troubles, rows = self._current(engine)
+        errors = [*problems, *cluster_problems(snapshot, troubles)]
+        return status.document(snapshot, rows, errors, engine.clusters.warnings(snapshot))
+
+    def as_json(self) -> bytes:
+        """The document with the recent events. Rows that were kept compare at once, which encoding them does not."""
+        events = [_event(event) for event in self._engine().recent_steps.newest_first()]
+        document, (before, encoded) = self.document() | {"events": events}, self._served
+        if document != before:
+            encoded = json.dumps(document, separators=(",", ":"), check_circular=False).encode()
+            self._served = document, encoded
+        return encoded
+
+    def _current(self, engine: Engine) -> tuple[Snapshot, dict[str, Trouble | None], list[Json]]:
         with engine.performer.lock:  # the two are published together
             snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
         with self._lock:
             self._rows = dict(self._rows_of(engine, snapshot, list(troubles)))
-            rows = [row for _, of_one in self._rows.values() for row in of_one]
-        errors = [*problems, *cluster_problems(snapshot, troubles)]
-        return status.document(snapshot, rows, errors, engine.clusters.warnings(snapshot))
-
-    def with_events(self) -> Json:
-        return self.document() | {"events": [_event(event) for event in self._engine().recent_steps.newest_first()]}
+            return snapshot, troubles, [row for _, of_one in self._rows.values() for row in of_one]
 
     def _rows_of(
         self, engine: Engine, snapshot: Snapshot, clusters: list[str]

@@ -3,7 +3,6 @@
 import contextlib
 import hmac
 import ipaddress
-import json
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -94,8 +93,7 @@ class Server:
         @app.get("/api/v1/status")
         def status() -> Response:
             self._check_reader()
-            document = json.dumps(self._metrics.overview.with_events(), separators=(",", ":"), check_circular=False)
-            return Response(document, mimetype="application/json")
+            return Response(self._metrics.overview.as_json(), mimetype="application/json")
 
         @app.get("/")
         @app.get("/<any('page.css', 'page.js'):name>")

@@ -264,7 +264,7 @@ def run(folder, plane, changes, seed, helm="helm4", report=lambda _: None):
         world = World(fleet, plane, seed)
         assert world.round()
         for number in range(1, changes + 1):
-            good = copy.deepcopy(world.releases)
+            good, known = copy.deepcopy(world.releases), len(world.outcome.disagreements)
             for _ in range(world.random.choice([0, 1, 2, 3])):
                 world.edit_by_hand()
             kinds = world.random.choices(
@@ -277,6 +277,8 @@ def run(folder, plane, changes, seed, helm="helm4", report=lambda _: None):
                 world.releases = good
                 world.round()
             report(f"{number}/{changes} {' '.join(kinds)}: {len(world.outcome.disagreements)} disagreements")
+            for new in world.outcome.disagreements[known:]:
+                report(new)
         return world.outcome
 
 
@@ -288,7 +290,6 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ControlPlane() as plane:
         outcome = run(Path(folder), plane, options.changes, options.seed, options.helm, lambda t: print(t, flush=True))
-    print(*outcome.disagreements, sep="\n")
     print(f"changes: {dict(outcome.changes)}\nverified steps: {dict(outcome.compared)}")
     print(f"verified: {outcome.compared.total()}, unverified: {outcome.unverified}")
     print(f"disagreements: {len(outcome.disagreements)}")
