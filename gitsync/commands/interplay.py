@@ -37,12 +37,32 @@ class Planned:
 
 def together(planned: list[Planned]) -> Iterator[Entry]:
     """The entries in their order, as they are once the others on their cluster are allowed for."""
-    acting: dict[str, list[Planned]] = {}
+    by_cluster: dict[str, list[Planned]] = {}
     for one in planned:
-        if one.entry.step.acts and (one.entry.changes or one.objects):
-            acting.setdefault(one.key.cluster, []).append(one)
-    revised = {id(one): entry for steps in acting.values() for one, entry in _on_one_cluster(steps)}
+        by_cluster.setdefault(one.key.cluster, []).append(one)
+    revised: dict[int, Entry] = {}
+    for steps in by_cluster.values():
+        acting = [one for one in steps if one.entry.step.acts and (one.entry.changes or one.objects)]
+        revised |= {id(one): _doubted(one.entry) for one in _met_by_another(steps)}
+        revised |= {id(one): _doubted(entry) for one, entry in _on_one_cluster(acting)}
     return (revised.get(id(one), one.entry) for one in planned)
+
+
+def _doubted(entry: Entry) -> Entry:
+    return replace(entry, doubts=entry.doubts or (_BY_ANOTHER_RELEASE,))
+
+
+def _met_by_another(steps: list[Planned]) -> Iterator[Planned]:
+    """Steps that are stopped, but about an object that another writes; and both ends of a handover, if both change."""
+    acting = [one for one in steps if one.entry.step.acts]
+    written = {change.ref for one in acting for change in one.entry.changes}
+    with_a_step = {one.key for one in steps if (one.entry.step.then or one.entry.step).acts}
+    handovers = ((one.key, handover.to) for one in acting for handover in one.entry.step.gives)
+    ends = {key for giver, heir in handovers if heir in with_a_step for key in (giver, heir)}
+    for one in steps:
+        is_overtaken = not one.entry.step.acts and any(change.ref in written for change in one.entry.changes)
+        if is_overtaken or one.key in ends:
+            yield one
 
 
 def _on_one_cluster(steps: list[Planned]) -> Iterator[tuple[Planned, Entry]]:
@@ -59,8 +79,7 @@ def _on_one_cluster(steps: list[Planned]) -> Iterator[tuple[Planned, Entry]]:
         is_influenced = any(key != one.key and refusals.bears_on(by, ref) for key, by in influences for ref in refs)
         shares_a_quota = any(set(one.under_quota) & set(other.under_quota) for other in others)
         if shared or one.key in contested or is_influenced or shares_a_quota or (one.by_the_cluster and others):
-            entry = _with_clashes(one, shared)
-            yield one, replace(entry, doubts=entry.doubts or (_BY_ANOTHER_RELEASE,))
+            yield one, _with_clashes(one, shared)
 
 
 def _contested(steps: list[Planned]) -> set[Key]:

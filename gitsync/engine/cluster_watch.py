@@ -36,6 +36,7 @@ from gitsync.rules.codes import Code
 CONNECTING = Trouble(Code.CONNECTING, "connecting to the cluster")
 _TOO_SHORT = 1.0  # seconds; a watch that ends sooner has failed, whatever the server says
 _HEALTHY = 10.0  # a watch that lasts so long ends the back-off
+_MOST_BEATS = 60  # a second, for all clusters together; each costs over a millisecond of the one core
 
 
 class Role(Enum):
@@ -55,6 +56,9 @@ class Neighbours(Protocol):
         """Returns once it is known whether another entry reaches the same cluster."""
 
     def twin_of(self, watch: "ClusterWatch") -> str | None: ...
+
+    def count(self) -> int:
+        """How many clusters are connected."""
 
     def in_use(self, watch: "ClusterWatch") -> bool:
         """Whether a step is being carried out through it."""
@@ -110,10 +114,10 @@ class ClusterWatch:
         self._tried = threading.Event()
         self._beat_now, self._follow_now = threading.Event(), threading.Event()
 
-    def start(self) -> None:
+    def start(self, delay: float = 0) -> None:
         for one_round, wake in ((self.beat, self._beat_now), (self.follow, self._follow_now)):
             name = f"{self.cluster.name}-{one_round.__name__}"
-            threading.Thread(target=self._repeat, args=(one_round, wake), name=name, daemon=True).start()
+            threading.Thread(target=self._repeat, args=(one_round, wake, delay), name=name, daemon=True).start()
 
     def stop(self) -> None:
         """Frees the Lease, which kills any helm that runs under it, and ends both threads."""
@@ -178,11 +182,11 @@ class ClusterWatch:
         if self._retired and not self._neighbours.in_use(self):
             self.stop()
             return 0
-        was_known = self._identified
+        was_known, pause = self._identified, max(RENEW_EVERY, self._neighbours.count() / _MOST_BEATS)
         try:
             if not self._identified:
                 self._identify()
-            self._tend_lease()
+            self._tend_lease(pause)
             if self._beat_error:
                 self._follow_now.set()
             self._identified, self._beat_error = True, None
@@ -195,7 +199,7 @@ class ClusterWatch:
                 self.client.api.give_up()
         self._beaten = True
         self.announce()
-        return self._clock.jitter(RENEW_EVERY if self._identified else RENEW_EVERY / 2)
+        return self._clock.jitter(pause if self._identified else pause / 2)
 
     def follow(self) -> float:
         """Lists Helm's records if need be, and then follows one watch of them to its end."""
@@ -234,7 +238,8 @@ class ClusterWatch:
             if now.trouble != CONNECTING:
                 self._tried.set()
 
-    def _repeat(self, one_round: Callable[[], float], wake: threading.Event) -> None:
+    def _repeat(self, one_round: Callable[[], float], wake: threading.Event, delay: float) -> None:
+        wake.wait(delay)
         while not self.stopped:
             pause = one_round()
             if self._role is Role.READ_ONCE:
@@ -277,11 +282,11 @@ class ClusterWatch:
         if not self.access.writing_since:
             self.fleet_state.ledger.load()
 
-    def _tend_lease(self) -> None:
+    def _tend_lease(self, next_in: float) -> None:
         lease, ledger = self.fleet_state.lease, self.fleet_state.ledger
         wanted = self._wants_lease or self._neighbours.in_use(self)  # a suspension must not leave helm's lock behind
         if wanted and not (self._neighbours.twin_of(self) or self._wrong_cluster()):
-            lease.renew()
+            lease.renew(next_in)
         else:
             lease.release()
             lease.look()

@@ -18,6 +18,10 @@ from gitsync.rules.cluster_state import ClusterState, Trouble
 from gitsync.rules.codes import Code
 from gitsync.rules.needs import ReadValues
 
+# Hundreds of threads that all want the interpreter at once starve each other, until their Leases run out.
+_AT_ONCE = 16
+_BETWEEN_STARTS = 0.04  # seconds
+
 
 @dataclass(frozen=True, slots=True)
 class Address:
@@ -91,8 +95,8 @@ class Clusters:
                     new[name].configure(cluster, wants_lease=self._wants_lease(name))
             if new:
                 self.connected = {**self.connected, **new}
-            for watch in new.values():
-                watch.start()
+            for number, watch in enumerate(new.values()):
+                watch.start(delay=max(number - _AT_ONCE, 0) * _BETWEEN_STARTS)
 
     def disconnect_all_but(self, needed: set[str]) -> None:
         """Lets go of other shards' clusters. One that is also a cluster of ours stays, as the proof of that mistake."""
@@ -189,6 +193,9 @@ class Clusters:
             self._index()
         for twin in self._by_uid.get(watch.fleet_state.uid, ()):
             twin.announce()
+
+    def count(self) -> int:
+        return len(self.connected)
 
     def in_use(self, watch: ClusterWatch) -> bool:
         return watch in self.busy.values()

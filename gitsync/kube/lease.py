@@ -18,9 +18,9 @@ from gitsync.base import process
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import TIMEOUT, Api, Json, KubeError, NoAnswer
 
-RENEW_EVERY = 3.0  # seconds, at most
+RENEW_EVERY = 3.0  # seconds, unless there are too many clusters for that
 HEARTBEAT_TIMEOUT = 15.0  # a server that takes longer to read one small object is hung
-_SHORTEST_TRUST = 10  # how long the holder goes on without renewing
+_LEEWAY = 7  # how late a renewal may be before the holder stops
 _MARGIN = 5  # how much longer others wait
 _PROCESS = "gitsync.dev/process"
 
@@ -57,15 +57,15 @@ class Lease:
         self.contested |= bool(self.other_holder or (self.acquired_at and not self.held))
         return lease
 
-    def renew(self) -> None:
-        """Renews the Lease, or takes it if it is free."""
+    def renew(self, next_in: float) -> None:
+        """Renews the Lease, or takes it if it is free. The next renewal is due in so many seconds."""
         with self._lock:
             lease = self._ours if self.held else self._look_again()
             for _ in range(4):
                 if self.other_holder or self._closed:
                     return
                 try:
-                    self._write(lease)
+                    self._write(lease, next_in)
                 except NoAnswer:
                     pass  # the read below tells a server that is slow to write from one that hangs
                 except KubeError as error:
@@ -108,10 +108,10 @@ class Lease:
             self._trusted_until = 0
             process.set_fence(self.identity, 0)
 
-    def _write(self, lease: Json | None) -> None:
+    def _write(self, lease: Json | None, next_in: float) -> None:
         began = time.monotonic()
         # Where writes are slow the Lease lasts longer, or each renewal would come too late.
-        trust = max(_SHORTEST_TRUST, math.ceil(4 * self._write_took + RENEW_EVERY))
+        trust = math.ceil(next_in + max(_LEEWAY, 4 * self._write_took))
         now = datetime.fromtimestamp(self._api.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata = (lease["metadata"] if lease else {"name": self._name}) | {"annotations": {_PROCESS: _this_process()}}
         spec = {
@@ -138,7 +138,7 @@ class Lease:
         if not holder or holder == self.identity:
             return None
         renewed = datetime.fromisoformat(spec.get("renewTime") or lease["metadata"]["creationTimestamp"])
-        if self._api.now() > renewed.timestamp() + spec.get("leaseDurationSeconds", _SHORTEST_TRUST + _MARGIN):
+        if self._api.now() > renewed.timestamp() + spec.get("leaseDurationSeconds", RENEW_EVERY + _LEEWAY + _MARGIN):
             return None
         return (
             None if _provably_dead((lease["metadata"].get("annotations") or {}).get(_PROCESS, ""), holder) else holder

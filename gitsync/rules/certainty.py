@@ -20,9 +20,11 @@ def doubts(s: Situation, step: Step, other_writes: Trial, *, is_first: bool) -> 
     """None are left if the server has tried all that the step writes, as things will be when it is taken."""
     becomes, trial = step.then or step, other_writes
     deploys = becomes.action in (Action.INSTALL, Action.UPGRADE)
-    if not is_first or waits_for_its_cluster(step) or (deploys and gates.pending_dependencies(s)):
+    if not is_first or waits_for_its_cluster(step):
         return (AFTER_ANOTHER_STEP,)
     if deploys:
+        if gates.pending_dependencies(s) or gates.behind_a_takeover(s):  # an error hides that it would wait
+            return (AFTER_ANOTHER_STEP,)
         if not (preview := s.known(Render(s.key))):
             return ("it is not rendered until its turn has come",)
         trial = Trial.of_all([trial, preview.trial])

@@ -104,7 +104,7 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
 
 
 def _first_closed(s: Situation) -> Gate | None:
-    return (_dependencies(s) if s.wanted else _dependants(s)) or _takeover(s) or _waves(s)
+    return (_dependencies(s) if s.wanted else _dependants(s)) or behind_a_takeover(s) or _waves(s)
 
 
 def _behind(key: Key, code: Code, reason: str) -> Gate:
@@ -135,7 +135,8 @@ def _dependants(s: Situation) -> Gate | None:
     return None
 
 
-def _takeover(s: Situation) -> Gate | None:
+def behind_a_takeover(s: Situation) -> Gate | None:
+    """Stops a step that would delete objects, while a release that may want to take them has yet to go."""
     if s.wanted:
         preview, objects = s.known(Render(s.key)), s.inspection.deployed if s.inspection and s.installed else ()
         if not (preview and any(obj.ref not in preview.objects and not obj.taken for obj in objects)):

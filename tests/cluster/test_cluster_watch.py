@@ -17,10 +17,13 @@ DOWN = 503, {}, {}
 
 class Neighbours:
     def __init__(self):
-        self.changes, self.said, self.busy = [], [], False
+        self.changes, self.said, self.busy, self.connected = [], [], False, 1
 
     def identified(self, watch):
         pass
+
+    def count(self):
+        return self.connected
 
     def twin_of(self, watch):
         return None
@@ -130,3 +133,13 @@ def test_retired_watch_keeps_its_lease_until_its_step_has_ended(dev, watch, neig
     neighbours.busy = False
     watch.beat()
     assert not dev.lease_holder() and watch.stopped
+
+
+@pytest.mark.parametrize(("clusters", "longest_pause", "lasts"), [(1, 3, 15), (600, 10, 22)])
+def test_lease_is_renewed_less_often_and_lasts_longer_among_many_clusters(
+    fleet, dev, watch, neighbours, clusters, longest_pause, lasts
+):
+    neighbours.connected = clusters
+    assert 0.8 * longest_pause <= watch.beat() <= longest_pause
+    lease = dev.api.get(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gitsync-{fleet.name}")
+    assert lease["spec"]["leaseDurationSeconds"] == lasts

@@ -110,6 +110,33 @@ def test_two_new_releases_that_render_one_object_fail_the_plan(fleet, dev):
     fleet.sync(expect=1)
 
 
+def test_hold_is_not_certain_if_another_step_makes_one_of_its_new_objects(fleet, dev):
+    fleet.profile(fleet.release("a"), fleet.release("b", objects=[volume()]))
+    fleet.sync()
+    fleet.profile(*(fleet.release(name, objects=[config_map("shared")]) for name in "ab"))
+    verdicts = {step["name"]: verdict(step) for step in fleet.plan(expect=None).json["steps"]}
+    assert verdicts["b"] == ("hold", "protected-objects", "render")
+
+
+def test_handover_is_not_certain_if_the_heir_changes_too(fleet, dev):
+    shared = [config_map("shared")]
+    fleet.profile(fleet.release("a", objects=shared))
+    fleet.sync()
+    fleet.profile(fleet.release("a", objects=shared), fleet.release("b", objects=shared, takeOwnership=True))
+    fleet.sync()
+    fleet.profile(fleet.release("a"), fleet.release("b"))
+    assert [verdict(step) for step in fleet.plan().json["steps"]] == [("upgrade", "values-changed", "render")] * 2
+
+
+def test_error_is_not_certain_while_its_step_would_wait_for_a_takeover(fleet, dev):
+    fleet.profile(fleet.release("a", objects=[config_map("dropped")]))
+    fleet.sync()
+    taker = fleet.release("b", objects=[REFUSED], takeOwnership=True)
+    fleet.profile(fleet.release("a", objects=[widget(fleet.group)]), taker)
+    verdicts = {step["name"]: verdict(step) for step in fleet.plan(expect=1).json["steps"]}
+    assert verdicts["a"] == ("error", "failed", "render")
+
+
 def test_object_that_lookup_lets_only_the_first_release_make_is_no_certain_clash(fleet, dev):
     shared = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: shared}"
     guard = '{{ if not (lookup "v1" "ConfigMap" .Release.Namespace "shared") }}'
