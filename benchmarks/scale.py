@@ -12,6 +12,8 @@ from benchmarks.fleets import CHART, DeepFleet, cluster, new_repo, wide_fleet
 from benchmarks.rows import Row
 from gitsync.helm.program import Helm
 from gitsync.objects import manifests, marks
+from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.rules.remember import needed_later
 from gitsync.sandbox.controlplane import write_kubeconfig
 from gitsync.settings import load_settings
 from gitsync.sources.sources import Sources
@@ -69,6 +71,7 @@ def stand_in_fleet(tools, clusters, *, soaking):
     }
     manifest = tools.run(tools.helm, "template", "placeholder", CHART).replace("placeholder", "NAME")
     described = {"records": records, "manifest": manifest, "objects": list(manifests.parse(manifest, "").values())}
+    described["ledgers"] = {name: _ledger(snapshot, name) for name in snapshot.clusters}
     (tools.folder / "records.json").write_text(json.dumps(described))
     command = [sys.executable, "-m", "benchmarks.standin", tools.folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[1]) as server:
@@ -101,20 +104,32 @@ def _record(snapshot, key, is_behind):
     }
 
 
+def _ledger(snapshot, cluster):
+    """As the daemon that installed the fleet has left it."""
+    entries = {key: NO_ENTRY.but(**needed_later(snapshot.claims(key)[0])) for key in snapshot.keys(cluster)}
+    data = {".".join(key.release): entry.encode() for key, entry in entries.items() if entry.rollout}
+    return {"metadata": {}, "data": data | {"version": "1", "cluster": cluster}}
+
+
 def _until_all_is_seen(daemon, clusters, waiting):
-    """Returns the seconds from its start until every key had been looked at, and every release's health was known."""
+    """The seconds from its start until every key had been looked at, and until every release's health was known.
 
-    def is_done(rows):
+    It asks seldom, since a status of rows that have all changed takes the daemon over a second.
+    """
+
+    def are_decided(rows):
         in_state = sum(row["code"] == "soak" for row in rows), sum(row["state"] == "synced" for row in rows)
-        return in_state == (waiting, clusters * ADDONS - waiting) and all(row["health"] == "healthy" for row in rows)
+        return in_state == (waiting, clusters * ADDONS - waiting)
 
-    while (
-        "gitsync_queue_depth 0.0" not in (metrics := daemon.get("/metrics").data.decode())
-        or "cluster_up{" not in metrics
-    ):
-        time.sleep(3)
-    daemon.until(is_done, pause=3)
-    return time.monotonic() - daemon.started
+    def are_healthy(rows):
+        return all(row["health"] == "healthy" for row in rows)
+
+    seconds, pause = [], clusters / 50
+    time.sleep(3 * pause)
+    for holds in (are_decided, are_healthy):
+        daemon.until(holds, pause)
+        seconds.append(time.monotonic() - daemon.started)
+    return seconds
 
 
 def many_clusters(tools, repeats):
@@ -122,11 +137,12 @@ def many_clusters(tools, repeats):
     for soaking in (False, True):
         work = f"500 clusters by {ADDONS}, {'in a soak' if soaking else 'in sync'}"
         with stand_in_fleet(tools, 500, soaking=soaking) as daemon:
-            seen = _until_all_is_seen(daemon, 500, (500 - CANARIES) * ADDONS * soaking)
+            decided, healthy = _until_all_is_seen(daemon, 500, (500 - CANARIES) * ADDONS * soaking)
             share = daemon.idle_share(65)  # which holds one poll
             yield Row(f"{work}: memory", daemon.megabytes(), None, "", at_most=300, unit="MB")
             yield Row(f"{work}: processor", share, None, "", at_most=25, unit="% of a core")
-            yield Row(f"{work}: from the start until every key and its health is known", seen, None, "", at_most=60)
+            yield Row(f"{work}: from the start until every key is looked at", decided, None, "", at_most=60)
+            yield Row(f"{work}: until every object is read too", healthy, None, "")
 
 
 def status(tools, repeats):

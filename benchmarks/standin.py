@@ -33,7 +33,8 @@ class Clusters:
         """`manifest` and `objects` are those of a release named NAME. `records` has the metadata of each cluster's."""
         self.records, self.manifest = described["records"], described["manifest"]
         self.objects = {obj["kind"]: json.dumps(obj) for obj in described["objects"]}
-        self.written = {}  # Leases and ledgers
+        # By cluster, and whether it is the Lease rather than the ledger.
+        self.written = {(cluster, False): ledger for cluster, ledger in described["ledgers"].items()}
 
     def answer(self, method, path, body, metadata_only):
         _, cluster, path = path.split("/", 2)

@@ -5,6 +5,7 @@ import heapq
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from enum import IntEnum
 from typing import Generic, TypeVar
 
 from gitsync.base.clock import Clock
@@ -16,18 +17,25 @@ class QueueClosed(Exception):
     pass
 
 
+class Lane(IntEnum):
+    """A lane is served only when those before it have nothing for a worker."""
+
+    URGENT = 0
+    BACKGROUND = 1
+    LAST = 2
+
+
 class WorkQueue(Generic[K]):
     def __init__(self, workers: int, group: Callable[[K], str], clock: Clock) -> None:
         self._workers = workers
         self._group = group
         self._clock = clock
         self._changed = threading.Condition()  # guards all fields below
-        # Two lanes, urgent then background: group -> its keys in order. A key is in at most one,
-        # and never while it is being worked.
-        self._lanes: tuple[dict[str, dict[K, None]], ...] = ({}, {})
+        # For each lane: group -> its keys in order. A key is in at most one, and never while it is being worked.
+        self._lanes: tuple[dict[str, dict[K, None]], ...] = tuple({} for _ in Lane)
         self._working: dict[K, float] = {}  # key -> since when
         self._aside: set[K] = set()  # those of them whose worker has been replaced
-        self._again: dict[K, bool] = {}  # added while being worked -> whether in the background
+        self._again: dict[K, Lane] = {}  # added while being worked
         self._due: dict[K, float] = {}  # at most one timer a key; `_timers` may hold outdated ones
         self._timers: list[tuple[float, int, K]] = []
         self._timers_set = 0
@@ -35,10 +43,12 @@ class WorkQueue(Generic[K]):
         self.groups = 1  # how many groups share the workers
         self.finished = 0
 
-    def add(self, keys: Iterable[K], *, background: bool = False) -> None:
+    def add(self, keys: Iterable[K], lane: Lane = Lane.URGENT) -> None:
+        if not (keys := list(keys)):  # as after most looks, which then need not queue for the lock
+            return
         with self._changed:
             for key in keys:
-                self._add(key, background)
+                self._add(key, lane)
 
     def set_timer(self, key: K, due: float | None) -> None:
         """Adds the key at that time, instead of at any that was set before. None only cancels."""
@@ -106,19 +116,19 @@ class WorkQueue(Generic[K]):
         with self._changed:
             return {key: self._clock.monotonic() - since for key, since in self._working.items()}
 
-    def _add(self, key: K, background: bool) -> None:
+    def _add(self, key: K, lane: Lane) -> None:
         if key in self._working:
-            self._again[key] = background and self._again.get(key, True)
+            self._again[key] = min(lane, self._again.get(key, lane))
             return
         group = self._group(key)
-        urgent, later = self._lanes
-        if key in urgent.get(group, ()):
+        if any(key in sooner.get(group, ()) for sooner in self._lanes[: lane + 1]):
             return
-        if not background and key in later.get(group, ()):
-            del later[group][key]
-            if not later[group]:
-                del later[group]
-        self._lanes[background].setdefault(group, {})[key] = None
+        for later in self._lanes[lane + 1 :]:
+            if key in later.get(group, ()):
+                del later[group][key]
+                if not later[group]:
+                    del later[group]
+        self._lanes[lane].setdefault(group, {})[key] = None
         self._changed.notify()
 
     def _fire_timers(self) -> None:
@@ -126,7 +136,7 @@ class WorkQueue(Generic[K]):
             due, _, key = heapq.heappop(self._timers)
             if self._due.get(key) == due:
                 del self._due[key]
-                self._add(key, background=False)
+                self._add(key, Lane.URGENT)
 
     def _next(self) -> K | None:
         """Groups take turns. One that has a worker gets more only while some stay free for those with none."""

@@ -12,7 +12,7 @@ from typing import Protocol, TypeAlias
 
 from gitsync.base.clock import Clock
 from gitsync.engine.publisher import SnapshotChange
-from gitsync.engine.queue import WorkQueue
+from gitsync.engine.queue import Lane, WorkQueue
 from gitsync.engine.waits import Anything, OnCluster, OnRelease, OnSource, Waits
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.rules.needs import CountUninstalls, ReadCluster, Summary, WaveActivity, WaveProgress
@@ -98,9 +98,9 @@ class Scheduler:
         self._add(dependants, Afresh(0))
         for cluster in sorted(change.clusters & shard):
             check = Afresh.DRIFT if cluster not in self._clusters and not self._resync else Afresh(0)
-            self._add(self._work.keys(cluster), Afresh.RETRY | check, background=True)
+            self._add(self._work.keys(cluster), Afresh.RETRY | check, Lane.BACKGROUND)
             self._sweep(cluster)
-        self.queue.add(self._waits.fire(Anything.IN_THE_FLEET), background=True)
+        self.queue.add(self._waits.fire(Anything.IN_THE_FLEET), Lane.BACKGROUND)
         known, self._clusters = self._clusters, frozenset(snapshot.clusters)
         for cluster in self._clusters - known:
             self._set_resync(cluster, least=0.5)  # spread out, or every cluster's would fall together
@@ -113,16 +113,16 @@ class Scheduler:
             self.queue.add(self._waits.fire(key, OnRelease(release)))
             return
         if cluster in self._work.shard:
-            self._add(self._work.keys(cluster), Afresh.RETRY, background=True)
+            self._add(self._work.keys(cluster), Afresh.RETRY, Lane.BACKGROUND)
             self._sweep(cluster)
-        self.queue.add(self._waits.fire(OnCluster(cluster), Anything.ABOUT_A_CLUSTER), background=True)
+        self.queue.add(self._waits.fire(OnCluster(cluster), Anything.ABOUT_A_CLUSTER), Lane.BACKGROUND)
 
     def wake(self, keys: Iterable[Key]) -> None:
         self._add(keys, Afresh(0))
 
     def object_changed(self, key: Key) -> None:
         """In the background: a change that has yet to start its own wait gains more from a worker."""
-        self._add([key], Afresh(0), background=True)
+        self._add([key], Afresh(0), Lane.BACKGROUND)
 
     def sweep_soon(self, cluster: str) -> None:
         """For the health of a revision that nobody has waited for."""
@@ -140,7 +140,7 @@ class Scheduler:
             elif isinstance(job, Resync):
                 self._resync_cluster(job.cluster)
             elif isinstance(job, SweepOf):
-                self._add(self._work.sweep(job.cluster), Afresh.DRIFT | Afresh.HEALTH, background=True)
+                self._add(self._work.sweep(job.cluster), Afresh.DRIFT | Afresh.HEALTH, Lane.BACKGROUND)
             else:
                 self.queue.add(self._waits.surprised_by(job, self._work.sum_up(job)))
         if len(self._clusters) > len(self._work.shard) and self.queue.idle():
@@ -180,25 +180,25 @@ class Scheduler:
         self._set_resync(cluster, least=0.9)
         self._work.resync(cluster)
         if cluster in self._work.shard:
-            self._add(self._work.keys(cluster), Afresh.FACTS, background=True)
+            self._add(self._work.keys(cluster), Afresh.FACTS, Lane.BACKGROUND)
             self._sweep(cluster)
 
     def _sweep(self, cluster: str) -> None:
         if self._resync:
-            self.queue.add([SweepOf(cluster)], background=True)
+            self.queue.add([SweepOf(cluster)], Lane.LAST)
 
     def _set_resync(self, cluster: str, least: float) -> None:
         if self._resync:
             self.queue.set_timer(Resync(cluster), self._clock.time() + self._clock.jitter(self._resync, least))
 
-    def _add(self, keys: Iterable[Key], afresh: Afresh, *, background: bool = False) -> None:
+    def _add(self, keys: Iterable[Key], afresh: Afresh, lane: Lane = Lane.URGENT) -> None:
         shard = self._work.shard
         ours = sorted(key for key in keys if key.cluster in shard)
         if afresh:
             with self._lock:
                 for key in ours:
                     self._afresh[key] = self._afresh.get(key, afresh) | afresh
-        self.queue.add(ours, background=background)
+        self.queue.add(ours, lane)
 
 
 def _cluster_of(job: Job) -> str:

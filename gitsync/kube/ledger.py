@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
@@ -13,6 +14,7 @@ from gitsync.rules.cluster_state import LastCommit
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry
 
 VERSION = "1"
+_decoded = lru_cache(maxsize=1024)(LedgerEntry.decode)  # most entries are the same on every cluster, and share one copy
 
 
 class Ledger:
@@ -43,7 +45,7 @@ class Ledger:
             for key, text in data.items():
                 namespace, _, name = key.partition(".")
                 if name:
-                    entries[namespace, name] = LedgerEntry.decode(text)
+                    entries[namespace, name] = _decoded(text)
             notes = annotations(found)
             self.last_commit = (
                 LastCommit(notes[marks.COMMIT], notes.get(marks.UNRELATED)) if marks.COMMIT in notes else None

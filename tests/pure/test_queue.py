@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from gitsync.engine.queue import QueueClosed, WorkQueue
+from gitsync.engine.queue import Lane, QueueClosed, WorkQueue
 from tests.support.clock import ManualClock
 
 
@@ -35,10 +35,17 @@ def test_key_added_while_it_is_worked_comes_again_afterwards_and_once():
 
 def test_push_overtakes_a_resync():
     queue = queue_of()
-    queue.add(["a1", "a2", "a3"], background=True)
+    queue.add(["a1", "a2", "a3"], Lane.BACKGROUND)
     queue.add(["a3"])
-    queue.add(["a3"], background=True)
+    queue.add(["a3"], Lane.BACKGROUND)
     assert drain(queue) == ["a3", "a1", "a2"]
+
+
+def test_last_lane_waits_for_what_is_added_after_it():
+    queue = queue_of()
+    queue.add(["a1", "a2"], Lane.LAST)
+    queue.add(["a3", "a2"], Lane.BACKGROUND)
+    assert drain(queue) == ["a3", "a2", "a1"]
 
 
 def test_one_group_cannot_take_every_worker():
@@ -46,7 +53,7 @@ def test_one_group_cannot_take_every_worker():
     queue.groups = 2
     with contextlib.ExitStack() as working:
         assert [working.enter_context(queue.take()) for _ in range(3)] == ["a1", "a2", "a3"]
-        queue.add(["b1"], background=True)
+        queue.add(["b1"], Lane.BACKGROUND)
         assert working.enter_context(queue.take()) == "b1"
 
 
