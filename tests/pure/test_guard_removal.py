@@ -109,6 +109,7 @@ OBJECT_GUARDS = {
 }
 
 
+@pytest.mark.timeout(1800)  # how long the search for a rare history takes is a matter of luck
 @pytest.mark.parametrize("guard", GUARDS)
 def test_property_test_fails_without(guard, monkeypatch):
     patches, reason = GUARDS[guard]
