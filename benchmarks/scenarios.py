@@ -58,6 +58,7 @@ def daemon(tools, repeats):
             before = running.footprint()
             for _ in range(200):
                 running.push()
+            time.sleep(15)  # it is not idle before it has read the health of what it changed, after 10 s
             after, idle = running.footprint(), running.idle_share(65)  # which holds one poll
         spares = large.releases[20:40]
         bare = median(timed(lambda r=r: tools.bare_helm(*r, large.values("r0"))) for r in spares * 3)

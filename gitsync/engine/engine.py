@@ -1,7 +1,7 @@
 """Puts the engine's parts together, starts their threads, and stops them."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from gitsync.base.clock import Clock
@@ -23,6 +23,7 @@ from gitsync.helm.program import Helm, deadline
 from gitsync.kube.config import Kubeconfig
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
+from gitsync.observe.sweep import Sweep
 from gitsync.rules.needs import Summary
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Wake
@@ -125,13 +126,16 @@ class Engine:
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
         return self._reconciler.look(key, afresh)
 
-    def sweep(self, cluster: str) -> list[Key]:
+    def sweep(self, cluster: str, only: Collection[Key] | None) -> list[Key]:
         watch, snapshot = self.clusters.connected.get(cluster), self.observer.snapshot
         if not watch or watch.trouble or cluster not in self.shard or cluster not in snapshot.clusters:
             return []
-        situations = [self.observer.situation(key, snapshot) for key in snapshot.keys(cluster)]
+        keys = (key for key in snapshot.keys(cluster) if only is None or key in only)
+        situations = [self.observer.situation(key, snapshot) for key in keys]
+        # The cluster's own sweep would forget the releases that it is not given.
+        sweep = watch.sweep if only is None else Sweep(watch.client, watch.fleet_state.records)
         try:
-            found = watch.sweep.run(situations, self.helm, with_drift=True)
+            found = sweep.run(situations, self.helm, with_drift=True)
         except Exception as error:  # each release's own check keeps a fault to that release
             describe(error, cluster=cluster)
             return [s.key for s in situations]
@@ -178,5 +182,5 @@ class Engine:
 
     def _notify(self, event: Event) -> None:
         if isinstance(event, StepTaken):
-            self.scheduler.sweep_soon(event.step.key.cluster)
+            self.scheduler.sweep_soon(event.step.key)
         self._events.publish(event)

@@ -5,7 +5,7 @@ methods that end in `_changed` are called from the publisher's and the clusters'
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Protocol, TypeAlias
@@ -37,6 +37,7 @@ class Resync:
 @dataclass(frozen=True, slots=True)
 class SweepOf:
     cluster: str
+    only_after_steps: bool = False  # only the keys that have had a step which no sweep has followed
 
 
 Job: TypeAlias = Key | Summary | Resync | SweepOf
@@ -56,8 +57,8 @@ class Work(Protocol):
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
 
-    def sweep(self, cluster: str) -> Iterable[Key]:
-        """The keys that may have drifted or fallen ill."""
+    def sweep(self, cluster: str, only: Collection[Key] | None) -> Iterable[Key]:
+        """The keys that may have drifted or fallen ill, of these or of all."""
 
     def sum_up(self, need: Summary) -> object: ...
 
@@ -79,8 +80,9 @@ class Scheduler:
         self._clock = clock
         self._waits = Waits()
         self._clusters: frozenset[str] = frozenset()  # of the whole fleet; replaced by the publisher's thread
-        self._lock = threading.Lock()  # guards the two fields below
+        self._lock = threading.Lock()  # guards the three fields below
         self._afresh: dict[Key, Afresh] = {}
+        self._unswept: dict[str, dict[Key, float]] = {}  # by cluster, when each key's last step is due a sweep
         self._reads: dict[Key, list[tuple[str, ...]]] = {}  # the other shards' clusters on which each wait rests
 
     def snapshot_changed(self, change: SnapshotChange) -> None:
@@ -124,10 +126,13 @@ class Scheduler:
         """In the background: a change that has yet to start its own wait gains more from a worker."""
         self._add([key], Afresh(0), Lane.BACKGROUND)
 
-    def sweep_soon(self, cluster: str) -> None:
+    def sweep_soon(self, key: Key) -> None:
         """For the health of a revision that nobody has waited for."""
         if self._resync:
-            self.queue.set_timer(SweepOf(cluster), self._clock.time() + _SWEEP_AFTER_A_STEP)
+            due = self._clock.time() + _SWEEP_AFTER_A_STEP
+            with self._lock:
+                self._unswept.setdefault(key.cluster, {})[key] = due
+            self.queue.set_timer(SweepOf(key.cluster, only_after_steps=True), due)
 
     def look_again(self, keys: Iterable[Key]) -> None:
         self._add(keys, Afresh.FACTS)
@@ -140,7 +145,7 @@ class Scheduler:
             elif isinstance(job, Resync):
                 self._resync_cluster(job.cluster)
             elif isinstance(job, SweepOf):
-                self._add(self._work.sweep(job.cluster), Afresh.DRIFT | Afresh.HEALTH, Lane.BACKGROUND)
+                self._run_sweep(job)
             else:
                 self.queue.add(self._waits.surprised_by(job, self._work.sum_up(job)))
         if len(self._clusters) > len(self._work.shard) and self.queue.idle():
@@ -186,6 +191,15 @@ class Scheduler:
     def _sweep(self, cluster: str) -> None:
         if self._resync:
             self.queue.add([SweepOf(cluster)], Lane.LAST)
+
+    def _run_sweep(self, job: SweepOf) -> None:
+        now = self._clock.time()
+        with self._lock:
+            unswept = self._unswept.pop(job.cluster, {})
+            if too_young := {key: due for key, due in unswept.items() if due > now}:
+                self._unswept[job.cluster] = too_young
+        suspects = self._work.sweep(job.cluster, unswept if job.only_after_steps else None)
+        self._add(suspects, Afresh.DRIFT | Afresh.HEALTH, Lane.BACKGROUND)
 
     def _set_resync(self, cluster: str, least: float) -> None:
         if self._resync:

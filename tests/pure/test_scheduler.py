@@ -83,8 +83,8 @@ class Fleet:
             self.observer.changed(key.cluster, key.release)
         return (s, soaking[1]) if soaking and soaking[1] else None
 
-    def sweep(self, cluster):
-        self.sweeps.append(cluster)
+    def sweep(self, cluster, only):
+        self.sweeps.append(cluster if only is None else sorted(key.name for key in only))
         return self.suspects
 
     def install(self, s, step):
@@ -202,6 +202,33 @@ def test_resync_checks_only_suspects_for_drift_and_only_a_change_of_the_cluster_
     fleet.set_trouble("dev", None)
     fleet.run()
     assert fleet.looks == [(key, Afresh.RETRY)]
+
+
+def test_sweep_that_follows_steps_is_of_their_keys_alone():
+    fleet = Fleet(["prod"])
+    fleet.push(*({"name": name} for name in "abc"))
+    a, b, _ = sorted(set(fleet.run()))
+    fleet.sweeps.clear()
+    for key in (a, b):
+        fleet.scheduler.sweep_soon(key)
+        fleet.run(seconds=6)
+    assert fleet.sweeps == []
+    fleet.run(seconds=4)
+    assert fleet.sweeps == [["a", "b"]]
+
+
+def test_whole_sweep_stands_for_the_one_after_a_step_unless_the_step_is_recent():
+    fleet = Fleet(["prod"])
+    fleet.push(*({"name": name} for name in "abc"))
+    keys = sorted(set(fleet.run()))
+    fleet.sweeps.clear()
+    for key in keys:
+        fleet.scheduler.sweep_soon(key)
+        fleet.run(seconds=6)
+    fleet.set_trouble("prod", None)
+    fleet.run()
+    fleet.run(seconds=4)
+    assert fleet.sweeps == ["prod", ["c"]]
 
 
 def test_shard_keeps_another_cluster_only_while_a_key_waits_on_it():
