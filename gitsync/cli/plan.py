@@ -1,5 +1,6 @@
 """`gitsync plan`: its flags and its output."""
 
+import gc
 import sys
 from typing import Any
 
@@ -41,6 +42,7 @@ def plan(
 
     Reads DIR (default: this folder) with its uncommitted edits, or --repo. Writes nothing to any cluster.
     """
+    gc.set_threshold(20_000)  # start-up and large CRDs make many objects and little garbage
     from gitsync.commands.plan import plan_against_clusters
     from gitsync.commands.plan_base import plan_against_base
     from gitsync.commands.workspace import Workspace
