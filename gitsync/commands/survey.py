@@ -112,7 +112,7 @@ class Survey:
         def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
             return key, watch.inspector(key, renderer, self._observer).health_if_known(situations[key])
 
-        return [*found.healthy.items(), *side_by_side(of_a_suspect, found.suspects)]
+        return [*found.health.items(), *side_by_side(of_a_suspect, found.suspects)]
 
     def _with_earlier_facts(self, s: Situation) -> Situation:
         if s.trouble or not (recollection := self._recollections.get(s.key)):

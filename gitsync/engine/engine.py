@@ -139,7 +139,7 @@ class Engine:
         except Exception as error:  # each release's own check keeps a fault to that release
             describe(error, cluster=cluster)
             return [s.key for s in situations]
-        for key, health in found.healthy.items():
+        for key, health in found.health.items():
             self.results.note_health(key, health)
             self.results.note_drift(key, None)
         return found.suspects

@@ -58,7 +58,7 @@ class Work(Protocol):
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
 
     def sweep(self, cluster: str, only: Collection[Key] | None) -> Iterable[Key]:
-        """The keys that may have drifted or fallen ill, of these or of all."""
+        """Of these keys, or of all, those that need a check of their own for drift and health."""
 
     def sum_up(self, need: Summary) -> object: ...
 

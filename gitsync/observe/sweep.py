@@ -1,24 +1,27 @@
 """Checks all of a cluster's releases for drift and ill health, in a few lists. It changes nothing.
 
-It only clears releases. One in which it finds anything is a suspect, and gets a check of its own.
+A release that may have drifted, or that lacks an object, is a suspect, and gets a check of its own.
 """
 
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.parallel import side_by_side
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.helm.program import Helm
+from gitsync.kube import readiness
 from gitsync.kube.client import Client
 from gitsync.kube.records import Records
 from gitsync.objects import diff, drift, manifests
 from gitsync.objects.health import Standard
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.observe import health
+from gitsync.rules import waves
 from gitsync.rules.needs import Health
 from gitsync.rules.situation import Situation
 
@@ -37,7 +40,7 @@ class _Cleared:
 
 @dataclass
 class Findings:
-    healthy: dict[Key, Health] = field(default_factory=dict)  # the releases that were read and cleared
+    health: dict[Key, Health] = field(default_factory=dict)  # of the releases that were read, and have not drifted
     suspects: list[Key] = field(default_factory=list)
 
 
@@ -50,23 +53,26 @@ class _Check:
     unseen: Objects  # as rendered
     with_drift: bool
     kinds: tuple[Kind, ...] = ()
-    is_suspect: bool = False
+    has_drifted: bool = False
+    unready: Objects = field(default_factory=dict)  # as they are live
 
     def see(self, ref: Ref, live: Json) -> None:
         rendered = self.unseen.pop(ref)
         if self.standard.judges(ref, rendered) and self.standard.unready(ref, live):
-            self.is_suspect = True
+            self.unready[ref] = live
         ignored = drift.ignored_paths(ref, self.s.options.drift_ignore) if self.with_drift else None
         if ignored is not None and not diff.same(live, drift.restored(ref, live, rendered, ignored)):
-            self.is_suspect = True
+            self.has_drifted = True
 
     @property
-    def is_clear(self) -> bool:
-        return not self.is_suspect and all(map(drift.removes_itself, self.unseen.values()))
+    def is_suspect(self) -> bool:
+        # A watch follows these, and may know by now that they are ready.
+        is_followed = self.unready and (self.s.awaited or waves.is_soaking(self.s))
+        return self.has_drifted or bool(is_followed) or not all(map(drift.removes_itself, self.unseen.values()))
 
 
 class Sweep:
-    """Remembers what it has cleared, and reads again only what has changed since. For one thread at a time."""
+    """Remembers the releases that it has found sound, and reads those again only once they change. For one thread."""
 
     def __init__(self, client: Client, records: Records) -> None:
         self._client = client
@@ -85,15 +91,12 @@ class Sweep:
         changed, findings = [s for release, s in releases.items() if release not in self._cleared], Findings()
         for first in range(0, len(changed), _BATCH):
             batch = changed[first : first + _BATCH]
-            self._read({s.key.release: s for s in batch}, helm, with_drift)
-            for s in batch:
-                if s.record and s.key.release in self._cleared:
-                    findings.healthy[s.key] = Health(s.record.version)
-                else:
-                    findings.suspects.append(s.key)
+            findings.health |= self._read({s.key.release: s for s in batch}, helm, with_drift)
+            findings.suspects += (s.key for s in batch if s.key not in findings.health)
         return findings
 
-    def _read(self, batch: Mapping[ReleaseId, Situation], helm: Helm, with_drift: bool) -> None:
+    def _read(self, batch: Mapping[ReleaseId, Situation], helm: Helm, with_drift: bool) -> dict[Key, Health]:
+        """The health of each that is no suspect."""
         checks: dict[ReleaseId, _Check] = {}
         with contextlib.suppress(GitsyncError):  # a release's own check says what is wrong with it
             versions = {release: s.record.version for release, s in batch.items() if s.record}
@@ -108,10 +111,19 @@ class Sweep:
         for kind, owners in wanted.items():
             with contextlib.suppress(GitsyncError):  # then its objects stay unseen
                 self._list(kind, owners, stamps)
-        for release, check in checks.items():
-            if check.is_clear:
-                stamp = _stamp_of(stamps, release, check.kinds)
-                self._cleared[release] = _Cleared(_basis(check.s), check.kinds, stamp)
+        judged = [check for check in checks.values() if not check.is_suspect]
+        sound, ill = [check for check in judged if not check.unready], [check for check in judged if check.unready]
+        for check in sound:
+            stamp = _stamp_of(stamps, check.s.key.release, check.kinds)
+            self._cleared[check.s.key.release] = _Cleared(_basis(check.s), check.kinds, stamp)
+        return dict([*map(self._health, sound), *side_by_side(self._health, ill)])
+
+    def _health(self, check: _Check) -> tuple[Key, Health]:
+        """Reads the pods of each workload that is not ready."""
+        assert check.s.record
+        pods = partial(readiness.pods_of, self._client.objects)
+        unready = (check.standard.unready(ref, live, pods) for ref, live in check.unready.items())
+        return check.s.key, Health(check.s.record.version, tuple(filter(None, unready)))
 
     def _check_for(self, s: Situation, payload: Json, helm: Helm, with_drift: bool) -> _Check:
         assert s.record

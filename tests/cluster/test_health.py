@@ -139,6 +139,7 @@ def test_resync_finds_ill_health_and_drift_and_reads_no_release_that_has_not_cha
         dev.delete("c", "services")
         daemon.settles(states={"dev/b": "drift", "dev/c": "drift"})
         daemon.until(lambda: health()["a"] == "unhealthy")
+        assert [r.path for r in sweeps_later(3) if "/deployments/a" in r.path] == []  # the lists say enough
         text = fleet.gitsync("status").out
         assert "unhealthy: Deployment/a is not ready: 0 of 1 pods, container web: CrashLoopBackOff" in " ".join(
             text.split()
