@@ -18,9 +18,14 @@ def put_objects(work: Work, version: int, objects: Objects) -> None:
     """Has a revision's manifest hold these objects, in place of those of the same identity or beside the rest."""
 
     def edit(payload: Json) -> None:
-        left = dict(objects)
-        manifest = _edited(work, payload.get("manifest") or "", left.pop)
-        payload["manifest"] = manifests.extended(manifest, left.values())
+        missing = dict(objects)
+
+        def replaced(ref: Ref, obj: Json) -> Json:
+            missing.pop(ref, None)
+            return objects.get(ref, obj)  # each copy: a chart may render an object twice, and helm acts on both
+
+        manifest = _edited(work, payload.get("manifest") or "", replaced)
+        payload["manifest"] = manifests.extended(manifest, missing.values())
 
     if objects:
         _rewrite(work, version, edit)

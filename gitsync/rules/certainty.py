@@ -8,6 +8,7 @@ from gitsync.rules.steps import Step
 
 NO_RIGHT = "gitsync has no right to dry-run its writes"
 AFTER_ANOTHER_STEP = "the answer depends on an earlier step"
+_HANDS_OVER = "passing an object to another release is not tried"
 _BEHIND_ANOTHER_RELEASE = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.SUCCESSOR, Code.FINALIZER)
 
 
@@ -32,4 +33,4 @@ def doubts(s: Situation, step: Step, other_writes: Trial, *, is_first: bool) -> 
         return (NO_RIGHT,)
     if step.action is Action.ERROR:  # one refusal that is certain settles it
         return ()
-    return (*trial.doubts, *([AFTER_ANOTHER_STEP] if trial.lacks else []))
+    return (*trial.doubts, *([AFTER_ANOTHER_STEP] if trial.lacks else []), *([_HANDS_OVER] if step.gives else []))

@@ -10,6 +10,7 @@ from tests.support.cluster import (
     NAMESPACES,
     REFUSED,
     VOLUMES,
+    annotated,
     config_map,
     crd,
     hook,
@@ -55,6 +56,36 @@ def test_secret_that_two_releases_render_goes_back_to_the_one_that_stays(fleet, 
     fleet.profile(fleet.release("first"))
     fleet.sync()
     assert dev.uid("shared", "secrets") is None  # being kept once does not keep it for ever
+
+
+@both_helms
+@pytest.mark.parametrize("action", ["uninstall", "upgrade"])
+def test_object_that_a_release_renders_twice_is_given_away_and_not_deleted(fleet, dev, action):
+    first, shared = fleet.release("first", objects=[config_map("shared", a="1")]), config_map("shared", a="2")
+    fleet.profile(first)
+    fleet.sync()
+    uid = dev.uid("shared")
+    fleet.profile(first, fleet.release("second", objects=[shared, shared.copy()], takeOwnership=True))
+    fleet.sync()
+    fleet.profile(first, *[fleet.release("second")] * (action == "upgrade"))
+    assert fleet.plan().step["verified"] == "render"  # the server has not tried the handover
+    assert fleet.sync().step["action"] == action
+    assert (dev.uid("shared"), dev.holder("shared")) == (uid, "first")
+
+
+@both_helms
+@pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+def test_uninstall_leaves_an_object_if_one_of_its_two_copies_asks_to_be_kept(fleet, dev, order):
+    copies = [annotated(config_map("twice"), {"helm.sh/resource-policy": "keep"}), config_map("twice")][::order]
+    fleet.profile(fleet.release("stays"), fleet.release("goes", objects=[config_map("twice")]))
+    fleet.sync()
+    fleet.profile(fleet.release("stays"), fleet.release("goes", objects=copies))
+    fleet.sync()
+    uid = dev.uid("twice")
+    fleet.profile(fleet.release("stays"))
+    assert [change["name"] for change in fleet.plan().step["changes"] if change["op"] == "delete"] == ["goes"]
+    assert fleet.sync().step["action"] == "uninstall"
+    assert dev.uid("twice") == uid is not None
 
 
 @both_helms

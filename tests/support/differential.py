@@ -9,6 +9,7 @@ import contextlib
 import copy
 import json
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -208,7 +209,7 @@ class World:
             planned, taken = ([step for step in r.json["steps"] if step["name"] == name] for r in (plan, sync))
             if all(step["verified"] == "server" for step in planned):
                 self.outcome.compared.update(f"{step['action']} {step['code']}" for step in planned)
-                if fault := disagreement(planned, taken, changed.get(name, set())):
+                if fault := disagreement(planned, taken, changed.get(name, set()) - given_to(name, plan)):
                     self.outcome.disagreements.append(f"{fault}\n{json.dumps([planned, taken], indent=1)}")
             else:
                 self.outcome.unverified += len(planned)
@@ -237,6 +238,12 @@ def differences(before, after):
             op = "create" if identity not in before else "delete" if identity not in after else "update"
             found.setdefault((after.get(identity) or before[identity])[0], set()).add((op, *identity))
     return found
+
+
+def given_to(release, plan):
+    """The updates that the steps of other releases announce, by which this one gets their objects."""
+    listed = (found for step in plan.json["steps"] for found in re.findall(f"/{release} gets ([^;]+)", step["reason"]))
+    return {("update", *ref) for text in listed for ref in re.findall(r"(\w+)/([\w-]+)", text)}
 
 
 def disagreement(planned, taken, changed):
