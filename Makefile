@@ -1,18 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint verify-unit soak differential bench
+.PHONY: demo test test-extended test-tools quick lint verify-unit image unit soak differential bench
 
 demo: .venv/demo-installed
 	$(BIN)/gitsync demo
 
-test: .venv/dev-installed
+test: test-tools
+	$(BIN)/pytest -n 4 --dist worksteal -m "not extended" $(ARGS)
+
+# The rest: the repeats on Helm 3, and the long searches.
+test-extended: test-tools
+	$(BIN)/pytest -n 4 --dist worksteal -m extended $(ARGS)
+
+test-tools: .venv/dev-installed
 	$(BIN)/python -m tests.support.tools
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m compileall -q gitsync tests # as pip does for all but an editable install
 
 # No control plane: for the edit loop.
 quick: .venv/dev-installed
-	$(BIN)/pytest -n 2 tests/pure tests/offline --deselect tests/pure/test_guard_removal.py $(ARGS)
+	$(BIN)/pytest -n 2 tests/pure tests/offline -m "not extended" $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -25,6 +32,13 @@ verify-unit: .venv/dev-installed
 	sed 's|/opt/gitsync|$(CURDIR)/.venv|' config/gitsync.service > .venv/gitsync.service
 	systemd-analyze verify .venv/gitsync.service 2> .venv/verify.log || { cat .venv/verify.log; exit 1; }
 	! grep gitsync.service .venv/verify.log
+
+# These two need root and debootstrap; the first also buildah, the second systemd-nspawn.
+image: .venv/dev-installed
+	$(BIN)/pytest tests/system/test_image.py
+
+unit: .venv/dev-installed
+	$(BIN)/pytest tests/system/test_unit.py
 
 soak: .venv/dev-installed
 	$(BIN)/python -m tests.support.soak $(ARGS)

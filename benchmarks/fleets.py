@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
-from gitsync.sandbox.tools import bundle
 from tests.support.repo import Repo
+from tests.support.tools import program
 
 CHART = Path(__file__).parents[1] / "examples/demo/charts/web"  # a Deployment and a Service
 WORKERS = 4
@@ -27,8 +27,8 @@ def timed(action):
 
 class Tools:
     def __init__(self, folder, helm):
-        self.folder, self.helm = folder, bundle(helm) / "helm"
-        self.helmfile_program = bundle("helmfile", ("helmfile",)) / "helmfile"
+        self.folder, self.helm = folder, program(helm)
+        self.helmfile_program = program("helmfile")
         self.gitsync = str(Path(sys.executable).with_name("gitsync"))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GITSYNC_", "HELM"))}
         self.env |= {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}

@@ -11,7 +11,7 @@ from benchmarks.daemon import Daemon
 from benchmarks.fleets import CHART, DeepFleet, cluster, new_repo, wide_fleet
 from benchmarks.rows import Row
 from gitsync.helm.program import Helm
-from gitsync.objects import manifests, marks
+from gitsync.objects import marks, parsing
 from gitsync.rules.ledger_entry import NO_ENTRY
 from gitsync.rules.remember import needed_later
 from gitsync.sandbox.controlplane import write_kubeconfig
@@ -70,7 +70,7 @@ def stand_in_fleet(tools, clusters, *, soaking):
         for name in snapshot.clusters
     }
     manifest = tools.run(tools.helm, "template", "placeholder", CHART).replace("placeholder", "NAME")
-    described = {"records": records, "manifest": manifest, "objects": list(manifests.parse(manifest, "").values())}
+    described = {"records": records, "manifest": manifest, "objects": list(parsing.parse(manifest, "").values())}
     described["ledgers"] = {name: _ledger(snapshot, name) for name in snapshot.clusters}
     (tools.folder / "records.json").write_text(json.dumps(described))
     command = [sys.executable, "-m", "benchmarks.standin", tools.folder]
@@ -106,7 +106,8 @@ def _record(snapshot, key, is_behind):
 
 def _ledger(snapshot, cluster):
     """As the daemon that installed the fleet has left it."""
-    entries = {key: NO_ENTRY.but(**needed_later(snapshot.claims(key)[0])) for key in snapshot.keys(cluster)}
+    keys = snapshot.keys(cluster)
+    entries = {key: NO_ENTRY.but(**needed_later(snapshot, key, snapshot.claims(key)[0])) for key in keys}
     data = {".".join(key.release): entry.encode() for key, entry in entries.items() if entry.rollout}
     return {"metadata": {}, "data": data | {"version": "1", "cluster": cluster}}
 

@@ -33,13 +33,15 @@ class Clusters:
         """`manifest` and `objects` are those of a release named NAME. `records` has the metadata of each cluster's."""
         self.records, self.manifest = described["records"], described["manifest"]
         self.objects = {obj["kind"]: json.dumps(obj) for obj in described["objects"]}
-        # By cluster, and whether it is the Lease rather than the ledger.
-        self.written = {(cluster, False): ledger for cluster, ledger in described["ledgers"].items()}
+        ledgers = described["ledgers"].items()
+        self.written = {(cluster, "configmaps", "gitsync-wide"): ledger for cluster, ledger in ledgers}
 
     def answer(self, method, path, body, metadata_only):
         _, cluster, path = path.split("/", 2)
-        if "/leases" in path or "/configmaps" in path:
-            return self.stored((cluster, "/leases" in path), method, body)
+        if own := re.search(r"/(leases|configmaps)/?(.*)", path):
+            return self.stored((cluster, own[1], own[2] or body["metadata"]["name"]), method, body)
+        if path.endswith("/events"):
+            return body
         if path == "api/v1/namespaces/kube-system":
             return {"metadata": {"uid": cluster}}
         if path in ("api/v1", "apis/apps/v1"):

@@ -14,6 +14,13 @@ groups:
         expr: max by (cluster) (gitsync_release_health{health="unhealthy"}) > 0
         for: 30m
         annotations: {summary: "Releases are unhealthy on {{ $labels.cluster }}; run gitsync status."}
+      - alert: GitsyncReleasesDrifted
+        expr: max by (cluster) (gitsync_releases{state="drifted"}) > 0
+        for: 30m
+        annotations: {summary: "Objects on {{ $labels.cluster }} were changed outside Git; run gitsync status --problems."}
+      - alert: GitsyncPauseForgotten
+        expr: time() - max by (cluster, kind) (gitsync_control_since_timestamp_seconds > 0) > 86400
+        annotations: {summary: "A {{ $labels.kind }} on {{ $labels.cluster }} is over a day old; see gitsync status."}
       - alert: GitsyncNeedsAPerson
         expr: max by (cluster, state) (gitsync_releases{state=~"held|conflict"}) > 0
         for: 30m

@@ -10,6 +10,7 @@ kubeconfig: /etc/gitsync/kubeconfig   # default: $KUBECONFIG, or ~/.kube/config
 
 # helm: helm                  # 3.19 or later
 # cacheDir: ~/.cache/gitsync  # safe to delete at any time
+# tenantKeys: /etc/gitsync/tenants  # each tenant's age key for SOPS, in a file of the tenant's name
 # workers: 8                  # releases worked on at once
 # maxWaiting: 32              # helm processes that may wait for pods before a hook, besides the workers
 
@@ -24,3 +25,10 @@ kubeconfig: /etc/gitsync/kubeconfig   # default: $KUBECONFIG, or ~/.kube/config
 # allowAnonymous: false                           # true: serve them beyond loopback without a token
 # webhookSecretFile: /etc/gitsync/webhook-secret  # turns POST /hook on
 # logFormat: text             # or json
+
+# publicUrl: https://gitsync.example.com          # where people reach the page, for links to it
+# forge: github                                   # or gitlab, or gitea: turns commit statuses on
+# forgeTokenFile: /etc/gitsync/forge-token        # a token that may write them
+# forgeUrl: https://git.example.com/api/v3        # default: from repo
+# forgeProject: platform/fleet                    # default: from repo
+# notifyFile: /etc/gitsync/notify                 # an Apprise configuration: turns notifications on

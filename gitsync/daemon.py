@@ -19,6 +19,9 @@ from gitsync.base.text import without_credentials
 from gitsync.engine.engine import Engine
 from gitsync.helm.program import Helm
 from gitsync.kube.config import Kubeconfig, kubeconfig_paths
+from gitsync.notify.outlets import Outlets
+from gitsync.overview.replicas import Replicas
+from gitsync.overview.view import Overview
 from gitsync.settings import Settings, load_settings
 from gitsync.sources.worktree import checked_out_branch
 from gitsync.web.metrics import Metrics
@@ -36,13 +39,15 @@ class Daemon:
             signal.signal(number, lambda number, _: self._signals.put(number))
         self._notify_socket = os.environ.pop("NOTIFY_SOCKET", None)  # our children have no business with it
         self._first_branch = cache(checked_out_branch)
-        self._metrics = Metrics(lambda: self._engine)
-        settings, kubeconfig = self._read()
+        self._overview = Overview(lambda: self._engine)
+        self._metrics = Metrics(lambda: self._engine, self._overview)
+        settings, kubeconfig, self._outlets = self._read()
         logs.configure(settings.log_format)
-        self._engine = Engine(settings, kubeconfig, [self._metrics.count])
-        self._server = Server(settings.listen, lambda: self._engine, self._metrics)
+        self._engine = self._new_engine(settings, kubeconfig)
+        self._replicas = Replicas(lambda: self._engine, self._overview)
+        self._server = self._new_server(settings)
         self._files = self._candidate = self._file_states(settings)
-        self._successor: tuple[Settings, Kubeconfig] | None = None
+        self._successor: tuple[Settings, Kubeconfig, Outlets] | None = None
 
     def run(self) -> None:
         settings = self._engine.settings
@@ -50,6 +55,7 @@ class Daemon:
         followed = without_credentials(settings.repository) + (f" at {settings.ref}" if settings.ref else "")
         log(logging.INFO, f"gitsync {__version__} follows {followed}{where}")
         self._engine.start()
+        self._use(self._outlets)
         self._notify("READY=1")
         while (received := self._next_signal()) not in (signal.SIGTERM, signal.SIGINT):
             if self._files_changed() or received == signal.SIGHUP:
@@ -62,32 +68,52 @@ class Daemon:
                 self._notify("WATCHDOG=1")
         self._notify("STOPPING=1")
         log(logging.INFO, "stopping")
+        self._engine.drain()
+        self._outlets.stop()
+        self._replicas.close()
         self._engine.stop(self._engine.settings.grace_period)
         self._server.close()
+
+    def _new_engine(self, settings: Settings, kubeconfig: Kubeconfig) -> Engine:
+        return Engine(settings, kubeconfig, [self._metrics.count], on_change=self._status_changed)
+
+    def _new_server(self, settings: Settings) -> Server:
+        return Server(settings.listen, lambda: self._engine, self._metrics, self._overview, self._replicas)
+
+    def _use(self, outlets: Outlets) -> None:
+        if outlets is not self._outlets:
+            self._outlets.stop()
+        self._outlets = outlets
+        outlets.start(self._engine, self._overview, self._replicas)
+
+    def _status_changed(self) -> None:
+        self._replicas.follower.wake()
+        self._outlets.wake()
 
     def _next_signal(self) -> int | None:
         with contextlib.suppress(Empty):
             return self._signals.get(timeout=_TICK)
         return None
 
-    def _read(self) -> tuple[Settings, Kubeconfig]:
+    def _read(self) -> tuple[Settings, Kubeconfig, Outlets]:
         settings = load_settings(self._config, self._flags)
         _ = settings.repository, Helm(settings.helm).major  # say now what is missing
         # A checkout's HEAD moves with each `git switch`, which must not deploy a scratch branch.
         settings = settings.model_copy(update={"ref": settings.ref or self._first_branch(settings.repository)})
-        for file in filter(None, (settings.token_file, settings.webhook_secret_file)):
+        for file in filter(None, (settings.token_file, settings.webhook_secret_file, settings.forge_token_file)):
             if not (os.access(file, os.R_OK) and file.is_file() and file.read_bytes().strip()):
                 raise GitsyncError(f"{file} cannot be read or is empty; put the secret in it")
         try:
             settings.cache_dir.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise GitsyncError(f"cannot create {settings.cache_dir}: {error.strerror}; set cacheDir") from None
-        return settings, Kubeconfig(settings.kubeconfig)
+        return settings, Kubeconfig(settings.kubeconfig), Outlets(settings)
 
     def _file_states(self, settings: Settings) -> list[object]:
         """Following symlinks, which is how a swapped ConfigMap shows."""
         states: list[object] = []
-        for path in (*([Path(self._config)] if self._config else []), *kubeconfig_paths(settings.kubeconfig)):
+        named = (Path(file) for file in (self._config, settings.notify_file) if file)
+        for path in (*named, *kubeconfig_paths(settings.kubeconfig)):
             with contextlib.suppress(OSError):
                 facts = path.stat()
                 states.append((path, facts.st_ino, facts.st_size, facts.st_mtime_ns))
@@ -101,7 +127,7 @@ class Daemon:
     def _reload(self) -> None:
         self._files = self._candidate
         try:
-            settings, kubeconfig = self._read()
+            settings, kubeconfig, outlets = self._read()
             if (
                 self._engine.publisher.kubeconfig.contexts
                 and not kubeconfig.contexts
@@ -109,7 +135,7 @@ class Daemon:
             ):
                 raise GitsyncError("the kubeconfig has lost all its contexts")
             if settings.listen != self._server.address:
-                server = Server(settings.listen, lambda: self._engine, self._metrics)
+                server = self._new_server(settings)
                 self._server.close()
                 self._server = server
         except (GitsyncError, OSError) as error:
@@ -118,16 +144,19 @@ class Daemon:
         if settings == self._engine.settings and not self._successor:
             self._engine.publisher.use(kubeconfig)
             self._engine.sources.refresh_repositories()
+            if outlets.chat_file != self._outlets.chat_file:
+                self._use(outlets)
             log(logging.INFO, "reloaded")
         else:
             self._engine.drain()  # running helm finishes, however long it takes
-            self._successor = settings, kubeconfig
+            self._successor = settings, kubeconfig, outlets
 
-    def _replace_engine(self, settings: Settings, kubeconfig: Kubeconfig) -> None:
+    def _replace_engine(self, settings: Settings, kubeconfig: Kubeconfig, outlets: Outlets) -> None:
         self._engine.stop(settings.grace_period)
         logs.configure(settings.log_format)
-        self._engine, self._successor = Engine(settings, kubeconfig, [self._metrics.count]), None
+        self._engine, self._successor = self._new_engine(settings, kubeconfig), None
         self._engine.start()
+        self._use(outlets)
         log(logging.INFO, "reloaded, with new settings")
 
     def _notify(self, message: str) -> None:

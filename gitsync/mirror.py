@@ -91,7 +91,7 @@ class Mirror:
         raise GitsyncError(f'{self.name} has no branch or tag "{ref}"; its branches are: {branches or "none"}')
 
     def _clone(self, remote: Refs) -> Refs:
-        """The old copy goes only once the new one is whole."""
+        """Fetches into a new folder, and replaces the old copy only once that has succeeded."""
         fresh = self._home / "fresh.git"
         shutil.rmtree(fresh, ignore_errors=True)
         hashes = "sha256" if any(len(commit) == 64 for commit in remote.values()) else "sha1"
@@ -147,7 +147,7 @@ class Mirror:
             yield
 
     def _note_damage(self) -> None:
-        """If a new clone does not help, the next waits for the poll."""
+        """Has the next fetch clone afresh. It asks for that fetch at most once a minute, in case cloning is no cure."""
         self._damaged = True
         if time.time() - self._healed_at > 60:
             self._healed_at = time.time()
@@ -182,7 +182,7 @@ def _refs(rows: str) -> Refs:
 
 
 def _environment(url: str) -> dict[str, str]:
-    """The URL travels in the environment: it cannot become an option there, and is never written to disk."""
+    """The environment for git, with the URL in it: there it cannot become an option, and is never written to disk."""
     environment = os.environ | {
         "GIT_TERMINAL_PROMPT": "0",
         "GCM_INTERACTIVE": "never",

@@ -1,19 +1,30 @@
 """Every decision about a release. Pure: no I/O and no clock, so `plan` and the daemon cannot disagree.
 
-When several rules apply, the first wins: suspended, another's, pending, deleting, unknown, needs approval,
-gated, act. A rule that lacks a fact raises `Missing`; see `Observer.ask`.
+When several rules apply, the first wins: suspended or paused, another's, pending, rolled back by hand, deleting,
+unknown, needs approval, gated, act. A rule that lacks a fact raises `Missing`; see `Observer.ask`.
 """
 
 from dataclasses import replace
 
 from gitsync.base.text import duration, listing, timestamp
-from gitsync.fleet.release_input import NO_CHART
 from gitsync.fleet.snapshot import Wanted
-from gitsync.objects import marks
-from gitsync.rules import backoff, deploy, freshness, gates, history, readiness, uninstall, unwanted
+from gitsync.rules import (
+    accounts,
+    backoff,
+    deploy,
+    freshness,
+    gates,
+    older_commits,
+    ordered,
+    readiness,
+    takeover,
+    uninstall,
+    unwanted,
+)
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CheckDrift, Inspect, Missing, Render
+from gitsync.rules.needs import CheckAccount, CheckDrift, Inspect, Missing, Render
+from gitsync.rules.reasons import install_or_upgrade, previous_profile
 from gitsync.rules.remember import FIGHT_WINDOW
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import ReleaseState, classify, other_fleets
@@ -39,26 +50,33 @@ def plan(s: Situation) -> Step | None:
     if wait := _without_the_lease(s):
         return wait
     step = _decide(s, state)
-    if s.suspended and step.code is not Code.FETCHING:
+    if (s.suspended_in_git or (s.pause and not s.rollback)) and step.code is not Code.FETCHING:
         return _suspended(s, step)
     if not step.acts:
         return step
-    return freshness.not_fetched_since_the_lease(s) or history.behind_the_last_holder(s, step) or step
+    return freshness.not_fetched_since_the_lease(s) or older_commits.behind_the_last_holder(s, step) or step
 
 
 def rivals(s: Situation) -> list[Step]:
     """The profiles that lose a tie for this key. They cause no upgrade, and take over when the winner lets go."""
     if s.trouble or not (winner := s.wanted):
         return []
-    reason = f'the profile "{winner.profile}" wants it too, and has it; remove one, or give one a higher priority'
-    return [
-        Step(s.key, Action.CONFLICT, Code.ANOTHER_PROFILE, reason, claim.profile)
-        for claim in s.claims[1:]
-        if claim.priority == winner.priority
-    ]
+
+    def conflict(claim: Wanted) -> Step:
+        cure = "or give one a higher priority" if claim.tenant == winner.tenant else "as a tenant outranks nobody"
+        reason = f'the profile "{winner.profile}" wants it too, and has it; remove one, {cure}'
+        return Step(s.key, Action.CONFLICT, Code.ANOTHER_PROFILE, reason, claim.profile)
+
+    return [conflict(c) for c in s.claims[1:] if c.priority == winner.priority or c.tenant != winner.tenant]
 
 
 def _decide(s: Situation, state: ReleaseState) -> Step:
+    if step := _without_its_account(s):
+        return step
+    if state is ReleaseState.OUT_OF_SYNC and (step := takeover.find_records(s)):
+        return step
+    if state is ReleaseState.OUT_OF_SYNC and (order := s.rollback):
+        return ordered.roll_back(s, order)
     if state is ReleaseState.OUT_OF_SYNC and (step := readiness.wait_or_give_up(s)):
         return step
     if s.record and not (state is ReleaseState.OUT_OF_SYNC and _can_only_wait(s)):
@@ -75,8 +93,30 @@ def _decide(s: Situation, state: ReleaseState) -> Step:
             return _or_mark_what_is_ready(s, _converge(s, s.wanted))
 
 
+def _without_its_account(s: Situation) -> Step | None:
+    """Stops all work for a tenant whose account cannot be used. gitsync's own rights never stand in for it."""
+    if not s.identity or s.mode.offline or (s.wanted and s.wanted.problem and not s.record) or _can_only_wait(s):
+        return None
+    if not (trouble := s.need(CheckAccount(s.key, s.identity))):
+        return None
+    if s.wanted:  # a dependency may be about to create it
+        gate = gates.closed_gate(s)
+        return (
+            gate.stop(s)
+            if gate
+            else accounts.wait_for_its_maker(s) or s.step(Action.ERROR, Code.TENANT_ACCOUNT, trouble)
+        )
+    if not s.unreadable_profiles and (why := unwanted.left_running(s.snapshot, s.key, s.history)):
+        reason = f"no longer wanted, and {why}: left running; without its account, only its records are unmarked"
+        return s.step(Action.REPAIR, Code.ORPHAN, reason)
+    return s.step(Action.ERROR, Code.TENANT_ACCOUNT, f"{trouble}, or list the release under orphan")
+
+
 def _can_only_wait(s: Situation) -> bool:
-    """Whether a gate stops the upgrade of a sound release, so that a rollout reads nothing of the waves to come."""
+    """Whether the release is sound, and a gate stops its upgrade.
+
+    Such a release is not inspected, so a rollout costs no request in the waves that are still to come.
+    """
     is_sound = s.record and s.record.was_in_sync and s.status is RecordStatus.DEPLOYED
     return bool(is_sound and not s.mode.forecast and s.input and not s.up_to_date and gates.closed_gate(s))
 
@@ -96,9 +136,11 @@ def _without_the_lease(s: Situation) -> Step | None:
 def _suspended(s: Situation, step: Step) -> Step:
     held = step.then or step
     what = f"{held.action} ({held.reason})" if held.acts else held.reason
-    reason = f"suspended; remove suspend: true to go on with: {what}"
-    wake = replace(step.wake, at=None)  # time does not end a suspension
-    return gates.Gate(Action.HOLD, Code.SUSPENDED, reason, wake).stop(s, held if held.acts else None)
+    if s.pause and not s.suspended_in_git:
+        code, reason, until = Code.PAUSED, f"{s.pause}; run `gitsync resume` to go on with: {what}", s.pause.until
+    else:
+        code, reason, until = Code.SUSPENDED, f"suspended; remove suspend: true to go on with: {what}", None
+    return gates.Gate(Action.HOLD, code, reason, replace(step.wake, at=until)).stop(s, held if held.acts else None)
 
 
 def _locked(s: Situation) -> Step:
@@ -137,7 +179,7 @@ def _converge(s: Situation, wanted: Wanted) -> Step:
         return gate.stop(s) if gate else s.step(Action.ERROR, trouble.code, trouble.reason)
     if s.up_to_date:
         return _without_helm(s, wanted)
-    change = _change(s, wanted)
+    change = install_or_upgrade(s, wanted)
     if step := freshness.chart_in_doubt(s) or backoff.wait_after_failure(s) or _fought_over(s, change):
         return step
     gate = gates.closed_gate(s)
@@ -151,15 +193,17 @@ def _converge(s: Situation, wanted: Wanted) -> Step:
 
 
 def _owner_unreadable(s: Situation) -> Step | None:
-    unreadable = s.snapshot.unreadable_profiles
-    if not (unreadable and s.owner and s.owner not in s.snapshot.profiles):
+    unreadable = s.snapshot.bearing_on(s.key, s.snapshot.unreadable_profiles, s.owning_tenant)
+    if s.owning_tenant and not s.identity:  # the platform would win it in any case
+        return None
+    if not (unreadable and s.owner and not s.owning_profile):
         return None
     reason = f'its owner "{s.owner}" may be in {listing(unreadable)}, which cannot be read; fix that'
     return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
 
 
 def _or_mark_what_is_ready(s: Situation, step: Step) -> Step:
-    """Finishes an awaited revision that is ready, if the next change cannot start."""
+    """Returns the step; or, if that does nothing and the last revision has become ready, the step that marks it."""
     if step.acts or not (s.record and s.awaited) or s.up_to_date or s.entry.altered == s.record.version:
         return step
     if step.code in (Code.FETCHING, Code.PROFILE_UNREADABLE):  # whose it is may be in doubt
@@ -170,65 +214,21 @@ def _or_mark_what_is_ready(s: Situation, step: Step) -> Step:
 
 def _roll_back(s: Situation) -> Step | None:
     """Undoes a failed revision. That comes before any newer change, which would orphan what only it made."""
-    failure, record = s.entry.failure, s.record
-    if not (failure and record and record.status is RecordStatus.FAILED and failure.revision == record.version):
+    if not (s.record and s.rollback_target and s.options.on_failure == "rollback"):
         return None
-    if s.options.on_failure != "rollback" or all(old.version != failure.good for old in s.history):
-        return None
-    reason = f"revision {record.version} failed; back to revision {failure.good}"
+    reason = f"revision {s.record.version} failed; back to revision {s.rollback_target}"
     return deploy.check_rollback(s, s.step(Action.REPAIR, Code.ROLLBACK, reason))
 
 
 def _without_helm(s: Situation, wanted: Wanted) -> Step:
     assert s.record
-    if previous := _previous_profile(s, wanted):
+    if previous := previous_profile(s, wanted):
         reason = f'"{wanted.profile}" takes it over from "{previous}", with the same chart and values'
         return deploy.check_marking(s, s.step(Action.HANDOFF, Code.OWNER_CHANGED, reason, previous_profile=previous))
     if s.in_sync:
         return s.step(Action.REPAIR, Code.DRIFT, f"{listing(s.need(CheckDrift(s.key)))} changed outside Git")
     state = "is not fully marked" if s.record.by_gitsync else "was a rollback, and is what Git wants again"
     return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))
-
-
-def _previous_profile(s: Situation, wanted: Wanted) -> str | None:
-    recorded = (s.owner, s.record.profile if s.record else None) if s.installed and s.owner else ()
-    return next((profile for profile in recorded if profile and profile != wanted.profile), None)
-
-
-def _change(s: Situation, wanted: Wanted) -> Step:
-    """The install or upgrade, with the reason for it."""
-    assert s.input
-    record, chart, warnings = s.record, s.input.chart, []
-    if not (record and s.installed):
-        source = "manifests" if chart.name == NO_CHART else f"{chart.name} {chart.version}"
-        return s.step(Action.INSTALL, Code.NOT_INSTALLED, f"new, from {source}")
-    if not s.upgrades:
-        return s.step(Action.INSTALL, Code.RETRY, "its install hooks have never passed; installed again in place")
-    if not s.owner:
-        code, reason = Code.ADOPT, "installed outside gitsync; adopted in place"
-    elif not record.by_gitsync and s.entry.rollback != record.version:
-        code, reason = Code.PUT_BACK, f"revision {record.version} was not made by gitsync; put back to Git"
-    elif s.failure or record.digest == s.digest:
-        code, reason = Code.RETRY, "the last attempt did not succeed; tried again in place"
-    elif record.chart_id != chart.id:
-        was = record.chart_version if record.chart_version != marks.version_label(chart.version) else None
-        what = "chart and values" if record.values_id != s.input.values_id else "chart"
-        code = Code.CHART_CHANGED
-        reason = f"{what} changed" + (f", {marks.version_in(was)} -> {chart.version}" if was else "")
-        if chart.pulled and freshness.has_other_content(s):
-            warnings.append(
-                f"{chart.name} {chart.version} has other content than what is installed under that version; "
-                "if it was published again, ask its publisher for a new version, or pin it by digest"
-            )
-    else:
-        only_options = record.values_id == s.input.values_id and not wanted.values_from
-        other = (
-            "manifests or patches changed"
-            if s.input.additions
-            else "the crds option changed, or manifests or patches went"
-        )
-        code, reason = Code.VALUES_CHANGED, other if only_options else "values changed"
-    return s.step(Action.UPGRADE, code, reason, previous_profile=_previous_profile(s, wanted)).warning(*warnings)
 
 
 def _fought_over(s: Situation, change: Step) -> Step | None:
@@ -243,7 +243,7 @@ def _fought_over(s: Situation, change: Step) -> Step | None:
 
 
 def _remove(s: Situation) -> Step:
-    if not s.cluster.deleting and (unreadable := s.snapshot.unreadable_profiles):
+    if not s.cluster.deleting and (unreadable := s.unreadable_profiles):
         reason = f"not uninstalled while {listing(unreadable)} cannot be read, as a profile there may want it"
         return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
     removed_at = unwanted.removed_at(s) or s.now

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from gitsync.base import goyaml
 from gitsync.base.errors import FileError, GitsyncError, Problem, UsageError
 from gitsync.fleet.documents import explain_faults
-from gitsync.fleet.fields import Duration, Model, RepoPath, SelectorField, Text
+from gitsync.fleet.fields import Duration, Model, RepoPath, SelectorField, Text, matching
 from gitsync.fleet.selectors import Selector
 
 
@@ -32,6 +32,11 @@ def _default_cache() -> Path:
 
 
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+WebUrl = Annotated[
+    str,
+    matching(r"https?://[^\s/@?#]+(/[^\s?#]*)?", "an http(s):// URL without credentials or a query"),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
 
 
 class Settings(Model):
@@ -41,6 +46,7 @@ class Settings(Model):
     kubeconfig: str | None = None
     cache_dir: LocalPath = Field(default_factory=_default_cache)
     helm: str = "helm"
+    tenant_keys: LocalPath | None = None
     workers: int = Field(8, ge=1, le=256)
     max_waiting: int = Field(32, ge=1, le=1024)
     interval: Duration = Field(60.0, gt=0)
@@ -54,6 +60,12 @@ class Settings(Model):
     allow_anonymous: bool = False
     webhook_secret_file: LocalPath | None = None
     log_format: Literal["text", "json"] = "text"
+    public_url: WebUrl | None = None
+    forge: Literal["github", "gitlab", "gitea"] | None = None
+    forge_url: WebUrl | None = None
+    forge_project: Annotated[str, matching(r"[-\w.]+(/[-\w.]+)*", "a project: write owner/name")] | None = None
+    forge_token_file: LocalPath | None = None
+    notify_file: LocalPath | None = None
 
     @property
     def repository(self) -> str:

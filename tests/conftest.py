@@ -7,6 +7,7 @@ import pytest
 
 from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.fleet import Fleet
+from tests.support.old_tools import OldRepo
 from tests.support.tools import program
 
 
@@ -38,6 +39,14 @@ def fleet(tmp_path, helm_version):
 @pytest.fixture
 def dev(fleet, planes):
     return fleet.cluster("dev", planes(0), labels={"env": "dev"})
+
+
+@pytest.fixture
+def old(fleet):
+    """The repository of the tool that is being left, with the test chart."""
+    repo = OldRepo(fleet)
+    repo.chart()
+    return repo
 
 
 @pytest.fixture

@@ -17,6 +17,9 @@ def apply(work: Work) -> None:
 
 
 def _dispatch(work: Work) -> None:
+    if work.s.record and work.s.record.kept_in:
+        repairs.move_records(work, work.s.record.kept_in)
+        raise Superseded  # the step is planned again, with the records where helm looks
     match work.step.action, work.step.code:
         case Action.INSTALL | Action.UPGRADE, _:
             deploy.run(work)

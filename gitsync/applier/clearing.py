@@ -7,7 +7,7 @@ from gitsync.applier.work import Work
 from gitsync.base.errors import GitsyncError
 from gitsync.objects import manifests, merge
 from gitsync.objects.manifests import Objects
-from gitsync.rules.needs import LiveObject
+from gitsync.rules.facts import LiveObject
 
 
 def clear_the_way(work: Work, wanted: Objects) -> None:

@@ -7,20 +7,22 @@ from gitsync.applier.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
 from gitsync.kube.objects import Refused
-from gitsync.objects import manifests, marks, twins
+from gitsync.kube.records import identity_labels
+from gitsync.objects import manifests, marks, parsing, twins
 from gitsync.objects.manifests import Objects, Ref
 from gitsync.rules import revisions
-from gitsync.rules.cluster_state import Record, last_deployed
+from gitsync.rules.cluster_state import last_deployed
 from gitsync.rules.deploy import may_have_older_objects
 from gitsync.rules.outcome import record_for
+from gitsync.rules.situation import Situation
 
 
 def run(work: Work) -> None:
     s, prepared = work.s, work.inspector.prepared(work.s)
     _apply_crds(work)
     new_namespace = not s.installed and s.options.create_namespace
-    new_namespace = new_namespace and not work.objects.has_namespace(s.key.namespace)
-    version = s.record.version + 1 if s.record else 1
+    new_namespace = new_namespace and not work.inspector.clients.has_namespace(s.key.namespace)
+    version = s.newest_version + 1
     work.confirm_with_helm_history()
     if s.upgrades and stored.update_api_versions(work, last_deployed(s.history).version):
         raise Superseded
@@ -31,7 +33,7 @@ def run(work: Work) -> None:
             prepared.chart_file,
             prepared.values,
             s.options,
-            _labels(record_for(s, version)) | {marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.upgrades)},
+            _labels(s, version),
             upgrade=s.upgrades,
             has_records=bool(s.history),
             create_namespace=new_namespace,
@@ -85,7 +87,7 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
     base = preparation.compared_with(work)
     for ref in preparation.set_twins(work, base, wanted | altered):
         altered[ref] = twins.for_helm(base[ref], altered.get(ref, wanted[ref]))
-    version = s.record.version + 1 if s.record else 1
+    version = s.newest_version + 1
     if altered:  # its record is not Git's until it has been put right, after helm
         work.remember(lambda entry: entry.but(altered=version))
     if work.step.awaits and s.upgrades and may_have_older_objects(s, work.step):
@@ -95,7 +97,7 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
         work.step_aside()
     if not altered:
         return render
-    return manifests.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)
+    return parsing.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)
 
 
 def _swapped(objects: Objects, ref: Ref, obj: manifests.Json) -> manifests.Json:
@@ -118,9 +120,10 @@ def _create_own_namespace(work: Work, wanted: Objects) -> None:
             raise
 
 
-def _labels(record: Record) -> dict[str, str]:
+def _labels(s: Situation, version: int) -> dict[str, str]:
     """What helm is to put on a new record: every mark but the one that is written last."""
-    labels = {
+    record = record_for(s, version)
+    labels: dict[str, object] = {
         marks.FLEET: record.fleet,
         marks.PROFILE: record.profile,
         marks.DIGEST: record.digest,
@@ -130,5 +133,9 @@ def _labels(record: Record) -> dict[str, str]:
         marks.SECRETS: "true" if record.has_secrets else "false",
         marks.VERSION: record.chart_version,
         marks.COMMIT: record.commit,
+        marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.upgrades),
     }
+    if record.identity or (s.upgrades and any(old.identity for old in s.history)):
+        # An upgrade inherits a label unless it is given as null.
+        labels |= {name: text or "null" for name, text in identity_labels(record.identity).items()}
     return {name: str(value) for name, value in labels.items()}

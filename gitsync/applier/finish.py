@@ -5,6 +5,7 @@ from dataclasses import replace
 from gitsync.applier import failures, preparation, stored, verify
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
+from gitsync.fleet.snapshot import as_marked
 from gitsync.helm.program import HelmError
 from gitsync.objects import marks
 from gitsync.objects.manifests import Ref
@@ -45,7 +46,7 @@ def never_ready(work: Work) -> None:
 
 
 def _complete(work: Work, version: int, leave: set[Ref]) -> None:
-    """The label that says that all of it was done is written last."""
+    """Runs the tests, verifies and marks the objects, and then writes the label that says that all is done."""
     objects = work.inspector.stored(work.s, version).objects
     ours = {ref: obj for ref, obj in objects.items() if ref not in leave}
     if work.s.options.test:  # on the objects as they are meant to be, and before a mark says that they succeeded
@@ -59,7 +60,7 @@ def _complete(work: Work, version: int, leave: set[Ref]) -> None:
 def _label(work: Work, version: int, annotations: dict[str, str]) -> None:
     s = work.s
     assert s.wanted
-    labels = {marks.FLEET: s.snapshot.fleet.name, marks.PROFILE: s.wanted.profile}
+    labels = {marks.FLEET: s.snapshot.fleet.name, marks.PROFILE: as_marked(s.wanted.profile)}
     labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(version))
     work.records.label(s.key.release, version, labels, annotations)
 

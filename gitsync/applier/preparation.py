@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from gitsync.applier.work import Work
+from gitsync.fleet.snapshot import as_marked
 from gitsync.kube.objects import Refused
 from gitsync.objects import drift, manifests, marks, merge, twins
 from gitsync.objects.manifests import Json, Objects, Ref
@@ -24,8 +25,14 @@ def give_away(work: Work) -> None:
     s = work.s
     for handover in work.step.gives:
         work.require_lease()
-        ref, release, owner = handover.ref, handover.to.release, f"{s.snapshot.fleet.name}/{handover.profile}"
-        ours, theirs = work.like(ref), work.inspector.as_held(s, ref, release)
+        ref, release, owner = (
+            handover.ref,
+            handover.to.release,
+            f"{s.snapshot.fleet.name}/{as_marked(handover.profile)}",
+        )
+        # What a tenant has written is applied only with its own rights.
+        is_trusted = s.of(handover.to).identity in (None, s.identity)
+        ours, theirs = work.like(ref), work.inspector.as_held(s, ref, release) if is_trusted else None
         only_marks: Json = {"apiVersion": ours.get("apiVersion"), "metadata": {}}
         try:
             work.objects.hand_over(ref, theirs or only_marks, ours if theirs else None, release, owner)
@@ -46,7 +53,7 @@ def keep_live(work: Work) -> None:
 
 
 def end_keeping(work: Work, wanted: Collection[Ref]) -> None:
-    """Takes that annotation off again, unless the chart now wants it. Or nobody could ever delete the object."""
+    """Takes off the annotation that `keep_live` set, unless the chart wants it. It would stop every later deletion."""
     for ref, like in work.kept_by_us.items():
         if ref not in wanted:
             work.objects.annotate(ref, like, {marks.HELM_POLICY: None})

@@ -1,4 +1,4 @@
-"""A rollback to the last good revision."""
+"""A rollback: to the last good revision, or to one that a person has named."""
 
 import contextlib
 
@@ -8,20 +8,22 @@ from gitsync.base.errors import GitsyncError
 from gitsync.helm.program import HelmError
 from gitsync.kube.api import KubeError
 from gitsync.objects import merge
+from gitsync.rules import backoff
 
 
 def run(work: Work) -> None:
-    s, failure, version = work.s, work.s.entry.failure, work.record.version + 1
-    assert failure and failure.good
-    good = work.inspector.stored(s, failure.good)
+    s, target, version = work.s, work.s.rollback_target, work.record.version + 1
+    assert target
+    good = work.inspector.stored(s, target)
     work.confirm_with_helm_history()
     try:
-        _roll_back(work, failure.good)
+        _roll_back(work, target)
     except GitsyncError as error:
-        # Once is enough: the next retry upgrades from wherever this left it.
-        work.remember(lambda entry: entry.but(failure=failure.model_copy(update={"good": None})))
+        work.require_lease()  # helm may only have been killed for that
         said = failures.explained(work, error, version, "rollback") if isinstance(error, HelmError) else error
-        raise FailedRevision(f"the rollback failed: {said}") from None
+        message = f"the rollback failed: {said}"
+        work.remember(lambda entry: backoff.after_failed_rollback(entry, message))
+        raise FailedRevision(message) from None
     finally:
         with contextlib.suppress(KubeError):
             work.records.reread(s.key.release)
@@ -54,5 +56,7 @@ def _roll_back(work: Work, to: int) -> None:
     try:
         work.helm.rollback(work.target, to, s.options, len(good.hooks), wait=work.step.waits_in_helm)
     finally:
+        if work.record.succeeded:  # someone may go back to it, and must get what it had
+            stored.put_objects(work, failed, {ref: tried[ref] for ref in as_they_are}, without=not_dropped_yet)
         for version in (to, failed + 1):
             stored.put_objects(work, version, {ref: good.objects[ref] for ref in with_live_values})

@@ -8,9 +8,9 @@ from gitsync.helm import messages
 from gitsync.helm.program import HelmError
 from gitsync.kube.objects import Refused
 from gitsync.objects import manifests, marks
+from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_text
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.ledger_entry import LedgerEntry
-from gitsync.rules.steps import HOW_TO_APPROVE, approval_text
 
 
 def run(work: Work) -> None:

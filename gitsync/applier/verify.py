@@ -18,7 +18,10 @@ from gitsync.objects.manifests import Json, Objects, Ref
 
 
 def objects(work: Work, wanted: Objects, version: int, *, marked: bool) -> None:
-    """An object that helm has just created can lack nothing, and one that is as it should be costs one read."""
+    """Sets right what helm missed in these objects, and with `marked` marks them.
+
+    An object that helm has just created is not compared, and one that is as it should be costs one read.
+    """
     s = work.s
     existing = {obj.ref: obj for obj in s.inspection.besides(())} if s.inspection else {}
     to_compare = set() if work.verified else existing.keys() - {obj.ref for obj in work.step.recreates}

@@ -85,7 +85,7 @@ class Work:
         self.step = replace(self.step, warnings=tuple(dict.fromkeys((*self.step.warnings, *warnings))))
 
     def pass_on(self, warning: str, to: Callable[[str], None] | None = None) -> None:
-        """Notes a warning of helm or of the server. Of an unknown field the planner has said more already."""
+        """Notes a warning of helm or of the server, unless it is about an unknown field that the planner has named."""
         name = warning.rpartition(".")[2].strip('"') if warning.startswith("unknown field") else None
         if not (name and any(name in known for known in self.step.warnings)):
             (to or self.warn)(redacted_warning(warning, self.s.has_secrets))

@@ -10,7 +10,10 @@ _reported: set[tuple[type, str, int | None]] = set()  # only ever added to, so i
 
 
 def describe(error: Exception, **fields: str) -> str:
-    """The message for a fault. One that gitsync did not foresee also logs its traceback, once for each place."""
+    """Returns the message for an error. For one that gitsync did not foresee, it also logs the traceback.
+
+    Call it inside the `except` block. Each place in the code is logged only once.
+    """
     if isinstance(error, GitsyncError | OSError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]

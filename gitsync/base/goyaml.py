@@ -21,6 +21,7 @@ from gitsync.base.errors import FileError
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
+MAX_MANIFEST_NODES = 20 * MAX_NODES  # a bundle of CRDs is far larger than any file of values
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 _WORDS: dict[str, bool | None] = {
@@ -194,7 +195,7 @@ def typed(node: Node, line: int | None = None) -> Any:
 
 
 def as_text(node: Node, is_values: Callable[[Path], bool] = lambda _: False, path: Path = ()) -> Any:
-    """The value with every scalar as it was typed, except below the paths that hold Helm values."""
+    """Reads a node with every scalar left as text, except at the paths for which `is_values` is true."""
     if is_values(path):
         return typed(node)
     if not isinstance(node, Collection):

@@ -20,10 +20,16 @@ class _Text(logging.Formatter):
         what = " ".join(filter(None, (fields.pop("action", ""), fields.pop("result", ""))))
         where = "/".join(filter(None, (fields.pop("cluster", ""), fields.pop("release", ""))))
         subject = " ".join(filter(None, (what, where)))
-        rest = "".join(f" {name}={value[:12] if name == 'commit' else value}" for name, value in fields.items())
+        rest = "".join(f" {name}={_as_text(name, value)}" for name, value in fields.items())
         line = f"{timestamp(record.created)} {record.levelname:<7} {subject}{': ' if subject else ''}"
         line = printable(line + record.getMessage() + rest)
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+def _as_text(name: str, value: str) -> str:
+    if name == "commit":
+        return value[:12]
+    return json.dumps(value, ensure_ascii=False) if name in ("author", "subject") else value
 
 
 class _Json(logging.Formatter):

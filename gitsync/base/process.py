@@ -27,7 +27,7 @@ class TimedOut(GitsyncError):
 
 
 class _Guardian:
-    """Our end of gitsync.guardian."""
+    """Starts `gitsync.base.guardian`, and tells it of each child process and each fence."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

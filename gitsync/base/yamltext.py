@@ -10,6 +10,7 @@ from typing import Any
 from gitsync.base import goyaml
 
 _WORD = re.compile(r"[A-Za-z/][-\w./]*(?:[ :@][-\w./]+)*", re.ASCII)
+_WITH_A_VARIABLE = re.compile(r"\$\{cluster\.[-\w.]+\}[-\w./${}]*", re.ASCII)
 _LINES = re.compile(r"[!-~][ -~]*(?:\n[ -~]*)+")
 
 
@@ -41,5 +42,7 @@ def _lines(value: Any, blocks: bool) -> Iterator[str]:
 
 
 def _scalar(value: Any) -> str:
+    if type(value) is goyaml.Plain and _WITH_A_VARIABLE.fullmatch(value):  # in quotes it could not become a number
+        return str(value)
     is_word = isinstance(value, str) and _WORD.fullmatch(value) and isinstance(goyaml.resolve(goyaml.Plain(value)), str)
     return str(value) if is_word else goyaml.to_json(value)

@@ -38,7 +38,7 @@ def fits_for_helm(helm: Helm, cache: ChartCache, wanted: str, version: str) -> b
     """Asks helm whether a version is in a range. Python's semver libraries disagree with it."""
     if wanted == version:
         return True
-    probe = Chart(digest.of_archive(b"semver probe"), "probe", "1.0.0", lambda: archive.pack(_PROBE))
+    probe = Chart(digest.of_bytes(b"semver probe"), "probe", "1.0.0", lambda: archive.pack(_PROBE))
     try:
         said = helm.template(Target("probe", "probe"), cache.path(probe), {"range": wanted, "version": version}, [])
     except HelmError as error:

@@ -35,7 +35,7 @@ class ChartCache:
         return False
 
     def remember(self, reference: str, content: bytes) -> str:
-        chart_id = digest.of_archive(content)
+        chart_id = digest.of_bytes(content)
         self._write(self._archive(chart_id), content)
         self._write(self._pointer(reference), chart_id.encode())
         return chart_id
@@ -49,7 +49,7 @@ class ChartCache:
         """A pulled archive, if it is there and whole."""
         with contextlib.suppress(OSError):
             content = self._archive(chart_id).read_bytes()
-            return content if digest.of_archive(content) == chart_id else None
+            return content if digest.of_bytes(content) == chart_id else None
         return None
 
     def prune(self, in_use: Collection[str]) -> None:
@@ -71,7 +71,7 @@ class ChartCache:
         return self._folder / f"{chart_id}.tgz"
 
     def _pointer(self, reference: str) -> Path:
-        return self._folder / f"{digest.of_archive(reference.encode())}.ref"
+        return self._folder / f"{digest.of_bytes(reference.encode())}.ref"
 
     def _write(self, path: Path, content: bytes) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -7,4 +7,4 @@ from gitsync.fleet.release_input import NO_CHART, Chart
 _VERSION = "0.0.0"
 _FILES = {"Chart.yaml": f"apiVersion: v2\nname: {NO_CHART}\nversion: {_VERSION}\n".encode()}
 
-EMPTY_CHART = Chart(digest.of_archive(NO_CHART.encode()), NO_CHART, _VERSION, lambda: archive.pack(_FILES))
+EMPTY_CHART = Chart(digest.of_bytes(NO_CHART.encode()), NO_CHART, _VERSION, lambda: archive.pack(_FILES))

@@ -72,6 +72,13 @@ class RemoteRef:
         by_digest = "@sha256:" in self.location
         return self.locked or by_digest or bool(_EXACT.fullmatch(self.version or self.location.rpartition(":")[2]))
 
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """The ways to name it, without a version."""
+        if self.name:
+            return f"{self.location}/{self.name}", self.location
+        return (re.sub("[@:][^/]*$", "", self.location),)
+
     def __str__(self) -> str:
         return " ".join(filter(None, (self.location, self.name, self.version)))
 
@@ -120,9 +127,9 @@ class RemoteCharts:
 
     def _content(self, ref: RemoteRef, version: str, chart_id: str) -> bytes:
         content = self._cache.read(chart_id) or self._pull(ref)
-        if digest.of_archive(content) != chart_id and not ref.exact:
+        if digest.of_bytes(content) != chart_id and not ref.exact:
             content = self._pull(replace(ref, version=version))  # the range has moved on since
-        if digest.of_archive(content) != chart_id:
+        if digest.of_bytes(content) != chart_id:
             self._on_republished(ref)
             raise GitsyncError(f"{ref} was published again with other content, which is being fetched")
         return content

@@ -3,7 +3,23 @@
 import click
 
 from gitsync import __version__
-from gitsync.cli import completion, demo, explain, init, plan, render, run, sandbox, schema, status, sync, validate
+from gitsync.cli import (
+    completion,
+    controls,
+    demo,
+    explain,
+    importing,
+    init,
+    log,
+    plan,
+    render,
+    run,
+    sandbox,
+    schema,
+    status,
+    sync,
+    validate,
+)
 from gitsync.cli.common import Commands
 
 
@@ -20,11 +36,18 @@ for _command in (
     run.run,
     sync.sync,
     status.status,
+    log.log,
+    controls.pause,
+    controls.resume,
+    controls.rollback,
+    controls.retry,
+    controls.promote,
     plan.plan,
     validate.validate,
     explain.explain,
     render.render,
     init.init,
+    importing.importing,
     schema.schema,
     completion.completion,
     demo.demo,

@@ -19,6 +19,7 @@ from gitsync.base.text import printable
 if TYPE_CHECKING:
     from gitsync.fleet.snapshot import Key
     from gitsync.report.plan import Json, Plan
+    from gitsync.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +34,7 @@ _FLAGS = {
     "workers": ("N", "Releases worked on at once.  [default: 8]"),
     "fetch-timeout": ("TIME", "For one fetch.  [default: 2m]"),
     "kubeconfig": ("FILE", "[default: $KUBECONFIG or ~/.kube/config]"),
+    "tenant-keys": ("DIR", "Each tenant's age key, in a file of the tenant's name."),
     "clusters": ("SELECTOR", "Only the clusters with these labels."),
     "pending-timeout": ("TIME", "When another's pending release counts as abandoned.  [default: 15m]"),
     "max-waiting": ("N", "Helm processes that may wait for pods, besides the workers.  [default: 32]"),
@@ -44,6 +46,12 @@ _FLAGS = {
     "token-file": ("FILE", "The page and the API ask for this token."),
     "allow-anonymous": ("", "Serve the page and the API beyond loopback without a token."),
     "webhook-secret-file": ("FILE", "Turns POST /hook on, with this secret."),
+    "public-url": ("URL", "Where people reach the page, for links to it."),
+    "forge": ("github|gitlab|gitea", "Marks each commit there as pending, successful or failed."),
+    "forge-url": ("URL", "[default: from --repo]"),
+    "forge-project": ("OWNER/NAME", "[default: from --repo]"),
+    "forge-token-file": ("FILE", "A token that may write commit statuses."),
+    "notify-file": ("FILE", "An Apprise configuration: where to send notifications."),
 }
 
 
@@ -96,7 +104,28 @@ folder_argument = click.argument("folder", metavar="[DIR]", required=False, type
 kube_version_flag = click.option(
     "--kube-version", metavar="X.Y.Z", help="What charts are told when there is no cluster.  [default: 1.34.0]"
 )
+include_flag = click.option(
+    "--include", "includes", metavar="URL=DIR", multiple=True, help="Read this folder in place of that include."
+)
 verbose_flag = click.option("-v", "--verbose", is_flag=True, help="Every field and cluster, with nothing shortened.")
+
+
+def filter_flags(*, required: bool) -> Callable[[F], F]:
+    metavar = "CLUSTER[/NAMESPACE[/NAME]]"
+    filters = click.argument(
+        "filters", nargs=-1, required=required, metavar=f"{metavar if required else f'[{metavar}]'}..."
+    )
+    profile = click.option("--profile", metavar="NAME", help="Only this profile's releases.")
+    return lambda command: filters(profile(command))
+
+
+def repository_settings(config: str | None, flags: dict[str, Any]) -> "Settings":
+    """With no repository set, that is the one in this folder."""
+    from gitsync.settings import load_settings
+    from gitsync.sources.worktree import repository_here
+
+    settings = load_settings(config, flags)
+    return settings if settings.repo else load_settings(config, flags | repository_here())
 
 
 def key_of(argument: str) -> "Key":

@@ -9,6 +9,7 @@ import click
 from gitsync.base.errors import GitsyncError, UsageError, problems_of
 from gitsync.cli.common import (
     folder_argument,
+    include_flag,
     kube_version_flag,
     output_flag,
     progress,
@@ -23,6 +24,7 @@ from gitsync.cli.common import (
 @click.option("--base", metavar="REF", help="Compare with this commit instead of the clusters; needs no credentials.")
 @click.option("--drift", is_flag=True, help="Also check the releases with drift: warn.")
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if there is any step.")
+@include_flag
 @kube_version_flag
 @output_flag
 @verbose_flag
@@ -33,6 +35,7 @@ def plan(
     base: str | None,
     drift: bool,
     exit_code: bool,
+    includes: tuple[str, ...],
     kube_version: str | None,
     output: str,
     verbose: bool,
@@ -56,7 +59,7 @@ def plan(
     try:
         settings = load_settings(config, flags)
         with progress() as report:
-            workspace = Workspace(settings, folder, kube_version)
+            workspace = Workspace(settings, folder, kube_version, includes)
             _ = workspace.helm.path  # say now if it is missing
             if base is not None:
                 result = plan_against_base(settings, workspace, base, report)

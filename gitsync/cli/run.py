@@ -8,7 +8,7 @@ from gitsync.cli.common import settings_flags
 
 
 @click.command()
-@settings_flags("webhook-secret-file")
+@settings_flags("notify-file")
 def run(config: str | None, **flags: Any) -> None:
     """Run the daemon: apply every push."""
     from gitsync.daemon import Daemon

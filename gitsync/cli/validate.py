@@ -9,6 +9,7 @@ from gitsync.base.errors import GitsyncError, UsageError, problems_of
 from gitsync.base.text import count
 from gitsync.cli.common import (
     folder_argument,
+    include_flag,
     kube_version_flag,
     output_flag,
     progress,
@@ -19,10 +20,18 @@ from gitsync.cli.common import (
 
 @click.command()
 @folder_argument
+@include_flag
 @kube_version_flag
 @output_flag
 @settings_flags("fetch-timeout")
-def validate(config: str | None, folder: str | None, kube_version: str | None, output: str, **flags: Any) -> None:
+def validate(
+    config: str | None,
+    folder: str | None,
+    includes: tuple[str, ...],
+    kube_version: str | None,
+    output: str,
+    **flags: Any,
+) -> None:
     """Check a fleet repository and render its charts, with no cluster."""
     from gitsync.commands.validate import document
     from gitsync.commands.validate import validate as check
@@ -33,7 +42,7 @@ def validate(config: str | None, folder: str | None, kube_version: str | None, o
     try:
         settings = load_settings(config, flags)
         with progress() as report:
-            workspace = Workspace(settings, folder, kube_version)
+            workspace = Workspace(settings, folder, kube_version, includes)
             _ = workspace.helm.path  # say now if it is missing
             found = check(workspace, settings.workers, report)
     except UsageError:

@@ -9,8 +9,9 @@ from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.helm import messages
 from gitsync.objects import diff, drift, manifests, marks
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.observe.answer_cache import AnswerCache
 from gitsync.observe.changes import changes
-from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.observe.fact_reader import FactReader, Revision
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
 from gitsync.observe.trial import known_refusals, of_record_size
@@ -18,7 +19,8 @@ from gitsync.observe.updates import Update
 from gitsync.rules import successors
 from gitsync.rules.cluster_state import Record
 from gitsync.rules.codes import Action
-from gitsync.rules.needs import Costly, Inspect, Inspection, LiveObject, Objection, Render, Trial
+from gitsync.rules.facts import Inspection, LiveObject, Objection, Trial
+from gitsync.rules.needs import Costly, Inspect, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 from gitsync.sources import decryption
@@ -28,11 +30,11 @@ class BaseReader(FactReader):
     """`installed` gives the claim that won a key at the base commit. Safe across threads."""
 
     def __init__(self, observer: Observer, installed: Callable[[Key], Wanted | None], renderer: Renderer) -> None:
-        super().__init__(observer, Remembered())
+        super().__init__(observer, AnswerCache())
         self.warnings: list[Problem] = []
         self._installed = installed
         self._renderer = renderer
-        self._once = Remembered()  # identical inputs are rendered and compared once, on whichever cluster
+        self._once = AnswerCache()  # identical inputs are rendered and compared once, on whichever cluster
 
     def revision(self, s: Situation, record: Record) -> Revision:
         was = self._installed(s.key)
@@ -103,9 +105,9 @@ class BaseReader(FactReader):
     def other_writes(self, s: Situation, step: Step) -> Trial:
         return Trial()
 
-    def by_the_cluster(self, s: Situation) -> set[Ref]:
+    def cluster_dependent(self, s: Situation) -> set[Ref]:
         assert s.input
-        return self._renderer.traits.by_the_cluster(s.input, self.rendered(s))
+        return self._renderer.traits.cluster_dependent(s.input, self.rendered(s))
 
     def drift_warning(self, s: Situation) -> None:
         return None
@@ -126,7 +128,7 @@ class BaseReader(FactReader):
             # Such as a Job that is named after the revision, or a password that a helper looks up.
             if ref.runs_once or ref.is_secret:
                 keeps_its_data = ref.is_secret and self._renderer.traits.looks_up(s.input)
-                if ref in self.by_the_cluster(s) or (keeps_its_data and "type" not in refusal.reason.split()):
+                if ref in self.cluster_dependent(s) or (keeps_its_data and "type" not in refusal.reason.split()):
                     yield Trial(objections=(Objection(refusal.reason, unless="it renders otherwise on a cluster"),))
                     continue
             yield Trial(refusals=(refusal,))
@@ -139,7 +141,7 @@ class BaseReader(FactReader):
     def _may_differ(self, ref: Ref, s: Situation) -> bool:
         """Whether `lookup` or valuesFrom may decide that the release has no such object."""
         with contextlib.suppress(GitsyncError):
-            return bool(s.wanted and s.input and (s.wanted.values_from or ref in self.by_the_cluster(s)))
+            return bool(s.wanted and s.input and (s.wanted.values_from or ref in self.cluster_dependent(s)))
         return False
 
     def _on_the_cluster(self, s: Situation) -> Objects:
@@ -180,7 +182,7 @@ class BaseReader(FactReader):
 
     def _warn(self, s: Situation, message: str) -> None:
         profile = s.wanted.profile if s.wanted else None
-        self.warnings.append(s.snapshot.place(s.key, profile, f"{'/'.join(s.key.release)} {message}"))
+        self.warnings.append(s.snapshot.problem_of_release(s.key, profile, f"{s.key.release_name} {message}"))
 
 
 def _as_live(holder: Situation, ref: Ref, obj: Json) -> Json:

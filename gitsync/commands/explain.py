@@ -33,7 +33,7 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         if snapshot.unreadable_clusters:  # it may be in there
             raise Problems(*snapshot.problems)
         raise GitsyncError(f'there is no cluster "{key.cluster}"; the fleet has {listing(snapshot.clusters, 10)}')
-    claims = sorted(snapshot.claims(key), key=lambda claim: (-claim.priority, claim.profile))
+    claims = sorted(snapshot.claims(key), key=Wanted.rank)
     profiles = [
         {
             "name": name,
@@ -47,9 +47,9 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
     ]
     if not profiles and not snapshot.unreadable_profiles:
         known = ["/".join(release) for release in snapshot.releases]
-        near = difflib.get_close_matches("/".join(key.release), known, 1)
+        near = difflib.get_close_matches(key.release_name, known, 1)
         cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(known, 10)}"
-        raise GitsyncError(f"no profile lists {'/'.join(key.release)}; {cure}")
+        raise GitsyncError(f"no profile lists {key.release_name}; {cure}")
     winner = claims[0] if claims and not snapshot.clusters[key.cluster].deleting else None
     made_from = winner.input if winner else None
     chart = made_from.chart if made_from and made_from.chart.name != NO_CHART else None
@@ -61,6 +61,8 @@ def explain(snapshot: Snapshot, key: Key) -> Json:
         "warnings": [],
         "profiles": profiles,
         "winner": winner and winner.profile,
+        "tenant": winner and winner.tenant and winner.tenant.name,
+        "serviceAccount": winner and winner.tenant and winner.tenant.service_account,
         "reason": _why(snapshot, key, claims),
         "chart": chart and {"name": chart.name, "version": chart.version},
         "valuesFrom": [_read_in_the_cluster(source) for source in winner.values_from] if winner else [],
@@ -114,10 +116,14 @@ def _additions(additions: Additions) -> Json:
 def _why(snapshot: Snapshot, key: Key, claims: list[Wanted]) -> str:
     if snapshot.clusters[key.cluster].deleting:
         return "the cluster is being deleted"
-    if unreadable := snapshot.unreadable_profiles:
+    if snapshot.is_unread(key):
+        return "it would be another tenant's, whose repository is not read with this --include"
+    if unreadable := snapshot.bearing_on(key, snapshot.unreadable_profiles):
         return f"so far; {listing(unreadable)} cannot be read, and may want it"
     if len(claims) < 2:
         return "the only one that matches" if claims else "no profile that lists it matches this cluster"
+    if claims[0].tenant != claims[1].tenant:
+        return "a tenant's profile wins no release from anyone else"
     if claims[0].priority > claims[1].priority:
         return "it has the highest priority"
     return "first by name in a tie, which is a conflict; if another of them owns the release already, that one keeps it"
@@ -162,6 +168,8 @@ def explanation_text(found: Json, width: int | None) -> str:
     ]
     rows += terminal.table(table)
     rows += terminal.wrapped(f"Winner: {found['winner'] or 'none'} ({found['reason']})", width)
+    if found["tenant"]:
+        rows.append(f"Tenant: {found['tenant']}, as the ServiceAccount {found['serviceAccount']}")
     for one in found["overrides"]:
         effect = f"sets {', '.join(one['sets'])}" if one["matches"] else "no match"
         rows.append(printable(f"Override {one['number']} ({one['selector']}): {effect}"))
@@ -176,7 +184,8 @@ def explanation_text(found: Json, width: int | None) -> str:
     rows += [printable(f"Patched by: {patch['name']} ({_pairs(patch['target'])})") for patch in found["patches"]]
     rows += [printable(f"Image: {_pairs(image)}") for image in found["images"]]
     for var in found["vars"]:
-        rows.append(printable(f"Variable: {var['name']} = {var['value']}" + " (fleet.yaml)" * var["fleetDefault"]))
+        origin = " (fleet.yaml)" if var["fleetDefault"] else ""
+        rows.append(printable(f"Variable: {var['name']} = {var['value']}{origin}"))
     return "\n".join(rows)
 
 

@@ -19,13 +19,15 @@ from gitsync.objects.manifests import Ref
 from gitsync.observe.observer import Gatherer, Observer
 from gitsync.report.plan import Entry, Plan
 from gitsync.rules import certainty, gates, objections
+from gitsync.rules.approval_yaml import approval_text
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Missing, Render, Trial
+from gitsync.rules.facts import Trial
+from gitsync.rules.needs import Missing, Render
 from gitsync.rules.outcome import MOST_STEPS, after
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, approval_text
+from gitsync.rules.steps import Step
 
-Progress = Callable[[str], None]
+ShowProgress = Callable[[str], None]
 
 
 class StepReader(Gatherer, Protocol):
@@ -36,7 +38,7 @@ class StepReader(Gatherer, Protocol):
     def other_writes(self, s: Situation, step: Step) -> Trial:
         """What the server says of the writes that the planner has not asked about."""
 
-    def by_the_cluster(self, s: Situation) -> set[Ref]:
+    def cluster_dependent(self, s: Situation) -> set[Ref]:
         """The objects of the wanted release that depend on `lookup`."""
 
     def drift_warning(self, s: Situation) -> Problem | None: ...
@@ -55,7 +57,7 @@ class KeyForecast:
         self.planned.append(planned or Planned(Entry(step)))
 
     def warn(self, step: Step, message: str) -> None:
-        self.warnings.append(self.s.snapshot.place(step.key, step.profile, f"{step.key} {message}"))
+        self.warnings.append(self.s.snapshot.problem_of_release(step.key, step.profile, f"{step.key} {message}"))
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Forecaster:
     reader_for: Callable[[Situation], StepReader]
     whole_way: bool
 
-    def look_at(self, situations: Iterable[Situation], workers: int, progress: Progress) -> list[KeyForecast]:
+    def look_at(self, situations: Iterable[Situation], workers: int, progress: ShowProgress) -> list[KeyForecast]:
         """Keys that plainly need nothing are only counted; the others are looked at in parallel."""
         forecasts, open_ones = [], []
         for s in situations:
@@ -123,7 +125,7 @@ class Forecaster:
             entry = replace(entry, doubts=certainty.doubts(s, step, trial, is_first=is_first))
         preview = s.known(Render(s.key))
         if preview and s.wanted and becomes.action in (Action.INSTALL, Action.UPGRADE):
-            before_it, looked_up = gates.all_pending_dependencies(s), reader.by_the_cluster(s)
+            before_it, looked_up = gates.all_pending_dependencies(s), reader.cluster_dependent(s)
             takes, under_quota = s.options.take_ownership, preview.trial.under_quota
             forecast.add(step, Planned(entry, before_it, takes, looked_up, under_quota, preview.objects))
         else:
@@ -159,7 +161,7 @@ def _entry(s: Situation, step: Step) -> Entry:
 
 def idle_profiles(snapshot: Snapshot) -> list[Problem]:
     return [
-        snapshot.place_of_profile(
+        snapshot.problem_of_profile(
             name,
             f'the profile "{name}" matches no cluster, so its charts and values were not checked; check its selector',
         )
@@ -178,7 +180,9 @@ def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Pro
         for number, wave in enumerate(profile.rollout):
             if not waves[number] and any(waves[number:]):
                 what = f'wave {number + 1} ({wave.selector}) of the profile "{name}" has no cluster'
-                found.append(snapshot.place_of_profile(name, f"{what}, so it guards no later one; check its selector"))
+                found.append(
+                    snapshot.problem_of_profile(name, f"{what}, so it guards no later one; check its selector")
+                )
             for release in (place[1:] for place in snapshot.narrowed if place[0] == name and waves[number]):
                 own = snapshot.waves(profile.rollout, name, (release[0], release[1]))
                 if not own[number] and any(own[number:]):
@@ -193,7 +197,9 @@ def to_plan(snapshot: Snapshot, forecasts: list[KeyForecast], errors: Iterable[P
     warnings = [warning for forecast in forecasts for warning in (*forecast.warnings, forecast.drift) if warning]
     warnings += idle_profiles(snapshot)
     warnings += empty_waves(snapshot, {entry.step.profile for entry in entries if entry.wave})
-    if whole and not (snapshot.problems or any(entry.step.action is Action.ERROR for entry in entries)):
+    if whole and not (
+        snapshot.problems or snapshot.unread_tenants or any(entry.step.action is Action.ERROR for entry in entries)
+    ):
         steps = [step for forecast in forecasts for step in forecast.steps]
         used = {approval for step in steps for approval in (step.then or step).approved_by}
         warnings += [

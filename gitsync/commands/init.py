@@ -1,8 +1,10 @@
 """A new fleet repository, and the JSON Schemas that give editors completion in it."""
 
 import json
+import os
 import re
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,27 +55,46 @@ data:
 
 
 def scaffold(folder: Path, name: str | None, cluster: str, context: str | None) -> list[Path]:
-    # Two fleets of one name on a cluster would each uninstall the other's releases.
-    name = f"platform-{secrets.token_hex(3)}" if name is None else name
-    _require_a_name("--name", Fleet, {"apiVersion": "gitsync.dev/v1", "name": name})
-    _require_a_name("--cluster", Cluster, {"name": cluster, "labels": {"env": cluster}})
+    name = fleet_name(name)
+    require_a_cluster_name(cluster)
     words = {"name": json.dumps(name), "cluster": cluster, "context": json.dumps(context or cluster)}
     words["label"] = cluster if goyaml.resolve(goyaml.Plain(cluster)) == cluster else json.dumps(cluster)
 
     def filled(text: str) -> str:
         return re.sub(r"@(\w+)@", lambda found: words[found[1]], text)
 
-    files = {folder / filled(path): filled(text) for path, text in _FILES.items()}
-    files |= {folder / f".schemas/{kind}.json": json.dumps(s, indent=2) + "\n" for kind, s in json_schemas().items()}
-    for path in (*files, folder / "fleet.yml"):
-        if path.exists():
+    return write_new(folder, {filled(path): filled(text).encode() for path, text in _FILES.items()})
+
+
+def write_new(folder: Path, contents: Mapping[str, bytes]) -> list[Path]:
+    """Writes a fleet's files, with the schemas and a Renovate configuration; or nothing, if any of them exists."""
+    files = {folder / path: content for path, content in contents.items()}
+    files |= {folder / f".schemas/{kind}.json": _as_json(schema) for kind, schema in json_schemas().items()}
+    folders = {parent for path in files for parent in path.parents if not parent.is_dir()}
+    for path in (*files, folder / "fleet.yml", *folders):
+        if os.path.lexists(path):
             raise GitsyncError(f"{path} exists already, so nothing was written; choose another folder")
     if not any(folder.glob("renovate.json*")):  # one that is there is someone's own
-        files[folder / "renovate.json"] = json.dumps(renovate.configuration(), indent=2) + "\n"
-    for path, text in files.items():
+        files[folder / "renovate.json"] = _as_json(renovate.configuration())
+    for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(content)
     return list(files)
+
+
+def fleet_name(given: str | None) -> str:
+    # Two fleets of one name on a cluster would each uninstall the other's releases.
+    name = f"platform-{secrets.token_hex(3)}" if given is None else given
+    _require_a_name("--name", Fleet, {"apiVersion": "gitsync.dev/v1", "name": name})
+    return name
+
+
+def require_a_cluster_name(name: str) -> None:
+    _require_a_name("--cluster", Cluster, {"name": name, "labels": {"env": name}})
+
+
+def _as_json(value: Any) -> bytes:
+    return f"{json.dumps(value, indent=2)}\n".encode()
 
 
 def _require_a_name(flag: str, model: type[Model], fields: dict[str, Any]) -> None:

@@ -9,7 +9,6 @@ from gitsync.objects import diff, refusals
 from gitsync.objects.manifests import Ref
 from gitsync.report.plan import Entry
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.successors import name_of
 
 _BY_ANOTHER_RELEASE = "another step of this plan can alter the answer"
 
@@ -21,7 +20,7 @@ class Planned:
     entry: Entry
     after: Collection[Key] = ()  # its dependencies
     takes_ownership: bool = False
-    by_the_cluster: Collection[Ref] = ()  # what it renders only as long as `lookup` finds the same
+    cluster_dependent: Collection[Ref] = ()  # what it renders only as long as `lookup` finds the same
     under_quota: Collection[str] = ()
     objects: Collection[Ref] = ()  # all that it renders, changed or not
 
@@ -53,7 +52,10 @@ def _doubted(entry: Entry) -> Entry:
 
 
 def _met_by_another(steps: list[Planned]) -> Iterator[Planned]:
-    """Steps that are stopped, but about an object that another writes; and both ends of a handover, if both change."""
+    """Yields the steps whose answer another step can change.
+
+    Those are stopped steps about an object that another writes, and both ends of a handover if both have a step.
+    """
     acting = [one for one in steps if one.entry.step.acts]
     written = {change.ref for one in acting for change in one.entry.changes}
     with_a_step = {one.key for one in steps if (one.entry.step.then or one.entry.step).acts}
@@ -73,12 +75,12 @@ def _on_one_cluster(steps: list[Planned]) -> Iterator[tuple[Planned, Entry]]:
     influences = [(one.key, change.ref) for one in steps for change in one.entry.changes if _is_influential(change)]
     contested = _contested(steps)
     for one in steps:
-        others = [other for other in steps if other.key != one.key] if one.by_the_cluster or one.under_quota else []
+        others = [other for other in steps if other.key != one.key] if one.cluster_dependent or one.under_quota else []
         shared = {ref: makers[ref] for ref in one.created if any(other.key != one.key for other in makers[ref])}
         refs = [change.ref for change in one.entry.changes]
         is_influenced = any(key != one.key and refusals.bears_on(by, ref) for key, by in influences for ref in refs)
         shares_a_quota = any(set(one.under_quota) & set(other.under_quota) for other in others)
-        if shared or one.key in contested or is_influenced or shares_a_quota or (one.by_the_cluster and others):
+        if shared or one.key in contested or is_influenced or shares_a_quota or (one.cluster_dependent and others):
             yield one, _with_clashes(one, shared)
 
 
@@ -104,8 +106,8 @@ def _with_clashes(one: Planned, shared: dict[Ref, list[Planned]]) -> Entry:
         return one.entry
     first = next(iter(lost.values()))
     refs = [ref for ref, maker in lost.items() if maker is first]
-    finding = f"{listing(refs)} is new in {name_of(first.key)} too, and an object belongs to one release"
-    if all(ref in one.by_the_cluster or ref in first.by_the_cluster for ref in refs):
+    finding = f"{listing(refs)} is new in {first.key.release_name} too, and an object belongs to one release"
+    if all(ref in one.cluster_dependent or ref in first.cluster_dependent for ref in refs):
         step = step.warning(f"{finding}; the second fails unless `lookup` makes it leave that out")
     elif one.takes_ownership or (first.takes_ownership and first.key not in one.after):
         step = step.warning(f"{finding}; takeOwnership helps only the one that comes second")

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gitsync.base.errors import Problem
 from gitsync.commands.base_reader import BaseReader
-from gitsync.commands.forecast import Forecaster, Progress, to_plan
+from gitsync.commands.forecast import Forecaster, ShowProgress, to_plan
 from gitsync.commands.workspace import Workspace
 from gitsync.fleet.release_input import ClusterValues
-from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted
+from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot, Wanted, as_marked
 from gitsync.git.commits import Commits
 from gitsync.objects import marks
 from gitsync.observe.observer import Observer
@@ -28,7 +28,7 @@ _CANNOT_KNOW = (
 _SECRETS = "SOPS values were replaced by stand-ins, and valuesFrom was left out."
 
 
-def plan_against_base(settings: Settings, workspace: Workspace, revision: str, progress: Progress) -> Plan:
+def plan_against_base(settings: Settings, workspace: Workspace, revision: str, progress: ShowProgress) -> Plan:
     head = workspace.head()
     base = workspace.base(revision, head)
     fleet = ClustersAtBase(head, base, workspace.sources.commits)
@@ -77,7 +77,7 @@ class ClustersAtBase:
         name = self.names[key.cluster]
         if name not in self._base.clusters or self._base.clusters[name].deleting:
             return None
-        return min(self._base.claims(key.on(name)), key=lambda claim: (-claim.priority, claim.profile), default=None)
+        return min(self._base.claims(key.on(name)), key=Wanted.rank, default=None)
 
     def connect(self, names: list[str]) -> None:
         """There is nothing to connect to."""
@@ -96,13 +96,23 @@ class ClustersAtBase:
         }
         return ClusterState(
             {release: (self._record(was),) for release, was in installed.items()},
-            {r: NO_ENTRY.but(**needed_later(was)) for r, was in installed.items() if was.depends_on or was.rollout},
+            {
+                release: NO_ENTRY.but(**needed_later(self._base, Key(self.names[name], *release), was))
+                for release, was in installed.items()
+                if was.depends_on or was.rollout or self._base.tenants
+            },
             last_commit=LastCommit(self._base.commit) if self._base.commit else None,
         )
 
     def _record(self, was: Wanted) -> Record:
         record = Record(
-            1, RecordStatus.DEPLOYED, fleet=self._base.fleet.name, profile=was.profile, revision=1, marked=1
+            1,
+            RecordStatus.DEPLOYED,
+            fleet=self._base.fleet.name,
+            profile=as_marked(was.profile),
+            revision=1,
+            marked=1,
+            identity=was.identity,
         )
         if not was.input:
             return record

@@ -32,8 +32,10 @@ def live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
         winner, s = _winner(survey.snapshot, key), survey.situation(key)
         if s.trouble:
             raise GitsyncError(f"cluster {key.cluster}: {s.trouble.reason}")
-        made_from, client = (s.wanted or winner).input or winner.input, survey.clusters.connected[key.cluster].client
+        winner = s.wanted if s.wanted and s.wanted.input else winner
+        made_from = winner.input
         assert made_from
+        client = survey.clusters.connected[key.cluster].clients.of(winner.identity)
         prepared = workspace.renderer.prepare(key, made_from, client, with_keys=False)
         return workspace.renderer.render(key, prepared, client, upgrade=s.installed)
 

@@ -4,49 +4,31 @@ import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
-from gitsync.base.errors import GitsyncError
-from gitsync.commands.forecast import KeyForecast, Progress
-from gitsync.commands.survey import KeyFilter, Survey
+from gitsync.commands.filters import Filters
+from gitsync.commands.forecast import KeyForecast, ShowProgress
+from gitsync.commands.survey import Survey
 from gitsync.commands.workspace import Workspace
 from gitsync.engine.cluster_watch import Role
 from gitsync.fleet.schema import DriftMode
-from gitsync.fleet.snapshot import Key, Snapshot
+from gitsync.fleet.snapshot import Key
 from gitsync.report import status
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
-from gitsync.report.status import State
-from gitsync.rules.needs import Health
+from gitsync.report.status import Findings, State
+from gitsync.rules.facts import Health
 from gitsync.settings import Settings
 
 _BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
 _BETWEEN_LOOKS = 0.2  # so that a burst of changes costs one look
+_ANY_DRIFT: frozenset[DriftMode] = frozenset({"correct", "warn"})
 _MOVING = (State.PROGRESSING, State.WAITING, State.UNKNOWN)
 
 
 @dataclass(frozen=True)
 class Query:
-    patterns: tuple[str, ...] = ()  # globs over cluster/namespace/name
-    profile: str | None = None
+    filters: Filters
     commit: str | None = None
     wait: float | None = None  # for at most so many seconds
-
-    def keys(self, snapshot: Snapshot) -> KeyFilter:
-        globs = [(pattern + "/*" * (2 - pattern.count("/"))).split("/", 2) for pattern in self.patterns]
-        for cluster, *_ in globs:
-            # A cluster in a broken file is reported by that file's error.
-            if not (snapshot.unreadable_clusters or any(fnmatchcase(name, cluster) for name in snapshot.clusters)):
-                raise GitsyncError(
-                    f'no cluster matches "{cluster}"; a filter is CLUSTER[/NAMESPACE[/NAME]], with globs'
-                )
-        # An empty part stands for the cluster as a whole.
-        return lambda key: (
-            not globs
-            or any(
-                all(not part or fnmatchcase(part, glob) for part, glob in zip(key, parts, strict=True))
-                for parts in globs
-            )
-        )
 
 
 @dataclass(frozen=True)
@@ -57,18 +39,20 @@ class _Look:
     next_change: float  # when the first soak, delay or back-off ends
 
 
-def report_status(settings: Settings, workspace: Workspace, query: Query, progress: Progress) -> tuple[Json, int]:
+def report_status(settings: Settings, workspace: Workspace, query: Query, progress: ShowProgress) -> tuple[Json, int]:
     """Returns the last status and its exit code. While it waits, the clusters are watched and not listed again."""
     give_up = time.monotonic() + (query.wait or 0)
-    check_drift: frozenset[DriftMode] = frozenset({"correct", "warn"} if query.wait is None else ())
+    check_drift = _ANY_DRIFT if query.wait is None else frozenset()  # not at each look of a wait, but once at its end
     role = Role.WATCH if query.wait else Role.READ_ONCE
     with contextlib.closing(Survey(settings, workspace, role, check_drift)) as survey:
         survey.load()
         next_fetch = time.monotonic() + _BETWEEN_FETCHES
         while True:
-            forecasts = survey.forecasts(query.keys(survey.snapshot), progress)
-            look = _look(settings, workspace, survey, query, forecasts, {})
+            forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress)
+            look = _look(settings, workspace, survey, query, forecasts, None)
             if not look.waiting_for or time.monotonic() >= give_up:
+                if not check_drift:
+                    forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress, check_drift=_ANY_DRIFT)
                 health = survey.health(forecast.s for forecast in forecasts)  # only now: no exit code rests on it
                 look = _look(settings, workspace, survey, query, forecasts, health)
                 return look.document, look.exit_code
@@ -91,13 +75,21 @@ def _look(
     survey: Survey,
     query: Query,
     forecasts: list[KeyForecast],
-    health: Mapping[Key, Health | None],
+    health: Mapping[Key, Health | None] | None,
 ) -> _Look:
-    snapshot = survey.snapshot
-    rows = (status.row(found.s, found.steps, found.drift, health.get(found.s.key)) for found in forecasts)
-    found = status.document(snapshot, rows, [*snapshot.problems, *survey.problems(query.keys(snapshot))])
+    """Only the last look has `health`, and only that one is shown."""
+    snapshot, include, now = survey.snapshot, query.filters.keys(survey.snapshot), time.time()
+    keys = [] if health is None else [one.s.key for one in forecasts if one.steps or one.s.wanted]
+    blamed = workspace.sources.blame.of(keys, snapshot.commit) if keys else {}
+    rows = (
+        status.row(one.s, Findings(one.steps, one.drift, (health or {}).get(one.s.key), now), blamed.get(one.s.key))
+        for one in forecasts
+    )
+    controls = (status.control_row(*pair) for pair in survey.clusters.controls(snapshot, include))
+    errors, warnings = [*snapshot.problems, *survey.problems(include)], survey.clusters.unread_controls(snapshot)
+    found = status.document(snapshot, rows, errors, warnings, controls)
     for section in ("releases", "rollouts"):
-        found[section] = [row for row in found[section] if query.profile in (None, row["profile"])]
+        found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     code = status.exit_code(found)
     ends = (step.until for forecast in forecasts for step in forecast.steps if step.until)
     next_change = min(ends, default=float("inf"))
@@ -105,7 +97,7 @@ def _look(
         message = f"the commit {query.commit} is not in the fleet's branch yet"
         found["warnings"].append({"file": None, "line": None, "message": message})
         return _Look(found, code or NOT_CONVERGED, f"the commit {query.commit}", next_change)
-    if (query.patterns or query.profile) and not found["releases"]:
+    if query.filters and not found["releases"]:
         # A pipeline's gate must not pass on a misspelt filter.
         level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
         found[level].append({"file": None, "line": None, "message": "no release matches the filters"})

@@ -1,14 +1,15 @@
 """Reads the clusters for `plan` and `status`. Nothing is written, and read-only access is enough."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
-from typing import TypeAlias
 
 from gitsync.base.errors import Problem
 from gitsync.base.parallel import side_by_side
-from gitsync.commands.forecast import Forecaster, KeyForecast, Progress
+from gitsync.commands.filters import KeyFilter
+from gitsync.commands.forecast import Forecaster, KeyForecast, ShowProgress
 from gitsync.commands.workspace import Workspace
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
@@ -23,12 +24,11 @@ from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
 from gitsync.report.plan import cluster_problems
 from gitsync.rules import freshness
-from gitsync.rules.needs import Costly, Health, Trial
+from gitsync.rules.facts import Health, Trial
+from gitsync.rules.needs import Costly
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step
 from gitsync.settings import Settings
-
-KeyFilter: TypeAlias = Callable[[Key], bool]
 
 
 class Survey:
@@ -46,7 +46,7 @@ class Survey:
         self.changed = threading.Event()  # set by the clusters' threads
         self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
         mode = Mode(settings.pending_timeout, forecast=True, tries_all=whole_way, check_drift=check_drift)
-        self._observer = Observer(self.clusters, workspace.sources.commits, mode)
+        self.observer = Observer(self.clusters, workspace.sources.commits, mode)
         self._whole_way = whole_way
         self._settings = settings
         self._workspace = workspace
@@ -55,28 +55,36 @@ class Survey:
 
     @property
     def snapshot(self) -> Snapshot:
-        return self._observer.snapshot
+        return self.observer.snapshot
 
     def load(self) -> None:
         """Loads the fleet, and connects to its clusters. Sets `changed` if it differs from the last load."""
         change = SnapshotChange.between(self.snapshot if self._kubeconfig else None, self._workspace.head())
         self._kubeconfig = self._kubeconfig or Kubeconfig(self._settings.kubeconfig)
-        self._observer.use(change.snapshot)
+        self.observer.use(change.snapshot)
         if change.differs:
             self.clusters.update(change.snapshot, addresses_of(change.snapshot, self._kubeconfig))
             self.changed.set()
 
-    def forecasts(self, include: KeyFilter, progress: Progress) -> list[KeyForecast]:
-        situations = self._situations(include, progress)
+    def forecasts(
+        self, include: KeyFilter, progress: ShowProgress, check_drift: frozenset[DriftMode] = frozenset()
+    ) -> list[KeyForecast]:
+        """`check_drift` adds to the survey's own."""
+        situations = self.situations(include, progress)
         if doubts := [step.wake for step in map(freshness.chart_in_doubt, situations) if step]:
             for doubt in doubts:
                 self._workspace.sources.refresh(doubt.sources, doubt.fetched_since)
             self.load()
-            situations = self._situations(include, progress)
-        forecaster = Forecaster(self._observer, self._reader, self._whole_way)
-        forecasts = forecaster.look_at(situations, self._settings.workers, progress)
+            situations = self.situations(include, progress)
+        if check_drift:
+            situations = [replace(s, mode=replace(s.mode, check_drift=check_drift)) for s in situations]
+        forecasts = self.look_at(situations, progress)
         self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
         return forecasts
+
+    def look_at(self, situations: Iterable[Situation], progress: ShowProgress) -> list[KeyForecast]:
+        forecaster = Forecaster(self.observer, self._reader, self._whole_way)
+        return forecaster.look_at(situations, self._settings.workers, progress)
 
     def health(self, situations: Iterable[Situation]) -> dict[Key, Health | None]:
         by_cluster: dict[str, dict[Key, Situation]] = {}
@@ -87,7 +95,7 @@ class Survey:
             return dict(chain.from_iterable(pool.map(self._health_on, by_cluster, by_cluster.values())))
 
     def situation(self, key: Key) -> Situation:
-        return self._observer.situation(key)
+        return self.observer.situation(key)
 
     def problems(self, include: KeyFilter) -> list[Problem]:
         """The clusters that could not be read."""
@@ -97,34 +105,34 @@ class Survey:
     def close(self) -> None:
         self.clusters.close()
 
-    def _situations(self, include: KeyFilter, progress: Progress) -> list[Situation]:
+    def situations(self, include: KeyFilter, progress: ShowProgress) -> list[Situation]:
         for name in sorted(self.clusters.shard):
             progress(f"reading {name}")
             self.clusters.state(name)
         self.changed.clear()
         keys = (key for name in sorted(self.clusters.shard) for key in self.clusters.keys(self.snapshot, name))
-        return [self._with_earlier_facts(self._observer.situation(key)) for key in keys if include(key)]
+        return [self._with_earlier_facts(self.observer.situation(key)) for key in keys if include(key)]
 
     def _health_on(self, cluster: str, situations: Mapping[Key, Situation]) -> list[tuple[Key, Health | None]]:
         watch, renderer = self.clusters.connected[cluster], self._workspace.renderer
         found = watch.sweep.run(situations.values(), renderer.helm, with_drift=False)
 
         def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
-            return key, watch.inspector(key, renderer, self._observer).health_if_known(situations[key])
+            return key, watch.inspector(situations[key], renderer, self.observer).health_if_known(situations[key])
 
         return [*found.health.items(), *side_by_side(of_a_suspect, found.suspects)]
 
     def _with_earlier_facts(self, s: Situation) -> Situation:
         if s.trouble or not (recollection := self._recollections.get(s.key)):
             return s
-        return recollection.added_to(self._observer.with_input(s)) or s
+        return recollection.added_to(self.observer.with_input(s)) or s
 
     def _reader(self, s: Situation) -> "_LiveReader":
         watch, renderer = self.clusters.connected[s.key.cluster], self._workspace.renderer
-        return _LiveReader(watch.inspector(s.key, renderer, self._observer), renderer, self._workspace.input_at)
+        return _LiveReader(watch.inspector(s, renderer, self.observer), renderer, self._workspace.input_at)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
-        self._observer.changed(cluster, release)
+        self.observer.changed(cluster, release)
         self.changed.set()
 
 
@@ -135,9 +143,9 @@ class _LiveReader(Describer):
     def other_writes(self, s: Situation, step: Step) -> Trial:
         return other_writes.tried(s, step, self.inspector)
 
-    def by_the_cluster(self, s: Situation) -> set[Ref]:
+    def cluster_dependent(self, s: Situation) -> set[Ref]:
         assert s.input
-        return self.renderer.traits.by_the_cluster(s.input, self.inspector.rendered(s))
+        return self.renderer.traits.cluster_dependent(s.input, self.inspector.rendered(s))
 
     def drift_warning(self, s: Situation) -> Problem | None:
         return self.inspector.drift_warning(s)

@@ -1,24 +1,25 @@
 """`sync`: runs the engine until all that it can bring about itself has happened."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, StepTaken
+from gitsync.fleet.snapshot import Key
 from gitsync.kube.config import Kubeconfig
 from gitsync.report.plan import Entry, Plan, cluster_problems
 from gitsync.rules.codes import Code, Result
 from gitsync.settings import Settings
 
 
-def sync_once(settings: Settings, progress: Callable[[str], None]) -> Plan:
+def sync_once(settings: Settings, progress: Callable[[str], None], only: Collection[Key] | None = None) -> Plan:
     taken: list[StepTaken] = []
 
     def collect(event: Event) -> None:
         if isinstance(event, StepTaken):
             taken.append(event)
 
-    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True)
+    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only)
     _ = settings.repository, engine.helm.path  # say now what is missing
     engine.start()
     try:
@@ -59,6 +60,8 @@ def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
         if not (key in failed and step.code in (Code.FAILED, Code.BACKOFF))
     ]
     errors = [*problems, *cluster_problems(snapshot, engine.clusters.troubles())]
-    errors += [snapshot.place(e.step.key, e.step.profile, f"{e.step.key}: {e.error}") for e in taken if e.error]
+    errors += [
+        snapshot.problem_of_release(e.step.key, e.step.profile, f"{e.step.key}: {e.error}") for e in taken if e.error
+    ]
     wanted = {key for name in engine.shard if not snapshot.clusters[name].deleting for key in snapshot.keys(name)}
     return Plan(snapshot, entries, errors, unchanged=len(wanted - {e.step.key for e in entries}), applied=True)

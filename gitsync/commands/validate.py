@@ -8,22 +8,23 @@ from gitsync import planner
 from gitsync.base.errors import Problem
 from gitsync.base.faults import describe
 from gitsync.base.text import listing
-from gitsync.commands.forecast import Progress, empty_waves, idle_profiles
+from gitsync.commands.forecast import ShowProgress, empty_waves, idle_profiles
 from gitsync.commands.plan_base import ClustersAtBase
 from gitsync.commands.workspace import Workspace, before_the_first_commit
 from gitsync.fleet.snapshot import Key, Wanted
+from gitsync.helm import messages
 from gitsync.report.plan import Json
 from gitsync.rules import gates
 from gitsync.rules.codes import Action
 
 
-def validate(workspace: Workspace, workers: int, progress: Progress) -> Json:
+def validate(workspace: Workspace, workers: int, progress: ShowProgress) -> Json:
     snapshot, renderer = workspace.head(), workspace.renderer
     found: dict[tuple[str, Problem], list[str]] = {}  # by level: the clusters where it holds
     distinct: dict[object, list[tuple[Key, Wanted]]] = {}
 
     def note(level: str, key: Key, profile: str | None, message: str) -> None:
-        problem = snapshot.place(key, profile, f'release "{key.name}": {message}')
+        problem = snapshot.problem_of_release(key, profile, f'release "{key.name}": {message}')
         found.setdefault((level, problem), []).append(key.cluster)
 
     empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot), workspace.sources.commits)
@@ -43,7 +44,7 @@ def validate(workspace: Workspace, workers: int, progress: Progress) -> Json:
         try:
             return [("warnings", doubt) for doubt in renderer.render_offline(*users[0]).doubts]
         except Exception as error:
-            if users[0][1].has_secrets:
+            if users[0][1].has_secrets and not messages.is_syntax_error(str(error)):
                 return [("warnings", f"does not render without its secret values: {describe(error)}")]
             return [("errors", f"does not render: {describe(error)}")]
 

@@ -1,4 +1,4 @@
-"""Keeps one cluster known: its records by a watch, and its identity, ledger and Lease by a heartbeat.
+"""Keeps one cluster known: its records by a watch, and its identity, ledger, controls and Lease by a heartbeat.
 
 Each cluster has two threads of its own, so clusters start and fail independently. One repeats `beat` and the other
 `follow`. Each of those does one round and returns the pause before the next, so a test can run them in any order.
@@ -8,23 +8,23 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.base.faults import describe
-from gitsync.engine.events import Event, Notice
+from gitsync.engine.cluster_news import CONNECTING, Announced, news_between
+from gitsync.engine.events import Event, Notice, ReportRead
 from gitsync.fleet.schema import Cluster, Fleet
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.kube.api import KubeError, NoAnswer
-from gitsync.kube.client import Client
+from gitsync.kube.client import Clients
 from gitsync.kube.config import Context
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
 from gitsync.kube.object_watches import ObjectWatches
-from gitsync.observe.facts import Remembered
+from gitsync.observe.answer_cache import AnswerCache
 from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Renderer
@@ -32,8 +32,9 @@ from gitsync.observe.sweep import Sweep
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.cluster_state import Access, Trouble
 from gitsync.rules.codes import Code
+from gitsync.rules.control import Control, ControlKind
+from gitsync.rules.situation import Situation
 
-CONNECTING = Trouble(Code.CONNECTING, "connecting to the cluster")
 _TOO_SHORT = 1.0  # seconds; a watch that ends sooner has failed, whatever the server says
 _HEALTHY = 10.0  # a watch that lasts so long ends the back-off
 _MOST_BEATS = 60  # a second, for all clusters together; each costs over a millisecond of the one core
@@ -49,7 +50,7 @@ class Role(Enum):
 _BACKOFF = {Role.WRITE: Schedule(0.8, 30), Role.WATCH: Schedule(0.8, 4), Role.READ_ONCE: Schedule(0, 0)}
 
 
-class Neighbours(Protocol):
+class AllWatches(Protocol):
     """What one watch needs from the set of all of them."""
 
     def identified(self, watch: "ClusterWatch") -> None:
@@ -64,7 +65,10 @@ class Neighbours(Protocol):
         """Whether a step is being carried out through it."""
 
     def changed(self, cluster: str, release: ReleaseId | None) -> None:
-        """None stands for the cluster's trouble or Lease."""
+        """None stands for the cluster's trouble, Lease or controls."""
+
+    def fetch_wanted(self) -> None:
+        """Someone who has written to the cluster may know of a newer commit."""
 
     def object_changed(self, key: Key) -> None:
         """One whose health the release has asked for."""
@@ -72,25 +76,20 @@ class Neighbours(Protocol):
     def notify(self, event: Event) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class _Announced:
-    trouble: Trouble | None = CONNECTING
-    access: Access = field(default_factory=Access)
-    warning: str | None = None
-
-
 class ClusterWatch:
     def __init__(
-        self, cluster: Cluster, context: Context, fleet: Fleet, neighbours: Neighbours, role: Role, clock: Clock
+        self, cluster: Cluster, context: Context, fleet: Fleet, all_watches: AllWatches, role: Role, clock: Clock
     ) -> None:
-        self.client = Client(context)
-        self.fleet_state = FleetState(self.client.api, fleet, self._release_changed)
+        self.clients = Clients(context)
+        self.client = self.clients.own
+        listeners = self._release_changed, self._controls_changed, all_watches.fetch_wanted, self._report_changed
+        self.fleet_state = FleetState(self.client.api, fleet, *listeners)
         self.object_watches = ObjectWatches(self.client, self._object_changed)
         self.sweep = Sweep(self.client, self.fleet_state.records)
         self.asked_for_identity = threading.Event()
         self.stopped = False
-        self._remembered = Remembered()  # replaced at each resync
-        self._neighbours = neighbours
+        self._cache = AnswerCache()  # replaced at each resync
+        self._all_watches = all_watches
         self._role = role
         self._clock = clock
         # Set from outside, and read by the heartbeat.
@@ -110,7 +109,7 @@ class ClusterWatch:
         self._failures = 0
         # What the rest of gitsync sees changes only in `announce`, so it is told of every state that it can see.
         self._announcing = threading.Lock()
-        self._announced = _Announced()
+        self._announced = Announced()
         self._tried = threading.Event()
         self._beat_now, self._follow_now = threading.Event(), threading.Event()
 
@@ -123,7 +122,8 @@ class ClusterWatch:
         """Frees the Lease, which kills any helm that runs under it, and ends both threads."""
         self.stopped = True
         self.fleet_state.lease.release(for_good=True)
-        self.client.api.close()
+        for client in self.clients.all():
+            client.api.close()
         for event in (self._beat_now, self._follow_now, self._tried, self.asked_for_identity):
             event.set()
 
@@ -140,17 +140,20 @@ class ClusterWatch:
 
     def resync(self) -> None:
         """Reads again what no watch would tell us of, and writes the ledger again if it has been deleted."""
-        self.client.objects.forget()
-        self._remembered = Remembered()
+        for client in self.clients.all():
+            client.objects.forget()
+        self._cache = AnswerCache()
         self._list_again()
         if self.access.writing_since and not self.trouble:
             with contextlib.suppress(GitsyncError):  # the heartbeat will say why
                 self.fleet_state.ledger.claim(self.cluster.name)
 
-    def inspector(self, key: Key, renderer: Renderer, observer: Observer, *, at_the_gate: bool = False) -> Inspector:
+    def inspector(
+        self, s: Situation, renderer: Renderer, observer: Observer, *, at_the_gate: bool = False
+    ) -> Inspector:
         records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
         return Inspector(
-            key, self.client, records, renderer, observer, self._remembered, at_the_gate=at_the_gate, watches=watches
+            s, self.clients, records, renderer, observer, self._cache, at_the_gate=at_the_gate, watches=watches
         )
 
     def wait_until_tried(self) -> None:
@@ -167,25 +170,26 @@ class ClusterWatch:
 
     @property
     def warning(self) -> str | None:
-        """Why changes to the cluster's releases are seen late, if they are."""
+        """Why changes to the cluster's releases are seen late, or its controls not at all."""
         return self._announced.warning
 
     @property
     def access(self) -> Access:
-        """Not as announced, since a Lease runs out whether or not any thread is there to say so."""
+        """Our right to write, as of now. The announced one can be stale, since a Lease runs out by itself."""
         lease = self.fleet_state.lease
         writing = lease.held and self._writing_since == lease.acquired_at
         return Access(self._writing_since if writing else None, lease.other_holder, lease.contested)
 
     def beat(self) -> float:
         """Finds out which cluster this is, and renews or reads its Lease."""
-        if self._retired and not self._neighbours.in_use(self):
+        if self._retired and not self._all_watches.in_use(self):
             self.stop()
             return 0
-        was_known, pause = self._identified, max(RENEW_EVERY, self._neighbours.count() / _MOST_BEATS)
+        was_known, pause = self._identified, max(RENEW_EVERY, self._all_watches.count() / _MOST_BEATS)
         try:
             if not self._identified:
                 self._identify()
+            self.fleet_state.controls.load()  # first, so that no step is taken under the Lease without them
             self._tend_lease(pause)
             if self._beat_error:
                 self._follow_now.set()
@@ -195,8 +199,8 @@ class ClusterWatch:
             if was_known:  # the watch of a frozen server only falls silent
                 self._list_error = self._beat_error
                 self._list_again()
-            if isinstance(error, NoAnswer):
-                self.client.api.give_up()
+            for client in self.clients.all() if isinstance(error, NoAnswer) else ():
+                client.api.give_up()
         self._beaten = True
         self.announce()
         return self._clock.jitter(pause if self._identified else pause / 2)
@@ -231,10 +235,10 @@ class ClusterWatch:
                 return
             self._announced = now
             if not self._retired:
-                for level, message, code in _news(before, now):
-                    self._neighbours.notify(Notice(level, message, self.cluster.name, code=code))
+                for level, message, code in news_between(before, now):
+                    self._all_watches.notify(Notice(level, message, self.cluster.name, code=code))
                 if (now.trouble, now.access) != (before.trouble, before.access):
-                    self._neighbours.changed(self.cluster.name, None)
+                    self._all_watches.changed(self.cluster.name, None)
             if now.trouble != CONNECTING:
                 self._tried.set()
 
@@ -247,17 +251,17 @@ class ClusterWatch:
             wake.wait(pause)
             wake.clear()
 
-    def _current(self) -> _Announced:
+    def _current(self) -> Announced:
         trouble, warning = self._current_trouble(), None
         since = self._watching_since
         recovered = since is not None and self._clock.monotonic() - since >= _HEALTHY
         if self._watch_error and not (trouble or recovered):
             longest = _BACKOFF[self._role].longest
             warning = f"cannot watch Helm's records, so changes are seen up to {longest:g}s late: {self._watch_error}"
-        return _Announced(trouble, self.access, warning)
+        return Announced(trouble, self.access, warning or self.fleet_state.controls.refusal)
 
     def _current_trouble(self) -> Trouble | None:
-        if twin := self._neighbours.twin_of(self):
+        if twin := self._all_watches.twin_of(self):
             return Trouble(Code.DUPLICATE_CLUSTER, f'the entry "{twin}" reaches the same cluster; fix a context')
         if error := self._beat_error or (self._beaten and self._list_error):
             return Trouble(Code.CLUSTER_UNREACHABLE, error)
@@ -278,20 +282,22 @@ class ClusterWatch:
             self.fleet_state.identify()
         finally:
             self.asked_for_identity.set()
-        self._neighbours.identified(self)
+        self._all_watches.identified(self)
         if not self.access.writing_since:
             self.fleet_state.ledger.load()
 
     def _tend_lease(self, next_in: float) -> None:
         lease, ledger = self.fleet_state.lease, self.fleet_state.ledger
-        wanted = self._wants_lease or self._neighbours.in_use(self)  # a suspension must not leave helm's lock behind
-        if wanted and not (self._neighbours.twin_of(self) or self._wrong_cluster()):
+        wanted = self._wants_lease or self._all_watches.in_use(self)  # a suspension must not leave helm's lock behind
+        if wanted and not (self._all_watches.twin_of(self) or self._wrong_cluster()):
             lease.renew(next_in)
         else:
             lease.release()
             lease.look()
         if not self.access.writing_since and self._role is not Role.READ_ONCE:
             ledger.load()
+        if not self.access.writing_since and self._role is Role.WRITE:
+            self.fleet_state.report.load()
         if lease.held and not self._wrong_cluster():
             if ledger.cluster != self.cluster.name:
                 ledger.claim(self.cluster.name)
@@ -310,7 +316,7 @@ class ClusterWatch:
         is_first, self._listed, self._list_error = not self._listed, True, None
         self.announce()
         if is_first and self._beat_error:  # the trouble stays as announced, but its releases count from now on
-            self._neighbours.changed(self.cluster.name, None)
+            self._all_watches.changed(self.cluster.name, None)
         return True
 
     def _list_again(self) -> None:
@@ -333,25 +339,22 @@ class ClusterWatch:
             self.fleet_state.ledger.load()
 
     def _object_changed(self, release: ReleaseId) -> None:
-        self._neighbours.object_changed(Key(self.cluster.name, *release))
+        self._all_watches.object_changed(Key(self.cluster.name, *release))
+
+    def _controls_changed(self, changed: set[Control]) -> None:
+        if self._retired:
+            return
+        for control in sorted(changed, key=lambda one: one.at):
+            is_new = control in self.fleet_state.controls.given
+            if is_new or control.kind in (ControlKind.PAUSE, ControlKind.ROLLBACK):
+                news = f"{control.release} is {'' if is_new else 'no longer '}{control}"
+                self._all_watches.notify(Notice(logging.INFO, news, self.cluster.name))
+        for release in () if self.trouble else {control.only_release for control in changed}:
+            self._all_watches.changed(self.cluster.name, release)
+
+    def _report_changed(self) -> None:
+        self._all_watches.notify(ReportRead(self.cluster.name))
 
     def _release_changed(self, release: ReleaseId) -> None:
         if not (self.trouble or self._retired):  # the end of a trouble is announced for all releases at once
-            self._neighbours.changed(self.cluster.name, release)
-
-
-def _news(before: _Announced, now: _Announced) -> list[tuple[int, str, Code | None]]:
-    news: list[tuple[int, str, Code | None]] = []
-    if now.trouble and now.trouble not in (before.trouble, CONNECTING):
-        news.append((logging.ERROR, now.trouble.reason, now.trouble.code))
-    elif not now.trouble and before.trouble not in (None, CONNECTING):
-        news.append((logging.INFO, "the cluster is back", None))
-    if now.access.other_holder and now.access.other_holder != before.access.other_holder:
-        news.append((logging.INFO, f"standing by: the Lease is held by {now.access.other_holder}", None))
-    elif now.access.writing_since and before.access.other_holder:
-        news.append((logging.INFO, "took the Lease", None))
-    if now.warning and not before.warning:
-        news.append((logging.WARNING, now.warning, None))
-    elif before.warning and not (now.warning or now.trouble):
-        news.append((logging.INFO, "Helm's records are being watched again", None))
-    return news
+            self._all_watches.changed(self.cluster.name, release)

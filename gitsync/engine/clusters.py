@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from gitsync.base.clock import Clock
 from gitsync.base.errors import Problem
 from gitsync.base.faults import describe
-from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
+from gitsync.engine.cluster_news import CONNECTING
+from gitsync.engine.cluster_watch import ClusterWatch, Role
 from gitsync.engine.events import Sink
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.selectors import Selector
@@ -16,6 +17,7 @@ from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
 from gitsync.kube.config import Context, Kubeconfig
 from gitsync.rules.cluster_state import ClusterState, Trouble
 from gitsync.rules.codes import Code
+from gitsync.rules.control import Control
 from gitsync.rules.needs import ReadValues
 
 # Hundreds of threads that all want the interpreter at once starve each other, until their Leases run out.
@@ -56,9 +58,11 @@ class Clusters:
         notify: Sink = lambda _: None,
         clock: Clock | None = None,
         on_object_change: Callable[[Key], None] = lambda _: None,
+        fetch_wanted: Callable[[], None] = lambda: None,
     ) -> None:
         self.changed = on_change
         self.object_changed = on_object_change
+        self.fetch_wanted = fetch_wanted
         self.notify = notify
         self._selector = shard
         self._role = role
@@ -138,13 +142,15 @@ class Clusters:
             busy,
             kept.ledger.last_commit,
             kept.lease.stood_by,
+            kept.controls.given,
         )
 
     def read_values(self, need: ReadValues) -> ClusterValues | Trouble:
         if not (watch := self.connected.get(need.key.cluster)):
             return CONNECTING
         try:
-            return tuple(watch.client.read_values(need.key.namespace, source) for source in need.sources)
+            client = watch.clients.of(need.identity)
+            return tuple(client.read_values(need.key.namespace, source) for source in need.sources)
         except Exception as error:
             return Trouble(Code.VALUES_FROM, f"valuesFrom: {describe(error, cluster=need.key.cluster)}")
 
@@ -160,9 +166,27 @@ class Clusters:
 
     def warnings(self, snapshot: Snapshot) -> list[Problem]:
         return [
-            Problem(*snapshot.places[name,], f"cluster {name}: {watch.warning}")
+            snapshot.problem_of_cluster(name, watch.warning)
             for name, watch in sorted(self.connected.items())
             if watch.warning and name in snapshot.clusters
+        ]
+
+    def controls(self, snapshot: Snapshot, include: Callable[[Key], bool] | None = None) -> list[tuple[str, Control]]:
+        """Those on the shard's clusters, each with its cluster. With `include`, those that bear on such a key."""
+        found = []
+        for name in sorted(self.shard):
+            state = self.state_if_connected(name)
+            for control in state.controls if state and not state.trouble else ():
+                keys = (key for key in self.keys(snapshot, name) if control.covers(key.release))
+                if include is None or any(map(include, keys)):
+                    found.append((name, control))
+        return found
+
+    def unread_controls(self, snapshot: Snapshot) -> list[Problem]:
+        return [
+            snapshot.problem_of_cluster(name, refusal)
+            for name, watch in sorted(self.connected.items())
+            if (refusal := watch.fleet_state.controls.refusal) and name in self.shard
         ]
 
     def begin_step(self, key: Key, watch: ClusterWatch) -> None:

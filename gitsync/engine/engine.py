@@ -1,7 +1,7 @@
 """Puts the engine's parts together, starts their threads, and stops them."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 
 from gitsync.base.clock import Clock
@@ -35,7 +35,10 @@ _FOR_THE_SINKS = 3.0  # seconds that they get to catch up at the end
 
 
 class Engine:
-    """With `once` it serves `sync`: it tries each thing one time, and has no resync."""
+    """With `once` it serves `sync`: it tries each thing one time, and has no resync.
+
+    With `only` it leaves every other key alone. `on_change` hears that the status may have changed; it must not block.
+    """
 
     def __init__(
         self,
@@ -44,32 +47,36 @@ class Engine:
         more_sinks: Iterable[Sink] = (),
         *,
         once: bool = False,
+        only: Container[Key] | None = None,
         clock: Clock | None = None,
+        on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.settings = settings
+        self._on_change = on_change
         self._clock = clock = clock or Clock()
         self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
         self.sources = Sources(settings, self.helm, lasting=not once)
-        self.clusters = Clusters(
-            settings.clusters, Role.WRITE, self._cluster_changed, self._notify, clock, self._object_changed
-        )
+        listeners = self._cluster_changed, self._notify, clock, self._object_changed, self.sources.refresh_repositories
+        self.clusters = Clusters(settings.clusters, Role.WRITE, *listeners)
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
         self.observer = Observer(self.clusters, self.sources.commits, mode, clock, self.scheduler.cluster_changed)
-        self.results = Results(self._notify)
-        renderer = Renderer(self.helm, self.sources.cache)
+        self.results = Results(self._notify, on_change, clock)
+        renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys)
         self._workers = Workers(self.scheduler)
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
+        of_tenants = WaitingRoom(settings.max_waiting, self.scheduler.wake, share=max(settings.max_waiting // 4, 1))
         shared = self.observer, self.clusters, renderer, self.results, clock
-        self.performer = Performer(*shared, self._workers.step_aside, describe_changes=once)
-        self._reconciler = Reconciler(*shared, self.performer, room)
+        self.performer = Performer(*shared, self._workers.step_aside, describe_changes=once, only=only)
+        self._reconciler = Reconciler(*shared, self.performer, room, of_tenants)
         notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
-        self.recent_steps = sinks.RecentSteps()
-        to_cluster = partial(sinks.to_cluster, self.clusters)
-        self._events = Events([sinks.to_log, to_cluster, self.recent_steps.add, *more_sinks])
+        blame = self.sources.blame
+        self.recent_steps = sinks.RecentSteps(blame, on_change)
+        to_log, to_cluster = partial(sinks.to_log, blame), partial(sinks.to_cluster, blame, self.clusters)
+        self._events = Events([to_log, to_cluster, self.recent_steps.add, *more_sinks])
 
     def start(self) -> None:
         threading.Thread(target=self.publisher.run, name="publisher", daemon=True).start()
@@ -114,7 +121,7 @@ class Engine:
                 return f"a worker has been on {job} for {seconds:.0f} seconds"
         return None
 
-    # The scheduler's `Work`.
+    # The scheduler's `JobRunner`.
 
     @property
     def shard(self) -> frozenset[str]:
@@ -142,6 +149,8 @@ class Engine:
         for key, health in found.health.items():
             self.results.note_health(key, health)
             self.results.note_drift(key, None)
+        if only is None:
+            self.results.note_checked(cluster)
         return found.suspects
 
     def sum_up(self, need: Summary) -> object:
@@ -168,19 +177,23 @@ class Engine:
             self.observer.use(snapshot)
             if addresses is not None:
                 self.clusters.update(snapshot, addresses)
+            self.results.outdate((key for key in change.keys if key.cluster in self.shard), snapshot.serial)
         for cluster in change.clusters:  # a look may have come between the two, and summed up the old cluster
             self.observer.forget(cluster)
         fetched_at = max((snapshot.sources[name].fetched_at for name in change.fetched), default=self._clock.time())
         self.performer.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
         self.scheduler.snapshot_changed(change)
+        self._on_change()
 
     def _object_changed(self, key: Key) -> None:
         self.scheduler.object_changed(key)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)
+        self._on_change()
 
     def _notify(self, event: Event) -> None:
         if isinstance(event, StepTaken):
             self.scheduler.sweep_soon(event.step.key)
         self._events.publish(event)
+        self._on_change()

@@ -1,13 +1,13 @@
 """What happens in the engine, as typed events, and the queues that carry them to each sink."""
 
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from gitsync.base.faults import describe
+from gitsync.base.mailbox import Mailbox
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.diff import Change
 from gitsync.rules.codes import Code, Result
@@ -65,7 +65,14 @@ class Notice:
     code: Code | None = None
 
 
-Event: TypeAlias = StepTaken | StepStopped | DriftFound | HelmRan | Notice
+@dataclass(frozen=True, slots=True)
+class ReportRead:
+    """Another replica has news of a cluster."""
+
+    cluster: str
+
+
+Event: TypeAlias = StepTaken | StepStopped | DriftFound | HelmRan | Notice | ReportRead
 Sink: TypeAlias = Callable[[Event], None]
 
 
@@ -73,7 +80,7 @@ class Events:
     """Gives each event to every sink, in order, on that sink's own thread. Safe across threads."""
 
     def __init__(self, sinks: Iterable[Sink]) -> None:
-        self._queues = [_SinkQueue(sink) for sink in sinks]
+        self._queues = [Mailbox[Event]("sink", partial(_deliver, sink), BACKLOG) for sink in sinks]
 
     def publish(self, event: Event) -> None:
         """Never blocks."""
@@ -86,36 +93,11 @@ class Events:
         for queue in self._queues:
             queue.close()
         for queue in self._queues:
-            queue.thread.join(max(give_up - time.monotonic(), 0))
+            queue.join(max(give_up - time.monotonic(), 0))
 
 
-class _SinkQueue:
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        self._changed = threading.Condition()  # guards the two fields below
-        self._events: deque[Event] = deque(maxlen=BACKLOG)
-        self._closed = False
-        self.thread = threading.Thread(target=self._deliver, name="sink", daemon=True)
-        self.thread.start()
-
-    def put(self, event: Event) -> None:
-        with self._changed:
-            self._events.append(event)
-            self._changed.notify()
-
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-
-    def _deliver(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._events or self._closed)
-                if not self._events:
-                    return
-                event = self._events.popleft()
-            try:
-                self._sink(event)
-            except Exception as error:  # one event that a sink cannot take must not end the rest
-                describe(error)
+def _deliver(sink: Sink, event: Event) -> None:
+    try:
+        sink(event)
+    except Exception as error:  # one event that a sink cannot take must not end the rest
+        describe(error)

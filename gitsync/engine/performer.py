@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -40,6 +40,7 @@ class Performer:
     clock: Clock
     step_aside: Callable[[Key], None]
     describe_changes: bool
+    only: Container[Key] | None = None  # no other key is looked at
     # Held while a snapshot is published, and while a step is confirmed and counted as under way. Never during I/O.
     lock: threading.Lock = field(default_factory=threading.Lock)
     stopping: bool = False
@@ -49,6 +50,7 @@ class Performer:
         """None if the key's cluster is not, or no longer, in this shard."""
         snapshot = self.observer.snapshot
         ours = key.cluster in snapshot.clusters and key.cluster in self.clusters.shard
+        ours = ours and (self.only is None or key in self.only)
         return self.observer.situation(key, snapshot) if ours else None
 
     def carry_out(
@@ -58,7 +60,7 @@ class Performer:
 
         def judge(render: Composed) -> Step:
             real, final = self.observer.ask(planner.plan, inspector.with_real_render(s, render), inspector)
-            if not (final and (final.action, final.waits_in_helm) == (step.action, step.waits_in_helm)):
+            if not (final and _told_to_helm(final) == _told_to_helm(step)):
                 memory.step, memory.recollection, memory.renders_first = final, Recollection.of(real), True
                 raise Superseded
             self._confirm(real, final, watch)
@@ -72,7 +74,9 @@ class Performer:
                 self._report(s, work.step, watch, error, () if error else self._changes(s, work))
 
         ends_a_wait = step.code in (Code.MARKS_MISSING, Code.NEVER_READY) and s.record
-        awaited = memory.awaited if ends_a_wait and memory.awaited and memory.awaited.version == _newest(s) else None
+        awaited = (
+            memory.awaited if ends_a_wait and memory.awaited and memory.awaited.version == s.newest_version else None
+        )
         confirm, step_aside = partial(self._confirm, s, step, watch), partial(self.step_aside, s.key)
         helm, verified = self.renderer.helm, bool(awaited)
         work = Work(s, step, inspector, watch.fleet_state, helm, self.clock, confirm, judge, step_aside, verified)
@@ -81,7 +85,7 @@ class Performer:
         except Superseded:
             pass
         except Exception as error:
-            message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
+            message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
             report(message)
             if isinstance(error, FailedRevision):
                 return None
@@ -90,7 +94,7 @@ class Performer:
             return step.stopped(Action.ERROR, Code.FAILED, message)
         else:
             if work.step.awaits:
-                memory.awaited = Awaited(_newest(s) + 1, s.snapshot.commit, work.step, self._changes(s, work))
+                memory.awaited = Awaited(s.newest_version + 1, s.snapshot.commit, work.step, self._changes(s, work))
             else:
                 report()
         finally:
@@ -113,7 +117,7 @@ class Performer:
         """Plans once more, against the newest snapshot, just before something is changed."""
 
         def still_holds(s: Situation) -> bool:
-            same_input = (s.wanted, s.digest, s.record) == (planned.wanted, planned.digest, planned.record)
+            same_input = _basis(s) == _basis(planned)
             again = planner.plan(s) if same_input else None
             return again is not None and replace(again, warnings=step.warnings) == step
 
@@ -152,7 +156,7 @@ class Performer:
 
     def undecided(self, s: Situation, error: Exception, watch: ClusterWatch) -> Step:
         """The error step for a key on which no decision could be reached."""
-        message = describe(error, cluster=s.key.cluster, release="/".join(s.key.release))
+        message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
         step = s.step(Action.ERROR, Code.FAILED, message)
         if not self.stopping:
             self.results.taken(StepTaken(self.clock.time(), s.snapshot.commit, step, message))
@@ -169,5 +173,10 @@ class Performer:
                 ledger.put(release, backoff.after_failure(ledger.get(release), s.attempt, message, s.now))
 
 
-def _newest(s: Situation) -> int:
-    return s.record.version if s.record else 0
+def _basis(s: Situation) -> object:
+    return s.wanted, s.digest, s.record, s.identity
+
+
+def _told_to_helm(step: Step) -> tuple[Action, bool, bool]:
+    """What of a step is fixed once helm has started."""
+    return step.action, step.waits_in_helm, step.no_hooks

@@ -54,6 +54,7 @@ class Publisher:
     ) -> None:
         self.snapshot: Snapshot | None = None
         self.problems: tuple[Problem, ...] = ()
+        self.unloadable: str | None = None  # the newest commit, if `snapshot` is of an earlier one
         self.loading_since: float | None = clock.monotonic()
         self.loads = 0  # that have finished
         self.kubeconfig = self._published_kubeconfig = kubeconfig
@@ -90,6 +91,7 @@ class Publisher:
             for warning in set(snapshot.warnings) - set(self.snapshot.warnings if self.snapshot else ()):
                 self._notify(Notice(logging.WARNING, str(warning), commit=snapshot.commit))
             self._replace(snapshot)
+            self.unloadable = None
             self._sources.prune(snapshot)
         self.loads += 1
         self.loading_since = None
@@ -99,6 +101,7 @@ class Publisher:
         message = describe(error)
         self._report(error.problems if isinstance(error, Problems) else (Problem(None, None, message),), None)
         if old := self.snapshot:
+            self.unloadable = self._sources.head if self._sources.head != old.commit else None
             root = old.profile_sources[0]
             self._replace(replace(old, sources={**old.sources, root: replace(old.sources[root], error=message)}))
 

@@ -19,7 +19,7 @@ from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
 from gitsync.observe.renderer import Renderer
-from gitsync.rules import backoff, history, soak
+from gitsync.rules import backoff, older_commits, ordered, soak
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CheckDrift, CheckHealth
 from gitsync.rules.outcome import MOST_STEPS
@@ -28,6 +28,7 @@ from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 
 _ENTRY_CHANGED = "the cluster's entry has just changed"
+_TRIED_AGAIN = (Code.VALUES_FROM, Code.TENANT_ACCOUNT, Code.FAILED)  # no watch tells when their cause is gone
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Reconciler:
     clock: Clock
     performer: Performer
     waiting_room: WaitingRoom
+    tenants_room: WaitingRoom  # a tenant's hooks may hang, so none of its steps keeps a worker
     _unfinished: dict[Key, Unfinished] = field(default_factory=dict)
 
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
@@ -51,7 +53,8 @@ class Reconciler:
         if afresh & (Afresh.FACTS | Afresh.RETRY):
             memory.recollection = None
         s, step = self._converge(key, memory)
-        self.waiting_room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
+        for room in (self.waiting_room, self.tenants_room):
+            room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
         is_watching = memory.soak or (step and step.code is Code.NOT_READY)
         if not is_watching and (watch := self.clusters.connected.get(key.cluster)):
             if s and Afresh.HEALTH in afresh:
@@ -82,17 +85,17 @@ class Reconciler:
                     raise GitsyncError(
                         "the release changes again after each step; look for another tool that manages it"
                     )
-                inspector = watch.inspector(key, self.renderer, self.observer, at_the_gate=not memory.renders_first)
+                inspector = watch.inspector(s, self.renderer, self.observer, at_the_gate=not memory.renders_first)
                 s, step = self._decide(s, memory, watch, inspector)
-                if step and step.code in (Code.VALUES_FROM, Code.FAILED) and not backoff.standing_error(s):
+                if step and step.code in _TRIED_AGAIN and not backoff.standing_error(s):
                     if step.then:  # the planner has foreseen what helm would have refused
                         self.performer.report_foreseen(s, step.then, watch, step.reason)
                     return s, self._set_back(s, step, memory, watch)
                 if not (step and step.acts) or self.performer.stopping:
                     return s, step
-                if step.waits_in_helm and not self.waiting_room.enter(key):
-                    reason = f"waits for one of the {self.waiting_room.size} helm processes that maxWaiting allows"
-                    return s, step.stopped(Action.WAIT, Code.MAX_WAITING, reason)
+                watch.fleet_state.controls.load()  # the step is confirmed against a pause from just before the push
+                if wait := self._find_room(s, step):
+                    return s, wait
                 if error := self.performer.carry_out(s, step, memory, watch, inspector):
                     return s, self._set_back(s, error, memory, watch)
             except Exception as error:  # one odd release must not stop the fleet
@@ -100,6 +103,17 @@ class Reconciler:
                     return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
                 return s, self._set_back(s, self.performer.undecided(s, error, watch), memory, watch)
         raise AssertionError("the last round always returns")
+
+    def _find_room(self, s: Situation, step: Step) -> Step | None:
+        """Takes a place for a step that runs besides the workers. Returns a wait if there is none."""
+        room = self.tenants_room if s.identity else self.waiting_room
+        if (s.identity or step.waits_in_helm) and not room.enter(s.key, s.tenant_name):
+            whom = " a tenant" if s.identity else ""
+            reason = f"waits for one of the {room.share} helm processes that maxWaiting allows{whom}"
+            return step.stopped(Action.WAIT, Code.MAX_WAITING, reason)
+        if s.identity:
+            self.performer.step_aside(s.key)
+        return None
 
     def _decide(
         self, s: Situation, memory: Unfinished, watch: ClusterWatch, inspector: Inspector
@@ -118,25 +132,29 @@ class Reconciler:
                 if soaking:
                     entry, memory.soak = entry.but(soak=soaking[0]), soaking[1]
             watch.fleet_state.ledger.put(s.key.release, entry)
+            if s.controls and (spent := self.observer.ask(ordered.spent, s)[1]):
+                watch.fleet_state.controls.discard(spent)
             if step and step.code is not Code.FETCHING:
-                s, last = self.observer.ask(history.to_remember, s)
+                s, last = self.observer.ask(older_commits.to_remember, s)
                 watch.fleet_state.ledger.note_commit(last)
                 watch.fleet_state.lease.stood_by &= last.commit != s.snapshot.commit
         if CheckDrift(s.key) in s.facts or not s.in_sync or s.options.drift == "ignore":
             self.results.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
+        if CheckDrift(s.key) in s.facts:
+            self.results.note_checked(s.key)
         for need, fact in s.facts.items():
             if isinstance(need, CheckHealth):
                 self.results.note_health(s.key, fact)
         return s, step
 
     def _check_health(self, s: Situation, watch: ClusterWatch) -> None:
-        self.results.note_health(s.key, watch.inspector(s.key, self.renderer, self.observer).health_if_known(s))
+        self.results.note_health(s.key, watch.inspector(s, self.renderer, self.observer).health_if_known(s))
 
     def _settle(self, key: Key, s: Situation | None, step: Step | None) -> None:
         if s:
-            self.results.settle(key, (*([step] if step else []), *planner.rivals(s)), s.now, s.snapshot.commit)
+            self.results.settle(key, (*([step] if step else []), *planner.rivals(s)), s.snapshot, s.now)
         else:
-            self.results.settle(key, ())
+            self.results.settle(key, (), self.observer.snapshot, self.clock.time())
             self.results.note_drift(key, None)
         if not (s and (s.record or s.trouble)):
             self.results.note_health(key, None)

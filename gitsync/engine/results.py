@@ -2,12 +2,14 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterable
 
+from gitsync.base.clock import Clock
 from gitsync.base.errors import Problem
 from gitsync.engine.events import DriftFound, Sink, StepStopped, StepTaken
-from gitsync.fleet.snapshot import Key
+from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.rules.codes import Code
-from gitsync.rules.needs import Health
+from gitsync.rules.facts import Health
 from gitsync.rules.steps import Step
 
 # Said once for the whole cluster, said by the step that failed, or over in a moment.
@@ -18,28 +20,42 @@ _NOT_NEWS = {
 
 
 class Results:
-    """Keeps the latest result of each key, and publishes those that are new."""
+    """Keeps the latest result of each key, and publishes those that are new. `on_change` hears of all that is noted."""
 
-    def __init__(self, publish: Sink) -> None:
+    def __init__(self, publish: Sink, on_change: Callable[[], None], clock: Clock) -> None:
         self._publish = publish
+        self._on_change = on_change
+        self._clock = clock
         self._lock = threading.Lock()  # guards the fields below
         self._steps: dict[Key, tuple[Step, ...]] = {}
         self._drift: dict[Key, Problem] = {}
         self._health: dict[Key, Health] = {}
+        self._outdated: dict[Key, int] = {}  # the serial of the snapshot that changed each, until it is looked at
+        self._checked: dict[Key | str, float] = {}  # when the objects of a key, or of a cluster, were last checked
         self._changes: Counter[str] = Counter()  # by cluster
         self.steps_done = 0
 
-    def settle(self, key: Key, steps: tuple[Step, ...], now: float = 0, commit: str = "") -> None:
+    def outdate(self, keys: Iterable[Key], serial: int) -> None:
+        """Says that what has been noted for these keys is about what was wanted before."""
+        with self._lock:
+            for key in keys:
+                self._outdated[key] = serial
+                self._changes[key.cluster] += 1
+        self._on_change()
+
+    def settle(self, key: Key, steps: tuple[Step, ...], snapshot: Snapshot, now: float) -> None:
         """Notes what remains to be done for a key."""
         with self._lock:
             before = self._steps.pop(key, ())
-            self._changes[key.cluster] += 1
+            self._changed(key.cluster)
+            if self._outdated.get(key, 0) <= snapshot.serial:
+                self._outdated.pop(key, None)
             if steps:
                 self._steps[key] = steps
         said = {(step.code, step.reason, step.profile) for step in before}
         for step in steps:
             if step.code not in _NOT_NEWS and (step.code, step.reason, step.profile) not in said:
-                self._publish(StepStopped(now, commit, step))
+                self._publish(StepStopped(now, snapshot.commit, step))
 
     def taken(self, event: StepTaken) -> None:
         with self._lock:
@@ -49,7 +65,7 @@ class Results:
     def note_drift(self, key: Key, drift: Problem | None, commit: str = "") -> None:
         with self._lock:
             before = self._drift.pop(key, None)
-            self._changes[key.cluster] += 1
+            self._changed(key.cluster)
             if drift:
                 self._drift[key] = drift
         if drift and drift != before:
@@ -58,9 +74,23 @@ class Results:
     def note_health(self, key: Key, health: Health | None) -> None:
         with self._lock:
             self._health.pop(key, None)
-            self._changes[key.cluster] += 1
+            self._changed(key.cluster)
             if health:
                 self._health[key] = health
+
+    def note_checked(self, what: Key | str) -> None:
+        """Says that the objects of a key, or of all keys of a cluster, have just been checked."""
+        with self._lock:
+            self._checked[what] = self._clock.time()
+            self._changed(what if isinstance(what, str) else what.cluster)
+
+    def checked_at(self, key: Key) -> float | None:
+        with self._lock:
+            return max(self._checked.get(key, 0), self._checked.get(key.cluster, 0)) or None
+
+    def outdated(self) -> set[Key]:
+        with self._lock:
+            return set(self._outdated)
 
     def health(self, key: Key) -> Health | None:
         with self._lock:
@@ -82,3 +112,7 @@ class Results:
     def drift(self) -> dict[Key, Problem]:
         with self._lock:
             return dict(self._drift)
+
+    def _changed(self, cluster: str) -> None:
+        self._changes[cluster] += 1
+        self._on_change()

@@ -45,8 +45,8 @@ Job: TypeAlias = Key | Summary | Resync | SweepOf
 _SWEEP_AFTER_A_STEP = 10.0  # seconds; each step on the cluster puts it off again
 
 
-class Work(Protocol):
-    """What the scheduler has done for it."""
+class JobRunner(Protocol):
+    """Does the jobs that the scheduler hands out. The engine is one."""
 
     @property
     def shard(self) -> frozenset[str]:
@@ -58,7 +58,7 @@ class Work(Protocol):
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
 
     def sweep(self, cluster: str, only: Collection[Key] | None) -> Iterable[Key]:
-        """Of these keys, or of all, those that need a check of their own for drift and health."""
+        """Checks these keys, or all of the cluster's. Returns those that need a check of their own."""
 
     def sum_up(self, need: Summary) -> object: ...
 
@@ -73,9 +73,9 @@ class Work(Protocol):
 class Scheduler:
     """With no `resync` interval, there are no sweeps either: each key is checked once, and when something changes."""
 
-    def __init__(self, work: Work, workers: int, resync: float | None, clock: Clock) -> None:
+    def __init__(self, runner: JobRunner, workers: int, resync: float | None, clock: Clock) -> None:
         self.queue: WorkQueue[Job] = WorkQueue(workers, _cluster_of, clock)
-        self._work = work
+        self._runner = runner
         self._resync = resync
         self._clock = clock
         self._waits = Waits()
@@ -91,7 +91,7 @@ class Scheduler:
             self.queue.add(self._waits.fire(Anything.COMMITTED))
         if not change.differs:
             return
-        snapshot, shard = change.snapshot, self._work.shard
+        snapshot, shard = change.snapshot, self._runner.shard
         self.queue.groups = len(shard)
         self._add(change.keys, Afresh.DRIFT | Afresh.RETRY)
         dependants = (
@@ -100,7 +100,7 @@ class Scheduler:
         self._add(dependants, Afresh(0))
         for cluster in sorted(change.clusters & shard):
             check = Afresh.DRIFT if cluster not in self._clusters and not self._resync else Afresh(0)
-            self._add(self._work.keys(cluster), Afresh.RETRY | check, Lane.BACKGROUND)
+            self._add(self._runner.keys(cluster), Afresh.RETRY | check, Lane.BACKGROUND)
             self._sweep(cluster)
         self.queue.add(self._waits.fire(Anything.IN_THE_FLEET), Lane.BACKGROUND)
         known, self._clusters = self._clusters, frozenset(snapshot.clusters)
@@ -114,8 +114,8 @@ class Scheduler:
             self._add([key], Afresh(0))
             self.queue.add(self._waits.fire(key, OnRelease(release)))
             return
-        if cluster in self._work.shard:
-            self._add(self._work.keys(cluster), Afresh.RETRY, Lane.BACKGROUND)
+        if cluster in self._runner.shard:
+            self._add(self._runner.keys(cluster), Afresh.RETRY, Lane.BACKGROUND)
             self._sweep(cluster)
         self.queue.add(self._waits.fire(OnCluster(cluster), Anything.ABOUT_A_CLUSTER), Lane.BACKGROUND)
 
@@ -123,11 +123,11 @@ class Scheduler:
         self._add(keys, Afresh(0))
 
     def object_changed(self, key: Key) -> None:
-        """In the background: a change that has yet to start its own wait gains more from a worker."""
+        """Queues a key that waits for objects. In the background, so that changes yet to start go first."""
         self._add([key], Afresh(0), Lane.BACKGROUND)
 
     def sweep_soon(self, key: Key) -> None:
-        """For the health of a revision that nobody has waited for."""
+        """Has the key swept shortly after its step, to learn the health of a revision that nobody has waited for."""
         if self._resync:
             due = self._clock.time() + _SWEEP_AFTER_A_STEP
             with self._lock:
@@ -147,17 +147,17 @@ class Scheduler:
             elif isinstance(job, SweepOf):
                 self._run_sweep(job)
             else:
-                self.queue.add(self._waits.surprised_by(job, self._work.sum_up(job)))
-        if len(self._clusters) > len(self._work.shard) and self.queue.idle():
+                self.queue.add(self._waits.surprised_by(job, self._runner.sum_up(job)))
+        if len(self._clusters) > len(self._runner.shard) and self.queue.idle():
             with self._lock:
                 groups = {clusters for read in self._reads.values() for clusters in read}
-            self._work.disconnect_all_but(set().union(*groups))
+            self._runner.disconnect_all_but(set().union(*groups))
 
     def _look_at(self, key: Key) -> None:
         with self._lock:
             afresh = self._afresh.pop(key, Afresh(0))
         with self._waits.looking_at(key):
-            remaining = self._work.look(key, afresh)
+            remaining = self._runner.look(key, afresh)
             if remaining:
                 self._wait(*remaining)
             else:
@@ -168,8 +168,8 @@ class Scheduler:
         # A time that had passed already is a back-off that `sync` does not retry.
         self.queue.set_timer(s.key, wake.at if wake.at and wake.at > s.now else None)
         if wake.sources:
-            self._work.fetch(wake.sources, wake.fetched_since)
-        if len(s.snapshot.clusters) > len(self._work.shard):
+            self._runner.fetch(wake.sources, wake.fetched_since)
+        if len(s.snapshot.clusters) > len(self._runner.shard):
             with self._lock:
                 self._reads[s.key] = _clusters_read(s)
 
@@ -183,9 +183,9 @@ class Scheduler:
         if cluster not in self._clusters:
             return
         self._set_resync(cluster, least=0.9)
-        self._work.resync(cluster)
-        if cluster in self._work.shard:
-            self._add(self._work.keys(cluster), Afresh.FACTS, Lane.BACKGROUND)
+        self._runner.resync(cluster)
+        if cluster in self._runner.shard:
+            self._add(self._runner.keys(cluster), Afresh.FACTS, Lane.BACKGROUND)
             self._sweep(cluster)
 
     def _sweep(self, cluster: str) -> None:
@@ -198,7 +198,7 @@ class Scheduler:
             unswept = self._unswept.pop(job.cluster, {})
             if too_young := {key: due for key, due in unswept.items() if due > now}:
                 self._unswept[job.cluster] = too_young
-        suspects = self._work.sweep(job.cluster, unswept if job.only_after_steps else None)
+        suspects = self._runner.sweep(job.cluster, unswept if job.only_after_steps else None)
         self._add(suspects, Afresh.DRIFT | Afresh.HEALTH, Lane.BACKGROUND)
 
     def _set_resync(self, cluster: str, least: float) -> None:
@@ -206,7 +206,7 @@ class Scheduler:
             self.queue.set_timer(Resync(cluster), self._clock.time() + self._clock.jitter(self._resync, least))
 
     def _add(self, keys: Iterable[Key], afresh: Afresh, lane: Lane = Lane.URGENT) -> None:
-        shard = self._work.shard
+        shard = self._runner.shard
         ours = sorted(key for key in keys if key.cluster in shard)
         if afresh:
             with self._lock:

@@ -3,58 +3,102 @@
 import logging
 import threading
 from collections import deque
-from dataclasses import replace
+from collections.abc import Callable
+from typing import Any
 
 from gitsync.base.logs import log
+from gitsync.base.text import timestamp
 from gitsync.engine.clusters import Clusters
 from gitsync.engine.events import DriftFound, Event, Notice, StepStopped, StepTaken
 from gitsync.fleet.snapshot import Key
+from gitsync.git.log import Commit
 from gitsync.kube import events
 from gitsync.rules.codes import Action, Code
+from gitsync.sources.blame import Blame
 
 _LEVELS = {Action.ERROR: logging.ERROR, Action.HOLD: logging.WARNING, Action.CONFLICT: logging.WARNING}
+_LONG_WAITS = (Code.SOAK, Code.UNHEALTHY, Code.FINALIZER, Code.UNINSTALL_DELAY, Code.PROFILE_UNREADABLE)
 
 
-def to_log(event: Event) -> None:
+def to_log(blame: Blame, event: Event) -> None:
+    def fields_of(key: Key, commit: str, code: Code) -> dict[str, str]:
+        where = {"cluster": key.cluster, "release": key.release_name, "commit": commit, "code": code}
+        return where | _named(_blamed(blame, key, commit))
+
     match event:
         case StepTaken(step=step):
-            level, fields = logging.ERROR if event.error else logging.INFO, _fields(step.key, event.commit, step.code)
+            level, fields = logging.ERROR if event.error else logging.INFO, fields_of(step.key, event.commit, step.code)
             log(level, event.error or step.message, action=step.action, result=event.result, exc_info=False, **fields)
             for warning in step.warnings:
                 log(logging.WARNING, warning, exc_info=False, **fields)
         case StepStopped(step=step):
-            level, fields = _LEVELS.get(step.action, logging.INFO), _fields(step.key, event.commit, step.code)
+            level, fields = _LEVELS.get(step.action, logging.INFO), fields_of(step.key, event.commit, step.code)
             log(level, step.message, action=step.action, exc_info=False, **fields)
         case DriftFound():
-            log(logging.WARNING, event.message, exc_info=False, **_fields(event.key, event.commit, Code.DRIFT))
+            log(logging.WARNING, event.message, exc_info=False, **fields_of(event.key, event.commit, Code.DRIFT))
         case Notice():
             log(event.level, event.message, cluster=event.cluster, commit=event.commit, code=event.code)
 
 
-def _fields(key: Key, commit: str, code: Code) -> dict[str, str]:
-    return {"cluster": key.cluster, "release": "/".join(key.release), "commit": commit, "code": code}
-
-
-def to_cluster(clusters: Clusters, event: Event) -> None:
-    """Makes each step taken an Event in its release's namespace."""
-    if isinstance(event, StepTaken) and event.revision:
-        watch = clusters.connected.get(event.step.key.cluster)
-        if watch and not watch.trouble:
-            events.announce(watch.client.api, event.step, event.revision, event.commit, event.error)
+def to_cluster(blame: Blame, clusters: Clusters, event: Event) -> None:
+    """Makes each step taken, and each new hold, conflict or error, an Event in its release's namespace."""
+    if not isinstance(event, StepTaken | StepStopped):
+        return
+    step, watch = event.step, clusters.connected.get(event.step.key.cluster)
+    if not watch or watch.trouble or not watch.access.writing_since:
+        return
+    if isinstance(event, StepStopped) and (step.action is Action.WAIT and step.code not in _LONG_WAITS):
+        return
+    error = event.error if isinstance(event, StepTaken) else None
+    history = watch.fleet_state.records.history(step.key.release)
+    revision = (isinstance(event, StepTaken) and event.revision) or (history[-1].version if history else 1)
+    commit = _blamed(blame, step.key, event.commit)
+    at = f'{commit.id[:12]} ("{commit.subject}" by {commit.author})' if commit else event.commit[:12]
+    reason = step.action.title() + ("Failed" if error and step.acts else "")
+    message = f"{step.key.name} at {at}: {error or step.message}"
+    events.announce(
+        watch.client.api, step.key, revision, reason, message, warning=bool(error) or step.action in _LEVELS
+    )
 
 
 class RecentSteps:
-    """The last steps, for the page. Safe across threads."""
+    """The last steps, as the page's JSON has them. Safe across threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, blame: Blame, on_change: Callable[[], None]) -> None:
+        self._blame = blame
+        self._on_change = on_change
         self._lock = threading.Lock()
-        self._events: deque[StepTaken | StepStopped] = deque(maxlen=500)
+        self._events: deque[dict[str, Any]] = deque(maxlen=500)
 
     def add(self, event: Event) -> None:
-        if isinstance(event, StepTaken | StepStopped):
-            with self._lock:
-                self._events.appendleft(replace(event, changes=()) if isinstance(event, StepTaken) else event)
+        if not isinstance(event, StepTaken | StepStopped):
+            return
+        result, error = (event.result, event.error) if isinstance(event, StepTaken) else (None, None)
+        wanted_by = _blamed(self._blame, event.step.key, event.commit)
+        shown = {
+            "time": timestamp(event.time),
+            **event.step.key._asdict(),
+            "commit": event.commit,
+            "wantedCommit": wanted_by and wanted_by.id,
+            "wantedAuthor": wanted_by and wanted_by.author,
+            "wantedSubject": wanted_by and wanted_by.subject,
+            "action": event.step.action,
+            "code": event.step.code,
+            "result": result,
+            "reason": error or event.step.message,
+        }
+        with self._lock:
+            self._events.appendleft(shown)
+        self._on_change()
 
-    def newest_first(self) -> list[StepTaken | StepStopped]:
+    def newest_first(self) -> list[dict[str, Any]]:
         with self._lock:
             return list(self._events)
+
+
+def _blamed(blame: Blame, key: Key, commit: str) -> Commit | None:
+    return blame.of([key], commit).get(key)
+
+
+def _named(commit: Commit | None) -> dict[str, str]:
+    return {"commit": commit.id, "author": commit.author, "subject": commit.subject} if commit else {}

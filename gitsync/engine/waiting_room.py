@@ -1,36 +1,45 @@
-"""Limits how many helm processes may sit and wait for pods. Safe across threads."""
+"""Limits how many helm processes may run besides the workers. Safe across threads."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import islice
 
 from gitsync.fleet.snapshot import Key
 
 
 class WaitingRoom:
-    """`wake` gets the keys that were turned away, oldest first, when there is room for them."""
+    """One tenant gets at most its `share`. `wake` gets the keys that were turned away, oldest first, once they fit."""
 
-    def __init__(self, size: int, wake: Callable[[Iterable[Key]], None]) -> None:
-        self.size = size
+    def __init__(self, size: int, wake: Callable[[Iterable[Key]], None], share: int | None = None) -> None:
+        self.share = share or size
+        self._size = size
         self._wake = wake
-        self._lock = threading.Lock()  # guards the two fields below
-        self._inside: set[Key] = set()
-        self._turned_away: dict[Key, None] = {}
+        self._lock = threading.Lock()  # guards the two fields below, which have each key's tenant
+        self._inside: dict[Key, str | None] = {}
+        self._turned_away: dict[Key, str | None] = {}
 
-    def enter(self, key: Key) -> bool:
+    def enter(self, key: Key, tenant: str | None = None) -> bool:
         with self._lock:
-            if key in self._inside or len(self._inside) < self.size:
-                self._inside.add(key)
+            if key in self._inside or self._has_room(Counter(self._inside.values()), tenant):
+                self._inside[key] = tenant
                 self._turned_away.pop(key, None)
                 return True
-            self._turned_away[key] = None
+            self._turned_away[key] = tenant
             return False
 
     def leave(self, key: Key, *, keep_its_turn: bool) -> None:
+        next_ones = []
         with self._lock:
-            self._inside.discard(key)
+            self._inside.pop(key, None)
             if not keep_its_turn:
                 self._turned_away.pop(key, None)
-            next_ones = list(islice(self._turned_away, self.size - len(self._inside)))
+            taken = Counter(self._inside.values())
+            for waiting, tenant in self._turned_away.items() if taken.total() < self._size else ():
+                if self._has_room(taken, tenant):
+                    next_ones.append(waiting)
+                    taken[tenant] += 1
         if next_ones:
             self._wake(next_ones)
+
+    def _has_room(self, taken: Counter[str | None], tenant: str | None) -> bool:
+        return taken.total() < self._size and taken[tenant] < self.share

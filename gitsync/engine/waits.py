@@ -35,7 +35,7 @@ class OnSource:
 
 
 class Waits:
-    """Safe across threads. A topic is a `Key` or one of the classes above.
+    """Keeps which job waits for which topic: a `Key`, or one of the classes above. Safe across threads.
 
     A key that waits for a summary is not woken by each change in it. The summary waits in its stead, is worked out
     once, and wakes only the keys that saw another answer.

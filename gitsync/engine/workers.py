@@ -20,7 +20,7 @@ class Workers:
             threading.Thread(target=self._work, name=f"worker-{number}", daemon=True).start()
 
     def step_aside(self, key: Key) -> None:
-        """For the worker that has the key, before a long wait. A new one takes its place, and it ends with its job."""
+        """Starts a worker in place of the calling one, which is about to wait long and ends with its job."""
         if not self._own.is_replaced:
             self._own.is_replaced = True
             self._scheduler.queue.set_aside(key)

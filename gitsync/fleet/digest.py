@@ -20,12 +20,15 @@ def of_files(files: Iterable[tuple[str, str]]) -> str:
     return _hash(dict(files))
 
 
-def of_archive(archive: bytes) -> str:
+def of_bytes(archive: bytes) -> str:
     return hashlib.sha256(archive).hexdigest()[:40]
 
 
 def of_values(layers: Sequence[Layer]) -> str:
-    """Merging is not associative, so only the layers before the first secret one can be merged here."""
+    """Hashes the layers of values. Those before the first secret layer are merged, and the rest hashed apart.
+
+    Merging is not associative, so layers after one whose content is unknown cannot be merged with each other.
+    """
     leading = [layer.values for layer in takewhile(_is_clear, layers) if isinstance(layer, PlainValues)]
     return _hash([merge(leading), *map(_stand_in, layers[len(leading) :])])
 
@@ -36,14 +39,14 @@ def _is_clear(layer: Layer) -> bool:
 
 def _stand_in(layer: Layer) -> Any:
     if isinstance(layer, EncryptedValues):
-        return ["sops", of_archive(layer.ciphertext)]
+        return ["sops", of_bytes(layer.ciphertext)]
     if isinstance(layer, ValuesFrom):
         return ["from", layer.target_path] if layer.target_path else ["from"]
     return layer.values
 
 
 def of_release(chart: str, values: str, crds: str, **more: Any) -> str:
-    """A part that is empty adds nothing, so a release without it has the digest that it always had."""
+    """Hashes a release's input. Empty parts of `more` are left out, so adding a part changes no old digest."""
     given = {name: part for name, part in more.items() if part}
     return "v1-" + _hash([chart, values, crds, *([given] if given else [])])
 

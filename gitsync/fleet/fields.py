@@ -30,11 +30,18 @@ class Model(BaseModel):
         """An empty field takes its default; `x-` fields only exist to hold anchors."""
         if not isinstance(data, dict):
             return data
-        return {
-            key: value
-            for key, value in data.items()
-            if not (value is None or (type(value) is Plain and value in NULLS) or key.startswith("x-"))
-        }
+        return {key: value for key, value in data.items() if not (_is_empty(value) or key.startswith("x-"))}
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) is Plain and value in NULLS)
+
+
+def refuse_empty(data: Any, name: str, danger: str) -> Any:
+    """For a field whose default is the wide one, so that commenting its content out must not fall back to that."""
+    if isinstance(data, dict) and name in data and _is_empty(data[name]):
+        raise ValueError(f"{name} is empty, which {danger}; fill it in, or remove that line")
+    return data
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:

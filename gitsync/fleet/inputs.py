@@ -13,6 +13,7 @@ from gitsync.fleet.manifest_files import Manifests
 from gitsync.fleet.manifest_finder import Finder
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec, RepoFile
+from gitsync.fleet.tenants import Tenant
 from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
 from gitsync.git.tree import Tree
 
@@ -24,8 +25,11 @@ class SourceView(Protocol):
 
     def tree(self, url: str, ref: str | None) -> Tree: ...
 
-    def chart(self, spec: ChartSpec | None, home: Tree) -> Chart:
-        """For None, the empty chart."""
+    def use(self, url: str, ref: str | None, tree: Tree) -> None:
+        """Makes this tree the one at that ref."""
+
+    def chart(self, spec: ChartSpec | None, home: "ProfileRepo") -> Chart:
+        """Finds a chart, or for None the empty one. It fetches nothing that `home` may not use."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,12 @@ class ProfileRepo:
     tree: Tree
     source: str
     prefix: str = ""
+    tenant: Tenant | None = None
+
+    def require_access(self, *addresses: str) -> None:
+        """Raises unless its profiles may use the source, given in each way that it can be written."""
+        if self.tenant and self.source not in addresses:
+            self.tenant.require_source(*addresses)
 
 
 class TwoRoundCache:
@@ -50,12 +60,16 @@ class TwoRoundCache:
         result: T = self._now[key]
         return result
 
+    def keep(self, key: Hashable, value: T) -> T:
+        """The value that the key has, or else this one."""
+        return self.get(key, lambda: value)
+
     def next_round(self) -> None:
         self._before, self._now = self._now, {}
 
 
 class Inputs:
-    """Lives for one load. `chart`, `blob` and `manifests` answer alike throughout it, also with an error."""
+    """Reads files and charts for one load. `chart`, `blob` and `manifests` repeat their first answer or error."""
 
     def __init__(self, sources: SourceView, parsed: TwoRoundCache) -> None:
         self._sources = sources
@@ -65,10 +79,14 @@ class Inputs:
     def repo(self, file: RepoFile, home: ProfileRepo) -> ProfileRepo:
         if not file.git:
             return home
+        home.require_access(file.git)
         return ProfileRepo(self._sources.tree(file.git, file.ref), file.git, f"{file.git}@{file.ref or 'HEAD'}//")
 
     def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
-        return self._once(("chart", home.prefix, spec), lambda: self._sources.chart(spec, home.tree))
+        if spec and spec.git:
+            home.require_access(spec.git)
+        asker = home.prefix, home.tenant and home.tenant.name
+        return self._once(("chart", asker, spec), lambda: self._sources.chart(spec, home))
 
     def blob(self, file: RepoFile, home: ProfileRepo) -> str | None:
         return self.repo(file, home).tree.blob(file.path)

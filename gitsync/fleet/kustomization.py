@@ -9,7 +9,7 @@ from gitsync.base.errors import FileError
 from gitsync.fleet import manifest_text
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_REMOTE = re.compile(r"\w+://|git::|\w[-\w.]*@[-\w.]+:|(github|gitlab)\.com[/:]|bitbucket\.org/")
+REMOTE = re.compile(r"\w+://|git::|\w[-\w.]*@[-\w.]+:|(github|gitlab)\.com[/:]|bitbucket\.org/")
 
 
 class Use(Enum):
@@ -24,7 +24,7 @@ def names_in(text: str) -> Iterator[tuple[str, Use]]:
     for document, line in manifest_text.documents(text):
         if not isinstance(document, dict):
             raise FileError("a kustomization must be a mapping (key: value)", line)
-        fields = {name.lower(): value for name, value in document.items()}  # as Go reads them
+        fields = _as_go_reads(document)
         if fields.get("helmcharts") or fields.get("helmchartinflationgenerator"):
             raise FileError("helmCharts is not built; give the release a chart, and patches", line)
         yield from _paths(Use.OBJECTS, *(fields.get(name) for name in ("resources", "bases", "components")))
@@ -46,24 +46,30 @@ def names_in_plugin(text: str) -> Iterator[tuple[str, Use]]:
     """The paths in a plugin's configuration, from the folder of the kustomization that uses it."""
     for config, _ in manifest_text.documents(text):
         if isinstance(config, dict):
+            config = _as_go_reads(config)
             yield from _paths(Use.OBJECTS, config, config.get("paths"))
-            yield from _paths(Use.DATA, config.get("replacements"), config.get("targetFilePath"))
+            yield from _paths(Use.DATA, config.get("replacements"), config.get("targetfilepath"))
             yield from _inputs_of(config, Use.SECRET_DATA if config.get("kind") == "SecretGenerator" else Use.DATA)
 
 
 def _inputs_of(generator: Any, use: Use) -> Iterator[tuple[str, Use]]:
     if isinstance(generator, dict):
+        generator = _as_go_reads(generator)
         files = [str(entry).rpartition("=")[2] for entry in _listed(generator.get("files"))]
         yield from _paths(use, files, generator.get("envs"), generator.get("env"))
 
 
 def _paths(use: Use, *fields: Any) -> Iterator[tuple[str, Use]]:
     for entry in (entry for field in fields for entry in _listed(field)):
-        path = entry.get("path") if isinstance(entry, dict) else entry
+        path = _as_go_reads(entry).get("path") if isinstance(entry, dict) else entry
         if isinstance(path, str) and path and not _is_inline(path):
-            if _REMOTE.match(path):
+            if REMOTE.match(path):
                 raise FileError(f"{path} is remote; commit it, or list it in manifests as {{git, ref, path}}")
             yield path, use
+
+
+def _as_go_reads(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name.lower(): value for name, value in fields.items()}
 
 
 def _listed(field: Any) -> list[Any]:

@@ -1,27 +1,31 @@
 """Builds snapshots. Each fault stops only what depends on it, and what cannot be read is listed as such."""
 
 import posixpath
-from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
+from types import MappingProxyType
+from typing import TypeAlias, TypeVar
 
-from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems
+from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems, UsageError
 from gitsync.base.faults import describe
 from gitsync.base.text import listing, without_credentials
 from gitsync.fleet import slips
-from gitsync.fleet.documents import Document, ParsedFile, read_documents
+from gitsync.fleet.documents import ParsedFile, read_documents
 from gitsync.fleet.fields import Model
+from gitsync.fleet.found import Found, confine, drop_duplicates, drop_repeated_releases
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
 from gitsync.fleet.resolver import ReleaseResolver
-from gitsync.fleet.schema import Cluster, Fleet, Profile, Release
+from gitsync.fleet.schema import Cluster, Fleet, Include, Profile, Release
 from gitsync.fleet.selectors import Selector
 from gitsync.fleet.snapshot import Claims, ReleaseId, Snapshot, Wanted
+from gitsync.fleet.tenants import Tenant
 from gitsync.git.tree import FOLDER, Tree
 
 M = TypeVar("M", bound=Model)
-Named = TypeVar("Named", Cluster, Profile)
+# The includes whose change is being checked, by URL; each with its working tree, or None to read it as it is.
+Review: TypeAlias = Mapping[str, Tree | None]
+
+NO_REVIEW: Review = MappingProxyType({})
 
 
 class BrokenFleet(Problems):
@@ -30,18 +34,6 @@ class BrokenFleet(Problems):
 
 class NoFleet(BrokenFleet):
     pass
-
-
-@dataclass
-class _Found(Generic[M]):
-    documents: list[tuple[Document[M], ProfileRepo]] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    stray: list[str] = field(default_factory=list)
-
-    def fault(self, problem: Problem, what: str | None = None) -> None:
-        self.problems.append(problem)
-        self.unreadable.append(what or problem.file or "")
 
 
 class Loader:
@@ -53,19 +45,23 @@ class Loader:
         self._members: dict[str, Mapping[str, Cluster]] = {}
         self._clusters: dict[str, Cluster] = {}
 
-    def load(self, root: Tree, root_source: str, sources: SourceView, only: ReleaseId | None = None) -> Snapshot:
+    def load(
+        self,
+        root: Tree,
+        root_source: str,
+        sources: SourceView,
+        only: ReleaseId | None = None,
+        review: Review = NO_REVIEW,
+    ) -> Snapshot:
         """With `only`, no other release is resolved, so no other chart is fetched."""
         self._parsed.next_round()
         home = ProfileRepo(root, root_source)
         fleet = self._fleet(home)
-        clusters: _Found[Cluster] = _Found()
+        clusters: Found[Cluster] = Found()
         self._read_folder(home, "clusters", Cluster, clusters)
-        profiles: _Found[Profile] = _Found()
-        self._read_folder(home, "profiles", Profile, profiles)
-        self._read_includes(fleet, sources, profiles)
-        _drop_duplicates(clusters, "cluster")
-        _drop_duplicates(profiles, "profile")
-        _drop_repeated_releases(profiles)
+        drop_duplicates(clusters, "cluster")
+        unread = _other_tenants(fleet, review)
+        profiles, whose = self._read_profiles(fleet, home, sources, review, unread)
 
         by_name = {document.model.name: self._with_vars(document.model, fleet) for document, _ in clusters.documents}
         self._match(by_name, [document.model for document, _ in profiles.documents])
@@ -89,8 +85,43 @@ class Loader:
             warnings=tuple(dict.fromkeys(warnings)),
             stray_files=tuple(sorted(profiles.stray)),
             unreadable_clusters=tuple(dict.fromkeys(clusters.unreadable)),
-            profile_sources=(root_source, *(without_credentials(include.git) for include in fleet.include)),
+            profile_sources=tuple(profiles.sources),
+            whose=whose,
+            tenant_profiles={doc.model.name: repo.tenant.name for doc, repo in profiles.documents if repo.tenant},
+            unread_tenants=unread,
         )
+
+    def _read_profiles(
+        self, fleet: Fleet, home: ProfileRepo, sources: SourceView, review: Review, unread: tuple[Tenant, ...]
+    ) -> tuple[Found[Profile], dict[str, set[str | None]]]:
+        """Reads the platform's profiles and then each tenant's. Each party's are checked apart from the others'.
+
+        Also returns the tenants behind each repository, and behind each unreadable or stray file.
+        """
+        parties: dict[Tenant | None, Found[Profile]] = {None: Found(sources=[home.source])}
+        self._read_folder(home, "profiles", Profile, parties[None])
+        for include in fleet.include:
+            found = parties.setdefault(include.tenant, Found())
+            found.sources.append(include.git)
+            if edited := review.get(include.git):
+                if not edited.find(include.path):
+                    raise UsageError(f"the folder of --include has no {include.path}/; name the root of the checkout")
+                sources.use(include.git, include.ref, edited)
+            if include.tenant in unread:
+                found.unreadable.append(include.git)
+            else:
+                self._read_include(include, sources, found)
+        everything: Found[Profile] = Found()
+        whose: dict[str, set[str | None]] = {}
+        for tenant, found in parties.items():
+            drop_duplicates(found, "profile")
+            drop_repeated_releases(found)
+            if tenant:
+                confine(found, tenant, {document.model.name for document, _ in everything.documents}, self._parsed)
+            for name in (*found.sources, *found.unreadable, *found.stray):
+                whose.setdefault(name, set()).add(tenant.name if tenant else None)
+            everything.add(found)
+        return everything, whose
 
     def _fleet(self, home: ProfileRepo) -> Fleet:
         try:
@@ -115,7 +146,7 @@ class Loader:
             (model, name, blob), lambda: read_documents(home.tree.store.read(blob, "the file"), name, model)
         )
 
-    def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: _Found[M]) -> None:
+    def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: Found[M]) -> None:
         def passed_over(path: str, is_folder: bool) -> bool:
             name = posixpath.basename(path)
             skipped = name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
@@ -140,23 +171,22 @@ class Loader:
                 found.fault(problem)
         return None
 
-    def _read_includes(self, fleet: Fleet, sources: SourceView, found: _Found[Profile]) -> None:
-        for include in fleet.include:
-            prefix = f"{include.git}@{include.ref or 'HEAD'}//"
-            try:
-                tree = sources.tree(include.git, include.ref)
-                folder = tree.find(include.path)
-                if not folder or folder[1].mode != FOLDER:
-                    raise GitsyncError(f"{include.git} has no folder {include.path}; fix the include's path")
-            except NotFetchedYet:
-                found.unreadable.append(include.git)
-            except Exception as error:
-                found.fault(Problem("fleet.yaml", None, f"include: {describe(error)}"), include.git)
-            else:
-                self._read_folder(ProfileRepo(tree, include.git, prefix), include.path, Profile, found)
+    def _read_include(self, include: Include, sources: SourceView, found: Found[Profile]) -> None:
+        try:
+            tree = sources.tree(include.git, include.ref)
+            folder = tree.find(include.path)
+            if not folder or folder[1].mode != FOLDER:
+                raise GitsyncError(f"{include.git} has no folder {include.path}; fix the include's path")
+        except NotFetchedYet:
+            found.unreadable.append(include.git)
+        except Exception as error:
+            found.fault(Problem("fleet.yaml", None, f"include: {describe(error)}"), include.git)
+        else:
+            home = ProfileRepo(tree, include.git, f"{include.git}@{include.ref or 'HEAD'}//", include.tenant)
+            self._read_folder(home, include.path, Profile, found)
 
     def _match(self, clusters: dict[str, Cluster], profiles: list[Profile]) -> None:
-        """Keeps each profile's mapping of clusters the same object for as long as it is the same."""
+        """Finds each profile's clusters. An unchanged mapping stays the same object, which tells the resolver so."""
         changed = [name for name, cluster in clusters.items() if self._clusters.get(name) is not cluster]
         if changed or len(clusters) != len(self._clusters):
             self._clusters = clusters
@@ -179,7 +209,7 @@ class Loader:
     def _resolve(
         self,
         fleet: Fleet,
-        profiles: _Found[Profile],
+        profiles: Found[Profile],
         inputs: Inputs,
         places: dict[tuple[str, ...], tuple[str, int]],
         narrowed: dict[tuple[str, ...], tuple[str, ...]],
@@ -191,13 +221,13 @@ class Loader:
         for document, home in sorted(profiles.documents, key=lambda found: found[0].model.name):
             profile = document.model
             shared = (home.prefix, document.file, profile.name, profile.priority, profile.suspend, profile.rollout)
-            context = repr((shared, fleet.defaults))
+            context = repr((shared, fleet.defaults, home.tenant))
             texts = self._parsed.get(("texts", id(profile)), partial(_fingerprints, profile))[0]
             for release, text, line in zip(profile.releases, texts, document.release_lines, strict=True):
                 if only not in (None, (release.namespace, release.name)):
                     continue
                 identity: Hashable = (context, text)
-                resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release))
+                resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release, home.tenant))
                 place = places[profile.name, release.namespace, release.name] = document.file, line
                 members = self._members[profile.name]
                 if release.selector:
@@ -213,19 +243,36 @@ class Loader:
         return releases, problems, warnings
 
 
+def _other_tenants(fleet: Fleet, review: Review) -> tuple[Tenant, ...]:
+    """The tenants to leave unread while one tenant's change is checked.
+
+    That tenant may have no access to their repositories, and their faults are not its own.
+    """
+    if unknown := {url for url, edited in review.items() if edited} - {include.git for include in fleet.include}:
+        known = listing((include.git for include in fleet.include), 10) or "none"
+        raise UsageError(f"--include names {without_credentials(min(unknown))}, and the fleet's includes are: {known}")
+    reviewed = {include.tenant for include in fleet.include if include.git in review}
+    others = (include.tenant for include in fleet.include if include.tenant and include.tenant not in reviewed)
+    return tuple(dict.fromkeys(others)) if review and None not in reviewed else ()
+
+
 def _matching(selector: Selector, clusters: Mapping[str, Cluster]) -> tuple[dict[str, Cluster], object]:
     return {name: one for name, one in clusters.items() if selector.matches(one.all_labels)}, clusters
 
 
 def _fingerprints(profile: Profile) -> tuple[list[str], object]:
-    """Text, since to Python `true` equals `1`, and a field that is set equals one that is left to the defaults."""
+    """A text for each release that changes when the release does. The profile is returned to keep its id in use.
+
+    Comparing the models would not do: to Python `true` equals `1`, and a field that is set equals one that is left to
+    the defaults.
+    """
     return [
         repr([(name, getattr(part, name)) for part in (r, *r.overrides) for name in sorted(part.model_fields_set)])
         for r in profile.releases
     ], profile
 
 
-def _resolver(fleet: Fleet, profile: Profile, release: Release) -> ReleaseResolver:
+def _resolver(fleet: Fleet, profile: Profile, release: Release, tenant: Tenant | None) -> ReleaseResolver:
     blank = Wanted(
         profile.name,
         profile.priority,
@@ -234,6 +281,7 @@ def _resolver(fleet: Fleet, profile: Profile, release: Release) -> ReleaseResolv
         profile.rollout,
         values_from=release.values_from,
         previously=release.previously,
+        tenant=tenant,
     )
     return ReleaseResolver(release, blank, profile.suspend)
 
@@ -248,30 +296,3 @@ def _problems(resolver: ReleaseResolver) -> list[Problem]:
         Problem(problem.file, problem.line, f"{problem.message} (on {listing(names)})")
         for problem, names in clusters.items()
     ]
-
-
-def _drop_duplicates(found: _Found[Named], kind: str) -> None:
-    """Neither of two that share a name is used: there is no telling which is meant."""
-    times = Counter(document.model.name for document, _ in found.documents)
-    twins = [document for document, _ in found.documents if times[document.model.name] > 1]
-    for document in twins:
-        name = document.model.name
-        others = listing(f"{o.file}:{o.line}" for o in twins if o.model.name == name and o is not document)
-        message = f'the {kind} name "{name}" is also used in {others or "another include"}; rename one'
-        found.fault(Problem(document.file, document.line, message))
-    found.documents = [entry for entry in found.documents if times[entry[0].model.name] == 1]
-
-
-def _drop_repeated_releases(found: _Found[Profile]) -> None:
-    sound = []
-    for document, home in found.documents:
-        first: dict[ReleaseId, int] = {}
-        for release, line in zip(document.model.releases, document.release_lines, strict=True):
-            if (release.namespace, release.name) in first:
-                earlier = first[release.namespace, release.name]
-                message = f"{release.namespace}/{release.name} is already listed on line {earlier}; remove one"
-                found.fault(Problem(document.file, line, message))
-            first.setdefault((release.namespace, release.name), line)
-        if len(first) == len(document.model.releases):
-            sound.append((document, home))
-    found.documents = sound

@@ -24,7 +24,7 @@ def decoded(content: bytes) -> str:
 
 def documents(text: str) -> list[tuple[Any, int]]:
     """Each document that is not empty, and its line."""
-    nodes = goyaml.parse(text, 20 * goyaml.MAX_NODES)
+    nodes = goyaml.parse(text, goyaml.MAX_MANIFEST_NODES)
     for node in (node for node in nodes if isinstance(node, goyaml.Collection) and node.is_mapping):
         seen = set()
         for key, line in ((key, line) for key, _, line in node.entries() if isinstance(key, str)):

@@ -36,7 +36,10 @@ def parse(text: str) -> list[Any]:
 def resolved(
     patch: Patch, documents: list[Any], origin: str, cluster: Cluster, namespace: str
 ) -> Iterator[ResolvedPatch]:
-    """One for each document, and each with a target. Kustomize would fail where one without matches nothing."""
+    """Yields a patch for each document, with the cluster's variables substituted.
+
+    Each gets a target, since Kustomize fails if a patch without one matches nothing.
+    """
     written = patch.target.model_dump(by_alias=True, exclude_none=True) if patch.target else {}
     target = {name: substitute_text(text, cluster) for name, text in written.items()}
     for name in (name for name, text in target.items() if written[name] and not text):

@@ -8,6 +8,7 @@ from gitsync.fleet import digest
 from gitsync.fleet.manifest_files import Manifests
 from gitsync.fleet.patches import ResolvedPatch
 from gitsync.fleet.schema import Cluster, CrdPolicy, ValuesFrom
+from gitsync.fleet.tenants import Tenant
 from gitsync.fleet.values import Layer, PlainValues
 
 NO_CHART = "gitsync-manifests"  # the name of the empty chart under which helm stores a release that has only manifests
@@ -55,11 +56,17 @@ class ReleaseInput:
     layers: tuple[Layer, ...] = field(compare=False)
     crds: CrdPolicy = field(compare=False)
     additions: Additions = field(default=Additions(), compare=False)
+    tenant: Tenant | None = field(default=None, compare=False)
     cluster_values: ClusterValues = field(default=(), compare=False, repr=False)  # empty until a cluster is read
 
     @classmethod
     def of(
-        cls, chart: Chart, layers: tuple[Layer, ...], crds: CrdPolicy, additions: Additions | None = None
+        cls,
+        chart: Chart,
+        layers: tuple[Layer, ...],
+        crds: CrdPolicy,
+        additions: Additions | None = None,
+        tenant: Tenant | None = None,
     ) -> "ReleaseInput":
         values_id, additions = digest.of_values(layers), additions or Additions()
         whole = digest.of_release(
@@ -70,8 +77,9 @@ class ReleaseInput:
             variables=additions.variables,
             patches=[(patch.content, patch.target, patch.options) for patch in additions.patches],
             images=additions.images,
+            identity=tenant and list(tenant.identity),
         )
-        return cls(whole, values_id, chart, layers, crds, additions)
+        return cls(whole, values_id, chart, layers, crds, additions, tenant)
 
     def with_cluster_values(self, contents: ClusterValues) -> "ReleaseInput":
         """Adds what valuesFrom names, so that the digest and helm see the same content."""

@@ -107,7 +107,7 @@ class ReleaseResolver:
         )
         identity = (id(variant), id(chart), *map(id, layers), made)
         if identity not in this.shared:
-            made_from = ReleaseInput.of(chart, layers, variant.options.crds, additions)
+            made_from = ReleaseInput.of(chart, layers, variant.options.crds, additions, self.blank.tenant)
             others = (file.git for file in variant.values_files + variant.manifests if file.git)
             sources = (this.home.source, *chart.sources, *others)
             this.shared[identity] = replace(self.blank, options=variant.options, input=made_from, sources=sources)
@@ -229,7 +229,10 @@ def _substituted(layer: Layer, cluster: Cluster) -> Layer:
 
 
 def _variables_of(source: Manifests, cluster: Cluster) -> Iterator[tuple[str, str]]:
-    """What each reference stands for. In a file that was not parsed it may be a comment, so the build decides."""
+    """Yields each variable that the manifests refer to, with its value on this cluster.
+
+    An unknown one is no error in a file that was not parsed. It may be in a comment there, so the build decides.
+    """
     for file in source.files:
         for reference in file.references:
             try:

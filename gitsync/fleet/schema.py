@@ -27,7 +27,9 @@ from gitsync.fleet.fields import (
     Text,
     check_url,
     matching,
+    refuse_empty,
 )
+from gitsync.fleet.tenants import Tenant
 
 NAME_LABEL = "gitsync.dev/cluster"
 _INCLUDE_DELAY = 300.0
@@ -279,6 +281,7 @@ class Wave(Model):
     max_parallel: (
         Annotated[Text, matching("[1-9][0-9]*|([1-9][0-9]?|100)%", "a number above 0, or a percentage")] | None
     ) = None
+    approve: bool = Field(False, description="This wave starts only on `gitsync promote`.")
 
 
 class Profile(Model):
@@ -330,6 +333,12 @@ class Include(Model):
     git: GitUrl
     ref: Text | None = None
     path: RepoPath = "profiles"
+    tenant: Tenant | None = Field(None, description="Confines it. Without one, it is trusted as this repository is.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tenant_is_not_empty(cls, data: Any) -> Any:
+        return refuse_empty(data, "tenant", "would trust this repository with everything")
 
 
 ReleaseGlob = Annotated[str, matching(r"[^/]+/[^/]+/[^/]+|.*\*.*", "a glob over cluster/namespace/name")]
@@ -365,6 +374,15 @@ class Fleet(Model):
     state_namespace: DnsLabel = Field("kube-system", description="For this fleet's Lease and ledger.")
     allow_delete: tuple[Annotated[Approval, _or_text("release", Approval)], ...] = ()
     orphan: tuple[ReleaseGlob, ...] = Field((), description="Once unwanted, these are unmarked and left running.")
+
+    @field_validator("include")
+    @classmethod
+    def _each_tenant_is_one(cls, includes: tuple[Include, ...]) -> tuple[Include, ...]:
+        known: dict[str, Tenant] = {}
+        for tenant in (include.tenant for include in includes if include.tenant):
+            if known.setdefault(tenant.name, tenant) != tenant:
+                raise ValueError(f'two tenants are named "{tenant.name}", and differ; rename one, or make them alike')
+        return includes
 
     @property
     def delay(self) -> float:

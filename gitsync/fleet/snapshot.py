@@ -1,6 +1,6 @@
 """What Git wants, for every key, at one moment. Immutable, and free of I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
@@ -9,6 +9,7 @@ from gitsync.base.errors import Problem
 from gitsync.base.lazy import lazy
 from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
+from gitsync.fleet.tenants import Identity, Tenant
 
 ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
 
@@ -23,6 +24,11 @@ class Key(NamedTuple):
     @property
     def release(self) -> ReleaseId:
         return self.namespace, self.name
+
+    @property
+    def release_name(self) -> str:
+        """`namespace/name`, as dependsOn and messages have it."""
+        return f"{self.namespace}/{self.name}"
 
     def sibling(self, release: str) -> "Key":
         """The key of `namespace/name` on the same cluster."""
@@ -50,6 +56,16 @@ class Wanted:
     fetching: bool = False  # the problem is only that a first fetch is still running
     values_from: tuple[ValuesFrom, ...] = ()
     previously: str | None = None
+    tenant: Tenant | None = None
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.tenant.identity if self.tenant else None
+
+    def rank(self, owner: str | None = None, owning_tenant: str | None = None) -> tuple[object, ...]:
+        """Sorts claims, the winner first: the platform's, then the owning tenant's; then by priority, owner, name."""
+        party = (self.tenant.name != owning_tenant, self.tenant.name) if self.tenant else ()
+        return party, -self.priority, self.profile != owner, self.profile
 
     @property
     def has_secrets(self) -> bool:
@@ -92,6 +108,10 @@ class Snapshot:
     sources: Mapping[str, SourceState] = field(default_factory=dict)
     # (profile, namespace, name) -> its clusters, for a release with a selector of its own
     narrowed: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    # The tenants behind each repository of profiles, and each unreadable or stray file. None stands for the platform.
+    whose: Mapping[str, Set[str | None]] = field(default_factory=dict)
+    tenant_profiles: Mapping[str, str] = field(default_factory=dict)  # profile -> its tenant
+    unread_tenants: tuple[Tenant, ...] = ()  # left out while another tenant's change is checked
     serial: int = 0  # grows when anything but the time of a fetch changes
 
     def claims(self, key: Key) -> list[Wanted]:
@@ -112,12 +132,41 @@ class Snapshot:
     def _releases_on(self) -> dict[str, frozenset[ReleaseId]]:
         return {}
 
-    def place(self, key: Key, profile: str | None, message: str) -> Problem:
+    @lazy
+    def tenants(self) -> Mapping[str, Tenant]:
+        return {include.tenant.name: include.tenant for include in self.fleet.include if include.tenant}
+
+    def covers(self, tenant: Tenant, key: Key) -> bool:
+        """Whether the tenant may claim the key."""
+        cluster = self.clusters.get(key.cluster)
+        return bool(cluster and tenant.has_namespace(key.namespace) and tenant.clusters.matches(cluster.all_labels))
+
+    def tenants_at(self, key: Key) -> list[Tenant]:
+        return [tenant for tenant in self.tenants.values() if self.covers(tenant, key)]
+
+    def bearing_on(self, key: Key, names: Iterable[str], tenant: str | None = None) -> tuple[str, ...]:
+        """Filters repositories and files of profiles down to those that could claim the key.
+
+        Those are the platform's, those of tenants that cover the key, and those of `tenant`.
+        """
+        parties = {None, tenant, *(one.name for one in self.tenants_at(key))}
+        return tuple(name for name in names if not parties.isdisjoint(self.whose.get(name, {None})))
+
+    def is_unread(self, key: Key) -> bool:
+        """Whether nobody claims the key, but a tenant whose repository was not read could."""
+        return not self.claims(key) and any(self.covers(tenant, key) for tenant in self.unread_tenants)
+
+    def problem_of_release(self, key: Key, profile: str | None, message: str) -> Problem:
+        """The message, with the file and line at which that profile lists the release."""
         file, line = self.places.get((profile or "", *key.release), (None, None))
         return Problem(file, line, message)
 
-    def place_of_profile(self, name: str, message: str) -> Problem:
-        """At its first release, so it must have one."""
+    def problem_of_cluster(self, name: str, message: str) -> Problem:
+        """The message, with the cluster's name, file and line."""
+        return Problem(*self.places[name,], f"cluster {name}: {message}")
+
+    def problem_of_profile(self, name: str, message: str) -> Problem:
+        """The message, with the file and line of the profile's first release. It must have one."""
         first = self.profiles[name].releases[0]
         return Problem(*self.places[name, first.namespace, first.name], message)
 
@@ -143,7 +192,11 @@ class Snapshot:
     def waves(
         self, rollout: tuple[Wave, ...], profile: str | None, release: ReleaseId | None = None
     ) -> list[tuple[str, ...]]:
-        """The clusters on which a profile wants a release (all, for None) by wave, with those in no wave last."""
+        """Sorts clusters into the rollout's waves, with one more at the end for those in none.
+
+        It takes the clusters on which the profile wants the release, or with no profile all. One that is being deleted
+        is left out.
+        """
         own = (profile, *release) if profile and release and (profile, *release) in self.narrowed else None
         if (rollout, own or profile) not in self._waves:
             waves: list[list[str]] = [[] for _ in range(len(rollout) + 1)]
@@ -156,6 +209,19 @@ class Snapshot:
     @lazy
     def _waves(self) -> dict[object, list[tuple[str, ...]]]:
         return {}
+
+
+def qualified(tenant: str, profile: str) -> str:
+    """The name of a tenant's profile whose own is taken. It cannot clash, since no profile's own name has a dot."""
+    return f"{tenant}.{profile}"
+
+
+def as_marked(profile: str) -> str:
+    """The profile's name without the tenant that `qualified` adds. This is what marks store.
+
+    So no release is touched when another team gives a profile the same name.
+    """
+    return profile.rpartition(".")[2]
 
 
 def wave_of(rollout: tuple[Wave, ...], cluster: Cluster) -> int:

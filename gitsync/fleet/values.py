@@ -16,7 +16,7 @@ Values: TypeAlias = dict[str, Any]
 MARKER = "${cluster."
 _REFERENCE = re.compile(r"\$(\$?)\{cluster\.([^}]*)(\}?)")
 # What reads the same as text and as a value: so not `no`, `008` or `1.10`.
-_UNAMBIGUOUS = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
+UNAMBIGUOUS = re.compile("true|false|0|-?[1-9][0-9]{0,14}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +73,8 @@ def _merge_two(base: Values, over: Values) -> Values:
     return merged
 
 
-def with_value_at(values: Any, path: str, text: str) -> Any:
-    """Sets a text at a path such as `hosts[0].name`, in which a backslash escapes a dot."""
+def with_value_at(values: Any, path: str, text: Any) -> Any:
+    """Sets a text, or any value, at a path such as `hosts[0].name`, in which a backslash escapes a dot."""
     parts = re.findall(r"\[(\d+)\]|((?:\\.|[^.\[\]\\])+)", path)
 
     def put(into: Any, parts: list[tuple[str, str]]) -> Any:
@@ -109,7 +109,7 @@ def substitute(value: Any, cluster: Cluster) -> Any:
     whole = _REFERENCE.fullmatch(value)
     if type(value) is goyaml.Plain and whole and not whole[1]:
         variable = _look_up(whole, cluster)
-        if type(variable) is goyaml.Plain and _UNAMBIGUOUS.fullmatch(variable):
+        if type(variable) is goyaml.Plain and UNAMBIGUOUS.fullmatch(variable):
             return goyaml.resolve(variable)
     return substitute_text(value, cluster)
 

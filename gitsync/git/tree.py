@@ -98,7 +98,7 @@ class ObjectStore:
         return content
 
     def read_or_heal(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
-        """For callers that can wait for a fetch."""
+        """Reads a blob. If the local copy is damaged, it waits for a fetch and reads again."""
         try:
             return self.read(blob, name, most)
         except Damaged:
@@ -172,14 +172,31 @@ class _LazyEntries:
 class Tree:
     """Immutable. Paths are relative to the root; symlinks are followed for as long as they stay below it."""
 
-    def __init__(self, store: ObjectStore, entries: Entries, commit: str, folder: str = "") -> None:
+    def __init__(
+        self,
+        store: ObjectStore,
+        entries: Entries,
+        commit: str,
+        folder: str = "",
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self.store = store
         self.commit = commit
         self.folder = folder  # the root's path in the repository
         self._entries = entries
+        self._note = note
+
+    def at(self, commit: str) -> "Tree":
+        """The same folder at another commit."""
+        return self if commit == self.commit else self.store.tree(commit, self.folder)
+
+    def noting(self, note: Callable[[str], None]) -> "Tree":
+        """The same tree, but it calls `note` with each path that is looked up, and with its real path."""
+        return Tree(self.store, self._entries, self.commit, self.folder, note)
 
     def find(self, path: str) -> tuple[str, Entry] | None:
         """The real path and its entry, or None if nothing is there."""
+        self._note(path)
         entry = self._entries.get(path)
         if entry and entry.mode not in (SYMLINK, SUBMODULE):
             return path, entry
@@ -201,6 +218,7 @@ class Tree:
                 raise GitsyncError(f"{here} is a submodule; name its repository with `git:`, or commit the files")
             if entry.mode == SYMLINK:
                 here = self._target(here, entry, asked, links)
+        self._note(here)
         return here, self._entries.get(here) or Entry(FOLDER, "")
 
     def _target(self, link: str, entry: Entry, asked: str, links: list[str]) -> str:

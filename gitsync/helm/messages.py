@@ -32,6 +32,7 @@ _CURES = [
         SHRINK_THE_RECORD,
     ),
     (r"exists and cannot be imported", "to take the object over, set takeOwnership: true"),
+    (r'cannot \w+ resource "customresourcedefinitions', "grant it in RBAC; or, if others install them, set crds: skip"),
     (r'cannot \w+ resource "|attempting to grant RBAC', "grant it in RBAC"),
     (r"exceeded quota", "ask for less, or raise the ResourceQuota"),
     (r"is being terminated", "it is tried again once the namespace is gone"),

@@ -24,7 +24,7 @@ _TO_SPARE = 60  # seconds, for all that helm does besides waiting
 
 
 class HelmError(GitsyncError):
-    """Helm's own words, which may quote values. Unless it was given none, show only `explained`."""
+    """Helm's own words, which may quote values. If helm was given any values, show only `explained`."""
 
     def __init__(self, said: str) -> None:
         super().__init__(one_line(messages.tidied(said)))
@@ -48,7 +48,11 @@ class Target:
 
 
 def deadline(options: Options, hooks: int = 0) -> float:
-    """Helm's --timeout holds for each wait, and it waits for each hook to be gone, to finish, and to be gone again."""
+    """The seconds after which helm is killed.
+
+    Its --timeout holds for each wait apart, and it waits three times for a hook: to be gone, to finish, and to be gone
+    again.
+    """
     return 3 * (1 + hooks) * options.timeout + _TO_SPARE
 
 
@@ -127,7 +131,10 @@ class Helm:
         self._on(target, command, [str(revision)], timeout=deadline(options, hooks))
 
     def uninstall(self, target: Target, options: Options, hooks: int, *, no_hooks: bool) -> None:
-        """Leaves the records, since the objects may outlast it. The exit code says little; the caller checks them."""
+        """Uninstalls, but keeps the records, since objects may outlast helm.
+
+        The exit code says little, so the caller checks the records afterwards.
+        """
         flags = [*self._waiting(options, options.wait), *(["--no-hooks"] if no_hooks else [])]
         self._on(target, ["uninstall", "--keep-history", *flags], [], timeout=deadline(options, hooks))
 

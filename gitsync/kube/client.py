@@ -1,14 +1,17 @@
-"""One identity's way into one cluster: what it can read and change, and how helm acts as it. Safe across threads."""
+"""Each identity's way into one cluster: what it can read and change, and how helm acts as it. Safe across threads."""
 
 import base64
+import threading
 from collections.abc import Callable
+from urllib.parse import quote
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.schema import ValuesFrom
 from gitsync.fleet.snapshot import Key
+from gitsync.fleet.tenants import Identity
 from gitsync.helm.program import Target
-from gitsync.kube.api import Api
+from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.config import Context
 from gitsync.kube.objects import LiveObjects
 
@@ -34,3 +37,54 @@ class Client:
             return "", b""
         what = f'has no key "{source.key}"' if obj else "does not exist"
         raise GitsyncError(f"{source} in {namespace} {what}; create it, or mark it optional: true")
+
+
+class Clients:
+    """gitsync's own client for one cluster, and one for each tenant's account, which it impersonates."""
+
+    def __init__(self, context: Context) -> None:
+        self.own = Client(context)
+        self._context = context
+        self._lock = threading.Lock()  # guards the field below
+        self._of_tenants: dict[str, Client] = {}
+
+    def of(self, identity: Identity | None) -> Client:
+        if identity is None:
+            return self.own
+        with self._lock:
+            if identity.user not in self._of_tenants:
+                user = {name: value for name, value in self._context["user"].items() if not name.startswith("as-")}
+                self._of_tenants[identity.user] = Client(self._context | {"user": user | {"as": identity.user}})
+            return self._of_tenants[identity.user]
+
+    def all(self) -> list[Client]:
+        with self._lock:
+            return [self.own, *self._of_tenants.values()]
+
+    def has_namespace(self, name: str) -> bool:
+        """Whether the namespace exists, asked with gitsync's own rights.
+
+        A tenant may not ask, and helm would then fail to create what is there.
+        """
+        return self.own.objects.has_namespace(name)
+
+    def account_trouble(self, identity: Identity, namespace: str) -> str | None:
+        """Says why a tenant's account cannot be used in the namespace, or None if it can.
+
+        Whether it exists is asked first, since the server lets one impersonate an account that does not.
+        """
+        home, _, name = (quote(part, safe="") for part in identity.account.partition("/"))
+        account = f'the ServiceAccount {identity.account} of the tenant "{identity.tenant}"'
+        if not (home and name and self.own.api.get(f"/api/v1/namespaces/{home}/serviceaccounts/{name}", METADATA)):
+            return f"{account} does not exist; create it"
+        try:
+            next(self.of(identity).api.pages(f"/api/v1/namespaces/{namespace}/secrets", "owner=helm", METADATA_LIST, 1))
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            if "cannot impersonate" in error.said:
+                return f"these credentials may not act as {account}; grant them the verb impersonate on it"
+            return (
+                f"{account} may not list Secrets in {namespace}, where Helm keeps its records; bind a Role to it there"
+            )
+        return None

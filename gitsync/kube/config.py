@@ -125,7 +125,7 @@ def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _without_oidc_tokens(entry: dict[str, Any]) -> dict[str, Any]:
-    """They are read from the file when needed, so that saving new ones does not make this another context."""
+    """Drops a user's OIDC tokens, so that renewing them does not make this another context. `oidc` reads them."""
     if not (provider := entry.get("auth-provider")):
         return entry
     config = {name: value for name, value in (provider.get("config") or {}).items() if name not in OIDC_TOKENS}

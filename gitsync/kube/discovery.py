@@ -18,7 +18,7 @@ class Discovery:
         self._resources: dict[tuple[str, str], Json] = {}  # any thread adds to it, or replaces the whole
 
     def resource(self, api_version: str, kind: str) -> Json | None:
-        """Only hits are remembered: a CRD can appear at any moment."""
+        """The server's description of a kind, if it is served. A miss is not cached: a CRD can appear at any moment."""
         if found := self._resources.get((api_version, kind)):
             return found
         listed = (self._api.get(root(api_version)) or {}).get("resources") if api_version else None

@@ -1,24 +1,24 @@
-"""Kubernetes Events for the steps taken. Best effort: an event is never worth a failed step."""
+"""Kubernetes Events about a release. Best effort: an event is never worth a failed step."""
 
 import contextlib
 import time
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import shortened, timestamp
+from gitsync.fleet.snapshot import Key
 from gitsync.kube.api import METADATA, Api
 from gitsync.kube.records import secret_name
-from gitsync.rules.steps import Step
 
 
-def announce(api: Api, step: Step, revision: int, commit: str, error: str | None) -> None:
-    key, now = step.key, timestamp(time.time())
+def announce(api: Api, key: Key, revision: int, reason: str, message: str, *, warning: bool = False) -> None:
+    now = timestamp(time.time())
     record = {"apiVersion": "v1", "kind": "Secret", "namespace": key.namespace, "name": secret_name(key.name, revision)}
     event = {
         "metadata": {"generateName": f"{key.name}-"},
         "involvedObject": record,
-        "type": "Warning" if error else "Normal",
-        "reason": step.action.title() + ("Failed" if error else ""),
-        "message": shortened(f"{key.name} at {commit[:12]}: {error or step.reason}", 1000),
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": shortened(message, 1000),
         "source": {"component": "gitsync"},
         "firstTimestamp": now,
         "lastTimestamp": now,

@@ -35,6 +35,7 @@ class Lease:
         self.contested = False  # another has held it, or may have, since we started
         self.stood_by = False  # we have seen another hold it; a worker clears this once our commit has caught up
         self._api = api
+        self._process = _this_process()
         self._namespace = namespace
         self._name = f"gitsync-{fleet}"
         self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
@@ -113,7 +114,8 @@ class Lease:
         # Where writes are slow the Lease lasts longer, or each renewal would come too late.
         trust = math.ceil(next_in + max(_LEEWAY, 4 * self._write_took))
         now = datetime.fromtimestamp(self._api.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        metadata = (lease["metadata"] if lease else {"name": self._name}) | {"annotations": {_PROCESS: _this_process()}}
+        metadata: Json = lease["metadata"] if lease else {"name": self._name}
+        metadata = metadata | {"annotations": (metadata.get("annotations") or {}) | {_PROCESS: self._process}}
         spec = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": trust + _MARGIN,

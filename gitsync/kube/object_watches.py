@@ -71,7 +71,7 @@ class ObjectWatches:
             self._forget(release)
 
     def _interest(self, release: ReleaseId, version: int, api_versions: Mapping[Ref, str]) -> _Interest:
-        """A new revision starts with nothing, as the watch may not have told of helm's writes yet."""
+        """The release's entry. A new revision gets an empty one: the watch may lag behind helm's writes."""
         with self._lock:
             known = self._interests.get(release)
             if known and (known.version, known.api_versions) == (version, api_versions):
@@ -89,7 +89,7 @@ class ObjectWatches:
                 del self._interested[ref]
 
     def _watch(self, kind: tuple[str, str]) -> bool:
-        """Whether every change from now on will be seen."""
+        """Starts a watch of the kind unless one runs. Returns whether every change from now on will be seen."""
         with self._starting:
             with self._lock:
                 if kind in self._watched or time.monotonic() < self._not_before.get(kind, 0):

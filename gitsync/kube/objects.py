@@ -42,7 +42,7 @@ class Refused(KubeError):
 
 
 class LiveObjects:
-    """`like` is always the object as rendered, which says what API version to ask for."""
+    """Reads and writes objects. A `like` argument is the object as rendered; it gives the API version to use."""
 
     def __init__(self, api: Api) -> None:
         self.discovery = Discovery(api)
@@ -52,7 +52,7 @@ class LiveObjects:
         self._namespaces: dict[str, float] = {}
 
     def get(self, ref: Ref, like: Json, *, metadata_only: bool = False) -> Json | None:
-        """Under another API version, if that of `like` is no longer served."""
+        """The object, or None. If the API version of `like` is no longer served, it is read under another."""
         for _ in range(2):
             if not (path := self._path(ref, like)):
                 break
@@ -67,7 +67,7 @@ class LiveObjects:
         return None
 
     def annotate(self, ref: Ref, like: Json, annotations: Json, *, dry_run: bool = False) -> bool:
-        """False if the object is gone."""
+        """Sets annotations, and removes those that are None. Returns False if the object is gone."""
         body, query = {"metadata": {"annotations": annotations}}, _query(dry_run) if dry_run else None
         return self._write_if_there(ref, "marked", "PATCH", like, body, query, accept=METADATA, content=_MERGE_PATCH)
 
@@ -129,6 +129,13 @@ class LiveObjects:
         path = f"/apis/{crd['spec']['group']}/{version}/{crd['spec']['names']['plural']}"
         return self._api.list(path, "")[0]
 
+    def named(self, group: str, kind: str, namespace: str | None, name: str) -> list[Json]:
+        """The objects of this name, in any version that is served. With no `namespace`, those of the whole cluster."""
+        version = self.discovery.served_version(f"{group}/v1", kind)
+        path = self.discovery.collection(version, kind, namespace or "") if version else None
+        found = self._api.request("GET", path, query={"fieldSelector": f"metadata.name={name}"}) if path else {}
+        return list(found.get("items") or ())
+
     def of_releases(self, api_version: str, kind: str, namespace: str, *, metadata_only: bool) -> Iterator[Json]:
         """The objects of one kind that have Helm's label. With no `namespace`, those of the whole cluster."""
         if not (path := self.discovery.collection(api_version, kind, namespace)):
@@ -164,13 +171,13 @@ class LiveObjects:
             return None
 
     def apply(self, ref: Ref, obj: Json, *, dry_run: bool = False, **how: Any) -> None:
-        """Server-side, since a large CRD does not fit in kubectl's annotation."""
+        """Applies an object server-side, since a large CRD does not fit in kubectl's annotation."""
         query, content = _query(dry_run) | {"force": "true"}, "application/apply-patch+yaml"
         path, body = self._served(ref, obj), {field: value for field, value in obj.items() if field != "status"}
         self._write(ref, "applied", "PATCH", path, body, query, accept=METADATA, content=content, **how)
 
     def apply_crds(self, crds: Objects, *, overwrite: bool, warn: Callable[[str], None]) -> None:
-        """Waits until each is served."""
+        """Applies CRDs, and waits until each is served. Without `overwrite`, those that exist are left alone."""
         for ref, crd in crds.items():
             if overwrite or not self.get(ref, crd, metadata_only=True):
                 self.apply(ref, crd, warn=warn)
@@ -182,12 +189,11 @@ class LiveObjects:
                 time.sleep(0.05)
 
     def _is_served(self, crd: Json) -> bool:
-        spec = crd["spec"]
-        served = [version["name"] for version in spec.get("versions") or () if version.get("served")]
+        spec, served = crd["spec"], manifests.served_versions(crd)
         return all(self.discovery.resource(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in served)
 
     def has_namespace(self, name: str) -> bool:
-        """A yes is good for a few seconds, which serves a batch of installs; at worst one is tried again."""
+        """Whether it exists. A yes is cached briefly, for a batch of installs; at worst one is tried again."""
         if time.monotonic() < self._namespaces.get(name, 0):
             return True
         with contextlib.suppress(KubeError):  # when unsure, let helm try to create it

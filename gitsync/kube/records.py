@@ -11,6 +11,7 @@ from datetime import datetime
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import ReleaseId
+from gitsync.fleet.tenants import Identity
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
 from gitsync.objects import marks
 from gitsync.rules.cluster_state import History, Record, RecordStatus
@@ -111,6 +112,21 @@ class Records:
         secret["data"]["release"] = base64.b64encode(packed).decode()
         self._note(self._api.request("PUT", _path(release, record.version), secret, accept=METADATA))
 
+    def copy(self, release: ReleaseId, version: int, source: str) -> None:
+        """Copies a record from the namespace in which it is kept, unless that has been done."""
+        secret = self._api.request("GET", _path((source, release[1]), version))
+        labels = secret["metadata"]["labels"] | {marks.MOVED_FROM: source}
+        body = {
+            "metadata": {"name": secret["metadata"]["name"], "labels": labels},
+            "type": secret["type"],
+            "data": secret["data"],
+        }
+        try:
+            self._api.request("POST", _path(release, version).rpartition("/")[0], body, accept=METADATA)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+
     def delete(self, release: ReleaseId, record: Record) -> None:
         """Deletes a record, unless anyone has touched it since it was seen. `reread` shows that it is gone."""
         unchanged = {"preconditions": {"resourceVersion": str(record.resource_version)}}
@@ -171,6 +187,19 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None
 
 
+def _identity(labels: Mapping[str, str]) -> Identity | None:
+    if marks.TENANT not in labels:
+        return None
+    return Identity(labels[marks.TENANT], labels.get(marks.ACCOUNT, "").replace(".", "/", 1))
+
+
+def identity_labels(identity: Identity | None) -> dict[str, str | None]:
+    return {
+        marks.TENANT: identity and identity.tenant,
+        marks.ACCOUNT: identity and identity.account.replace("/", "."),
+    }
+
+
 def _in_order(records: Iterable[Record]) -> History:
     return tuple(sorted(records, key=lambda record: record.version))
 
@@ -211,6 +240,8 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
                 has_secrets=labels.get(marks.SECRETS) == "true",
                 chart_version=labels.get(marks.VERSION),
                 commit=labels.get(marks.COMMIT),
+                identity=_identity(labels),
+                moved_from=labels.get(marks.MOVED_FROM),
                 previous=labels.get(marks.PREVIOUS),
             ),
         )

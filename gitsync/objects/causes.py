@@ -35,12 +35,12 @@ def why_not_ready(ref: Ref, obj: Json, pods: Iterable[Json], *, quote: bool) -> 
 
 
 def pod_labels(ref: Ref, obj: Json) -> Json | None:
-    """Those by which a workload finds its pods."""
+    """The labels by which a workload selects its pods. None for any other object."""
     return (obj["spec"].get("selector") or {}).get("matchLabels") if _ready_of_wanted(ref, obj) else None
 
 
 def are_only_starting(pods: Iterable[Json], since: float) -> bool:
-    """Whether each pod that is not ready was made after that time, and has not gone wrong: as in a scale-up."""
+    """Whether all pods that are not ready are newer than `since` and show no fault, as in a scale-up."""
     for pod in pods:
         if condition(pod, "Ready") or pod["metadata"].get("deletionTimestamp"):
             continue

@@ -31,7 +31,7 @@ def ignored_paths(ref: Ref, rules: Iterable[DriftIgnore], obj: Json | None = Non
     matching = [rule for rule in rules if fnmatchcase(ref.kind, rule.kind) and fnmatchcase(ref.name, rule.name)]
     if any(not rule.paths for rule in matching):
         return None
-    return [_from_pointer(path, obj) if path.startswith("/") else path for rule in matching for path in rule.paths]
+    return [path_of_pointer(path, obj) if path.startswith("/") else path for rule in matching for path in rule.paths]
 
 
 def kept_paths(ref: Ref, obj: Json, rules: Iterable[DriftIgnore]) -> list[str]:
@@ -40,7 +40,8 @@ def kept_paths(ref: Ref, obj: Json, rules: Iterable[DriftIgnore]) -> list[str]:
     return [name for name in obj if name not in ("apiVersion", "kind", "metadata")] if paths is None else paths
 
 
-def _from_pointer(pointer: str, obj: Json | None) -> str:
+def path_of_pointer(pointer: str, obj: Json | None = None) -> str:
+    """Turns a JSON pointer into a path. An index means that item of `obj`, or with no `obj` any item."""
     parts = [int(p) if p.isdecimal() else p.replace("~1", "/").replace("~0", "~") for p in pointer.split("/")[1:]]
     if obj:
         return diff.path_in(obj, parts)
@@ -70,7 +71,7 @@ def removes_itself(obj: Json) -> bool:
 
 
 def with_empty_values_of(stored: Any, written: Any) -> Any:
-    """The stored value with the empty fields that were written, and that the server omits."""
+    """Adds to a stored value the empty fields that were written, and that the server has omitted."""
     if isinstance(stored, dict) and isinstance(written, dict):
         kept = {key: with_empty_values_of(value, written.get(key)) for key, value in stored.items()}
         return {key: value for key, value in written.items() if not value} | kept

@@ -100,7 +100,10 @@ class Standard:
 
 
 def _doubt(expression: str, variables: Json) -> str | None:
-    """None if the expression is true. A new object has no status yet, so one that cannot be worked out is no error."""
+    """Says how an expression falls short of true, or None if it is true.
+
+    One that cannot be worked out is no error, since a new object has no status yet.
+    """
     try:
         return None if cel.holds(expression, variables) else "is false"
     except cel.Undecided as error:

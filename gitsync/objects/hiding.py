@@ -27,7 +27,7 @@ def masked_path(path: str, public_words: Container[str] = ()) -> str:
 
 @dataclass
 class Public:
-    """What renders with stand-ins give. A chart can encode a secret anyhow, so nothing else is safe to show."""
+    """The values that renders with stand-ins give. A chart can encode a secret anyhow, so only these are shown."""
 
     words: set[str] = field(default_factory=set)
     knows_the_past: bool = False  # one of the renders is of what runs now
@@ -57,7 +57,7 @@ class Public:
         return value is None or all((kind, *leaf) in self._values for leaf in _leaves(value, steps))
 
     def _masked(self, steps: tuple[str, ...]) -> Iterator[str]:
-        """The name of a list's item is a value, and so can be the key of a ConfigMap or a label."""
+        """Masks the steps of a path that could be secret: names of list items, and keys of data or labels."""
         for parent, step in zip(("", *steps), steps, strict=False):
             is_key = _WITH_ANY_KEYS.fullmatch(parent) and step.strip('.["]') not in self.words
             yield "[*]" if (is_key or _NAMED_ITEM.fullmatch(step)) and step not in self._steps else step
@@ -76,7 +76,10 @@ class Texts:
         return cls(frozenset(text.casefold() for text in (found - public) | encoded))
 
     def shown(self, changed: Field) -> Field:
-        """Only `before` can hold a part of one. The other side is Git's, unless it is a rollback."""
+        """The field, with its values and names hidden if they hold one of the texts.
+
+        `before` is also hidden if it is a part of one. `after` is not, since it comes from Git, except in a rollback.
+        """
         if self._holds_one(changed.before, or_part=True) or self._holds_one(changed.after, or_part=False):
             changed = changed.without_values()
         names = ("[*]" if self._holds_one(_name_in(step), or_part=False) else step for step in changed.steps)
@@ -96,7 +99,7 @@ def _name_in(step: str) -> str:
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    """A long number can be a PIN or an account."""
+    """Yields the texts in a value, and long numbers too, since those can be a PIN or an account."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts_in(item)

@@ -18,7 +18,10 @@ VERSION = "gitsync.dev/version"
 COMMIT = "gitsync.dev/commit"
 # The revision that helm called superseded when it made this one, and its status until then: "3.deployed", or "none".
 PREVIOUS = "gitsync.dev/previous"
-LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT, PREVIOUS)
+TENANT = "gitsync.dev/tenant"
+ACCOUNT = "gitsync.dev/service-account"  # the tenant's, as namespace.name
+MOVED_FROM = "gitsync.dev/moved-from"  # the namespace in which another tool had kept the record
+LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT, PREVIOUS, TENANT, ACCOUNT)
 
 # Annotations on the ledger: COMMIT is the newest that the cluster has got, and this one that it is not known to follow.
 UNRELATED = "gitsync.dev/unrelated-to"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gitsync.objects import diff, drift, manifests, marks
+from gitsync.objects import diff, drift, manifests, marks, old_tools
 from gitsync.objects.manifests import Json, Ref
 
 # Others add to these, so their entries are dropped one by one. Any other mapping goes whole, with its defaults.
@@ -73,7 +73,7 @@ def _common(a: Json, b: Json) -> Json:
 
 
 def only_changes(ref: Ref, live: Json, target: Json, earlier: Iterable[Json], wanted: Json) -> Json:
-    """The target, less its differences from the live object that no change of the manifest accounts for."""
+    """The target, but with the live value wherever the manifest has not changed."""
     changed = {_up_to_a_list(field.path) for before in earlier for field in diff.fields(before, wanted)}
     differing = {_up_to_a_list(field.path) for field in diff.fields(live, target)}
     unaccounted = (path for path in differing if not any(diff.overlap(path, other) for other in changed))
@@ -85,7 +85,10 @@ def _up_to_a_list(path: str) -> str:
 
 
 def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, or_own: bool = False) -> Json:
-    """The object with the source's values at these paths. Where that has none it gets none, unless `or_own`."""
+    """Copies the values at these paths from `source` into the object.
+
+    Where `source` has none the field is removed, or with `or_own` left as it is.
+    """
     if not (paths := list(paths)):
         return obj
     matches = drift.pattern(ref, paths).fullmatch
@@ -116,19 +119,23 @@ def with_values_of(ref: Ref, obj: Json, source: Json, paths: Iterable[str], *, o
 
 
 def taken_over(ref: Ref, live: Json, before: Json | None, wanted: Json, *, drop: bool) -> Json:
-    """The object as another release has it. With `drop`, without what only `before` or `kubectl apply` had set."""
+    """The live object as its new release wants it, without the marks of Flux or Argo CD.
+
+    With `drop`, it also loses the fields that only `before` or `kubectl apply` had set.
+    """
     earlier = [before] if before else [] if manifests.holder(live) else applied_by_kubectl(live)
-    return merged(ref, live, earlier if drop else (), wanted)
+    return merged(ref, old_tools.without_marks(live), earlier if drop else (), wanted)
 
 
 def applied_by_kubectl(live: Json) -> Iterator[Json]:
-    """The manifests that `kubectl apply` was last given: by its annotation, or by what it owns on the server's side."""
+    """What `kubectl apply`, Flux or Argo CD was last given: by the annotation, or by what it owns on the server."""
     with contextlib.suppress(ValueError, KeyError):
         last = json.loads(manifests.annotations(live)[marks.LAST_APPLIED])
         if isinstance(last, dict) and isinstance(last.get("metadata"), dict):
             yield manifests.annotated(last, {marks.LAST_APPLIED: ""})  # it is out of date now, and may hold a secret
     for entry in live["metadata"].get("managedFields") or ():
-        if (entry.get("manager"), entry.get("operation")) == ("kubectl", "Apply") and entry.get("fieldsV1"):
+        is_an_apply = entry.get("operation") == "Apply" and entry.get("fieldsV1")
+        if is_an_apply and entry.get("manager") in ("kubectl", *old_tools.FIELD_MANAGERS):
             yield {"metadata": {}} | _managed_part(live, entry["fieldsV1"])
 
 

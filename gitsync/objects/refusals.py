@@ -40,6 +40,10 @@ def ground_of(status: int, said: str) -> Ground:
     return {404: Ground.SURROUNDINGS, 405: Ground.NO_RIGHT, 409: Ground.EXISTS}.get(status, Ground.NO_ANSWER)
 
 
+def is_by_rbac(said: str) -> bool:
+    return bool(_NO_RIGHT.search(said))
+
+
 def is_influential(ref: Ref) -> bool:
     """Whether a change to it can alter what the server says of other objects."""
     is_a_limit = not ref.group and ref.kind in ("ResourceQuota", "LimitRange")

@@ -1,11 +1,11 @@
 """Compares objects with OpenAPI schemas: the fields that a server would drop, and what a new CRD would lose. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
+from gitsync.objects.manifests import Json, Objects, Ref, defined_kind, served_versions
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "object": dict,
@@ -64,6 +64,47 @@ def of_crd(crd: Json) -> dict[str, Schema]:
     versions = (crd.get("spec") or {}).get("versions") or ()
     roots = {str(version.get("name")): (version.get("schema") or {}).get("openAPIV3Schema") for version in versions}
     return {name: Schema(root) for name, root in roots.items() if isinstance(root, dict)}
+
+
+def unknown_fields(
+    objects: Objects, crds: Objects, in_cluster: Callable[[str, str], Schema | None]
+) -> dict[Ref, tuple[str, ...]]:
+    """Finds the fields that the server would drop from these objects.
+
+    An object is checked against the one of `crds` that defines it, or else against the schema that `in_cluster` gives
+    for its API version and kind.
+    """
+    known: dict[tuple[str, str], Schema | None] = {}
+    for crd in (crd for ref, crd in crds.items() if ref.is_crd):
+        group, kind = defined_kind(crd)
+        known |= {(f"{group}/{version}", kind): schema for version, schema in of_crd(crd).items()}
+    found = {}
+    for ref, obj in objects.items():
+        if (which := (str(obj.get("apiVersion")), ref.kind)) not in known:
+            known[which] = in_cluster(*which)
+        if (schema := known[which]) and (paths := schema.unknown_fields(obj)):
+            found[ref] = tuple(sorted(paths))
+    return found
+
+
+@dataclass
+class Losses:
+    narrowed: set[str] = field(default_factory=set)  # the paths of the fields that are dropped or retyped,
+    in_use: set[str] = field(default_factory=set)  # those of them that objects have,
+    users: list[Json] = field(default_factory=list)  # and those objects
+
+
+def losses(live: Json, crd: Json, instances: Callable[[str], Iterable[Json]]) -> Losses:
+    """Finds what is lost if `crd` replaces the live CRD. `instances` lists the objects of one version."""
+    found, old, new = Losses(), of_crd(live), of_crd(crd)
+    for version in (version for version in served_versions(live) if version in old and version in new):
+        if fields := set(narrowed(old[version].root, new[version].root)):
+            found.narrowed |= fields
+            for obj in instances(version):
+                if paths := new[version].misfits(obj) - old[version].misfits(obj):
+                    found.in_use |= paths
+                    found.users.append(obj)
+    return found
 
 
 def dropped_versions(live: Json, new: Json) -> list[str]:

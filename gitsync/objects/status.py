@@ -44,6 +44,6 @@ def wanted_replicas(obj: Json) -> int:
 
 
 def new_and_ready(obj: Json) -> int:
-    """The pods of a Deployment or StatefulSet that are sure to be both."""
+    """How many pods of a Deployment or StatefulSet are certainly both updated and ready."""
     updated = replicas(obj, "updatedReplicas")
     return max(min(updated, replicas(obj, "readyReplicas") - (replicas(obj) - updated)), 0)

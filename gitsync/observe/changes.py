@@ -3,19 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from gitsync.objects import diff, drift, merge
+from gitsync.objects import diff, drift, merge, old_tools
+from gitsync.objects.install_order import install_rank
 from gitsync.objects.manifests import Json, Ref, Rendered
 from gitsync.observe.updates import Update
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
-
-_INSTALL_ORDER = (
-    "PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget",
-    "ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume", "PersistentVolumeClaim",
-    "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service", "DaemonSet",
-    "Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler", "StatefulSet", "Job",
-    "CronJob", "IngressClass", "Ingress", "APIService",
-)  # fmt: skip
 
 
 def changes(
@@ -34,9 +27,17 @@ def changes(
     found = diff.of_release(_as_if_kept(s, before, after), after, frozenset(step.keep))
     if updates:
         found = list(_against_live(found, after, updates))
+        managers = {ref: update.obj.manager for ref, update in updates.items()}
+        found = [_without_marks(change, managers.get(change.ref)) for change in found]
+        is_new = {ref for ref, update in updates.items() if not update.earlier}
+        found = [c for c in found if c.fields or c.op is not diff.Op.UPDATE or c.ref in is_new]
     recreated = {obj.ref for obj in step.recreates}
     found = [replace(c, rolls=True) if _rolls(c, after.objects.get(c.ref), c.ref in recreated) else c for c in found]
     return _without_chance(found, after, again()) if again and found else found
+
+
+def _without_marks(change: diff.Change, manager: old_tools.Manager | None) -> diff.Change:
+    return replace(change, fields=tuple(field for field in change.fields if not old_tools.is_a_mark(field, manager)))
 
 
 def _what_is_applied(s: Situation, step: Step, before: Rendered, after: Rendered) -> Rendered:
@@ -47,13 +48,13 @@ def _what_is_applied(s: Situation, step: Step, before: Rendered, after: Rendered
         after,
         objects=dict(sorted(after.objects.items(), key=lambda item: _place_in_order(item[0]))),
         crds={ref: crd for ref, crd in crds.items() if ref not in left_alone},
-        hooks={ref: hook for ref, hook in after.hooks.items() if ref not in idle},
+        hooks={ref: hook for ref, hook in after.hooks.items() if ref not in idle and not step.no_hooks},
     )
 
 
 def _place_in_order(ref: Ref) -> tuple[int, str]:
     """Helm sorts by kind only after its post-renderer has seen the objects."""
-    return (_INSTALL_ORDER.index(ref.kind) if ref.kind in _INSTALL_ORDER else len(_INSTALL_ORDER)), ref.kind
+    return install_rank(ref.kind), ref.kind
 
 
 def _as_if_kept(s: Situation, before: Rendered, after: Rendered) -> Rendered:

@@ -8,21 +8,13 @@ from gitsync.base import yamltext
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import listing, printable
 from gitsync.fleet.release_input import ReleaseInput
-from gitsync.objects import manifests, marks
+from gitsync.objects import manifests, marks, old_tools, parsing
+from gitsync.objects.install_order import install_rank
 from gitsync.objects.manifests import IsNamespaced, Json, Objects, Ref
 from gitsync.observe.patcher import Patcher
 from gitsync.sources import building, kustomize
 from gitsync.sources.building import Built
-
-# Helm's order of installing. Helm 3 does not sort again what a post-renderer returns.
-_ORDER = (
-    "PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget",
-    "ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume", "PersistentVolumeClaim",
-    "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service", "DaemonSet",
-    "Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler", "StatefulSet", "Job",
-    "CronJob", "IngressClass", "Ingress", "APIService", "MutatingWebhookConfiguration",
-    "ValidatingWebhookConfiguration",
-)  # fmt: skip
+from gitsync.sources.decryption import Keys
 
 
 class Composed(NamedTuple):
@@ -44,19 +36,22 @@ class Composer:
 
     @classmethod
     def of(
-        cls, made_from: ReleaseInput, namespace: str, chart_crds: Objects, in_cluster: IsNamespaced, *, with_keys: bool
+        cls, made_from: ReleaseInput, namespace: str, chart_crds: Objects, in_cluster: IsNamespaced, keys: Keys | None
     ) -> "Composer":
-        additions, patcher = made_from.additions, Patcher(made_from.additions, made_from.has_secrets and with_keys)
+        additions, patcher = (
+            made_from.additions,
+            Patcher(made_from.additions, made_from.has_secrets and keys is not None),
+        )
         if additions.patches or additions.images:
             kustomize.program("patches and images")
-        built = list(building.objects(additions, with_keys=with_keys))
-        scope = manifests.with_scopes_of([*chart_crds.values(), *(one.obj for one in built)], in_cluster)
+        built = list(building.objects(made_from, keys))
+        scope = parsing.with_scopes_of([*chart_crds.values(), *(one.obj for one in built)], in_cluster)
         objects = _identified(built, dict.fromkeys(chart_crds, "the chart's crds/"), namespace, scope)
         crds = chart_crds | {ref: one.obj for ref, one in objects.items() if ref.is_crd}
         to_patch = [(ref, crd) for ref, crd in crds.items() if patcher.may_change(ref, crd)]
         crds = {ref: crd for ref, crd in crds.items() if ref not in dict(to_patch)}
-        crds |= {manifests.ref_of(crd, namespace, scope): crd for crd in patcher.patched(to_patch)}
-        hooks = [str(ref) for ref, one in objects.items() if manifests.is_hook(one.obj)]
+        crds |= {parsing.ref_of(crd, namespace, scope): crd for crd in patcher.patched(to_patch)}
+        hooks = [str(ref) for ref, one in objects.items() if manifests.is_hook(one.obj) or old_tools.is_hook(one.obj)]
         warnings: tuple[str, ...] = (
             (f"{listing(hooks)} is applied as an ordinary object, since manifests have no hooks",) if hooks else ()
         )
@@ -83,7 +78,7 @@ class Composer:
                     f"a patch makes a hook of {obj['kind']}/{obj['metadata']['name']}; that needs Helm 4"
                 )
             documents.append((obj["kind"], _as_text(obj, "patches")))
-        documents.sort(key=lambda document: _ORDER.index(document[0]) if document[0] in _ORDER else len(_ORDER))
+        documents.sort(key=lambda document: install_rank(document[0]))  # Helm 3 does not sort it again
         return Composed("".join(f"---{text}" for _, text in documents), self.patcher.matching(to_patch))
 
     def warnings(self, composed: Composed, unpatched_hooks: Objects) -> Iterator[str]:
@@ -96,12 +91,13 @@ class Composer:
         yield from (f"{name} matches nothing; check it" for name in self.patcher.everything if name not in matched)
 
     def _parts(self, render: str) -> Iterator[tuple[str, Objects]]:
-        for text in manifests.SEPARATOR.split(render):
-            objects = manifests.parse(text, self.namespace, self.scope)
+        for text in parsing.SEPARATOR.split(render):
+            objects = parsing.parse(text, self.namespace, self.scope)
             for ref in objects.keys() & self._objects.keys():
                 raise GitsyncError(f"{ref} is in {self._objects[ref].origin} and in the chart; keep one")
             if objects:
-                yield "\n" * (not text[0].isspace()) + text + "\n" * (not text.endswith("\n")), objects
+                start, end = "" if text[0].isspace() else "\n", "" if text.endswith("\n") else "\n"
+                yield start + text + end, objects
         for ref, one in self._objects.items():
             yield _as_text(one.obj, one.origin), {ref: one.obj}
 
@@ -109,7 +105,7 @@ class Composer:
 def _identified(built: Iterable[Built], known: dict[Ref, str], namespace: str, scope: IsNamespaced) -> dict[Ref, Built]:
     objects = {}
     for one in built:
-        if (ref := manifests.ref_of(one.obj, namespace, scope)) in known:
+        if (ref := parsing.ref_of(one.obj, namespace, scope)) in known:
             raise GitsyncError(f"{ref} is in {known[ref]} and again in {one.origin}; keep one")
         objects[ref], known[ref] = one, one.origin
     return objects

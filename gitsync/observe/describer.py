@@ -50,8 +50,8 @@ class Describer:
             after = self.inspector.stored(s, last_deployed(s.history).version)
             shown = self._shown(s, step, [drifted.change for drifted in self.inspector.drifted.values()], after)
             return [_with_fields(change, partial(replace, reset=False)) for change in shown]  # here that is no news
-        if step.code is Code.ROLLBACK and s.entry.failure and s.entry.failure.good:
-            good = replace(self.inspector.stored(s, s.entry.failure.good), hooks={})
+        if step.code is Code.ROLLBACK and s.rollback_target:
+            good = replace(self.inspector.stored(s, s.rollback_target), hooks={})
             return self._shown(s, step, changes(s, step, self._before(s, step), good, self.inspector.updates), good)
         return [diff.Change(diff.Op.DELETE, ref) for ref in step.deletes]
 
@@ -61,7 +61,7 @@ class Describer:
         after, updates = inspector.rendered(s), inspector.updates
         if s.record and s.record.copy_of:  # what is live now is what the rollback takes back
             before, updates = inspector.stored(s, s.record.version), {}
-        live = inspector.live_objects(s, after.crds, metadata_only=False)
+        live = inspector.live_objects(s, {} if s.options.crds == "skip" else after.crds, metadata_only=False)
         before = replace(before, crds={ref: crd_as_written(live[ref], after.crds[ref]) for ref in live})
         again = partial(inspector.render_again, s) if self.renderer.traits.is_volatile(s.input) else None
         return self._shown(s, step, changes(s, step, before, after, updates, again), after)

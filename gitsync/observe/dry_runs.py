@@ -15,7 +15,7 @@ from gitsync.objects import manifests, quotas, refusals
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.objects.refusals import Ground
 from gitsync.rules.certainty import NO_RIGHT
-from gitsync.rules.needs import Lack, Objection, Trial
+from gitsync.rules.facts import Lack, Objection, Trial
 from gitsync.rules.situation import Situation
 
 MAY_NOT_LAST = "what the server refuses now, it may accept when the step is taken"
@@ -26,7 +26,7 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True)
 class DryRuns:
-    """For one step. The server judges each object alone, so the rest of the step has to be allowed for."""
+    """Dry runs for one step. The server judges each object alone, so these allow for the rest of the step."""
 
     s: Situation
     objects: LiveObjects
@@ -49,6 +49,8 @@ class DryRuns:
 
     def judged(self, ref: Ref, error: Refused, unless: str | None = None) -> Trial:
         ground = refusals.ground_of(error.status, error.said)
+        if ground is Ground.NO_RIGHT and self.s.identity and refusals.is_by_rbac(error.said):
+            ground = Ground.SURROUNDINGS  # the step is taken as the same account, so it would meet this too
         if ground is Ground.NO_RIGHT:
             return Trial(doubts=(NO_RIGHT,))
         if ground is Ground.SURROUNDINGS and self._is_about_one_to_come(ref, error.said):
@@ -65,7 +67,7 @@ class DryRuns:
         return Trial(objections=(objection,), doubts=(MAY_NOT_LAST,) if unless else ())
 
     def of_creating(self, objects: Objects, making_way: Collection[Ref] = ()) -> Trial:
-        """Those that are `making_way` may exist, and are deleted first."""
+        """Tries creating the objects. Those in `making_way` may exist, since the step deletes them first."""
         s, namespaces = self.s, {ref.namespace for ref in objects if ref.namespace}
         missing = {name for name in namespaces if self._is_missing(name)}
         coming = {ref.name for ref in (*self.created, *self.pre_hooks) if ref.is_namespace}
@@ -103,7 +105,7 @@ class DryRuns:
         return Trial(warnings=tuple(warnings), doubts=self.doubts_about(ref) + unasked)
 
     def _create_elsewhere(self, ref: Ref, obj: Json) -> Trial:
-        """What is invalid in one namespace is invalid in all."""
+        """Tries an object whose namespace is missing in `default`. What is invalid there is invalid anywhere."""
         moved = self._as_sent(obj | {"metadata": obj["metadata"] | {"namespace": _TRYING_GROUND}})
         try:
             if ref.name:
@@ -150,7 +152,7 @@ class DryRuns:
         return [ref for ref in (*self.created, *self.changed) if refusals.is_influential(ref)]
 
     def _is_about_one_to_come(self, ref: Ref, said: str) -> bool:
-        """As when a Pod needs its ServiceAccount, or a binding its Role."""
+        """Whether the refusal names a missing object that the same step creates, such as a Pod's ServiceAccount."""
         named = set(re.findall(r"[-\w.:]*\w", said.replace(f'"{ref.name}"', "", 1)))
         is_missing = re.search("not found|was found|does not exist|no such|missing", said)
         return bool(is_missing) and any(other.name in named for other in self.created if other != ref)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from gitsync.base.errors import GitsyncError, Problem
@@ -14,36 +14,31 @@ from gitsync.fleet.snapshot import Key
 from gitsync.helm import messages
 from gitsync.kube import readiness
 from gitsync.kube.api import KubeError
-from gitsync.kube.client import Client
+from gitsync.kube.client import Client, Clients
 from gitsync.kube.object_watches import ObjectWatches
-from gitsync.kube.objects import Refused
 from gitsync.kube.records import Records
-from gitsync.objects import diff, drift, manifests, merge, schemas
+from gitsync.objects import parsing, schemas
 from gitsync.objects.hiding import masked_path
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
-from gitsync.observe import health
+from gitsync.objects.old_tools import Grip, Manager
+from gitsync.observe import drift_check, health
+from gitsync.observe.answer_cache import AnswerCache
 from gitsync.observe.changes import crd_as_written
 from gitsync.observe.composer import Composed
-from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.observe.drift_check import Drifted
+from gitsync.observe.fact_reader import FactReader, Revision
 from gitsync.observe.observer import Observer
 from gitsync.observe.renderer import Prepared, Renderer
 from gitsync.observe.trial import Trier, of_record_size
 from gitsync.observe.updates import Update
-from gitsync.rules import gates, waves
-from gitsync.rules.cluster_state import Record, last_deployed
-from gitsync.rules.needs import CheckHealth, Costly, Health, Inspect, LiveObject, Render, Trial
+from gitsync.rules import gates, takeover, waves
+from gitsync.rules.cluster_state import History, Record, last_deployed
+from gitsync.rules.facts import Health, LiveObject, Trial
+from gitsync.rules.needs import CheckAccount, CheckHealth, Costly, Inspect, Render
 from gitsync.rules.situation import Situation
 
 _CLOCKS_AGREE_WITHIN = 2  # seconds; the server tells its time only to the second
 _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
-
-
-@dataclass(frozen=True, slots=True)
-class Drifted:
-    live: Json | None
-    restored: Json
-    change: diff.Change
-    refusal: Refused | None = None  # of a dry run of the repair
 
 
 class Inspector(FactReader):
@@ -55,21 +50,22 @@ class Inspector(FactReader):
 
     def __init__(
         self,
-        key: Key,
-        client: Client,
+        s: Situation,
+        clients: Clients,
         records: Records,
         renderer: Renderer,
         observer: Observer,
-        remembered: Remembered,
+        cache: AnswerCache,
         *,
         at_the_gate: bool = False,
         watches: ObjectWatches | None = None,
     ) -> None:
-        super().__init__(observer, remembered)
-        self.client = client
+        super().__init__(observer, cache)
+        self.clients = clients
+        self._identity = s.identity
         self.drifted: dict[Ref, Drifted] = {}
         self.updates: dict[Ref, Update] = {}  # of the revision that was tried last
-        self._key = key
+        self._key = s.key
         self._records = records
         self._renderer = renderer
         self._at_the_gate = at_the_gate
@@ -83,11 +79,21 @@ class Inspector(FactReader):
         self._crds_to_apply: Objects | None = None
         self._last_trial: tuple[object, Trial] | None = None
 
+    @property
+    def client(self) -> Client:
+        """The client that acts as the release's identity."""
+        return self.clients.of(self._identity)
+
+    def account_trouble(self, need: CheckAccount) -> str | None:
+        return self.clients.account_trouble(need.identity, need.key.namespace)
+
     def gather(self, s: Situation, need: Costly) -> Situation:
+        self._has_reread |= bool(s.record and s.record.kept_in)
         if isinstance(need, Inspect) and not self._has_reread:  # later, the history is one that a plan foresees
             self._has_reread = True
             history = self._records.reread(s.key.release)
             s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
+            self._identity = s.identity
             if not history:
                 return s
         if isinstance(need, Render) and self._at_the_gate and not s.mode.renders_now and self._gate_is_enough(s):
@@ -112,7 +118,8 @@ class Inspector(FactReader):
         version = record.copy_of or record.version
         if s.key == self._key:
             if version not in self._revisions:
-                self._revisions[version] = self._parsed(s.key, self._records.payload(s.key.release, version))
+                home = record.kept_in or s.key.namespace, s.key.name
+                self._revisions[version] = self._parsed(s.key, self._records.payload(home, version))
             return self._revisions[version]
         if not self._last_other or self._last_other[0] != (s.key, version):  # only one, or a large cluster fills memory
             self._last_other = (s.key, version), self._revision_of_another(s.key, version)
@@ -131,7 +138,7 @@ class Inspector(FactReader):
 
     def just_made(self, s: Situation) -> Rendered | None:
         """The revision that helm has made since this situation, if it has."""
-        made = self._revisions.get(s.record.version + 1 if s.record else 1)
+        made = self._revisions.get(s.newest_version + 1)
         return made.rendered if made else None
 
     def read_again(self, version: int) -> Revision:
@@ -139,13 +146,13 @@ class Inspector(FactReader):
         return self._parsed(self._key, self._records.payload(self._key.release, version))
 
     def count_hooks(self) -> int:
-        """Of the wanted release, if it has been rendered."""
+        """How many hooks the wanted release has; 0 until it has been rendered."""
         return len(self._rendered.hooks) if self._rendered else 0
 
     def prepared(self, s: Situation) -> Prepared:
         assert s.input
         if s.key != self._key:
-            return self._renderer.prepare(s.key, s.input, self.client)
+            return self._renderer.prepare(s.key, s.input, self.clients.of(s.identity))
         if self._prepared is None or self._prepared.input != s.input:
             self._prepared, self._rendered = self._renderer.prepare(s.key, s.input, self.client), None
         return self._prepared
@@ -158,7 +165,7 @@ class Inspector(FactReader):
         return self._rendered
 
     def render_again(self, s: Situation) -> Rendered:
-        return self._renderer.render(s.key, self.prepared(s), self.client, upgrade=s.upgrades)
+        return self._renderer.render(s.key, self.prepared(s), self.clients.of(s.identity), upgrade=s.upgrades)
 
     def live(self, s: Situation, ref: Ref, like: Json, *, metadata_only: bool = True) -> Json | None:
         if s.mode.forecast and not metadata_only:  # nothing is written, so what has been read stays true
@@ -169,25 +176,27 @@ class Inspector(FactReader):
         return _each_that_exists(objects, partial(self.live, s, metadata_only=metadata_only))
 
     def own_objects(self, s: Situation, objects: Objects) -> Objects:
-        """Whole, if a trial will want them next."""
+        """Reads only their metadata, unless a trial is about to need the whole objects."""
         whole = s.wanted and not s.up_to_date
         return _each_that_exists(objects, self._read_once) if whole else self.live_objects(s, objects)
 
     def drifted_objects(self, s: Situation) -> tuple[Ref, ...]:
-        self.drifted = self._drift(s)
+        stored = self.stored(s, last_deployed(s.history).version).objects
+        read = partial(self.live_objects, s, metadata_only=False)
+        self.drifted = drift_check.find(s, stored, read, self.client.objects)
         return tuple(self.drifted)
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         (record,) = (record for record in s.history if record.version == need.version)
         standard = health.standard_for(s, record, self._renderer.helm)
-        judged = self._remembered.get(
+        judged = self._cache.get(
             ("judged", s.key),
             (record.version, record.created, s.options, standard.by_kstatus),
             lambda: health.Judged.of(self.revision(s, record).rendered.objects, standard),
         )
         if self._watches and need.afresh:
             self._watches.forget(s.key.release)
-        if self._watches and (s.awaited or waves.is_soaking(s)):
+        if self._watches and not s.identity and (s.awaited or waves.is_soaking(s)):  # they have gitsync's rights
             live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
         else:
             like: Objects = {ref: {"apiVersion": version} for ref, version in judged.api_versions.items()}
@@ -198,7 +207,7 @@ class Inspector(FactReader):
         return Health(record.version, unready, watched, round(ahead) if abs(ahead) > _CLOCKS_AGREE_WITHIN else 0)
 
     def health_if_known(self, s: Situation) -> Health | None:
-        """For a status, which goes on without it."""
+        """The release's health for a status, or None if it cannot be read. Never raises."""
         try:
             record = health.record_to_judge(s)
             return self.health(s, CheckHealth(s.key, record.version, causes=True)) if record else None
@@ -206,11 +215,28 @@ class Inspector(FactReader):
             describe(error, cluster=s.key.cluster)
             return None
 
+    def records_elsewhere(self, s: Situation) -> History:
+        for namespace in takeover.namespaces_to_search(s):
+            history = self._records.reread((namespace, s.key.name))
+            if (
+                history
+                and self._records.payload((namespace, s.key.name), history[-1].version).get("namespace")
+                == s.key.namespace
+            ):
+                return tuple(replace(record, kept_in=namespace) for record in history)
+        return ()
+
+    def grip_of(self, manager: Manager) -> Grip:
+        with contextlib.suppress(GitsyncError):  # its kind is not served, or may not be read
+            for own in self.client.objects.named(manager.group, manager.kind, manager.namespace, manager.name):
+                return manager.grip(own)
+        return Grip.NOT_FOUND
+
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return self.client.objects.instances(crd, version)
 
     def in_namespace(self, name: str) -> list[str]:
-        """Volumes first. What controllers and Helm make for themselves is left out."""
+        """Names what is in a namespace, volumes first, without what controllers and Helm make for themselves."""
         found = self.client.objects.in_namespace(name)
         made = (m for m in found if not (m[1].get("ownerReferences") or m[1]["name"].startswith("sh.helm.release.")))
         names = {f"{kind}/{metadata['name']}" for kind, metadata in made} - _IN_EVERY_NAMESPACE
@@ -237,7 +263,9 @@ class Inspector(FactReader):
         trial, self.updates = Trier(s, self.client.objects, after, verb, updates, crds).run()
         if s.mode.tries_all and verb != "rollback":
             size = self._renderer.traits.record_size(self.prepared(s).input.chart, self.prepared(s).values, after)
-            trial = Trial.of_all([trial, of_record_size(size), Trial(doubts=(after.weaker,) if after.weaker else ())])
+            trial = Trial.of_all(
+                [trial, of_record_size(size), Trial(doubts=(after.may_differ,) if after.may_differ else ())]
+            )
         self._last_trial = basis, trial
         return trial
 
@@ -248,7 +276,7 @@ class Inspector(FactReader):
             f"{ref} ({listing((self.shown_path(s, f.path) for f in found.change.fields), 3) or 'deleted'})"
             for ref, found in self.drifted.items()
         )
-        return s.snapshot.place(
+        return s.snapshot.problem_of_release(
             s.key, s.owner, f"{s.key} has drifted: {what}; set drift: correct, or add it to driftIgnore"
         )
 
@@ -258,10 +286,14 @@ class Inspector(FactReader):
         return masked_path(path, self._renderer.traits.public_words(s.input) if s.input else ())
 
     def _gate_is_enough(self, s: Situation) -> bool:
-        """Helm has to be told at its start whether it is to wait, and a hook that runs afterwards decides that."""
+        """Whether the render can be left to helm's gate, with no dry run before.
+
+        Not if the chart may have a post hook. That decides whether helm waits, which helm has to be told at its start.
+        """
         prepared = self.prepared(s)
         may_wait = s.options.wait and self._renderer.traits.may_have_post_hooks(prepared.input)
-        return self._renderer.gate_shows_all(prepared) and not may_wait
+        moves_records = s.record and s.record.kept_in  # which comes before helm, and so must follow the guards
+        return self._renderer.gate_shows_all(prepared) and not (may_wait or moves_records)
 
     def _read_once(self, ref: Ref, like: Json) -> Json | None:
         if (which := (ref, str(like.get("apiVersion")))) not in self._read:
@@ -281,7 +313,7 @@ class Inspector(FactReader):
         return False
 
     def _changed_crds(self, s: Situation, after: Rendered) -> Objects:
-        """Those that the step applies before helm runs. At the gate that has been done, so the first answer stands."""
+        """The CRDs that the step applies before helm runs. The first answer is kept: by the gate, they are applied."""
         if self._crds_to_apply is None:
             crds = {} if s.options.crds == "skip" else after.crds
             live = self.live_objects(s, crds, metadata_only=False)
@@ -295,9 +327,9 @@ class Inspector(FactReader):
         info, scope = payload.get("info") or {}, self.client.objects.is_namespaced
         return Revision(
             chart,
-            manifests.of_release(payload, key.namespace, scope),
+            parsing.of_release(payload, key.namespace, scope),
             was_install=info.get("first_deployed") == info.get("last_deployed"),  # any other inherits the first
-            hook_runs=manifests.hook_runs(payload, key.namespace, scope),
+            hook_runs=parsing.hook_runs(payload, key.namespace, scope),
             values=payload.get("config") or {},
         )
 
@@ -309,33 +341,6 @@ class Inspector(FactReader):
                 raise
         history = self._records.reread(key.release)  # another worker has just pruned or uninstalled it
         return self._parsed(key, self._records.payload(key.release, history[-1].version) if history else {})
-
-    def _drift(self, s: Situation) -> dict[Ref, Drifted]:
-        stored = self.stored(s, last_deployed(s.history).version).objects
-        ignored = {ref: drift.ignored_paths(ref, s.options.drift_ignore) for ref in stored}
-        watched = {
-            ref: obj for ref, obj in stored.items() if ignored[ref] is not None and not drift.removes_itself(obj)
-        }
-        found, existing = {}, self.live_objects(s, watched, metadata_only=False)
-        for ref, rendered in watched.items():
-            if (live := existing.get(ref)) is None:
-                found[ref] = Drifted(None, rendered, diff.Change(diff.Op.CREATE, ref))
-            # If its version is no longer served, another may have other fields.
-            elif live["apiVersion"] == rendered.get("apiVersion") and manifests.holder(live) in (None, s.key.release):
-                restored = drift.restored(ref, live, rendered, ignored[ref] or ())
-                if not diff.same(live, restored) and (drifted := self._edited(ref, live, restored)).change.fields:
-                    found[ref] = drifted
-        return found
-
-    def _edited(self, ref: Ref, live: Json, restored: Json) -> Drifted:
-        """The server drops unknown fields and webhooks rewrite others; a dry run tells those from real drift."""
-        try:
-            stored, refusal = self.client.objects.update(ref, live, restored, dry_run=True), None
-        except Refused as error:
-            stored, refusal = restored, error
-        change = diff.of_object(ref, merge.content(live), merge.content(stored))
-        edits = tuple(replace(field, reset=True) for field in change.fields)
-        return Drifted(live, restored, replace(change, fields=edits), refusal)
 
 
 def _each_that_exists(objects: Objects, read: Callable[[Ref, Json], Json | None]) -> Objects:

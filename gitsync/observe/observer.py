@@ -16,9 +16,9 @@ from gitsync.observe.summaries import KnownClusters, UninstallCount, WaveSummari
 from gitsync.rules import outcome, readiness
 from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.codes import Action, Code
+from gitsync.rules.facts import Ancestry
 from gitsync.rules.needs import (
     AfterOvertaking,
-    Ancestry,
     Costly,
     CountUninstalls,
     FileTouched,
@@ -127,7 +127,7 @@ class Observer:
     def with_input(self, s: Situation) -> Situation:
         """The situation with the valuesFrom of each claim read, so that `s.input` needs nothing, whichever wins."""
         for claim in s.claims:
-            need = ReadValues(s.key, claim.values_from)
+            need = ReadValues.of(s.key, claim)
             if need.sources and claim.input and not (s.trouble or s.mode.offline or need in s.facts):
                 s = s.knowing(need, self._values_of(need, may_read=True))
         return s
@@ -165,7 +165,7 @@ class Observer:
         if isinstance(need, ReadValues):
             return self._values_of(need, may_read=may_read)
         if isinstance(need, CountUninstalls):
-            return self._view_of(snapshot).count.keys()
+            return self._view_of(snapshot).count.keys(need.tenant)
         if isinstance(need, FromGit) and may_read:
             return self._from_git(need, snapshot.sources.get(next(iter(snapshot.profile_sources), "")))
         if not isinstance(need, WaveProgress | WaveActivity):
@@ -219,4 +219,4 @@ class Observer:
 
 
 def _is_named(need: ReadValues, snapshot: Snapshot) -> bool:
-    return any(claim.values_from == need.sources for claim in snapshot.claims(need.key))
+    return any(ReadValues.of(need.key, claim) == need for claim in snapshot.claims(need.key))

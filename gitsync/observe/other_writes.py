@@ -8,7 +8,7 @@ from gitsync.objects.manifests import Ref, Rendered
 from gitsync.observe.dry_runs import MAY_NOT_LAST, DryRuns
 from gitsync.observe.inspector import Inspector
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Trial
+from gitsync.rules.facts import Trial
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 

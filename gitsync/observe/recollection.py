@@ -33,5 +33,5 @@ class Recollection:
 
 def _basis(s: Situation) -> object:
     claims = s.snapshot.claims(s.key)
-    values = [s.known(ReadValues(s.key, claim.values_from)) for claim in claims]
-    return s.record, s.entry.failure, s.cluster.deleting, claims, values
+    values = [s.known(ReadValues.of(s.key, claim)) for claim in claims]
+    return s.record, s.entry.failure, s.controls, s.cluster.deleting, claims, values

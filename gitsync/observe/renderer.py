@@ -14,7 +14,7 @@ from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.fleet.values import Values
 from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube.client import Client
-from gitsync.objects import manifests
+from gitsync.objects import manifests, parsing
 from gitsync.objects.manifests import Objects, Rendered
 from gitsync.observe.composer import Composed, Composer
 from gitsync.observe.traits import ChartTraits
@@ -27,7 +27,8 @@ _FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # Helm 4 adds this for 
 
 
 @contextlib.contextmanager
-def discreetly(has_secrets: bool) -> Iterator[None]:
+def explaining_helm_errors(has_secrets: bool) -> Iterator[None]:
+    """Turns helm's own words into an error that may be shown: with a cure, and without secrets."""
     try:
         yield
     except HelmError as error:
@@ -56,7 +57,10 @@ class Prepared:
 
 
 class Renderer:
-    def __init__(self, helm: Helm, cache: ChartCache, kube_version: str | None = None) -> None:
+    def __init__(
+        self, helm: Helm, cache: ChartCache, tenant_keys: Path | None, kube_version: str | None = None
+    ) -> None:
+        self._tenant_keys = tenant_keys
         self._offline_version = kube_version or OFFLINE_KUBE_VERSION
         self.helm = helm
         self._cache = cache
@@ -65,20 +69,24 @@ class Renderer:
     def prepare(self, key: Key, made_from: ReleaseInput, client: Client | None, *, with_keys: bool = True) -> Prepared:
         """Merges the values and builds the manifests. With no cluster or no keys, secrets get stand-ins."""
         with_keys = with_keys and client is not None
-        values = decryption.merged_values(made_from, decryption.decrypt if with_keys else decryption.stand_ins)
+        tenant = made_from.tenant.name if made_from.tenant else None
+        keys = decryption.Keys(tenant, self._tenant_keys) if with_keys else None
+        decrypt = partial(decryption.decrypt, keys=keys) if keys else decryption.stand_ins
+        values = decryption.merged_values(made_from, decrypt)
         crds_only, has_secrets = self.traits.of(made_from.chart).crds_only, with_keys and made_from.has_secrets
         crds = self._crds(key, crds_only, values, has_secrets, client) if crds_only else {}
         scope = client.objects.is_namespaced if client else lambda *_: None
-        composer = Composer.of(made_from, key.namespace, crds, scope, with_keys=with_keys)
+        composer = Composer.of(made_from, key.namespace, crds, scope, keys)
         return Prepared(made_from, self._cache.path(made_from.chart), values, composer, has_secrets)
 
     def render(self, key: Key, prepared: Prepared, client: Client | None, *, upgrade: bool) -> Rendered:
         """What the upgrade would render: by its own dry run if there is a cluster, and else by `helm template`."""
-        with discreetly(prepared.has_secrets):
+        with explaining_helm_errors(prepared.has_secrets):
             if client:
                 rendered = self._with_cluster(key, prepared, client, upgrade)
             else:
                 rendered = self._template(key, prepared, None, upgrade, prepared.new_kinds)
+        _confine(prepared, rendered.hooks | prepared.crds)  # which may not have gone through the gate
         return replace(rendered, crds=prepared.crds)
 
     def render_offline(self, key: Key, wanted: Wanted, *, upgrade: bool = False) -> Rendered:
@@ -86,7 +94,7 @@ class Renderer:
         return self.render(key, self.prepare(key, wanted.input, None), None, upgrade=upgrade)
 
     def with_stand_ins(self, key: Key, made_from: ReleaseInput, client: Client, *, upgrade: bool) -> Rendered:
-        """With the cluster's capabilities, but with no secret input, and no `lookup`, which could find one."""
+        """Renders with the cluster's capabilities, but with no secret input, and no `lookup`, which could find one."""
         prepared = self.prepare(key, made_from, client, with_keys=False)
         return self._template(key, prepared, client, upgrade, prepared.new_kinds, lookup=False)
 
@@ -95,17 +103,23 @@ class Renderer:
         return self.helm.gate_sees_hooks and not prepared.crds
 
     def compose(self, prepared: Prepared, render: str) -> Composed:
-        """Helm 3 would apply a hook as it is, so it is left so everywhere."""
+        """Lays the manifests and patches over a render.
+
+        Helm 3 applies hooks as they are, so with it no render has them patched.
+        """
         patch_hooks = bool(prepared.input.additions) and self.helm.gate_sees_hooks
-        return prepared.composer.compose(render, patch_hooks=patch_hooks)
+        composed = prepared.composer.compose(render, patch_hooks=patch_hooks)
+        if prepared.input.tenant:
+            _confine(prepared, parsing.parse(composed.text, prepared.composer.namespace, prepared.composer.scope))
+        return composed
 
     def read_at_the_gate(self, prepared: Prepared, composed: Composed, dry_run: Rendered | None) -> Rendered:
         """Reads what the gate is to answer. What the gate cannot see is taken from the dry run."""
         namespace, scope = prepared.composer.namespace, prepared.composer.scope
         if not self.helm.gate_sees_hooks:
             assert dry_run
-            return replace(dry_run, objects=manifests.parse(composed.text, namespace, scope))
-        rendered = self._with_warnings(manifests.of_render(composed.text, namespace, scope), prepared, composed, [])
+            return replace(dry_run, objects=parsing.parse(composed.text, namespace, scope))
+        rendered = self._with_warnings(parsing.of_render(composed.text, namespace, scope), prepared, composed, [])
         for obj in (rendered.objects | rendered.hooks).values():
             if manifests.annotations(obj).pop(_FILE_NAME, None) and not manifests.annotations(obj):
                 del obj["metadata"]["annotations"]
@@ -143,11 +157,11 @@ class Renderer:
         dry_run: Callable[[], Rendered],
         coming: set[tuple[str, str]],
     ) -> Rendered:
-        """For a chart that insists on the kinds that are to come, or on what `lookup` finds."""
+        """Renders with the coming kinds, or else with `lookup`. For a chart that fails when it has neither."""
         try:
             return template(coming)
         except HelmError:
-            return replace(dry_run(), weaker="it was rendered without the kinds that its CRDs bring")
+            return replace(dry_run(), may_differ="it was rendered without the kinds that its CRDs bring")
 
     def _dry_run(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> Rendered:
         seen: list[Composed] = []
@@ -168,7 +182,7 @@ class Renderer:
             if seen and self.helm.gate_sees_hooks:
                 return self.read_at_the_gate(prepared, seen[0], None)
             return self._template(key, prepared, client, upgrade, set())
-        rendered = manifests.of_release(release, key.namespace, prepared.composer.scope)
+        rendered = parsing.of_release(release, key.namespace, prepared.composer.scope)
         texts = [release.get("manifest") or "", *(hook["manifest"] for hook in release.get("hooks") or ())]
         return replace(self._with_warnings(rendered, prepared, seen[0], warnings), text="\n---\n".join(texts))
 
@@ -179,9 +193,9 @@ class Renderer:
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
         flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
-        with discreetly(has_secrets):
+        with explaining_helm_errors(has_secrets):
             text = self.helm.template(Target(*key.release), self._cache.path(crds_only), values, flags)
-        return manifests.parse(text, key.namespace)
+        return parsing.parse(text, key.namespace)
 
     def _template(
         self,
@@ -206,10 +220,21 @@ class Renderer:
                 flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
         composed = self.compose(prepared, self.helm.template(target, prepared.chart_file, prepared.values, flags))
-        rendered = manifests.of_render(composed.text, key.namespace, prepared.composer.scope)
+        rendered = parsing.of_render(composed.text, key.namespace, prepared.composer.scope)
         if client and not target.kubeconfig and self.traits.looks_up(prepared.input):
-            rendered = replace(rendered, weaker="it was rendered without `lookup`, which Helm 4 cannot use there yet")
+            rendered = replace(
+                rendered, may_differ="it was rendered without `lookup`, which Helm 4 cannot use there yet"
+            )
         return self._with_warnings(rendered, prepared, composed, warnings)
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"
+
+
+def _confine(prepared: Prepared, objects: Objects) -> None:
+    """Raises if a tenant's object is in another's namespace, or is one. Other kinds without one are left to RBAC."""
+    tenant = prepared.input.tenant
+    for ref in objects if tenant else ():
+        namespace = ref.name if ref.is_namespace else ref.namespace
+        if tenant and namespace and not tenant.has_namespace(namespace):
+            raise GitsyncError(tenant.trespass(str(ref), namespace))

@@ -6,10 +6,11 @@ from typing import Protocol
 
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
-from gitsync.rules import waves
+from gitsync.rules import identities, waves
 from gitsync.rules.cluster_state import ClusterState, Trouble
 from gitsync.rules.codes import Code
-from gitsync.rules.needs import Activity, Progress, ReadValues, WaveActivity, WaveProgress
+from gitsync.rules.facts import Activity, Progress
+from gitsync.rules.needs import ReadValues, WaveActivity, WaveProgress
 from gitsync.rules.unwanted import facing_uninstall
 from gitsync.rules.waves import Standing
 
@@ -38,14 +39,14 @@ class UninstallCount:
         self._lock = threading.Lock()  # guards the three fields below; held for a whole count, which does no I/O
         self._untried = set(self._counted)
         self._changed: set[str] = set()
-        self._keys: frozenset[Key] = frozenset()
+        self._keys: dict[str | None, frozenset[Key]] = {}  # by tenant
 
     def changed(self, cluster: str) -> None:
         if cluster in self._counted:
             with self._lock:
                 self._changed.add(cluster)
 
-    def keys(self) -> frozenset[Key] | None:
+    def keys(self, tenant: str | None) -> frozenset[Key] | None:
         """None until every cluster has been tried."""
         with self._lock:
             untried = sorted(self._untried)
@@ -57,10 +58,16 @@ class UninstallCount:
                 state = self._clusters.state_if_connected(name)
                 if state and not (state.trouble and state.trouble.code is Code.CONNECTING):
                     self._untried.discard(name)
-                    if found := set(facing_uninstall(self._snapshot, name, state)) - self._keys:
-                        self._keys |= found
+                    for key in facing_uninstall(self._snapshot, name, state):
+                        self._add(key, state)
             self._changed.clear()
-            return None if self._untried else self._keys
+            return None if self._untried else self._keys.get(tenant, frozenset())
+
+    def _add(self, key: Key, state: ClusterState) -> None:
+        identity = identities.remembered(self._snapshot, key, state)
+        tenant = identity and identity.tenant
+        if key not in (known := self._keys.get(tenant, frozenset())):
+            self._keys[tenant] = known | {key}
 
 
 class WaveSummaries:

@@ -17,12 +17,12 @@ from gitsync.helm.program import Helm
 from gitsync.kube import readiness
 from gitsync.kube.client import Client
 from gitsync.kube.records import Records
-from gitsync.objects import diff, drift, manifests
+from gitsync.objects import diff, drift, manifests, parsing
 from gitsync.objects.health import Standard
 from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.observe import health
 from gitsync.rules import waves
-from gitsync.rules.needs import Health
+from gitsync.rules.facts import Health
 from gitsync.rules.situation import Situation
 
 Kind: TypeAlias = tuple[str, str]  # with its API version first
@@ -39,7 +39,7 @@ class _Cleared:
 
 
 @dataclass
-class Findings:
+class SweepResult:
     health: dict[Key, Health] = field(default_factory=dict)  # of the releases that were read, and have not drifted
     suspects: list[Key] = field(default_factory=list)
 
@@ -79,8 +79,11 @@ class Sweep:
         self._records = records
         self._cleared: dict[ReleaseId, _Cleared] = {}
 
-    def run(self, situations: Iterable[Situation], helm: Helm, *, with_drift: bool) -> Findings:
-        releases = {s.key.release: s for s in situations if health.record_to_judge(s)}
+    def run(self, situations: Iterable[Situation], helm: Helm, *, with_drift: bool) -> SweepResult:
+        due = [s for s in situations if health.record_to_judge(s)]
+        # A tenant's objects are read only as that tenant, so each of its releases gets a check of its own.
+        releases, findings = {s.key.release: s for s in due if not s.identity}, SweepResult()
+        findings.suspects += (s.key for s in due if s.identity)
         known = {r: was for r, was in self._cleared.items() if r in releases and was.basis == _basis(releases[r])}
         stamps: Stamps = Counter()
         for kind in {kind for was in known.values() for kind in was.kinds}:
@@ -88,7 +91,7 @@ class Sweep:
                 for obj in self._client.objects.of_releases(*kind, "", metadata_only=True):
                     _stamp(stamps, kind, obj)
         self._cleared = {r: was for r, was in known.items() if was.stamp == _stamp_of(stamps, r, was.kinds)}
-        changed, findings = [s for release, s in releases.items() if release not in self._cleared], Findings()
+        changed = [s for release, s in releases.items() if release not in self._cleared]
         for first in range(0, len(changed), _BATCH):
             batch = changed[first : first + _BATCH]
             findings.health |= self._read({s.key.release: s for s in batch}, helm, with_drift)
@@ -128,7 +131,7 @@ class Sweep:
     def _check_for(self, s: Situation, payload: Json, helm: Helm, with_drift: bool) -> _Check:
         assert s.record
         standard, with_drift = health.standard_for(s, s.record, helm), with_drift and s.options.drift != "ignore"
-        objects = manifests.parse(payload.get("manifest") or "", s.key.namespace, self._client.objects.is_namespaced)
+        objects = parsing.parse(payload.get("manifest") or "", s.key.namespace, self._client.objects.is_namespaced)
         needed = {ref: obj for ref, obj in objects.items() if with_drift or standard.judges(ref, obj)}
         kinds = _shared(tuple(sorted({(str(obj.get("apiVersion")), ref.kind) for ref, obj in needed.items()})))
         return _Check(s, standard, needed, with_drift, kinds)

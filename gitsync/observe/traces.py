@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
-from gitsync.objects import diff, manifests, marks
+from gitsync.objects import diff, manifests, marks, old_tools
 from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.rules.cluster_state import Record
-from gitsync.rules.needs import LiveObject
+from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 
 Stored: TypeAlias = list[tuple[Record, Rendered]]  # oldest first
@@ -28,6 +28,7 @@ def described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
         made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
         deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
         finalizers=tuple(metadata.get("finalizers") or ()),
+        manager=old_tools.manager_of(live),
     )
 
 

@@ -18,7 +18,7 @@ from gitsync.fleet import digest
 from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.values import PlainValues, Values, parse_values
 from gitsync.helm.program import Helm
-from gitsync.objects import manifests
+from gitsync.objects import parsing
 from gitsync.objects.manifests import Ref, Rendered
 
 _IN_CHART = r"(charts/[^/]+/)*"
@@ -38,7 +38,7 @@ class Traits:
     looks_up: bool
     asks_for_kinds: bool
     names_post_hooks: bool
-    by_the_cluster: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
+    cluster_dependent: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
     size: int  # of the files that a record holds
 
 
@@ -65,13 +65,13 @@ class ChartTraits:
     def may_have_post_hooks(self, made_from: ReleaseInput) -> bool:
         return self.of(made_from.chart).names_post_hooks or bool(_POST_HOOK.search(_plain_values(made_from)))
 
-    def by_the_cluster(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
-        """The objects that may not be there, or have another name, once the cluster has changed."""
-        templates = self.of(made_from.chart).by_the_cluster
+    def cluster_dependent(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
+        """The objects from templates that use `lookup` or the revision's number. Another render may not have them."""
+        templates = self.of(made_from.chart).cluster_dependent
         found: set[tuple[str, str]] = set()
-        for part in manifests.SEPARATOR.split(rendered.text) if templates else ():
+        for part in parsing.SEPARATOR.split(rendered.text) if templates else ():
             if (source := re.search(r"^# Source: \S*templates/(\S+)", part, re.MULTILINE)) and source[1] in templates:
-                found |= {(ref.kind, ref.name) for ref in manifests.parse(part, "")}
+                found |= {(ref.kind, ref.name) for ref in parsing.parse(part, "")}
         return {ref for ref in rendered.objects if (ref.kind, ref.name) in found}
 
     def public_words(self, made_from: ReleaseInput) -> set[str]:
@@ -99,7 +99,7 @@ class ChartTraits:
         check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
         crds_only = None
         if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
-            stripped = digest.of_archive(f"crds of {chart.id}".encode())
+            stripped = digest.of_bytes(f"crds of {chart.id}".encode())
             crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
         texts = _what_renders(files)
         return Traits(
@@ -108,7 +108,7 @@ class ChartTraits:
             looks_up=any(map(_LOOKUP.search, texts)),
             asks_for_kinds=any(b".APIVersions" in text for text in texts),
             names_post_hooks=any(map(_POST_HOOK.search, texts)),
-            by_the_cluster=frozenset(
+            cluster_dependent=frozenset(
                 name.rpartition("templates/")[2]
                 for name, text in files.items()
                 if _is_template(name) and (_LOOKUP.search(text) or b".Release.Revision" in text)

@@ -15,7 +15,7 @@ from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.objects.refusals import Ground
 from gitsync.observe.dry_runs import MAY_NOT_LAST, DryRuns
 from gitsync.observe.updates import Update
-from gitsync.rules.needs import Lack, Objection, Refusal, Trial
+from gitsync.rules.facts import Lack, Objection, Refusal, Trial
 from gitsync.rules.situation import Situation
 
 _LARGEST_RECORD = 2**20
@@ -89,7 +89,7 @@ class Trier:
 
     def _record(self) -> Objects:
         """Helm's record without its content. A quota or a policy can refuse that too."""
-        key, version = self.s.key, self.s.record.version + 1 if self.s.record else 1
+        key, version = self.s.key, self.s.newest_version + 1
         metadata = {"name": secret_name(key.name, version), "labels": {"owner": "helm", "name": key.name}}
         record = {"apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1", "metadata": metadata}
         return {Ref("", "Secret", key.namespace, secret_name(key.name, version)): record}
@@ -152,7 +152,10 @@ class Trier:
         return ()
 
     def _is_invalid_as_written(self, update: Update, error: Refused) -> bool:
-        """If it is not, the fault lies in how it merges with the live object, and there helm's patch may differ."""
+        """Whether the manifest alone is refused in the same way.
+
+        If not, the fault lies in how it merges with the live object, and there helm's patch may differ from ours.
+        """
         as_new = self._refusal_of(partial(self.objects.create, update.ref, update.wanted))
         if not (as_new and refusals.ground_of(as_new.status, as_new.said) is Ground.INVALID):
             return False
@@ -210,7 +213,7 @@ def known_refusals(update: Update, *, may_pass: bool) -> Iterator[Refusal]:
 
 
 def of_record_size(size: int) -> Trial:
-    """The size is an estimate, so close to the limit nothing is certain."""
+    """Objects to a record that is too large. The size is an estimate, so close to the limit that is only a warning."""
     if size < _LARGEST_RECORD * (1 - _MARGIN):
         return Trial()
     cause = f"Helm's record would be about {size / 2**20:.2f} MiB, which is too large"

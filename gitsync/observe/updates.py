@@ -6,7 +6,7 @@ from typing import Any
 
 from gitsync.objects import diff, drift, manifests, merge
 from gitsync.objects.manifests import Json, Ref
-from gitsync.rules.needs import LiveObject
+from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 
 # The lists of built-in kinds that helm's patch merges item by item. It replaces any other whole.
@@ -42,7 +42,7 @@ class Update:
 
     @classmethod
     def of_takeover(cls, s: Situation, obj: LiveObject, live: Json, as_held: Json | None, wanted: Json) -> "Update":
-        """The marks are no news, so `live` has them already."""
+        """The update of an object that the release takes over. `live` gets the new marks too, so no diff shows them."""
         forms = (merge.taken_over(obj.ref, live, as_held, wanted, drop=drop) for drop in (True, False))
         target, least = (manifests.with_marks(form, s.key.release, s.mark) for form in forms)
         return cls(obj, manifests.with_marks(live, s.key.release, s.mark), wanted, target, least)
@@ -57,7 +57,10 @@ class Update:
 
     @property
     def is_more_than_labels(self) -> bool:
-        """A new version of a chart changes the labels of every object. Only a Namespace's mean anything."""
+        """Whether more than metadata changes, or for a Namespace anything at all.
+
+        A new version of a chart changes the labels of every object, and only a Namespace's mean anything.
+        """
         return bool(merge.patch(self.live, self.target).keys() - ({} if self.ref.is_namespace else {"metadata"}))
 
     def fields(self) -> Iterator[diff.Field]:

@@ -86,7 +86,8 @@ def _rows(lines: list[Line], *, whole: bool = False) -> list[str]:
 
 def _details(section: outline.Section, rows: list[str]) -> str:
     title = f"<b>{section.action}</b> {_code(section.release)} on {_code(section.clusters[:300])}"
-    return f"<details{' open' * section.dangerous}><summary>{title}</summary>\n\n{fenced(rows, 'diff')}\n\n</details>"
+    tag = "<details open>" if section.dangerous else "<details>"
+    return f"{tag}<summary>{title}</summary>\n\n{fenced(rows, 'diff')}\n\n</details>"
 
 
 def _code(text: str) -> str:

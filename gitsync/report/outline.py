@@ -8,7 +8,7 @@ from typing import Any
 from gitsync.base.text import count, listing, printable
 from gitsync.report.blocks import Block, Line, Rank, blocks
 from gitsync.report.plan import Json
-from gitsync.rules.steps import HOW_TO_APPROVE
+from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_lines
 
 _ORDER = ("hold", "error", "conflict", "unknown", "uninstall", "upgrade", "install", "handoff", "repair", "wait")
 _SYMBOLS = dict(zip(_ORDER, "!x!?-~+>*.", strict=True))
@@ -124,7 +124,7 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         lines.append(Line(1, f"not yet: {step['after']}", prose=True))
     if "allowDelete" in step:
         lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
-        lines += [Line(2, row) for held in steps for row in _approval(held["allowDelete"])]
+        lines += [Line(2, row) for held in steps for row in approval_lines(held["allowDelete"])]
     if step.get("verified") == "render" and step["changes"]:
         lines.append(Line(1, "not fully checked by the server; see the notes", prose=True))
     shown = [change for change in step["changes"] if verbose or plan["kind"] == "plan" or change["op"] == "delete"]
@@ -140,18 +140,6 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         lines,
         found,
     )
-
-
-def _approval(entry: Json) -> list[str]:
-    """In block style, which still fits a terminal when the names are long."""
-    release = json.dumps(entry["release"])
-    more = []
-    for field, value in entry.items():
-        if isinstance(value, list):
-            more += [f"    {field}:", *(f"      - {name}" for name in value)]
-        elif field != "release":
-            more.append(f"    {field}: {'true' if value is True else value}")
-    return [f"  - release: {release}", *more] if more else [f"  - {release}"]
 
 
 def _clusters(names: list[str], fleet: Json, verbose: bool) -> str:

@@ -8,6 +8,7 @@ from gitsync.base.errors import Problem
 from gitsync.base.text import listing, timestamp
 from gitsync.fleet.snapshot import Key, Snapshot
 from gitsync.objects.diff import Change, Field
+from gitsync.rules.approval_yaml import approval_json
 from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.codes import Action, Code, Result, Verified
 from gitsync.rules.steps import Step
@@ -82,12 +83,12 @@ class Plan:
             yield from self.snapshot.warnings
             for step in (entry.step for entry in self.entries):
                 for warning in (step.then or step).warnings:
-                    yield self.snapshot.place(step.key, step.profile, f"{step.key}: {warning}")
+                    yield self.snapshot.problem_of_release(step.key, step.profile, f"{step.key}: {warning}")
 
 
 def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:
     return [
-        Problem(*snapshot.places[name,], f"cluster {name}: {trouble.reason}")
+        snapshot.problem_of_cluster(name, trouble.reason)
         for name, trouble in sorted(troubles.items())
         if trouble and trouble.code in (Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER)
     ]
@@ -100,7 +101,7 @@ def _step(entry: Entry, verified: Verified | None) -> Json:
         "after": entry.after,
         "wave": entry.wave,
         "until": step.until and timestamp(step.until),
-        "allowDelete": step.approval and step.approval.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+        "allowDelete": step.approval and approval_json(step.approval),
         "result": entry.result,
         "error": entry.error,
     }
@@ -111,12 +112,12 @@ def _step(entry: Entry, verified: Verified | None) -> Json:
         "action": step.action.value,
         "code": step.code.value,
         "reason": step.message,
-        "changes": [_change(change) for change in entry.changes],
+        "changes": [change_json(change) for change in entry.changes],
         **{name: value for name, value in optional.items() if value},
     }
 
 
-def _change(change: Change) -> Json:
+def change_json(change: Change) -> Json:
     ref = change.ref
     return {
         "op": change.op,

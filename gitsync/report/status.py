@@ -1,25 +1,25 @@
 """What is where, at which commit, and why not: the JSON of `status` and of /api/v1/status, version 1."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 from operator import itemgetter
 
-from click import style, unstyle
-
 from gitsync.base.errors import Problem
-from gitsync.base.text import count, printable, timestamp
+from gitsync.base.text import timestamp
 from gitsync.charts.empty import EMPTY_CHART
 from gitsync.fleet.snapshot import Snapshot, wave_of
+from gitsync.git.log import Commit
 from gitsync.objects import marks
 from gitsync.objects.health import HealthState
-from gitsync.report import markdown, outline, terminal
 from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json
 from gitsync.rules import gates
+from gitsync.rules.approval_yaml import approval_text
 from gitsync.rules.cluster_state import Record, RecordStatus
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Health, Missing
+from gitsync.rules.control import Control
+from gitsync.rules.facts import Health
+from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -38,12 +38,15 @@ class State(StrEnum):
     SYNCED = auto()
 
 
-_RANK = {state: rank for rank, state in enumerate(State)}
-_ARRIVED = {State.SYNCED, State.DRIFTED}
+RANK = {state: rank for rank, state in enumerate(State)}
+ARRIVED = {State.SYNCED, State.DRIFTED}
 _BY_CODE = {
     Code.BACKOFF: State.FAILED,
     Code.NOT_READY: State.PROGRESSING,
     Code.SUSPENDED: State.SUSPENDED,
+    Code.PAUSED: State.SUSPENDED,
+    Code.ROLLED_BACK: State.SUSPENDED,
+    Code.ROLLBACK_FAILED: State.FAILED,
     Code.CONNECTING: State.UNKNOWN,
     Code.CLUSTER_UNREACHABLE: State.UNKNOWN,
     Code.DUPLICATE_CLUSTER: State.UNKNOWN,
@@ -54,22 +57,34 @@ _BY_ACTION = {
     Action.CONFLICT: State.CONFLICT,
     Action.WAIT: State.WAITING,
 }
-_COLOURS = {
-    State.SYNCED: "green",
-    State.PROGRESSING: "cyan",
-    State.WAITING: "cyan",
-    State.DRIFTED: "yellow",
-    State.SUSPENDED: "yellow",
+_CURES: dict[Code | None, str] = {
+    **dict.fromkeys(
+        (Code.BACKOFF, Code.FAILED, Code.RETRIES_EXHAUSTED, Code.VALUES_FROM, Code.TENANT_ACCOUNT), "retry"
+    ),
+    **dict.fromkeys((Code.PAUSED, Code.ROLLED_BACK, Code.ROLLBACK_FAILED), "resume"),
+    **dict.fromkeys((Code.NEEDS_PROMOTION, Code.SOAK, Code.UNHEALTHY, Code.ROLLOUT_STOPPED), "promote"),
+    Code.OLDER_COMMIT: "promote",
 }
 
 
-def row(s: Situation, steps: Sequence[Step], drift: Problem | None, health: Health | None) -> Json | None:
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What the last look at a key has found."""
+
+    steps: Sequence[Step] = ()
+    drift: Problem | None = None
+    health: Health | None = None
+    checked_at: float | None = None  # when its objects were last checked for drift and health
+    is_due: bool = False  # what is wanted has changed since
+
+
+def row(s: Situation, found: Findings, wanted_by: Commit | None) -> Json | None:
     """One release's line of the status. None for a key that is neither wanted nor ours."""
-    if not (steps or s.wanted):
+    if not (found.steps or s.wanted or (found.is_due and s.record)):
         return None
-    step = steps[0] if steps else None
+    step = found.steps[0] if found.steps and (s.trouble or not found.is_due) else None
     try:
-        state, code, reason = _state(s, step, drift)
+        state, code, reason = _state(s, step, found.drift)
     except Missing:  # its valuesFrom has not been read yet
         state, code, reason = State.PROGRESSING, None, "queued"
     running = next((record for record in reversed(s.history) if record.status is RecordStatus.DEPLOYED), None)
@@ -87,8 +102,47 @@ def row(s: Situation, steps: Sequence[Step], drift: Problem | None, health: Heal
         "chartVersion": _chart_version(labelled),
         "commit": labelled.commit if labelled else None,
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
-        **_health(s, step, health),
+        **_health(s, step, found.health),
+        "checkedAt": timestamp(found.checked_at) if found.checked_at and not s.trouble else None,
+        "wantedCommit": wanted_by and wanted_by.id,
+        "wantedAuthor": wanted_by and wanted_by.author,
+        "wantedSubject": wanted_by and wanted_by.subject,
+        "allowDelete": step and step.approval and approval_text(step.approval),
+        "command": _command(s, state, code),
     }
+
+
+def _command(s: Situation, state: State, code: Code | None) -> str | None:
+    """The command that ends its wait or hold."""
+    verb = _CURES.get(code) or ("retry" if state == State.FAILED and s.failure else None)
+    if state == State.DRIFTED:
+        verb = "retry --force"
+    return f"gitsync {verb} {s.key}" if verb else None
+
+
+def control_row(cluster: str, control: Control) -> Json:
+    return {
+        "cluster": cluster,
+        "release": control.release,
+        "kind": control.kind,
+        "by": control.by,
+        "reason": control.reason or None,
+        "at": timestamp(control.at),
+        "until": timestamp(control.until) if control.until else None,
+        "resumed": list(control.resumed),
+        "message": str(control),
+    }
+
+
+def blame_of(release: Json) -> str | None:
+    """The commit that last changed what is wanted of it, in words."""
+    if not release["wantedCommit"]:
+        return None
+    return f'{release["wantedCommit"][:7]} "{release["wantedSubject"]}" by {release["wantedAuthor"]}'
+
+
+def has_a_problem(release: Json) -> bool:
+    return bool(release["state"] != State.SYNCED or release["health"] == HealthState.UNHEALTHY)
 
 
 def _health(s: Situation, step: Step | None, health: Health | None) -> Json:
@@ -122,7 +176,11 @@ def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[Stat
 
 
 def document(
-    snapshot: Snapshot | None, rows: Iterable[Json | None], errors: Iterable[Problem], warnings: Iterable[Problem] = ()
+    snapshot: Snapshot | None,
+    rows: Iterable[Json | None],
+    errors: Iterable[Problem],
+    warnings: Iterable[Problem] = (),
+    controls: Iterable[Json] = (),
 ) -> Json:
     releases = sorted(filter(None, rows), key=itemgetter("cluster", "namespace", "name"))
     sources = snapshot.sources if snapshot else {}
@@ -140,6 +198,11 @@ def document(
             }
             for name, state in sorted(sources.items())
         ],
+        "clusters": {name: {"labels": one.labels} for name, one in sorted(snapshot.clusters.items())}
+        if snapshot
+        else {},
+        "unreadableClusters": list(snapshot.unreadable_clusters) if snapshot else [],
+        "controls": list(controls),
         "rollouts": rollouts(releases),
         "releases": releases,
     }
@@ -153,10 +216,10 @@ def rollouts(releases: list[Json]) -> list[Json]:
             staged.setdefault((release["profile"], release["namespace"], release["name"]), []).append(release)
     found = []
     for (profile, namespace, name), members in sorted(staged.items()):
-        behind = [member for member in members if member["state"] not in _ARRIVED]
+        behind = [member for member in members if member["state"] not in ARRIVED]
         if not behind:
             continue
-        front = min(behind, key=lambda member: (member["wave"], _RANK[member["state"]]))
+        front = min(behind, key=lambda member: (member["wave"], RANK[member["state"]]))
         found.append(
             {"profile": profile, "namespace": namespace, "name": name}
             | {
@@ -173,45 +236,4 @@ def exit_code(status: Json) -> int:
     states = {release["state"] for release in status["releases"]}
     if status["errors"] or states & {State.FAILED, State.UNKNOWN}:
         return ERROR
-    return OK if states <= _ARRIVED else NOT_CONVERGED
-
-
-def status_text(status: Json, width: int | None) -> str:
-    rows = terminal.problem_rows(status, width)
-    if rows:
-        rows.append("")
-    releases = sorted(status["releases"], key=lambda release: _RANK[release["state"]])
-    cells = [
-        [r["cluster"], f"{r['namespace']}/{r['name']}", r["chartVersion"] or "-", (r["commit"] or "-")[:7], r["state"]]
-        for r in releases
-    ]
-    heading, *lines = terminal.table([["CLUSTER", "RELEASE", "VERSION", "COMMIT", "STATE"], *cells])
-    if lines:
-        rows.append(style(heading, bold=True))
-    for release, line in zip(releases, lines, strict=True):
-        state = release["state"]
-        rows.append(line.removesuffix(state) + style(state, fg=_COLOURS.get(state, "red")))
-        if release["reason"] and state is not State.UNKNOWN:  # the error above has said it
-            rows += terminal.wrapped(printable(release["reason"]), width, "    ")
-        if release["healthReason"] and state is not State.FAILED:  # its reason has said it
-            rows += terminal.wrapped(printable(f"{release['health']}: {release['healthReason']}"), width, "    ")
-    if lines:
-        rows.append("")
-    for r in status["rollouts"]:
-        where = f"wave {r['wave']} of {r['waves']}, {r['done']} of {count(r['total'], 'cluster')} done"
-        why = r["reason"] if r["state"] is State.WAITING else f"{r['state']} on {r['cluster']}"
-        rows += terminal.wrapped(printable(f"Rollout of {r['namespace']}/{r['name']}: {where}; {why}"), width)
-    return "\n".join([*rows, style(_total(status), bold=True)])
-
-
-def status_markdown(status: Json) -> str:
-    return f"### {_total(status)}\n\n{markdown.fenced(unstyle(status_text(status, None)).splitlines()[:-1])}"
-
-
-def _total(status: Json) -> str:
-    tally = Counter(release["state"] for release in status["releases"])
-    parts = [count(len(outline.problems(status)), "error")] if status["errors"] else []
-    parts += [f"{tally[state]} {state}" for state in State if tally[state]]
-    unhealthy = sum(release["health"] == HealthState.UNHEALTHY for release in status["releases"])
-    parts += [f"{unhealthy} of them unhealthy"] if unhealthy else []
-    return f"At {(status['commit'] or '')[:7] or 'no commit'}: {', '.join(parts) or 'no releases'}."
+    return OK if states <= ARRIVED else NOT_CONVERGED

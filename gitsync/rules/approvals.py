@@ -7,11 +7,13 @@ from gitsync.base.text import listing
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
+from gitsync.rules.approval_yaml import approval_text
 from gitsync.rules.codes import Code
 from gitsync.rules.effect import is_protected
 from gitsync.rules.needs import ReadContents
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake, approval_text
+from gitsync.rules.steps import Step, Wake
+from gitsync.rules.tenancy import may_bear_on
 
 
 def entries(s: Situation) -> list[Approval]:
@@ -29,12 +31,12 @@ def for_the_uninstall(s: Situation) -> list[Approval]:
 
 
 def _to_delete(entry: Approval) -> set[str]:
-    """An object that may be made again may not therefore go for good."""
+    """The objects that the entry allows to be deleted for good. Those that it lists under `recreate` are not."""
     return set(entry.objects) - set(entry.recreate)
 
 
 def approved(step: Step, by: Iterable[Approval]) -> Step:
-    """Notes the entries without which the step would be stopped, and warns of those that fit many releases."""
+    """Records on the step that these entries let it through, and warns of any whose name is a glob."""
     new = [entry for entry in by if entry not in step.approved_by]
     warnings = (
         f"is allowed by the glob {approval_text(entry)} in allowDelete; remove that if it is left over"
@@ -58,7 +60,7 @@ def check_objects(s: Situation, step: Step, deleted: list[Ref]) -> Step:
     if missing := unapproved(s, deleted):
         reason, wake = f"would delete {described(s, missing)}", Wake()
         if taker := pending_takeover(s):
-            reason += f"; what {'/'.join(taker.release)} takes over first is kept, and needs no approval"
+            reason += f"; what {taker.release_name} takes over first is kept, and needs no approval"
             wake = Wake(keys=(taker,))
         return step.held_for(Code.PROTECTED_OBJECTS, reason, objects=names_of(missing)).woken(wake)
     names = names_of(protected(s, deleted))
@@ -83,11 +85,15 @@ def names_of(refs: Iterable[Ref]) -> tuple[str, ...]:
 
 
 def pending_takeover(s: Situation) -> Key | None:
-    """Finds a release that is yet to take objects over. If it cannot be rendered yet, they look deletable till then."""
+    """Finds another release on the cluster that has takeOwnership, and has yet to be deployed.
+
+    Until it can be rendered, the objects that it is meant to take look as if nothing needed them.
+    """
     if s.wanted and s.options.take_ownership:
         return None
     for release in sorted(s.snapshot.takers - {s.key.release}):
         peer = s.of(Key(s.key.cluster, *release))
-        if peer.wanted and peer.options.take_ownership and not (peer.up_to_date or peer.suspended):
+        is_to_come = peer.wanted and peer.options.take_ownership and not (peer.up_to_date or peer.suspended)
+        if is_to_come and may_bear_on(peer, s):
             return peer.key
     return None

@@ -2,7 +2,7 @@
 
 A failure that made a Helm revision has changed the cluster. It is stored in the ledger, and tried again slowly. Any
 other error has changed nothing. It is a `Setback` in memory, and is tried again soon. Either ends early when what is
-being tried changes.
+being tried changes, or on `gitsync retry`.
 """
 
 from dataclasses import dataclass
@@ -45,32 +45,51 @@ def after_failure(
     return entry.but(failure=failure)
 
 
+def after_failed_rollback(entry: LedgerEntry, message: str) -> LedgerEntry:
+    """The entry with no revision left to go back to. A rollback is tried once; the next retry is an upgrade."""
+    assert entry.failure
+    said = {"message": one_line(message, _MESSAGE_LENGTH)} if entry.failure.ordered else {}
+    return entry.but(failure=entry.failure.model_copy(update={"good": None, **said}))
+
+
 def after_error(s: Situation, error: Step, history: History, now: float) -> Setback:
     """The setback for an error. `history` is the release as the attempt left it, so our own writes are in it."""
     earlier = s.setback.count if s.setback and s.setback.attempt == s.attempt else 0
     retry_at = now + AFTER_AN_ERROR.delay(earlier)
-    return Setback(error.woken(Wake(at=retry_at)), s.attempt, _record_version(history), earlier + 1, retry_at)
+    step = error.woken(Wake(at=retry_at))
+    return Setback(step, s.attempt, _record_version(history), earlier + 1, retry_at, _controlled_at(s))
 
 
 def standing_error(s: Situation) -> Step | None:
     """The last error again, until it is due to be retried or someone else has changed the release."""
     setback = s.setback
-    if not setback or _is_due(s, setback.retry_at):
+    if not setback or _is_due(s, setback.retry_at) or _controlled_at(s) > setback.controlled_at:
         return None
     unchanged = (setback.attempt, setback.record_version) == (s.attempt, _record_version(s.history))
     return setback.step if unchanged else None
 
 
 def wait_after_failure(s: Situation) -> Step | None:
-    if not (failure := s.failure):
+    if not (failure := s.failure) or s.retry:
         return None
     if s.options.retries is not None and failure.count > s.options.retries:
-        tried = f"it is not tried again after {count(failure.count, 'failure')}, until it changes or retries is raised"
+        ends = "until it changes, retries is raised, or `gitsync retry`"
+        tried = f"it is not tried again after {count(failure.count, 'failure')}, {ends}"
         return s.step(Action.HOLD, Code.RETRIES_EXHAUSTED, f"failed: {failure.message}; {tried}")
     if _is_due(s, failure.retry_at):
         return None
-    reason = f"failed: {failure.message}; tried again at {timestamp(failure.retry_at)}, or when it changes"
+    again = f"tried again at {timestamp(failure.retry_at)}, when it changes, or on `gitsync retry`"
+    reason = f"failed: {failure.message}; {again}"
     return s.step(Action.WAIT, Code.BACKOFF, reason, wake=Wake(at=failure.retry_at))
+
+
+def ended(failure: Failure) -> Failure:
+    """The failure, due for a retry at once, and with its count of retries reset."""
+    return failure.model_copy(update={"retry_at": 0, "count": 0})
+
+
+def _controlled_at(s: Situation) -> float:
+    return max((control.at for control in s.controls), default=0)
 
 
 def _is_due(s: Situation, retry_at: float) -> bool:

@@ -2,7 +2,8 @@
 
 from gitsync.rules import gates
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Render, Trial
+from gitsync.rules.facts import Trial
+from gitsync.rules.needs import Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -18,11 +19,16 @@ def waits_for_its_cluster(step: Step) -> bool:
 
 
 def doubts(s: Situation, step: Step, other_writes: Trial, *, is_first: bool) -> tuple[str, ...]:
-    """None are left if the server has tried all that the step writes, as things will be when it is taken."""
+    """The reasons why the step is not verified by the server.
+
+    There are none if dry runs have tried all that it writes, in the state that the cluster will be in when it is taken.
+    """
     becomes, trial = step.then or step, other_writes
     deploys = becomes.action in (Action.INSTALL, Action.UPGRADE)
     if not is_first or waits_for_its_cluster(step):
         return (AFTER_ANOTHER_STEP,)
+    if s.record and s.record.kept_in:
+        return ("moving its records is not tried",)
     if deploys:
         if gates.pending_dependencies(s) or gates.behind_a_takeover(s):  # an error hides that it would wait
             return (AFTER_ANOTHER_STEP,)

@@ -1,4 +1,4 @@
-"""What is known of one cluster from a list of Helm's records, the ledger and the Lease."""
+"""What is known of one cluster from a list of Helm's records, the ledger, the controls and the Lease."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,9 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from gitsync.fleet.snapshot import ReleaseId
+from gitsync.fleet.tenants import Identity
 from gitsync.rules.codes import Code
+from gitsync.rules.control import Control
 from gitsync.rules.ledger_entry import LedgerEntry
 
 
@@ -53,6 +55,9 @@ class Record:
     commit: str | None = None
     created: float = 0
     previous: str | None = None  # see `marks.PREVIOUS`; a gitsync that left the waiting to helm wrote none
+    identity: Identity | None = None
+    moved_from: str | None = None  # the namespace in which another tool had kept it
+    kept_in: str | None = None  # that namespace, while it is still there
     copy_of: int | None = None  # only for a rollback that a plan foresees: the revision whose content it will have
 
     @property
@@ -108,6 +113,7 @@ class ClusterState:
     busy: frozenset[ReleaseId] = frozenset()  # this process is carrying out a step on these
     last_commit: LastCommit | None = None
     stood_by: bool = False  # this process has waited behind another holder, and has not caught up with it since
+    controls: tuple[Control, ...] = ()  # oldest first
 
     def with_history(self, release: ReleaseId, history: History) -> "ClusterState":
         if history == self.histories.get(release, ()):

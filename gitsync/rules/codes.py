@@ -29,6 +29,7 @@ class Code(StrEnum):
     ADOPT = auto()
     PUT_BACK = auto()
     RETRY = auto()
+    FORCED = auto()
     OWNER_CHANGED = auto()
     NOT_WANTED = auto()
     CLUSTER_DELETING = auto()
@@ -76,6 +77,10 @@ class Code(StrEnum):
     UNMATCHED_CLUSTER = auto()
     STRAY_FILE = auto()
     RETRIES_EXHAUSTED = auto()
+    PAUSED = auto()
+    ROLLED_BACK = auto()
+    ROLLBACK_FAILED = auto()
+    NEEDS_PROMOTION = auto()
     # conflict
     ANOTHER_FLEET = auto()
     ANOTHER_PROFILE = auto()
@@ -83,6 +88,7 @@ class Code(StrEnum):
     # error
     BAD_RELEASE = auto()
     VALUES_FROM = auto()
+    TENANT_ACCOUNT = auto()
     BAD_MANIFEST = auto()
     UNKNOWN_DEPENDENCY = auto()
     CYCLE = auto()

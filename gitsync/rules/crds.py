@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gitsync.base.text import listing
 from gitsync.objects import marks
-from gitsync.rules import approvals, history
+from gitsync.rules import approvals, older_commits
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CrdChange
+from gitsync.rules.facts import CrdChange
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import other_fleets
 from gitsync.rules.steps import Step
@@ -48,7 +48,7 @@ def _how_to_migrate(change: CrdChange) -> str:
 def _losing_fields(s: Situation, step: Step, change: CrdChange) -> Step:
     finding = f"{change.ref} would drop or retype {listing(change.lost_fields)}, used by {listing(change.used_by)}"
     if entries := [entry for entry in approvals.entries(s) if change.ref.name in entry.crd_changes]:
-        return history.check_deletion(s, approvals.approved(step, entries), needs_a_newer_commit=True)
+        return older_commits.check_deletion(s, approvals.approved(step, entries), needs_a_newer_commit=True)
     if s.snapshot.fleet.strict:
         return step.held_for(Code.CRD_UNSAFE, finding, crd_changes=(change.ref.name,))
     return step.warning(f"{finding}; with strict: true that needs approval")

@@ -9,20 +9,23 @@ from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules import (
     approvals,
+    botched_moves,
     crds,
-    doubts,
     effect,
     finalizers,
-    history,
     immutable,
     leftovers,
     objections,
+    older_commits,
     readiness,
     successors,
+    takeover,
+    tenancy,
 )
 from gitsync.rules.cluster_state import RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Adoption, Hooks, Inspect, Inspection, LiveObject, Preview, ReadNeighbours, Render
+from gitsync.rules.facts import Adoption, Hooks, Inspection, LiveObject, Preview
+from gitsync.rules.needs import Inspect, ReadNeighbours, Render
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import other_fleets
 from gitsync.rules.steps import Step, Wake, guarded
@@ -33,7 +36,7 @@ _HOW_TO_TAKE = "to take it over now, set takeOwnership: true"
 def check(s: Situation, step: Step) -> Step:
     """Guards an install or upgrade. Without the render, which may be left to helm's gate, it is provisional."""
     assert s.wanted and s.input
-    if not s.installed and any(successors.name_of(old.key) == s.wanted.previously for old in successors.leaving(s)):
+    if not s.installed and any(old.key.release_name == s.wanted.previously for old in successors.leaving(s)):
         step = replace(step, reason=f"was {s.wanted.previously}; installed without its hooks", no_hooks=True)
     preview = s.need(Render(s.key))
     if preview is None:
@@ -43,14 +46,17 @@ def check(s: Situation, step: Step) -> Step:
     step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
     step = replace(step, keep=(*_with_another_api_version(inspection.deployed, preview.objects), *step.keep))
     step = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
+    found = [adoption.obj for adoption in preview.adoptions]
+    step = takeover.as_an_adoption(step, found) if s.options.take_ownership else step
     hooks = Hooks() if step.no_hooks else preview.hooks
     deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
-    existing = (*inspection.besides(()), *(replace(found.obj, taken=False) for found in preview.adoptions))
+    existing = (*inspection.besides(()), *(replace(obj, taken=False) for obj in found))
     return guarded(
         readiness.planned(s, step, preview),
         lambda step: _sound(s, step, preview),
         # Helm would take an object that is about to vanish for one that is there.
         lambda step: finalizers.wait_for(s, step, (obj for obj in existing if obj.ref in preview.objects)),
+        lambda step: takeover.from_another_tool(s, step, (*found, *(() if s.owner else inspection.deployed))),
         lambda step: _adopting(s, step, preview.adoptions),
         lambda step: immutable.check(s, step, preview.trial.refusals, preview.objects),
         lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
@@ -58,9 +64,9 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: _same_chart(s, step, deleted),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, preview.crd_changes),
-        lambda step: doubts.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
-        lambda step: doubts.check_move(s, step, outcome),
-        lambda step: outcome.check_tenant(s, step),
+        lambda step: botched_moves.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
+        lambda step: botched_moves.check_move(s, step, outcome),
+        lambda step: outcome.check_occupant(s, step),
         lambda step: objections.check(s, step, preview.trial),  # last, as an install meets them only inside helm
     )
 
@@ -83,6 +89,34 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     return recreating if recreating.acts else step
 
 
+def check_ordered_rollback(s: Situation, step: Step) -> Step:
+    """Guards a rollback that a person has ordered. It is held where an upgrade to the same objects would be."""
+    inspection = s.need(Inspect(s.key))
+    adopted = frozenset(obj.ref for obj in inspection.newest if obj.adopted)
+    step, outcome = _dropping(s, step, inspection.newest, inspection.good, adopted)
+    keep = (*_with_another_api_version(inspection.newest, inspection.good), *step.keep)
+    step = replace(step, keep=keep, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook)
+    deleted = [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]
+    return guarded(
+        step,
+        lambda step: _takes_nothing_back(s, step, inspection.passed_on),
+        lambda step: immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good),
+        lambda step: effect.check_hooks(s, step, inspection.rollback_hooks),
+        lambda step: approvals.check_objects(s, step, deleted),
+        lambda step: crds.check(s, step, inspection.rollback_crd_changes),
+        lambda step: outcome.check_occupant(s, step),
+    )
+
+
+def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, ...]) -> Step:
+    if not passed_on:
+        return step
+    holder = "/".join(passed_on[0].holder or ())
+    what = f"would take {listing(obj.ref for obj in passed_on)} from {holder}, which has that now"
+    reason = f"{what}; choose a later revision with `gitsync rollback --to`, or revert in Git"
+    return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(s.key.sibling(holder),)))
+
+
 def check_marking(s: Situation, step: Step) -> Step:
     """Adds what is left to delete, for a revision that helm has finished and gitsync has not."""
     inspection = s.need(Inspect(s.key))
@@ -103,19 +137,23 @@ def another_fleets(s: Situation, owners: list[str]) -> Step:
 
 
 def _dropping(
-    s: Situation, step: Step, before: Iterable[LiveObject], after: Mapping[Ref, str], in_crds_folder: frozenset[Ref]
+    s: Situation, step: Step, before: Iterable[LiveObject], after: Mapping[Ref, str], spared: frozenset[Ref]
 ) -> tuple[Step, effect.Effect]:
     dropped = [obj for obj in before if obj.ref not in after]
-    outcome = effect.of_dropping(s, dropped, in_crds_folder | {obj.ref for obj in dropped if obj.kept_live}, after)
+    outcome = effect.of_dropping(s, dropped, spared | {obj.ref for obj in dropped if obj.kept_live}, after)
     return outcome.added_to(step), outcome
 
 
 def _with_another_api_version(before: Iterable[LiveObject], after: Mapping[Ref, str]) -> tuple[Ref, ...]:
-    """Helm 4.0.0 to 4.1.0 take such an object for a new one, and delete "the old", so it has to be kept."""
+    """The objects whose API version changes, which have to be kept.
+
+    Helm 4.0.0 to 4.1.0 take such an object for a new one, and then delete it as "the old one".
+    """
     return tuple(obj.ref for obj in before if after.get(obj.ref, obj.api_version) != obj.api_version)
 
 
 def _sound(s: Situation, step: Step, preview: Preview) -> Step:
+    """Warns of ciphertext and unknown fields in the render. In a strict fleet they are an error."""
     findings = [
         f"{ref} is still encrypted; SOPS files are decrypted only in valuesFiles and manifests, so move it there"
         for ref in preview.encrypted
@@ -133,6 +171,10 @@ def _sound(s: Situation, step: Step, preview: Preview) -> Step:
 
 def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:
     """Lets a release take over objects that exist: with takeOwnership, from its predecessor, or if they are its own."""
+    for obj in (found.obj for found in adoptions if s.identity):
+        if obj.holder and not tenancy.may_bear_on(s, holder := s.of(Key(s.key.cluster, *obj.holder))):
+            whose = f'{holder.key.release_name}, which is not of the tenant "{s.tenant_name}"'
+            return step.stopped(Action.ERROR, Code.FAILED, f"{obj.ref} belongs to {whose}; rename it, or leave it out")
     if refused := [found.obj for found in adoptions if not _may_take(s, step, found)]:
         return _not_ours_to_take(s, step, refused)
     if others := other_fleets(s, sorted({found.obj.owner for found in adoptions if found.obj.owner})):
@@ -142,7 +184,10 @@ def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step
 
 
 def _not_ours_to_take(s: Situation, step: Step, objects: list[LiveObject]) -> Step:
-    """Waits for objects that their release is about to pass on. For any other it gives helm's own refusal."""
+    """Stops a step that would take objects which it may not.
+
+    It is a wait if their release is about to pass them on, and otherwise the error that helm would give.
+    """
     staying = [obj for obj in objects if not _is_let_go(s, obj)]
     first = (staying or objects)[0]
     names = listing(obj.ref for obj in staying or objects if obj.holder == first.holder)
@@ -157,6 +202,7 @@ def _not_ours_to_take(s: Situation, step: Step, objects: list[LiveObject]) -> St
 
 
 def _is_let_go(s: Situation, obj: LiveObject) -> bool:
+    """Whether the release that has the object is leaving, or is about to stop rendering it."""
     if not obj.holder:
         return False
     holder = Key(s.key.cluster, *obj.holder)
@@ -181,7 +227,7 @@ def _may_take(s: Situation, step: Step, found: Adoption) -> bool:
 
 
 def _newer(s: Situation, step: Step, deleted: list[Ref], protected: list[Ref]) -> Step:
-    return history.check_deletion(s, step, needs_a_newer_commit=bool(protected)) if deleted or protected else step
+    return older_commits.check_deletion(s, step, needs_a_newer_commit=bool(protected)) if deleted or protected else step
 
 
 def _same_chart(s: Situation, step: Step, deleted: list[Ref]) -> Step:

@@ -8,11 +8,13 @@ from gitsync.base.text import listing
 from gitsync.fleet.schema import Fleet
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
+from gitsync.rules import accounts, tenancy
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Hooks, LiveObject, Neighbour, ReadNeighbours
+from gitsync.rules.facts import Hooks, LiveObject, Neighbour
+from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Handover, Step, Wake
-from gitsync.rules.successors import leaving, name_of
+from gitsync.rules.successors import leaving
 
 _PROTECTED = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
@@ -36,7 +38,7 @@ def _is_protected_if_strict(fleet: Fleet, ref: Ref) -> bool:
 
 
 def holds_data(ref: Ref) -> bool:
-    """Whether rendering it again may not bring back what it was: a Secret, a StatefulSet or a custom resource."""
+    """Whether deleting it may lose what no render brings back: a Secret, a StatefulSet or a custom resource."""
     return ref.is_custom or ref.is_stateful_set or ref.is_secret
 
 
@@ -48,35 +50,39 @@ class Effect:
     warnings: list[str] = field(default_factory=list)
     unrenderable: list[Key] = field(default_factory=list)  # wanted releases that may or may not need `deleted`
     # A leaving release that lives in a Namespace or CRD of `deleted`. It must go first, under its own guards.
-    tenant: tuple[Key, Ref] | None = None
+    occupant: tuple[Key, Ref] | None = None
+    user: tuple[Key, Ref] | None = None  # likewise a tenant's, whose account or rights are among `deleted`
 
     def added_to(self, step: Step) -> Step:
         reason = step.reason
         for key in dict.fromkeys(handover.to for handover in self.given):
-            reason += f"; {name_of(key)} gets {listing(h.ref for h in self.given if h.to == key)}"
+            reason += f"; {key.release_name} gets {listing(h.ref for h in self.given if h.to == key)}"
         keep = tuple(dict.fromkeys((*step.keep, *self.kept)))
         gives, deletes = (*step.gives, *self.given), (*step.deletes, *self.deleted)
         return replace(step, reason=reason, keep=keep, gives=gives, deletes=deletes).warning(*self.warnings)
 
-    def check_tenant(self, s: Situation, step: Step) -> Step:
-        if not self.tenant or s.cluster.deleting:
+    def check_occupant(self, s: Situation, step: Step) -> Step:
+        if self.user:
+            key, why = self.user[0], f"may need {self.user[1]} for its uninstall"
+        elif self.occupant and not s.cluster.deleting:
+            key, why = self.occupant[0], f"has objects in {self.occupant[1]}"
+        else:
             return step
-        key, ref = self.tenant
-        reason = f"waits until {name_of(key)}, which has objects in {ref}, is gone or is listed under orphan"
+        reason = f"waits until {key.release_name}, which {why}, is gone or is listed under orphan"
         return step.stopped(Action.WAIT, Code.DEPENDANT, reason, Wake(keys=(key,)))
 
 
 def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[Ref], own: Iterable[Ref]) -> Effect:
-    """Sorts out the objects that a step takes out of the release.
+    """Decides which of the objects that a step takes out of the release are deleted, kept or passed on.
 
-    `spared` are those that are not deleted in any case, and `own` is what the release has afterwards.
+    `spared` are never deleted. `own` is what the release has afterwards.
     """
     effect, dropped = Effect(), list(dropped)
     effect.kept = [obj.ref for obj in dropped if obj.taken]
     ours = [obj for obj in dropped if not obj.taken]
     if not ours:
         return effect
-    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=any(map(_holds_others, ours))))
+    neighbours = _neighbours(s, everyone=any(map(_holds_others, ours)))
     effect.unrenderable = [other.key for other in neighbours if other.unrenderable]
     for obj in ours:
         if heir := _heir(s, obj.ref, neighbours):
@@ -84,13 +90,16 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
         if heir or obj.ref in spared:
             effect.kept.append(obj.ref)
             continue
-        staying, going = _tenants(s, obj, neighbours, own)
+        staying, going = _occupants(s, obj, neighbours, own)
         if staying:
             effect.kept.append(obj.ref)
-            effect.warnings.append(f"{obj.ref} is kept, as it holds objects of {listing(map(name_of, staying))}")
+            effect.warnings.append(
+                f"{obj.ref} is kept, as it holds objects of {listing(key.release_name for key in staying)}"
+            )
         else:
             effect.deleted.append(obj.ref)
-            effect.tenant = effect.tenant or next(((key, obj.ref) for key in going), None)
+            effect.occupant = effect.occupant or next(((key, obj.ref) for key in going), None)
+    effect.user = accounts.leaving_user(s, effect.deleted)
     return effect
 
 
@@ -98,15 +107,19 @@ def check_hooks(s: Situation, step: Step, hooks: Hooks) -> Step:
     """Holds a step whose hook has the name of an object that another release needs. No policy would keep that."""
     # Helm marks no hook, so one without marks is the hook's own last run.
     at_stake = [obj for obj in hooks.deleted if obj.holder or _holds_others(obj)]
-    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=True)) if at_stake else ()
+    neighbours = _neighbours(s, everyone=True) if at_stake else []
     for obj in at_stake:
-        staying, going = _tenants(s, obj, neighbours, ())
+        staying, going = _occupants(s, obj, neighbours, ())
         if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
-            reason = f"its hook would delete {obj.ref}, which {name_of(users[0])} needs; give the hook another name"
+            reason = f"its hook would delete {obj.ref}, which {users[0].release_name} needs; give the hook another name"
             return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
     if hooks.stale:
         step = replace(step, reason=f"{step.reason}; deletes the old hook {listing(obj.ref for obj in hooks.stale)}")
     return replace(step, clears=hooks.stale)
+
+
+def _neighbours(s: Situation, *, everyone: bool) -> list[Neighbour]:
+    return tenancy.as_they_count(s, s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone)))
 
 
 def _holds_others(obj: LiveObject) -> bool:
@@ -122,7 +135,7 @@ def _heir(s: Situation, ref: Ref, neighbours: Iterable[Neighbour]) -> Handover |
     return None
 
 
-def _tenants(
+def _occupants(
     s: Situation, obj: LiveObject, neighbours: Iterable[Neighbour], own: Iterable[Ref]
 ) -> tuple[list[Key], list[Key]]:
     """The releases that would lose objects with a Namespace or CRD: those that stay, and those that are leaving too."""
@@ -134,8 +147,8 @@ def _tenants(
             return key.namespace == obj.ref.name or any(ref.namespace == obj.ref.name for ref in refs)
         return any((ref.group, ref.kind) == obj.defines for ref in refs)
 
-    tenants = [other.key for other in neighbours if lives_in_it(other.key, other.stored | other.rendered)]
+    occupants = [other.key for other in neighbours if lives_in_it(other.key, other.stored | other.rendered)]
     if s.wanted and lives_in_it(s.key, own):
-        tenants.append(s.key)
+        occupants.append(s.key)
     going = {other.key for other in leaving(s)}
-    return [key for key in tenants if key not in going], [key for key in tenants if key in going]
+    return [key for key in occupants if key not in going], [key for key in occupants if key in going]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gitsync.base.text import listing
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import LiveObject
+from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 

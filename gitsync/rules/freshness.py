@@ -12,18 +12,24 @@ from gitsync.rules.steps import Step, Wake
 
 
 def rivals_unknown(s: Situation) -> Step | None:
-    """Waits for an include's first fetch. At start-up it may be a moment behind, and hold the profile that wins."""
-    coming = [name for name, state in _states(s, s.snapshot.profile_sources) if not (state.fetched_at or state.error)]
+    """Delays a release that has no owner yet until each include has been fetched once.
+
+    At start-up an include may be a moment behind, and hold the profile that wins.
+    """
+    coming = [name for name, state in _of_profiles(s) if not (state.fetched_at or state.error)]
     if s.owner or not coming:
         return None
     return _wait(s, f"{listing(coming)} is being fetched", coming, 0)
 
 
 def sibling_unknown(s: Situation, since: float) -> Step | None:
-    """Waits for a fetch of every repository that holds profiles. One that wants the release may just have come."""
+    """Delays an uninstall until each repository of profiles has been fetched after `since`.
+
+    A profile that wants the release may just have been pushed there.
+    """
     if s.cluster.deleting or s.cluster.suspend:
         return None
-    states = _states(s, s.snapshot.profile_sources)
+    states = _of_profiles(s)
     stale = [name for name, state in states if state.error or (state.fetched_at < since and not s.mode.forecast)]
     if not stale:
         return None
@@ -40,7 +46,7 @@ def not_fetched_since_the_lease(s: Situation) -> Step | None:
     kinds = {SourceKind.GIT}
     if s.access.took_over:
         # An include that is down must not stop what does not come from it.
-        used += [name for name, state in _states(s, s.snapshot.profile_sources) if not state.error]
+        used += [name for name, state in _of_profiles(s) if not state.error]
         kinds.add(SourceKind.CHART_RANGE)  # it costs a pull, so only if another holder could have got ahead of us
     if stale := [name for name, state in _states(s, used) if state.fetched_at < since and state.kind in kinds]:
         reason = f"{listing(stale)} has not been fetched since this gitsync took the cluster's Lease"
@@ -77,6 +83,10 @@ def chart_in_doubt(s: Situation) -> Step | None:
 
 def _states(s: Situation, names: Iterable[str]) -> list[tuple[str, SourceState]]:
     return [(name, s.snapshot.sources[name]) for name in dict.fromkeys(names) if name in s.snapshot.sources]
+
+
+def _of_profiles(s: Situation) -> list[tuple[str, SourceState]]:
+    return _states(s, s.that_may_want_it(s.snapshot.profile_sources))
 
 
 def _wait(s: Situation, reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Step:

@@ -9,10 +9,14 @@ from gitsync.fleet.snapshot import Key, wave_of
 from gitsync.rules import revisions
 from gitsync.rules.approvals import pending_takeover
 from gitsync.rules.codes import Action, Code
+from gitsync.rules.facts import Progress, Stop
 from gitsync.rules.needs import Render, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
+from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.waves import standing
+
+_OR_PROMOTE = "or go on regardless with `gitsync promote`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +37,7 @@ class Gate:
 
 
 def closed_gate(s: Situation) -> Gate | None:
-    """The first gate that stops this key. One that waits, through others, for itself is an error."""
+    """The first gate that stops this key. If the keys that it waits for lead back to it, that is a `cycle` error."""
     gate = _first_closed(s)
     chain, further = [s.key], gate
     while further and further.waits_for:
@@ -57,12 +61,15 @@ def broken_dependencies(s: Situation) -> Gate | None:
         return None
     for name in s.wanted.depends_on:
         if not s.snapshot.claims(s.key.sibling(name)):
-            if unreadable := s.snapshot.unreadable_profiles:
+            if s.snapshot.is_unread(s.key.sibling(name)):
+                reason = f"its dependency {name} is another tenant's, whose repository this check does not read"
+                return Gate(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+            if unreadable := s.snapshot.bearing_on(s.key.sibling(name), s.snapshot.unreadable_profiles):
                 reason = f"its dependency {name} may be in {listing(unreadable)}, which cannot be read; fix that"
                 return Gate(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
             reason = f"dependsOn names {name}, which no profile puts on this cluster; add it, or remove the name"
             return Gate(Action.ERROR, Code.UNKNOWN_DEPENDENCY, reason)
-    itself = "/".join(s.key.release)
+    itself = s.key.release_name
     paths, seen = [[itself, name] for name in s.wanted.depends_on], set()
     while paths:
         path = paths.pop()
@@ -83,7 +90,7 @@ def pending_dependencies(s: Situation) -> list[Key]:
 
 
 def all_pending_dependencies(s: Situation) -> set[Key]:
-    """Those, theirs, and so on."""
+    """The pending dependencies, direct and indirect."""
     found: set[Key] = set()
     waiting = pending_dependencies(s)
     while waiting:
@@ -99,8 +106,7 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
         return s.wanted.rollout
     if s.cluster.deleting:
         return ()
-    profile = s.snapshot.profiles.get(s.owner or "")
-    return profile.rollout if profile else s.entry.waves
+    return s.owning_profile.rollout if s.owning_profile else s.entry.waves
 
 
 def _first_closed(s: Situation) -> Gate | None:
@@ -113,18 +119,18 @@ def _behind(key: Key, code: Code, reason: str) -> Gate:
 
 def _dependencies(s: Situation) -> Gate | None:
     for peer in map(s.of, pending_dependencies(s)):
-        state = f", which {_how_stopped(peer.suspended)}" if standing(peer).stopped else ""
-        return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {'/'.join(peer.key.release)}{state}")
+        state = f", which {stop}" if (stop := standing(peer).stopped) else ""
+        return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {peer.key.release_name}{state}")
     return None
 
 
 def _dependants(s: Situation) -> Gate | None:
-    itself = "/".join(s.key.release)
+    itself = s.key.release_name
     remembered = (release for release, entry in s.cluster_state.entries.items() if itself in entry.depends_on)
     for release in sorted({*s.snapshot.dependants.get(s.key.release, ()), *remembered} - {s.key.release}):
         peer, name = s.of(Key(s.key.cluster, *release)), "/".join(release)
         needs = peer.wanted.depends_on if peer.wanted else peer.entry.depends_on
-        if itself not in needs or not (peer.installed if peer.wanted else peer.record):
+        if itself not in needs or not (peer.installed if peer.wanted else peer.record) or not may_bear_on(peer, s):
             continue
         if peer.wanted:
             reason = f"{name} still names it in dependsOn; remove that too, or restore this release"
@@ -143,7 +149,7 @@ def behind_a_takeover(s: Situation) -> Gate | None:
             return None
     if not (taker := pending_takeover(s)):
         return None
-    reason = f"waits for {'/'.join(taker.release)}, whose takeOwnership may be meant for objects that this would delete"
+    reason = f"waits for {taker.release_name}, whose takeOwnership may be meant for objects that this would delete"
     return _behind(taker, Code.TAKEOVER, reason)
 
 
@@ -155,37 +161,76 @@ def _waves(s: Situation) -> Gate | None:
     if own and (unreadable := s.snapshot.unreadable_clusters):
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
         return Gate(Action.WAIT, Code.EARLIER_WAVE, reason)
-    waves = s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None, s.key.release)
+    waves = _members(s, rollout)
     for number in range(own):
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
             return gate
-    return _own_wave(s, own, rollout[own].max_parallel if own < len(rollout) else None, waves[own])
+    if own == len(rollout):
+        return _own_wave(s, own, None, waves[own])
+    return _unapproved(s, own, rollout[own]) or _own_wave(s, own, rollout[own].max_parallel, waves[own])
+
+
+def troubled_waves(s: Situation) -> tuple[int, ...]:
+    """The waves, counted from 1, whose present trouble keeps this key back. A promotion overrides only these."""
+    if not (rollout := rollout_of(s)):
+        return ()
+    own, waves = wave_of(rollout, s.cluster), _members(s, rollout)
+    earlier = (s.need(WaveProgress(s.key.release, clusters, leaving=not s.wanted)) for clusters in waves[:own])
+    troubled = [number for number, progress in enumerate(earlier, 1) if _is_in_trouble(progress)]
+    return (*troubled, *([own + 1] if s.need(WaveActivity(s.key.release, waves[own], None)).failed_on else []))
+
+
+def _members(s: Situation, rollout: tuple[Wave, ...]) -> list[tuple[str, ...]]:
+    return s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None, s.key.release)
+
+
+def _is_in_trouble(progress: Progress) -> bool:
+    return bool(progress.stopped or progress.unhealthy or (progress.behind and progress.behind[1]))
+
+
+def _is_overridden(s: Situation, number: int) -> bool:
+    return bool(s.promotion and number + 1 in s.promotion.despite)
+
+
+def _is_a_revert(s: Situation) -> bool:
+    return bool(s.wanted) and revisions.is_a_revert(s.history, s.digest)
+
+
+def _unapproved(s: Situation, number: int, wave: Wave) -> Gate | None:
+    if not wave.approve or s.promotion or _is_a_revert(s):
+        return None
+    reason = f"wave {number + 1} ({wave.selector}) needs approval; start it with `gitsync promote`"
+    return Gate(Action.HOLD, Code.NEEDS_PROMOTION, reason)
 
 
 def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ...]) -> Gate | None:
     name = f"wave {number + 1} ({wave.selector})"
     need = WaveProgress(s.key.release, clusters, leaving=not s.wanted)
     progress = s.need(need)
+    if _is_overridden(s, number):
+        return None
     if progress.stopped:
-        cluster, suspended = progress.stopped
-        cure = "resume it" if suspended else "fix or revert the change"
-        reason = f"it {_how_stopped(suspended)} on {cluster}, in {name}; {cure}"
+        cluster, stop = progress.stopped
+        cure = "resume it" if stop in (Stop.SUSPENDED, Stop.PAUSED) else "fix or revert the change"
+        reason = f"it {stop} on {cluster}, in {name}; {cure}, {_OR_PROMOTE}"
         return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
     if progress.behind:
         cluster, trouble = progress.behind
         reason = f"waits for {name}"
         if trouble and trouble.code is not Code.CONNECTING:
-            reason += f", where {cluster} cannot be seen ({trouble.code})"
+            reason += f", where {cluster} cannot be seen ({trouble.code}); mend that, {_OR_PROMOTE}"
         return Gate(Action.WAIT, Code.EARLIER_WAVE, reason, Wake(summary=need), waits_for=s.key.on(cluster))
-    if s.wanted and revisions.is_a_revert(s.history, s.digest):
+    if _is_a_revert(s):
         return None
     if progress.unhealthy:
         cluster, why = progress.unhealthy
         reason = f"it is unhealthy on {cluster}, so the soak of {name} starts again once that is mended: {why}"
         return Gate(Action.WAIT, Code.UNHEALTHY, reason, Wake(summary=need))
+    if s.promotion:
+        return None
     until = progress.done_since + wave.soak
     if wave.soak and s.now < until:
-        reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)}"
+        reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)} or `gitsync promote`"
         return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
     if progress.unproven and s.now < (give_up := max(until, s.access.writing_since or 0) + progress.unproven[1]):
         reason = f"{name} soaks until it has been seen healthy on {progress.unproven[0]}"
@@ -196,8 +241,9 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
 def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tuple[str, ...]) -> Gate | None:
     need = WaveActivity(s.key.release, clusters, _at_once(max_parallel, len(clusters)) if max_parallel else None)
     activity = s.need(need)
-    if activity.failed_on and not s.failure:  # or two that failed would stop each other's retry for ever
-        reason = f"it failed on {activity.failed_on}, in the same wave; fix or revert the change"
+    # Not if it has failed itself, or two that failed would stop each other's retry for ever.
+    if activity.failed_on and not (s.failure or _is_overridden(s, number)):
+        reason = f"it failed on {activity.failed_on}, in the same wave; fix or revert the change, {_OR_PROMOTE}"
         return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
     if activity.untried:
         reason = f"waits until {activity.untried}, in the same wave, has been read"
@@ -207,10 +253,6 @@ def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tup
         reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time: now {listing(others)}"
         return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))
     return None
-
-
-def _how_stopped(suspended: bool) -> str:
-    return "is suspended" if suspended else "has failed"
 
 
 def _at_once(limit: str, clusters: int) -> int:

@@ -8,12 +8,11 @@ from gitsync.base.text import listing
 from gitsync.objects.hiding import masked_path
 from gitsync.objects.manifests import Ref
 from gitsync.objects.refusals import IMMUTABLE
-from gitsync.rules import approvals, effect, history
+from gitsync.rules import approvals, effect, older_commits
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import LiveObject, Refusal
+from gitsync.rules.facts import LiveObject, Refusal
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
-from gitsync.rules.successors import name_of
 
 
 def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection[Ref]) -> Step:
@@ -57,7 +56,7 @@ def _recreating(s: Situation, step: Step, refused: list[Refusal]) -> Step:
         recreates=tuple(refusal.obj for refusal in refused),
         takes=tuple(ref for ref in step.takes if ref not in refs),
     )
-    return history.check_deletion(s, step, needs_a_newer_commit=bool(precious))
+    return older_commits.check_deletion(s, step, needs_a_newer_commit=bool(precious))
 
 
 def _is_covered(s: Situation, ref: Ref) -> bool:
@@ -66,7 +65,10 @@ def _is_covered(s: Situation, ref: Ref) -> bool:
 
 
 def _is_precious(s: Situation, obj: LiveObject) -> bool:
-    """A StatefulSet leaves its pods and claims running, so `strict` alone does not protect it here."""
+    """Whether recreating it also needs an approval under `objects`.
+
+    A StatefulSet leaves its pods and claims running, so `strict` alone does not protect it here.
+    """
     protects = effect.is_listed if obj.ref.is_stateful_set else effect.is_protected
     return obj.kept_live or protects(s.snapshot.fleet, obj.ref)
 
@@ -78,5 +80,5 @@ def _has_been_tried(s: Situation) -> bool:
 def _needed_elsewhere(s: Situation, obj: LiveObject, own: Collection[Ref]) -> str | None:
     outcome = effect.of_dropping(s, [replace(obj, taken=False)], (), own)
     if outcome.given:
-        return f"{name_of(outcome.given[0].to)} needs it too"
-    return "releases have objects in it" if outcome.kept or outcome.tenant else None
+        return f"{outcome.given[0].to.release_name} needs it too"
+    return "releases have objects in it" if outcome.kept or outcome.occupant else None

@@ -17,13 +17,14 @@ from pydantic.alias_generators import to_camel
 from gitsync.fleet.fields import SelectorField
 from gitsync.fleet.schema import Wave
 from gitsync.fleet.selectors import Selector
+from gitsync.fleet.tenants import Identity
 
 
-class _Stored(BaseModel):
+class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, defer_build=True)
 
 
-class Failure(_Stored):
+class Failure(Stored):
     attempt: str  # what was tried: a digest and its options, or "uninstall"
     message: str
     count: int = 0  # failures in a row that made a revision
@@ -31,9 +32,10 @@ class Failure(_Stored):
     revision: int | None = None  # the revision that failed
     good: int | None = None  # the revision to roll back to
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
+    ordered: float | None = None  # it is no failure, but the rollback that a person ordered at that time
 
 
-class Soak(_Stored):
+class Soak(Stored):
     """How a revision that is in sync has fared in its wave's soak."""
 
     revision: int
@@ -66,18 +68,21 @@ def _read_selector(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         return Selector.parse_loosely(value)
 
 
-class StoredWave(_Stored):
+class StoredWave(Stored):
     selector: Annotated[SelectorField, WrapValidator(_read_selector), PlainSerializer(_write_selector)]
     soak: float = 0
     max_parallel: str | None = None
+    approve: bool = False
 
 
-class LedgerEntry(_Stored):
+class LedgerEntry(Stored):
     # What an uninstall needs to know, once Git no longer says it.
     depends_on: tuple[str, ...] = ()
     rollout: tuple[StoredWave, ...] = ()
     timeout: float | None = None
     wait: bool | None = None
+    identity: Identity | None = None
+    of_the_platform: bool | None = None  # although it is in a tenant's namespace
 
     removed_at: float | None = None  # when it was first seen to be unwanted
     held: bool = False  # it was part of too many uninstalls
@@ -96,6 +101,7 @@ class LedgerEntry(_Stored):
     overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave
     soak: Soak | None = None
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
+    retried: float | None = None  # the time of the `gitsync retry` that has been heeded
 
     @classmethod
     def decode(cls, text: str) -> "LedgerEntry":

@@ -6,13 +6,13 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.objects.manifests import Ref
 from gitsync.rules import effect
-from gitsync.rules.needs import LiveObject
+from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
 
 def swept(s: Situation, step: Step, objects: Iterable[LiveObject], wanted: Collection[Ref]) -> Step:
-    """The step with those of the objects that it is to delete, and with a warning of each that stays."""
+    """Adds to the step the deletion of those `objects` that are not `wanted`, and a warning for each that stays."""
     left = [obj for obj in objects if obj.ref not in wanted]
     reasons = {obj.ref: why for obj in left if (why := _why_it_stays(s, obj))}
     outcome = effect.of_dropping(s, left, reasons, wanted)

@@ -1,18 +1,16 @@
-"""The facts that a rule can ask for. Each `Need` is a question, and its type parameter is the answer."""
+"""The questions that a rule can ask. A `Need`'s type parameter is its answer; most of those are in `rules.facts`."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from enum import Enum, auto
-from itertools import chain
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from gitsync.base.text import listing
 from gitsync.fleet.release_input import ClusterValues
 from gitsync.fleet.schema import ValuesFrom
-from gitsync.fleet.snapshot import Key, ReleaseId
-from gitsync.objects.health import HealthState, Unready
+from gitsync.fleet.snapshot import Key, ReleaseId, Wanted
+from gitsync.fleet.tenants import Identity
 from gitsync.objects.manifests import Ref
-from gitsync.rules.cluster_state import ClusterState, Trouble
+from gitsync.objects.old_tools import Grip, Manager
+from gitsync.rules.cluster_state import ClusterState, History, Trouble
+from gitsync.rules.facts import Activity, Ancestry, Health, Inspection, Neighbour, Preview, Progress
 
 if TYPE_CHECKING:
     from gitsync.rules.steps import Step  # noqa: F401 - it is named in a string
@@ -31,206 +29,6 @@ class Missing(Exception):
 
     def __init__(self, need: Need[Any]) -> None:
         self.need = need
-
-
-@dataclass(frozen=True, slots=True)
-class LiveObject:
-    ref: Ref
-    owner: str | None = None  # gitsync's annotation
-    holder: ReleaseId | None = None  # the release that Helm's annotations name
-    taken: bool = False  # that is another release than the one in question
-    kept_live: bool = False  # an upgrade or rollback honours `keep` on the live object,
-    kept_stored: bool = False  # and an uninstall honours it in the stored manifest
-    api_version: str = ""  # as rendered
-    defines: tuple[str, str] | None = None  # for a CRD: the group and kind of its objects
-    uid: str = ""
-    adopted: bool = False  # no revision that was in sync has it, and it is older than those that do
-    in_last_good: bool = False  # the last revision that was in sync has it
-    made_for_records: bool = False  # a Namespace that helm made for a release's records, and that none has
-    deleted_at: float | None = None
-    finalizers: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why the server would not let an object become what is rendered, by a dry run."""
-
-    obj: LiveObject
-    reason: str
-    immutable: bool = False
-    obstacle: str | None = None  # why it cannot be deleted and made again, either
-    may_pass: bool = False  # a hook or a CRD of the same change could alter the answer
-    # Mappings in which a field that no manifest sets excludes a wanted one. Without those fields it is accepted.
-    in_the_way: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Objection:
-    """Why a write would fail, other than for an immutable field."""
-
-    cause: str
-    cure: str = ""
-    in_itself: bool = False  # the fault is in what is written, so no other release can mend it
-    unless: str | None = None  # what might let it through all the same
-
-
-@dataclass(frozen=True, slots=True)
-class Lack:
-    """A kind or a namespace that an object needs, and that neither the cluster nor its own release has."""
-
-    needed_by: str
-    kind: tuple[str, str] | None = None  # its API version and name
-    namespace: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    """What the API server says of a step's writes, by dry runs."""
-
-    refusals: tuple[Refusal, ...] = ()
-    objections: tuple[Objection, ...] = ()
-    lacks: tuple[Lack, ...] = ()
-    resets: tuple[str, ...] = ()  # the live values under driftIgnore that an upgrade overwrites, in words
-    warnings: tuple[str, ...] = ()  # the server's
-    doubts: tuple[str, ...] = ()  # why its answer is not the whole truth
-    under_quota: tuple[str, ...] = ()  # the namespaces in which the step uses up a ResourceQuota
-
-    @classmethod
-    def of_all(cls, trials: Iterable["Trial"]) -> "Trial":
-        trials = list(trials)
-        parts = (chain.from_iterable(getattr(trial, part.name) for trial in trials) for part in fields(cls))
-        return cls(*(tuple(dict.fromkeys(part)) for part in parts))
-
-
-@dataclass(frozen=True, slots=True)
-class Hooks:
-    """Objects that have the name of a hook, and that have to go before it can run."""
-
-    replaced: tuple[LiveObject, ...] = ()  # helm deletes these itself
-    stale: tuple[LiveObject, ...] = ()  # left by the hook's last run; helm would stop at them for ever
-
-    @property
-    def deleted(self) -> tuple[LiveObject, ...]:
-        return self.replaced + self.stale
-
-
-@dataclass(frozen=True, slots=True)
-class Inspection:
-    """A release's objects that exist. Read afresh before any write."""
-
-    chart: str
-    newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
-    deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
-    good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
-    uninstall_hooks: Hooks = field(default_factory=Hooks)
-    rollback_hooks: Hooks = field(default_factory=Hooks)
-    has_post_rollback_hook: bool = False
-    rollback_trial: Trial = field(default_factory=Trial)
-    earlier: tuple[LiveObject, ...] = ()  # of the other revisions since the last that was in sync, and of neither above
-    never_installed: bool = False  # its history proves that its install hooks have never passed
-
-    def besides(self, objects: Iterable[LiveObject]) -> list[LiveObject]:
-        """All of the release's objects but these."""
-        known = {obj.ref for obj in objects}
-        return list({o.ref: o for o in self.earlier + self.deployed + self.newest if o.ref not in known}.values())
-
-
-@dataclass(frozen=True, slots=True)
-class Adoption:
-    """An object that a render has, that exists, and that is new to the release."""
-
-    obj: LiveObject
-    holders_chart: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class CrdChange:
-    """What applying a CRD would do to the one that exists."""
-
-    ref: Ref
-    in_folder: bool  # it comes from crds/
-    owner: str | None = None  # gitsync's annotation
-    held_by: ReleaseId | None = None  # another release that has it in its current manifest
-    dropped_versions: tuple[str, ...] = ()  # in which objects may be stored
-    narrowed: tuple[str, ...] = ()  # the fields that are dropped or retyped,
-    lost_fields: tuple[str, ...] = ()  # and those of them that objects use
-    used_by: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Preview:
-    """What the wanted release renders to, beside what exists."""
-
-    objects: Mapping[Ref, str] = field(default_factory=dict)  # with their API versions
-    crds: frozenset[Ref] = frozenset()
-    hooks: Hooks = field(default_factory=Hooks)
-    adoptions: tuple[Adoption, ...] = ()
-    crd_changes: tuple[CrdChange, ...] = ()
-    unknown_fields: Mapping[Ref, tuple[str, ...]] = field(default_factory=dict)
-    encrypted: tuple[Ref, ...] = ()
-    trial: Trial = field(default_factory=Trial)
-    warnings: tuple[str, ...] = ()  # of helm and of the server
-    has_post_hook: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Health:
-    """Of one revision's objects."""
-
-    version: int
-    unready: tuple[Unready, ...] = ()
-    watched: bool = True  # a change to any of the objects wakes the key
-    clock_ahead: float = 0  # ours, of the API server's
-
-    @property
-    def state(self) -> HealthState:
-        if not self.unready:
-            return HealthState.HEALTHY
-        return HealthState.PROGRESSING if all(found.starting for found in self.unready) else HealthState.UNHEALTHY
-
-    @property
-    def reason(self) -> str:
-        return listing(sorted(self.unready, key=lambda found: (not found.failed, found.starting)), 3)
-
-
-@dataclass(frozen=True, slots=True)
-class Neighbour:
-    """Another release on the same cluster, and its objects."""
-
-    key: Key
-    stored: frozenset[Ref] = frozenset()
-    rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
-    unrenderable: bool = False  # it is wanted and out of date, and nobody can tell what it will have
-    brings: frozenset[tuple[str, str]] = frozenset()  # the API version and kind of each that its next CRDs serve
-
-
-class Ancestry(Enum):
-    """How the commit in use stands to another."""
-
-    FOLLOWS = auto()  # or is the same
-    OLDER = auto()
-    UNKNOWN = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class Progress:
-    """How far one release has come on the clusters of one wave."""
-
-    stopped: tuple[str, bool] | None = None  # a cluster where it cannot go on; True if suspended, False if failed
-    behind: tuple[str, Trouble | None] | None = None  # a cluster that is not there yet, and why it cannot be seen
-    done_since: float = 0  # since when all are there, and have been healthy
-    unhealthy: tuple[str, str] | None = None  # a cluster where it has fallen ill during the soak, and how
-    # A cluster whose writer has yet to vouch for its health at the soak's end, and the seconds that it gets for that.
-    unproven: tuple[str, float] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Activity:
-    """Whether one more cluster of a wave may start on a release."""
-
-    failed_on: str | None = None
-    untried: str | None = None  # a cluster that is still being connected to, where it may have failed
-    filled_by: tuple[str, ...] = ()  # the clusters that are changing, if they leave no place under maxParallel
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,6 +58,26 @@ class ReadContents(Need[tuple[str, ...]]):
 
     key: Key
     ref: Ref
+
+
+@dataclass(frozen=True, slots=True)
+class FindRecords(Need[History]):
+    """The release's records that are kept in another namespace than its own."""
+
+    key: Key
+
+
+@dataclass(frozen=True, slots=True)
+class ReadManager(Need[Grip]):
+    manager: Manager
+
+
+@dataclass(frozen=True, slots=True)
+class CheckAccount(Need[str | None]):
+    """Why a tenant's account cannot be used for a key, if that is so."""
+
+    key: Key
+    identity: Identity
 
 
 @dataclass(frozen=True, slots=True)
@@ -305,6 +123,11 @@ class AfterOvertaking(Need["Step | None"]):
 class ReadValues(Need[ClusterValues | Trouble]):
     key: Key
     sources: tuple[ValuesFrom, ...]
+    identity: Identity | None = None
+
+    @classmethod
+    def of(cls, key: Key, claim: Wanted) -> "ReadValues":
+        return cls(key, claim.values_from, claim.identity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -314,7 +137,9 @@ class ReadCluster(Need[ClusterState]):
 
 @dataclass(frozen=True, slots=True)
 class CountUninstalls(Need[frozenset[Key] | None]):
-    """The keys of the whole fleet that face an uninstall, or None until every cluster has been tried."""
+    """A tenant's or the platform's keys that face an uninstall, or None until every cluster has been tried."""
+
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -332,7 +157,18 @@ class WaveActivity(Need[Activity]):
 
 
 # Facts about one release that cost requests or a run of helm.
-Costly: TypeAlias = Inspect | Render | CheckDrift | CheckHealth | AfterOvertaking | ReadNeighbours | ReadContents
+Costly: TypeAlias = (
+    Inspect
+    | Render
+    | CheckDrift
+    | CheckHealth
+    | AfterOvertaking
+    | ReadNeighbours
+    | ReadContents
+    | FindRecords
+    | ReadManager
+    | CheckAccount
+)
 # Facts that cost a run of git.
 FromGit: TypeAlias = CompareCommits | FileTouched
 # Facts about many clusters, worked out once for all the keys that ask.

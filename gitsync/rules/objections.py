@@ -7,10 +7,10 @@ from gitsync.base.text import listing
 from gitsync.objects.manifests import Ref
 from gitsync.rules import gates
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Lack, Neighbour, Objection, ReadNeighbours, Trial
+from gitsync.rules.facts import Lack, Neighbour, Objection, Trial
+from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
-from gitsync.rules.successors import name_of
 
 _RUN_CODE = {"Deployment", "StatefulSet", "DaemonSet", "Job", "Pod"}
 
@@ -24,18 +24,21 @@ def check(s: Situation, step: Step, trial: Trial) -> Step:
 
 
 def _in_time(s: Situation, objection: Objection) -> Objection:
-    """What the cluster refuses now, it may accept by the time that the step is taken."""
+    """Softens an objection to a warning if a rollback or a dependency comes first, and may remove its cause."""
     if objection.in_itself or objection.unless:
         return objection
     if s.record and s.record.copy_of:
         return replace(objection, unless="the rollback changes that")
     if pending := gates.pending_dependencies(s):
-        return replace(objection, unless=f"its dependency {name_of(pending[0])} changes that")
+        return replace(objection, unless=f"its dependency {pending[0].release_name} changes that")
     return objection
 
 
 def _unmet(s: Situation, lack: Lack) -> Objection | None:
-    """None if a dependency brings what is lacking. The daemon does not look for who might; it just tries again."""
+    """The objection for a missing kind or namespace, or None if a dependency brings it.
+
+    Only `plan` looks for the release that might. The daemon just tries again.
+    """
     if lack.kind:
         cause = f'{lack.needed_by} cannot be made: no matches for kind "{lack.kind[1]}" in version "{lack.kind[0]}"'
         cure = "install its CRD and put that release in dependsOn, or use a version that is served"
@@ -53,10 +56,10 @@ def _unmet(s: Situation, lack: Lack) -> Objection | None:
         if any(other.key in before_it for other in bringers):
             return None
         return Objection(
-            cause, unless=f"{name_of(bringers[0].key)}, which brings that, goes first; add it to dependsOn"
+            cause, unless=f"{bringers[0].key.release_name}, which brings that, goes first; add it to dependsOn"
         )
     if maker := next((other for other in neighbours if other.key in before_it and _may_make_anything(other)), None):
-        return Objection(cause, unless=f"its dependency {name_of(maker.key)} makes that once it runs")
+        return Objection(cause, unless=f"its dependency {maker.key.release_name} makes that once it runs")
     return Objection(f"{cause}, and no release brings it", cure)
 
 

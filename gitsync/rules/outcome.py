@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gitsync.fleet.snapshot import as_marked
 from gitsync.objects import marks
 from gitsync.rules import readiness
 from gitsync.rules.cluster_state import History, Record, RecordStatus
@@ -31,7 +32,8 @@ def record_for(s: Situation, version: int) -> Record:
         changed=s.now,
         since=s.now,
         fleet=s.snapshot.fleet.name,
-        profile=s.wanted.profile,
+        profile=as_marked(s.wanted.profile),
+        identity=s.wanted.identity,
         digest=s.input.digest,
         revision=version,
         marked=version,
@@ -44,12 +46,15 @@ def record_for(s: Situation, version: int) -> Record:
 
 
 def _history_after(s: Situation, step: Step) -> History:
-    following = s.record.version + 1 if s.record else 1
+    following = s.newest_version + 1
     match step.action, step.code:
         case Action.INSTALL | Action.UPGRADE, _:
             return (*_superseded(s.history), record_for(s, following))
         case _, Code.MARKS_MISSING if not s.up_to_date:
-            return (*s.history[:-1], replace(s.history[-1], profile=s.profile, marked=following - 1, since=s.now))
+            return (
+                *s.history[:-1],
+                replace(s.history[-1], profile=as_marked(s.profile or ""), marked=following - 1, since=s.now),
+            )
         case (Action.HANDOFF, _) | (_, Code.MARKS_MISSING):
             return (*s.history[:-1], record_for(s, following - 1))
         case Action.UNINSTALL, _:
@@ -59,8 +64,7 @@ def _history_after(s: Situation, step: Step) -> History:
         case _, Code.NEVER_READY | Code.OVERTAKEN:
             return readiness.failed_history(s)
         case _, Code.ROLLBACK:  # it takes the labels of its target
-            assert s.entry.failure
-            (good,) = (record for record in s.history if record.version == s.entry.failure.good)
+            (good,) = (record for record in s.history if record.version == s.rollback_target)
             copy = replace(good, version=following, status=RecordStatus.DEPLOYED, changed=s.now, copy_of=good.version)
             return (*_superseded(s.history), copy)
         case _, Code.ORPHAN:

@@ -7,8 +7,9 @@ from gitsync.objects import health
 from gitsync.rules import backoff, gates, revisions
 from gitsync.rules.cluster_state import History, RecordStatus
 from gitsync.rules.codes import Action, Code
+from gitsync.rules.facts import Health, Preview
 from gitsync.rules.ledger_entry import LedgerEntry
-from gitsync.rules.needs import AfterOvertaking, CheckHealth, Health, Inspect, Preview
+from gitsync.rules.needs import AfterOvertaking, CheckHealth, Inspect
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 
@@ -17,7 +18,7 @@ _LATE = 60.0  # seconds after a deadline
 
 
 def planned(s: Situation, step: Step, preview: Preview) -> Step:
-    """The install or upgrade, with who is to wait for its objects."""
+    """Notes on an install or upgrade whether it has objects to wait for, and whether helm does the waiting."""
     if not s.options.wait:
         return step
     awaits = any(health.can_be_unready(ref, s.options) for ref in preview.objects)
@@ -50,7 +51,10 @@ def overtaking(s: Situation) -> Step:
 
 
 def resumed(s: Situation) -> tuple[int, float] | None:
-    """The awaited revision and the time from which its wait counts, if nobody was looking at its first deadline."""
+    """Gives a wait a new start if its deadline passed long ago, with no gitsync there to see it.
+
+    Returns the revision and that start, or None if the first deadline stands.
+    """
     assert s.record
     if s.entry.resumed and s.entry.resumed[0] == s.record.version:
         return s.entry.resumed
@@ -59,7 +63,7 @@ def resumed(s: Situation) -> tuple[int, float] | None:
 
 
 def next_look(s: Situation, found: Health, began: float) -> Wake:
-    """No time if a watch covers the objects. Otherwise they are read again, less often as time goes by."""
+    """When to read the objects again: never if a watch covers them, and else less often as time goes by."""
     if found.watched:
         return Wake()
     return Wake(at=s.now + min(max((s.now - began) / 8, _SOONEST), _LATEST), objects=True)
@@ -95,14 +99,14 @@ def _health(s: Situation) -> Health:
 
 
 def _began(s: Situation, found: Health) -> float:
-    """By the record's own time, so that it holds across a crash. That is rounded down to a second."""
+    """When the wait began. That is the record's own time, which holds across a crash, and is rounded down."""
     assert s.record
     again = resumed(s)
     return again[1] if again else s.record.changed + 1 + found.clock_ahead
 
 
 def _next_step(s: Situation) -> Step | None:
-    """What would become of a newer change. Until that can start, the revision that runs is seen through."""
+    """The step that a newer change would get. While that cannot act, the wait for this revision goes on."""
     if not s.input:
         return None
     if gate := gates.closed_gate(s):
@@ -112,7 +116,10 @@ def _next_step(s: Situation) -> Step | None:
 
 
 def _never_ready(s: Situation, found: Health) -> Step | None:
-    """A watch can fall silent, so a timeout rests on a fresh read."""
+    """The step that fails the revision, or None if it is ready after all.
+
+    A watch can fall silent, so after a timeout the objects are read afresh.
+    """
     is_hopeless = _is_hopeless(s, found)
     explained = s.need(CheckHealth(s.key, found.version, causes=True, afresh=not is_hopeless))
     if not explained.unready:
@@ -123,7 +130,10 @@ def _never_ready(s: Situation, found: Health) -> Step | None:
 
 
 def _is_hopeless(s: Situation, found: Health) -> bool:
-    """Helm itself gives up early only for a Job that it waits for, or when nothing is left to wait for."""
+    """Whether the wait ends before its timeout. With `strict` or `health`, any failed object ends it.
+
+    Otherwise it goes as in Helm: only a Job that is waited for does, or the failure of all that is not ready.
+    """
     failed = [unready.ref for unready in found.unready if unready.failed]
     if s.snapshot.fleet.strict or s.options.health:
         return bool(failed)

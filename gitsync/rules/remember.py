@@ -1,7 +1,7 @@
 """What the ledger should hold for a key, given what was seen and decided."""
 
-from gitsync.fleet.snapshot import Wanted
-from gitsync.rules import readiness, successors, unwanted, waves
+from gitsync.fleet.snapshot import Key, Snapshot, Wanted
+from gitsync.rules import ordered, readiness, successors, unwanted, waves
 from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
@@ -13,8 +13,10 @@ FIGHT_WINDOW = 3600.0
 
 def remember(s: Situation, step: Step | None) -> LedgerEntry:
     """The entry to store before the step is carried out."""
-    if s.trouble:
-        return s.entry
+    return s.entry if s.trouble else ordered.noted(s, _by_the_step(s, step), step)
+
+
+def _by_the_step(s: Situation, step: Step | None) -> LedgerEntry:
     if step and step.code is Code.FAILED:
         return s.entry.but(overtaken=None, **_as_a_newcomer(s, step)) if s.wanted else s.entry
     if s.wanted:
@@ -22,7 +24,7 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
     if step is None:
         soak = max((wave.soak for wave in s.entry.rollout), default=0)
         return s.entry if s.entry.gone_at and s.now < s.entry.gone_at + soak else NO_ENTRY
-    if step.code is Code.ANOTHER_FLEET or (s.snapshot.unreadable_profiles and not s.cluster.deleting):
+    if step.code is Code.ANOTHER_FLEET or (s.unreadable_profiles and not s.cluster.deleting):
         return s.entry
     counts = not (s.cluster.deleting or unwanted.left_running(s.snapshot, s.key, s.history))
     removed_at = unwanted.removed_at(s)
@@ -36,10 +38,15 @@ def remember(s: Situation, step: Step | None) -> LedgerEntry:
     )
 
 
-def needed_later(wanted: Wanted) -> dict[str, object]:
-    """The fields that say in which order to uninstall it, once Git no longer does."""
+def needed_later(snapshot: Snapshot, key: Key, wanted: Wanted) -> dict[str, object]:
+    """The fields that say in which order and as whom to uninstall it, once Git no longer does."""
     rollout = tuple(StoredWave.model_construct(**dict(wave)) for wave in wanted.rollout)
-    return {"depends_on": wanted.depends_on, "rollout": rollout}
+    return {
+        "depends_on": wanted.depends_on,
+        "rollout": rollout,
+        "identity": wanted.identity,
+        "of_the_platform": True if snapshot.tenants_at(key) and not wanted.tenant else None,
+    }
 
 
 def _as_a_newcomer(s: Situation, step: Step | None) -> dict[str, object]:
@@ -49,7 +56,7 @@ def _as_a_newcomer(s: Situation, step: Step | None) -> dict[str, object]:
     """
     if not (step and successors.is_newcomer(s)):
         return {}
-    passing = step.acts or step.code is Code.FETCHING or s.snapshot.unreadable_profiles
+    passing = step.acts or step.code is Code.FETCHING or s.unreadable_profiles
     if s.entry.arrived or not passing:
         return {"arrived": True, "counterparts": successors.counterparts(s)}
     return {}
@@ -77,7 +84,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         elif step.code is Code.STALE_LOCK and failure and rollback == record.version and not is_uninstalling:
             failure = failure.model_copy(update={"revision": record.version})  # so the rollback is made again
     fields = {
-        **needed_later(wanted),
+        **needed_later(s.snapshot, s.key, wanted),
         **_as_a_newcomer(s, step),
         "timeout": None if wanted.options.timeout == defaults.timeout else wanted.options.timeout,
         "wait": None if wanted.options.wait == defaults.wait else wanted.options.wait,

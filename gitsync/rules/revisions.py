@@ -60,7 +60,7 @@ def as_if_failed(history: History, restored: str | None) -> History:
     return (*earlier, replace(history[-1], status=RecordStatus.FAILED))
 
 
-def to_prune(history: History, max_history: int) -> list[Record]:
+def to_prune(history: History, max_history: int, going_back_to: int | None = None) -> list[Record]:
     """The records to delete before one more revision is made, in a history that is not settled.
 
     Helm would take the oldest. That can be the last good one, the only one that knows of a failed attempt's objects, or
@@ -71,5 +71,5 @@ def to_prune(history: History, max_history: int) -> list[Record]:
     distinct = {record.digest: record.version for record in unsettled(history)}
     first_failure = [record.version for record in failed_in_a_row(history)[:1]]
     needed = {*distinct.values(), *first_failure, last_deployed(history).version, history[-1].version}
-    needed.add(good_before(history, history[-1].version) or 0)
+    needed |= {good_before(history, history[-1].version) or 0, going_back_to or 0}
     return [record for record in history if record.version not in needed][: max(len(history) + 1 - max_history, 0)]

@@ -14,7 +14,10 @@ _REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
 def watch(s: Situation) -> tuple[Soak, Wake | None] | None:
-    """What the ledger is to say of the soak, and when to look again. None if no soak is unfinished."""
+    """Checks the health of a release that soaks. Returns the ledger's note of that, and when to look again.
+
+    None if the release is not soaking.
+    """
     if not (s.wanted and s.record and waves.is_soaking(s)):
         return None
     noted = waves.soak_noted(s) or Soak(revision=s.record.version)

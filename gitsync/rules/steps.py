@@ -1,6 +1,5 @@
 """A step: the planner's answer for one key."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 from gitsync.fleet.schema import Approval
 from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
+from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_text
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import LiveObject, Summary
+from gitsync.rules.facts import LiveObject
+from gitsync.rules.needs import Summary
 
-HOW_TO_APPROVE = "; to approve, add to allowDelete in fleet.yaml: "
 _ACTIVE = frozenset({Action.INSTALL, Action.UPGRADE, Action.HANDOFF, Action.UNINSTALL, Action.REPAIR})
 
 
@@ -32,7 +32,7 @@ class Wake:
     objects: bool = False  # it waits for objects, which no watch covers; `at` is only when they are read again
 
     def or_on(self, other: "Wake") -> "Wake":
-        """Wakes for both, unless each has a summary or sources: then those of the other are left out."""
+        """A wake that fires for either. It holds one summary and one set of sources, and prefers those of `self`."""
         sooner = min(self, other, key=lambda wake: wake.at or float("inf"))
         fetching = self if self.sources else other
         return Wake(
@@ -88,7 +88,7 @@ class Step:
 
     @property
     def until(self) -> float | None:
-        """When the wait ends, if that is known. An error is tried again at a time, but need not end then."""
+        """When the wait ends, if that is known. The time of an error's retry, or of a poll of objects, is no end."""
         return None if self.action is Action.ERROR or self.wake.objects else self.wake.at
 
     @property
@@ -102,6 +102,7 @@ class Step:
         )
 
     def warning(self, *warnings: str) -> "Step":
+        """The step with these warnings added."""
         return replace(self, warnings=(*self.warnings, *warnings))
 
     def held_for(self, code: Code, reason: str, **approval: Any) -> "Step":
@@ -110,6 +111,7 @@ class Step:
         return replace(self.stopped(Action.HOLD, code, reason), approval=entry)
 
     def woken(self, wake: Wake) -> "Step":
+        """The step with this wake in place of its own."""
         return replace(self, wake=wake)
 
 
@@ -121,15 +123,6 @@ def guarded(step: Step, *guards: Callable[[Step], Step]) -> Step:
     return step
 
 
-def approval_text(approval: Approval) -> str:
-    """The entry of allowDelete as YAML."""
-    fields = [f"release: {json.dumps(approval.release)}"]
-    for name, value in approval.model_dump(by_alias=True, exclude_defaults=True, exclude={"release"}).items():
-        text = f"[{', '.join(value)}]" if isinstance(value, tuple) else "true" if value is True else value
-        fields.append(f"{name}: {text}")
-    return "{" + ", ".join(fields) + "}" if fields[1:] else json.dumps(approval.release)
-
-
 @dataclass(frozen=True, slots=True)
 class Setback:
     """An error that made no revision. It is remembered only by the process that met it."""
@@ -139,3 +132,4 @@ class Setback:
     record_version: int | None  # the resourceVersion of the newest record afterwards
     count: int
     retry_at: float
+    controlled_at: float = 0  # the time of the newest control then; a newer one ends the back-off

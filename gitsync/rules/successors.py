@@ -2,6 +2,7 @@
 
 from gitsync.fleet.snapshot import Key
 from gitsync.rules.situation import Situation
+from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.unwanted import facing_uninstall
 
 _ANY = "*"
@@ -19,9 +20,9 @@ def successors(old: Situation, chart: str) -> list[Situation]:
 
 
 def succeeds(new: Situation, old: Situation, old_chart: str | None) -> bool:
-    if not (new.wanted and is_newcomer(new)):
+    if not (new.wanted and is_newcomer(new) and may_bear_on(new, old)):
         return False
-    if new.key.name == old.key.name or new.wanted.previously == name_of(old.key):
+    if new.key.name == old.key.name or new.wanted.previously == old.key.release_name:
         return True
     if not _in_the_same_change(new, old):
         return False
@@ -42,15 +43,11 @@ def counterparts(s: Situation) -> tuple[str, ...]:
     Each side notes the other at its first look. So they find each other even if another push comes between their looks.
     """
     if s.wanted:
-        names = {name_of(old.key) for old in leaving(s) if _in_the_same_change(s, old)}
+        names = {old.key.release_name for old in leaving(s) if _in_the_same_change(s, old)}
     else:
-        names = {name_of(new.key) for new in _newcomers(s) if _in_the_same_change(new, s)}
+        names = {new.key.release_name for new in _newcomers(s) if _in_the_same_change(new, s)}
     names.update(s.entry.counterparts)
     return (_ANY,) if len(names) > _MOST_LISTED or _ANY in names else tuple(sorted(names))
-
-
-def name_of(key: Key) -> str:
-    return "/".join(key.release)
 
 
 def _newcomers(s: Situation) -> list[Situation]:
@@ -61,7 +58,11 @@ def _newcomers(s: Situation) -> list[Situation]:
 
 
 def _in_the_same_change(new: Situation, old: Situation) -> bool:
-    if {_ANY, name_of(new.key)} & set(old.entry.counterparts) or {_ANY, name_of(old.key)} & set(new.entry.counterparts):
+    if not may_bear_on(new, old):
+        return False
+    if {_ANY, new.key.release_name} & set(old.entry.counterparts) or {_ANY, old.key.release_name} & set(
+        new.entry.counterparts
+    ):
         return True
     # A release that has had a newcomer beside it stays open to more, as a mistyped name may be put right.
     old_is_open = old.entry.removed_at is None or bool(old.entry.counterparts)

@@ -7,13 +7,13 @@ from gitsync.fleet import slips
 from gitsync.fleet.schema import Profile
 from gitsync.fleet.selectors import Selector
 from gitsync.objects.manifests import Ref
-from gitsync.rules import approvals, doubts, effect, finalizers, history, leftovers, successors, unwanted
+from gitsync.rules import approvals, botched_moves, effect, finalizers, leftovers, older_commits, successors, unwanted
 from gitsync.rules.cluster_state import RecordStatus, last_deployed
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import CountUninstalls, Hooks, Inspect, Inspection
+from gitsync.rules.facts import Hooks, Inspection
+from gitsync.rules.needs import CountUninstalls, Inspect
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake, guarded
-from gitsync.rules.successors import name_of
 from gitsync.rules.waves import standing
 
 
@@ -30,20 +30,23 @@ def check(s: Situation, step: Step) -> Step:
     coming = successors.successors(s, inspection.chart)
     step = guarded(
         step,
-        lambda step: history.check_deletion(s, step, needs_a_newer_commit=True),
+        lambda step: older_commits.check_deletion(s, step, needs_a_newer_commit=True),
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _successor_failed(s, step, coming),
         lambda step: _confirmed(s, step, deleted) if s.cluster.deleting else _approved(s, step, deleted),
         lambda step: _successor_coming(s, step, coming, outcome),
-        lambda step: step if approvals.for_the_uninstall(s) else doubts.check_move(s, step, outcome),
-        lambda step: outcome.check_tenant(s, step),
+        lambda step: step if approvals.for_the_uninstall(s) else botched_moves.check_move(s, step, outcome),
+        lambda step: outcome.check_occupant(s, step),
     )
     # What a successor takes over needs no approval, and until it is there we may not know what that is.
     return step if step.acts else step.woken(replace(step.wake, keys=(*step.wake.keys, *(new.key for new in coming))))
 
 
 def check_end(s: Situation, step: Step, *, orphaned: bool) -> Step | None:
-    """For a release that helm has uninstalled: its records go last. None if they are only to lose their marks."""
+    """The last step for a release that helm has uninstalled: a wait for its objects, or deleting its records.
+
+    None if it is `orphaned` and no object is being deleted. Then the records only lose their marks.
+    """
     objects = s.need(Inspect(s.key)).newest
     if orphaned:
         going = finalizers.terminating(objects)
@@ -65,9 +68,9 @@ def _has_been_replaced(s: Situation, inspection: Inspection, outcome: effect.Eff
     for heir in map(s.of, sorted(heirs)):
         if not heir.wanted:
             continue
-        named = heir.key.name == s.key.name or heir.wanted.previously == name_of(s.key)
+        named = heir.key.name == s.key.name or heir.wanted.previously == s.key.release_name
         same_chart = heir.wanted.input and heir.wanted.input.chart.name == inspection.chart
-        if named or same_chart or name_of(heir.key) in s.entry.counterparts:
+        if named or same_chart or heir.key.release_name in s.entry.counterparts:
             return True
     return False
 
@@ -77,15 +80,15 @@ def _successor_failed(s: Situation, step: Step, coming: list[Situation]) -> Step
         state = standing(new)
         if state.failed or state.unreadable:
             what = "cannot be read" if state.unreadable else "has failed"
-            return step.held_for(Code.SUCCESSOR, f"its successor {name_of(new.key)} {what}; fix or revert that")
+            return step.held_for(Code.SUCCESSOR, f"its successor {new.key.release_name} {what}; fix or revert that")
     return step
 
 
 def _successor_coming(s: Situation, step: Step, coming: list[Situation], outcome: effect.Effect) -> Step:
     if not coming:
         return step
-    names = listing(name_of(new.key) for new in coming)
-    named = any(new.wanted and new.wanted.previously == name_of(s.key) for new in coming)
+    names = listing(new.key.release_name for new in coming)
+    named = any(new.wanted and new.wanted.previously == s.key.release_name for new in coming)
     if left_behind := [ref for ref in outcome.deleted if named or effect.holds_data(ref)]:
         unknown = any(new.key in outcome.unrenderable for new in coming)
         why = "cannot be rendered" if unknown else "renders no such object"
@@ -97,7 +100,10 @@ def _successor_coming(s: Situation, step: Step, coming: list[Situation], outcome
 
 
 def _confirmed(s: Situation, step: Step, deleted: list[Ref]) -> Step:
-    """A cluster that is being deleted needs no approval, but `deleting: true` could be in the wrong file."""
+    """Warns of deleting protected objects, or holds if strict, unless `deleting` has the cluster's name.
+
+    A cluster that is being deleted needs no approvals, but `deleting: true` could be in the wrong file.
+    """
     fleet = s.snapshot.fleet
     precious = [ref for ref in deleted if effect.is_protected(fleet, ref) or ref.is_stateful_set]
     if not precious or s.cluster.deleting == s.cluster.name:
@@ -112,7 +118,7 @@ def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
     begun = s.status is RecordStatus.UNINSTALLING
     if unwanted.count(s) is None and not (begun or s.entry.held):
         reason = "uninstalls are counted once every cluster has been tried"
-        return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls()))
+        return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls(s.tenant_name)))
     for _, finding in _likely_slips(s):
         step = step.warning(finding)
     entries = approvals.for_the_uninstall(s)
@@ -129,12 +135,12 @@ def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
 def _too_many(s: Situation, step: Step) -> Step | None:
     if not unwanted.too_many(s):
         return None
-    if not s.snapshot.profiles:
+    if not unwanted.profiles(s):
         return step.held_for(Code.NO_PROFILES, "no profile is left in the fleet, which may be a mistake")
     count, limit = unwanted.count(s), s.snapshot.fleet.max_uninstalls
     among = f"one of {count} uninstalls" if count and count > limit else "was one of too many uninstalls"
     hold = step.held_for(Code.TOO_MANY_UNINSTALLS, f"{among}, and maxUninstalls is {limit}")
-    return hold.woken(Wake(summary=CountUninstalls())) if count is None else hold
+    return hold.woken(Wake(summary=CountUninstalls(s.tenant_name))) if count is None else hold
 
 
 def _strictly(s: Situation, step: Step) -> Step | None:
@@ -144,13 +150,13 @@ def _strictly(s: Situation, step: Step) -> Step | None:
 
 def _likely_slips(s: Situation) -> list[tuple[Code, str]]:
     found = []
-    if stray := s.snapshot.stray_files:
+    if stray := s.that_may_want_it(s.snapshot.stray_files):
         reason = f"{listing(stray)} is empty or is not read as a profile, and may have wanted it; mend or remove that"
         found.append((Code.STRAY_FILE, reason))
     if _has_no_profile(s):
         reason = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases; check its labels"
         found.append((Code.UNMATCHED_CLUSTER, reason))
-    elif (owner := s.snapshot.profiles.get(s.owner or "")) and (typo := _mistyped_label(s, owner)):
+    elif (owner := s.owning_profile) and (typo := _mistyped_label(s, owner)):
         reason = f'the profile "{owner.name}" selects {typo[0]}, and the cluster has {typo[1]}; check the spelling'
         found.append((Code.UNMATCHED_CLUSTER, reason))
     return found
@@ -167,4 +173,5 @@ def _mistyped_label(s: Situation, owner: Profile) -> tuple[Selector, str] | None
 
 def _has_no_profile(s: Situation) -> bool:
     """Whether the fleet has profiles, and none matches this cluster."""
-    return bool(s.snapshot.profiles) and not any(s.key.cluster in members for members in s.snapshot.members.values())
+    profiles = unwanted.profiles(s)
+    return bool(profiles) and not any(s.key.cluster in s.snapshot.members[name] for name in profiles)

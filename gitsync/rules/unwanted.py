@@ -1,6 +1,6 @@
 """Which releases are on their way out, and since when."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from fnmatch import fnmatchcase
 
 from gitsync.fleet.snapshot import Key, Snapshot
@@ -30,14 +30,20 @@ def facing_uninstall(snapshot: Snapshot, cluster: str, state: ClusterState) -> I
 
 
 def count(s: Situation) -> int | None:
-    """How many uninstalls the whole fleet faces, this one included. None until every cluster has been tried."""
-    keys = s.need(CountUninstalls())
+    """How many uninstalls its tenant, or the platform, faces with this one. None until every cluster has been tried."""
+    keys = s.need(CountUninstalls(s.tenant_name))
     return None if keys is None else len(keys) + (s.key not in keys)
+
+
+def profiles(s: Situation) -> Set[str]:
+    """The profiles that count for this key. For the platform's, tenants' do not: they would hide that all are gone."""
+    everything = s.snapshot.profiles.keys()
+    return everything if s.identity else everything - s.snapshot.tenant_profiles.keys()
 
 
 def too_many(s: Situation) -> bool:
     """Whether its uninstall is one of too many. Once that is true for a key it stays true, however the count falls."""
-    return s.entry.held or not s.snapshot.profiles or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
+    return s.entry.held or not profiles(s) or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
 
 
 def removed_at(s: Situation) -> float | None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from gitsync.fleet.snapshot import wave_of
 from gitsync.rules.cluster_state import Trouble
 from gitsync.rules.codes import Code
+from gitsync.rules.facts import Activity, Progress, Stop
 from gitsync.rules.ledger_entry import Soak
-from gitsync.rules.needs import Activity, Progress, WaveActivity, WaveProgress
+from gitsync.rules.needs import WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import left_running
 
@@ -22,7 +23,7 @@ class Standing:
     trouble: Trouble | None = None
     synced_since: float | None = None  # None unless it is in sync
     gone_since: float | None = None  # None while it is still to be uninstalled
-    suspended: bool = False
+    halted: Stop | None = None  # by a person
     failed: bool = False  # a step has failed on what is wanted now
     unreadable: bool = False  # what is wanted cannot be resolved
     busy: bool = False
@@ -31,8 +32,8 @@ class Standing:
     soaks_with: tuple[str, ...] = ()  # the clusters whose soak that word waits for
 
     @property
-    def stopped(self) -> bool:
-        return self.suspended or self.failed or self.unreadable
+    def stopped(self) -> Stop | None:
+        return self.halted or (Stop.FAILED if self.failed or self.unreadable else None)
 
 
 def standing(s: Situation) -> Standing:
@@ -43,7 +44,7 @@ def standing(s: Situation) -> Standing:
     return Standing(
         synced_since=max(s.record.since, noted.healthy_since if noted else 0) if s.record and s.in_sync else None,
         gone_since=None if leaving else s.entry.gone_at or 0,
-        suspended=s.suspended,
+        halted=_halted(s),
         failed=s.failure is not None,
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
         busy=s.under_way,
@@ -51,6 +52,12 @@ def standing(s: Situation) -> Standing:
         proof_within=_patience_for_proof(s) if is_unfinished else 0,
         soaks_with=own_wave(s) if is_unfinished else (),
     )
+
+
+def _halted(s: Situation) -> Stop | None:
+    if s.suspended_in_git:
+        return Stop.SUSPENDED
+    return Stop.ROLLED_BACK if s.rollback else Stop.PAUSED if s.pause else None
 
 
 def soak_noted(s: Situation) -> Soak | None:
@@ -97,7 +104,7 @@ def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
             if owes_its_word and one.proof_within >= (unproven[1] if unproven else 0):
                 unproven = cluster, one.proof_within
         elif one.stopped:
-            return Progress(stopped=(cluster, one.suspended))
+            return Progress(stopped=(cluster, one.stopped))
         else:
             behind = cluster, None  # the last, as it tends to finish last: each new answer wakes all who wait
     if unseen or behind:

@@ -1,8 +1,10 @@
 """`gitsync demo`: the real daemon, two real control planes, and a few pushes with their plans and results."""
 
 import contextlib
+import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,6 +22,22 @@ from gitsync.sandbox.session import NO_CONTAINERS, control_planes
 from gitsync.sandbox.tools import bundle
 
 _IDENTITY = ("-c", "user.name=demo", "-c", "user.email=demo@example.com", "-c", "commit.gpgsign=false")
+_INCLUDE = """\
+include:
+  - git: %s
+    tenant: {name: blog, namespaces: [blog], clusters: env=prod, serviceAccount: blog/deployer}
+"""
+_ACCESS_PROFILE = """\
+selector: env=prod
+releases:
+  - {name: access, namespace: blog, manifests: [access/blog.yaml]}
+"""
+_TEAMS_PROFILE = """\
+selector: {}
+releases:
+  - {name: blog, namespace: blog, chart: charts/web, dependsOn: [blog/access]}
+  - {name: tuning, namespace: kube-system, chart: charts/web}
+"""
 
 
 def run_demo() -> None:
@@ -66,24 +84,45 @@ class _Demo:
         self._edit("values/web.yaml", "replicas: 1", "replicas: 2")
         self._push("Scale web", "upgrade done", 2)
 
-        _say("3. The release moves to another profile. That is a hand-off: helm does not run, and nothing restarts.")
+        _say("3. Whoever is on call sees what changed and who did it, and rolls prod back without a commit.")
+        self._gitsync("log", "prod/shop/web")
+        self._gitsync("rollback", "prod/shop/web", "--reason", "slow checkout")
+        self._follow("repair done", 1)
+        self._gitsync("resume", "prod/shop/web")
+        self._follow("upgrade done", 1)
+
+        _say("4. The release moves to another profile. That is a hand-off: helm does not run, and nothing restarts.")
         (self._work / "profiles/web.yaml").rename(self._work / "profiles/storefront.yaml")
         self._push("Rename the profile", "handoff done", 2)
 
-        _say("4. The database is renamed. The new release takes its volume over in place, and then the old one goes.")
+        _say("5. The database is renamed. The new release takes its volume over in place, and then the old one goes.")
         self._edit("profiles/database.yaml", "name: database", "name: postgres\n    previously: shop/database")
         self._push("Rename the database", "(un)?install done", 2)
 
-        _say("5. A bad image. It fails on the canary, is rolled back there, and never reaches prod.")
+        _say("6. A bad image. It fails on the canary, is rolled back there, and never reaches prod.")
         self._edit("values/web.yaml", "example/web:1.0", "example/web:broken")
         self._push("Bad image", "repair done", 1)
         self._gitsync("status")
 
-        _say("6. The image is reverted, and the database's profile deleted. That would lose a volume, so it is held.")
+        _say("7. The image is reverted, and the database's profile deleted. That would lose a volume, so it is held.")
         self._edit("values/web.yaml", "example/web:broken", "example/web:1.0")
         (self._work / "profiles/database.yaml").unlink()
         self._push("Revert the image; drop the database", "repair done|hold prod/shop/postgres", 2)
         self._gitsync("status")
+
+        _say("8. A team joins, with its own repository and account. It gets its own namespace, and no other.")
+        self._add_a_team()
+        self._push("Welcome the blog team", "install done", 2, with_plan=False)
+
+    def _add_a_team(self) -> None:
+        team = self._work.with_name("blog")
+        shutil.copytree(self._work / "charts", team / "charts")
+        (team / "profiles").mkdir()
+        (team / "profiles/blog.yaml").write_text(_TEAMS_PROFILE)
+        for command in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "--no-verify", "--message=Blog")):
+            self._git("-C", str(team), *command)
+        (self._work / "profiles/teams.yaml").write_text(_ACCESS_PROFILE)
+        self._edit("fleet.yaml", "strict: true\n", f"strict: true\n{_INCLUDE % json.dumps(str(team))}")
 
     def stop(self) -> None:
         if self._daemon:
@@ -92,8 +131,9 @@ class _Demo:
                 self._daemon.wait(5)
             process.end(self._daemon)
 
-    def _push(self, message: str, outcome: str, times: int) -> None:
-        self._gitsync("plan")
+    def _push(self, message: str, outcome: str, times: int, *, with_plan: bool = True) -> None:
+        if with_plan:
+            self._gitsync("plan")
         self._git("add", "--all")
         self._git("commit", "--quiet", "--no-verify", "--message", message)
         click.echo("\n$ git push")
@@ -102,6 +142,11 @@ class _Demo:
             with self._log.open("ab") as log:
                 command = [sys.executable, "-m", "gitsync", "run", "--repo", str(self._remote)]
                 self._daemon = process.start(command, self._env, log)
+        self._follow(outcome, times)
+
+    def _follow(self, outcome: str, times: int) -> None:
+        """Prints the daemon's log until it has had this outcome so many times."""
+        assert self._daemon
         give_up = time.monotonic() + 90
         while times > 0:
             for line in self._log.read_text().split("\n")[self._lines_seen : -1]:
@@ -117,10 +162,10 @@ class _Demo:
                 raise GitsyncError(f'the daemon did not report "{outcome}"; its log is above')
             time.sleep(0.05)
 
-    def _gitsync(self, command: str) -> None:
-        click.echo(f"\n$ gitsync {command}")
+    def _gitsync(self, *arguments: str) -> None:
+        click.echo(f"\n$ gitsync {shlex.join(arguments)}")
         sys.stdout.flush()
-        subprocess.run([sys.executable, "-m", "gitsync", command], cwd=self._work, env=self._env, check=False)
+        subprocess.run([sys.executable, "-m", "gitsync", *arguments], cwd=self._work, env=self._env, check=False)
 
     def _edit(self, path: str, old: str, new: str) -> None:
         file = self._work / path

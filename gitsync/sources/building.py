@@ -14,11 +14,12 @@ from gitsync.base.goyaml import Plain
 from gitsync.fleet import manifest_text
 from gitsync.fleet.kustomization import Use
 from gitsync.fleet.manifest_files import File, Manifests, Unit
-from gitsync.fleet.release_input import Additions
+from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.schema import Cluster
 from gitsync.fleet.values import references, substitute, substitute_text
 from gitsync.objects.manifests import Json
 from gitsync.sources import kustomize, revealing
+from gitsync.sources.decryption import Keys
 
 # Kustomize drops quotes, so its build does not show which variable may become a number. One that may is marked.
 _UNQUOTED_REFERENCE = re.compile(r"(?<=[-:] )\$\{cluster\.[^}\n]*\}(?= *$| +#)", re.MULTILINE)
@@ -31,14 +32,15 @@ class Built:
     obj: Json
 
 
-def objects(additions: Additions, *, with_keys: bool) -> Iterator[Built]:
+def objects(made_from: ReleaseInput, keys: Keys | None) -> Iterator[Built]:
     """Without keys, each secret is a stand-in."""
+    additions = made_from.additions
     for source in additions.manifests:
         found = False
         for unit in source.units:
             origin = source.prefix + (unit.files[0].path if unit.folder is None else unit.folder or ".")
             try:
-                for document, line in _documents(source, unit, origin, additions, with_keys):
+                for document, line in _documents(source, unit, origin, made_from, keys):
                     if additions.cluster and any(file.references or file.encrypted for file in unit.files):
                         document = substitute(document, additions.cluster)
                     for obj in manifest_text.objects_in(document, line):
@@ -51,17 +53,18 @@ def objects(additions: Additions, *, with_keys: bool) -> Iterator[Built]:
 
 
 def _documents(
-    source: Manifests, unit: Unit, origin: str, additions: Additions, with_keys: bool
+    source: Manifests, unit: Unit, origin: str, made_from: ReleaseInput, keys: Keys | None
 ) -> list[tuple[Any, int | None]]:
     if unit.folder is None:
         text = manifest_text.decoded(source.read(unit.files[0]))
         if unit.files[0].encrypted:
-            return revealing.documents(text, origin, with_keys)
+            return revealing.documents(text, origin, keys)
         return [*manifest_text.documents(text)]
+    additions = made_from.additions
     used = {reference for file in unit.files for reference in file.references}
     not_text = frozenset(name for name, value in additions.variables if name in used and not value.startswith('"'))
     build = _build.__wrapped__ if unit.has_secrets else _build  # no plain text stays in the cache
-    built = build(source, unit, origin, not_text, with_keys and unit.has_secrets)
+    built = build(source, unit, origin, not_text, keys if unit.has_secrets else None, bool(made_from.tenant))
     if not (documents := [document for document, _ in manifest_text.documents(built)]):
         raise replace(source, path=unit.folder).emptiness()
     if used and additions.cluster:
@@ -70,22 +73,24 @@ def _documents(
 
 
 @lru_cache(maxsize=16)  # a base is the same on many clusters, since variables come afterwards
-def _build(source: Manifests, unit: Unit, origin: str, not_text: frozenset[str], with_keys: bool) -> str:
-    files = {file.path: _for_kustomize(source, file, not_text, with_keys) for file in unit.files}
-    return kustomize.build(files, unit.folder or "", unit.links, what=origin, has_secrets=with_keys)
+def _build(
+    source: Manifests, unit: Unit, origin: str, not_text: frozenset[str], keys: Keys | None, confined: bool
+) -> str:
+    files = {file.path: _for_kustomize(source, file, not_text, keys) for file in unit.files}
+    return kustomize.build(files, unit.folder or "", unit.links, what=origin, has_secrets=bool(keys), confined=confined)
 
 
-def _for_kustomize(source: Manifests, file: File, not_text: frozenset[str], with_keys: bool) -> bytes:
+def _for_kustomize(source: Manifests, file: File, not_text: frozenset[str], keys: Keys | None) -> bytes:
     content, origin = source.read(file), source.prefix + file.path
     if file.use is Use.SECRET_DATA and file.encrypted:
-        return revealing.data(content, origin, with_keys)
+        return revealing.data(content, origin, keys)
     if file.use in (Use.DATA, Use.SECRET_DATA):
         return content
     text = manifest_text.decoded(content)
     if file.encrypted:
-        documents = revealing.documents(text, origin, with_keys)
+        documents = revealing.documents(text, origin, keys)
         return "---\n".join(yamltext.dump(document) for document, _ in documents).encode()
-    return _UNQUOTED_REFERENCE.sub(lambda found: found[0] + _UNQUOTED * (found[0] in not_text), text).encode()
+    return _UNQUOTED_REFERENCE.sub(lambda found: found[0] + (_UNQUOTED if found[0] in not_text else ""), text).encode()
 
 
 def _unmarked(value: Any) -> Any:

@@ -17,9 +17,18 @@ def program(needed_for: str) -> str:
 
 
 def build(
-    files: Mapping[str, bytes], folder: str, links: Iterable[tuple[str, str]] = (), *, what: str, has_secrets: bool
+    files: Mapping[str, bytes],
+    folder: str,
+    links: Iterable[tuple[str, str]] = (),
+    *,
+    what: str,
+    has_secrets: bool,
+    confined: bool = False,
 ) -> str:
-    """Builds a folder among these files. They may be secret, so they are in a private folder only while it runs."""
+    """Builds a folder among these files. They may be secret, so they are in a private folder only while it runs.
+
+    If `confined`, Kustomize itself keeps each kustomization to the files below its folder.
+    """
     kustomize = program(what)
     with tempfile.TemporaryDirectory(dir=process.scratch()) as name:
         root = Path(name).resolve()
@@ -31,7 +40,8 @@ def build(
                 (root / path).parent.mkdir(parents=True, exist_ok=True)
                 (root / path).symlink_to(root / real)
         # Only what it names is there, so it may reach beyond its own folder. With no PATH it finds no git.
-        command = [kustomize, "build", "--load-restrictor=LoadRestrictionsNone", str(root / folder)]
+        restrictor = "LoadRestrictionsRootOnly" if confined else "LoadRestrictionsNone"
+        command = [kustomize, "build", f"--load-restrictor={restrictor}", str(root / folder)]
         done = process.run(command, timeout=_TIMEOUT, env={"PATH": os.devnull, "HOME": name})
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(f"{root}/", "").splitlines()

@@ -14,8 +14,8 @@ from gitsync.charts.cache import ChartCache
 from gitsync.charts.empty import EMPTY_CHART
 from gitsync.charts.fromgit import GitCharts
 from gitsync.charts.remote import RemoteCharts, RemoteRef, Resolved
-from gitsync.fleet.inputs import TwoRoundCache
-from gitsync.fleet.loader import Loader
+from gitsync.fleet.inputs import ProfileRepo, TwoRoundCache
+from gitsync.fleet.loader import NO_REVIEW, Loader, Review
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.schema import ChartSpec
 from gitsync.fleet.snapshot import ReleaseId, Snapshot, SourceKind, SourceState
@@ -24,6 +24,7 @@ from gitsync.git.tree import Tree
 from gitsync.helm.program import Helm
 from gitsync.mirror import Mirror, Refs
 from gitsync.settings import Settings
+from gitsync.sources.blame import Blame, Branch, Trees
 from gitsync.sources.poller import Poller, Reading
 
 _WEEK = 7 * 86400
@@ -52,8 +53,11 @@ class Sources:
         self._commits: Commits | None = None
         self._seen_charts = TwoRoundCache()
         self._view = _View(self, self._seen_charts)
+        self._trees: Trees = {}  # of the last load of the configured repository
+        self.head: str | None = None  # its newest commit, even if that cannot be loaded
+        self.blame = Blame(lambda: self._trees)
 
-    def load(self, root: Tree | None = None, only: ReleaseId | None = None) -> Snapshot:
+    def load(self, root: Tree | None = None, only: ReleaseId | None = None, review: Review = NO_REVIEW) -> Snapshot:
         """A snapshot of the given tree or of the configured repo, with what has been fetched so far."""
         self.changed.clear()
         self._seen_charts.next_round()
@@ -61,7 +65,12 @@ class Sources:
         settings = self._settings
         tree = root or view.tree(settings.repository, settings.ref, settings.path)
         self._commits = Commits(tree.store, tree.folder)
-        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view, only)
+        if not root:
+            view.trees.clear()
+            self._trees, self.head = {**self._trees, None: tree}, tree.commit
+        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view, only, review)
+        if not root:
+            self._trees = {None: tree, **view.trees}
         stale = [
             Problem(None, None, f"{reading.error} (stale: using what was fetched at {timestamp(reading.fetched_at)})")
             for reading in view.readings.values()
@@ -83,10 +92,12 @@ class Sources:
             snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=(*snapshot.warnings, *warnings)
         )
 
-    def load_when_fetched(self, root: Tree | None = None, only: ReleaseId | None = None) -> Snapshot:
+    def load_when_fetched(
+        self, root: Tree | None = None, only: ReleaseId | None = None, review: Review = NO_REVIEW
+    ) -> Snapshot:
         while True:
             try:
-                snapshot = self.load(root, only)
+                snapshot = self.load(root, only, review)
                 if not self.busy:  # with a first fetch, or with healing what this load found damaged
                     return snapshot
             except GitsyncError:
@@ -156,33 +167,44 @@ class Sources:
 
 
 class _View:
-    """Pins each source at its first use, so that a snapshot's content and its times of fetch belong together."""
+    """The sources as one load sees them. Each is pinned at its first use, so content and time of fetch agree."""
 
     def __init__(self, sources: Sources, seen_charts: TwoRoundCache) -> None:
         self.readings: dict[str, Reading[Any]] = {}
         self.charts: set[str] = set()
+        self.trees: dict[Branch, Tree] = {}
         self._sources = sources
-        self._git_charts = GitCharts(seen_charts, self._remote_chart)
+        self._instead: dict[Branch, Tree] = {}
+        self._seen_charts = seen_charts
 
     def tree(self, url: str, ref: str | None, folder: str = "") -> Tree:
+        if not folder and (edited := self._instead.get((url, ref))):
+            return edited
         source = self._sources.repository(url)
         assert source.mirror
         refs: Refs = self._read(source.mirror.name, source)
-        return source.mirror.tree(refs, ref, folder)
+        tree = self.trees[url, ref] = source.mirror.tree(refs, ref, folder)
+        return tree
 
-    def chart(self, spec: ChartSpec | None, home: Tree) -> Chart:
+    def use(self, url: str, ref: str | None, tree: Tree) -> None:
+        self._instead[url, ref] = tree
+
+    def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
+        remote_chart = partial(self._remote_chart, home)
+        git_charts = GitCharts(self._seen_charts, remote_chart)
         if spec is None:
             chart = EMPTY_CHART
         elif spec.git:
-            chart = self._git_charts.chart(self.tree(spec.git, spec.ref), spec.path or "", (spec.git,))
+            chart = git_charts.chart(self.tree(spec.git, spec.ref), spec.path or "", (spec.git,))
         elif spec.path is not None:
-            chart = self._git_charts.chart(home, spec.path)
+            chart = git_charts.chart(home.tree, spec.path)
         else:
-            chart = self._remote_chart(RemoteRef.of(spec))
+            chart = remote_chart(RemoteRef.of(spec))
         self.charts.add(chart.id)
         return chart
 
-    def _remote_chart(self, ref: RemoteRef) -> Chart:
+    def _remote_chart(self, home: ProfileRepo, ref: RemoteRef) -> Chart:
+        home.require_access(*ref.addresses)
         chart: Chart = self._read(str(ref), self._sources.remote_chart(ref)).chart
         self.charts.add(chart.id)
         return chart

@@ -15,20 +15,21 @@ from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, HelmRan, StepTaken
 from gitsync.fleet.snapshot import SourceKind
 from gitsync.objects.health import HealthState
+from gitsync.overview.view import Overview
 from gitsync.report import status
 from gitsync.report.plan import Json
 from gitsync.report.status import State
 from gitsync.rules.codes import Result
-from gitsync.web.overview import Overview
+from gitsync.rules.control import ControlKind
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Metrics:
-    def __init__(self, engine: Callable[[], Engine]) -> None:
+    def __init__(self, engine: Callable[[], Engine], overview: Overview) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._engine = engine
-        self.overview = Overview(engine)
+        self._overview = overview
         self._counted: tuple[object, list[GaugeMetricFamily]] = None, []  # replaced whole, by any thread
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -55,7 +56,8 @@ class Metrics:
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         engine, now = self._engine(), time.time()
-        rows, snapshot, queue = self.overview.rows(), engine.publisher.snapshot, engine.scheduler.queue
+        view, queue = self._overview.view(), engine.scheduler.queue
+        rows, snapshot = (view.rows, view.snapshot) if view else ([], None)
         shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
         sources = snapshot.sources if snapshot else {}
         profiles = snapshot.profiles if snapshot else {}
@@ -76,6 +78,17 @@ class Metrics:
         )
         held = {(name,): bool(state.access.writing_since) for name, state in shard.items()}
         yield _gauge("lease_held", "1 if this replica writes to the cluster.", "cluster", held)
+        stopped = {
+            (name, kind): min((control.at for control in state.controls if control.kind is kind), default=0)
+            for name, state in shard.items()
+            for kind in (ControlKind.PAUSE, ControlKind.ROLLBACK)
+        }
+        yield _gauge(
+            "control_since_timestamp_seconds",
+            "When the oldest pause or rollback was given; 0 if none.",
+            "cluster kind",
+            stopped,
+        )
         ages = {
             (name,): now - state.fetched_at
             for name, state in sources.items()

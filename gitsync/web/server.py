@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, request, send_from_directory
+from flask import Flask, Response, abort, jsonify, request, send_from_directory
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
@@ -18,6 +18,10 @@ from waitress.server import create_server
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.engine import Engine
+from gitsync.fleet.snapshot import Key
+from gitsync.overview.replicas import Replicas
+from gitsync.overview.view import Overview
+from gitsync.web.history import Histories, NoSuchRelease
 from gitsync.web.metrics import Metrics
 from gitsync.web.throttle import Throttle
 
@@ -33,12 +37,17 @@ _HEADERS = {
 
 
 class Server:
-    def __init__(self, address: str, engine: Callable[[], Engine], metrics: Metrics) -> None:
+    def __init__(
+        self, address: str, engine: Callable[[], Engine], metrics: Metrics, overview: Overview, replicas: Replicas
+    ) -> None:
         self.address = address
         self.url: str | None = None
         self._engine = engine
         self._metrics = metrics
-        self._fetch = Throttle(lambda: engine().sources.refresh_repositories(), _BETWEEN_HOOK_FETCHES, Clock())
+        self._overview = overview
+        self._replicas = replicas
+        self._histories = Histories(engine)
+        self._fetch = Throttle(self._fetch_everywhere, _BETWEEN_HOOK_FETCHES, Clock())
         self._channels: dict[int, Any] = {}
         if address == "off":
             return
@@ -62,6 +71,10 @@ class Server:
         if self.url:
             self._server.task_dispatcher.shutdown(timeout=1)
             self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+
+    def _fetch_everywhere(self) -> None:
+        self._engine().sources.refresh_repositories()
+        self._replicas.pass_on_a_webhook()
 
     def _serve(self) -> None:
         """Runs waitress's loop, and closes the connection that has been idle longest when there are too many."""
@@ -93,10 +106,18 @@ class Server:
         @app.get("/api/v1/status")
         def status() -> Response:
             self._check_reader()
-            return Response(self._metrics.overview.as_json(), mimetype="application/json")
+            return Response(self._overview.as_json(), mimetype="application/json")
+
+        @app.get("/api/v1/log/<cluster>/<namespace>/<name>")
+        def history(cluster: str, namespace: str, name: str) -> Response:
+            self._check_reader()
+            try:
+                return jsonify(self._histories.of(Key(cluster, namespace, name)))
+            except GitsyncError as error:
+                return _text(str(error), 404 if isinstance(error, NoSuchRelease) else 503)
 
         @app.get("/")
-        @app.get("/<any('page.css', 'page.js'):name>")
+        @app.get(f"/<any({', '.join(repr(file.name) for file in _PAGE.iterdir())}):name>")
         def page(name: str = "index.html") -> Response:
             self._check_reader()
             return send_from_directory(_PAGE, name)
@@ -121,7 +142,8 @@ class Server:
             given = (login.token or login.password or "") if login else ""
             if not _equal(given, _secret(settings.token_file)):
                 refusal = _text("send the token as a Bearer token, or as the password of any user name", 401)
-                refusal.headers["WWW-Authenticate"] = 'Basic realm="gitsync"'
+                if not (given and "X-Requested-With" in request.headers):  # or an open page would prompt at each poll
+                    refusal.headers["WWW-Authenticate"] = 'Basic realm="gitsync"'
                 abort(refusal)
         # The Host header too, or any web site could read the page by pointing its own name at 127.0.0.1.
         elif not (

@@ -65,6 +65,7 @@ def test_list_of_records_may_take_eleven_seconds(fleet, dev):
         assert fleet.sync().steps == ["install not-installed app"]
 
 
+@pytest.mark.extended
 def test_each_write_may_take_longer_than_the_usual_lease(fleet, dev):
     def slow_writes(request):
         if request.from_gitsync and request.method != "GET" and "/events" not in request.path:

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
+from gitsync.engine.cluster_news import CONNECTING
+from gitsync.engine.cluster_watch import ClusterWatch, Role
 from gitsync.fleet.schema import Cluster, Fleet
 from gitsync.rules.codes import Code
 from tests.support.clock import ManualClock
@@ -33,6 +34,9 @@ class Neighbours:
 
     def changed(self, cluster, release):
         self.changes.append(release)
+
+    def fetch_wanted(self):
+        pass
 
     def notify(self, notice):
         self.said.append(notice.message)
@@ -116,12 +120,15 @@ def test_refused_watch_backs_off_says_so_once_and_still_sees_changes(
         assert neighbours.said[-1] == "Helm's records are being watched again"
 
 
-def test_edit_of_our_lease_does_not_end_our_hold_on_it(fleet, dev, watch):
+def test_edit_of_our_lease_is_kept_and_does_not_end_our_hold_on_it(fleet, dev, watch):
     watch.beat()
     before = watch.access
-    dev.patch(f"gitsync-{fleet.name}", {"metadata": {"labels": {"backup": "yes"}}}, "leases", "kube-system")
+    edit = {"labels": {"backup": "yes"}, "annotations": {"owner": "platform"}}
+    dev.patch(f"gitsync-{fleet.name}", {"metadata": edit}, "leases", "kube-system")
     watch.beat()
     assert before.writing_since and watch.access == before
+    renewed = dev.get(f"gitsync-{fleet.name}", "leases", "kube-system")["metadata"]
+    assert (renewed["labels"]["backup"], renewed["annotations"]["owner"]) == ("yes", "platform")
 
 
 def test_retired_watch_keeps_its_lease_until_its_step_has_ended(dev, watch, neighbours):

@@ -109,14 +109,15 @@ def test_new_holder_writes_nothing_until_it_has_fetched(fleet, dev):
     fleet.profile(fleet.release(greeting="one"))
     first = fleet.daemon()
     first.settles(fleet.push())
-    standby = fleet.daemon("--repo", f"file://localhost{fleet.url}", repo=False)  # a URL that is only polled
+    (way_to_git := fleet.folder / "link.git").symlink_to(fleet.url)
+    standby = fleet.daemon("--repo", f"file://localhost{way_to_git}", repo=False)  # a URL that is only polled
     standby.says("standing by")
+    way_to_git.unlink()
     fleet.profile(fleet.release(greeting="two"))
     first.settles(fleet.push())
-    fleet.go_down()
     first.stop()
     standby.settles(states={"dev/app": "fetching"})
-    fleet.come_back()
+    way_to_git.symlink_to(fleet.url)
     standby.settles()
     assert (dev.greeting(), len(dev.history())) == ("two", 2)
 
@@ -208,6 +209,7 @@ def test_uninstall_that_rbac_forbids_is_a_failure_and_is_finished_later(fleet, d
     assert (dev.uid(), dev.history()) == (None, [])
 
 
+@pytest.mark.extended
 def test_short_soak_loses_no_release(tmp_path):
     outcome = soak.run(tmp_path, faults=8, seed=1, kinds=soak.QUICK)
     assert (outcome.lost, outcome.overlaps) == (0, 0)

@@ -34,6 +34,9 @@ def test_demo_runs_from_the_wheel_and_leaves_nothing_behind(tmp_path):
         "2 to hand off",
         "takes over PersistentVolumeClaim/data",
         "hold prod/shop/web",
+        "slow checkout",
+        'the tenant "blog" has only blog',
+        "install done prod/blog/blog",
         "would delete PersistentVolumeClaim/data",
     ):
         assert said in " ".join(demo.stdout.split())

@@ -96,7 +96,7 @@ def test_error_that_made_no_revision_is_retried_by_the_daemon_soon(fleet, dev):
     fleet.push()
     daemon = fleet.daemon()
     daemon.says("install failed .* invalid ownership metadata")
-    assert "retryAt" not in daemon.until(dev.ledger_entry)["failure"]
+    assert "retryAt" not in daemon.until(lambda: dev.ledger_entry().get("failure"))
     dev.delete("app")
     daemon.says("install done")
 

@@ -125,7 +125,7 @@ def test_retries_end_in_a_hold_that_a_change_lifts(fleet, dev):
     fleet.helm_calls()
     step = fleet.sync(expect=3).step
     assert (step["action"], step["code"], fleet.helm_writes()) == ("hold", "retries-exhausted", [])
-    assert "Service/refused" in step["reason"] and "until it changes or retries is raised" in step["reason"]
+    assert "Service/refused" in step["reason"] and "until it changes, retries is raised" in step["reason"]
     assert fleet.sync_app(retries=1).steps == ["upgrade values-changed app"]
 
 

@@ -1,4 +1,4 @@
-"""Probes, metrics, the status API, the webhook and the page."""
+"""Probes, metrics, the status API and the webhook."""
 
 import contextlib
 import hmac
@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gitsync.sandbox.controlplane import free_port
 from tests.support import servers
-from tests.support.browser import firefox
 
 
 def test_ready_once_the_fleet_is_loaded_though_a_cluster_is_dead(fleet, dev):
@@ -87,33 +86,22 @@ def test_webhook_checks_each_forges_proof_and_only_triggers_a_fetch(fleet, dev):
     assert fleet.daemon().http("/hook", "POST", body=body, headers=proofs).status == 404
 
 
-def test_page_puts_problems_first_keeps_text_as_text_and_updates_itself(fleet, dev):
-    markup = "<img src=x onerror=alert(1)>"
-    fleet.profile(fleet.release("a-fine"), fleet.release("z-broken", chart=f"charts/{markup}"))
-    token = fleet.folder / "token"
-    token.write_text("letmein")
-    fleet.push()
-    daemon = fleet.daemon("--token-file", token)
-    with firefox() as browser:
-
-        def each(selector, attribute="textContent"):
-            return browser.execute_script(
-                f"return [...document.querySelectorAll('{selector}')].map(e => e.{attribute})"
-            )
-
-        browser.get(daemon.url.replace("//", "//anyone:letmein@"))
-        daemon.until(lambda: each("#grid button", "className") == ["failed", "synced"])
-        browser.find_element("css selector", "#grid button").click()
-        assert markup in each("#detail")[0] and markup in each("#problems")[0] and markup in each("#events")[0]
-        assert each("img") == []
-
-        fleet.profile(fleet.release("a-fine"), fleet.release("z-broken"))
-        fleet.push()
-        daemon.until(lambda: each("#grid button", "className") == ["synced", "synced"])
-        assert each("#attention", "hidden") == [True] and "install done" in each("#events")[0]
-
-        daemon.stop()
-        daemon.until(lambda: each("#offline", "hidden") == [False])
+def test_webhook_that_reaches_a_standby_is_passed_on_and_a_standby_keeps_up_with_one_that_does_not(fleet, dev):
+    fleet.sync_app()
+    (secret := fleet.folder / "secret").write_text("hush")
+    with servers.web(fleet.folder) as git:
+        flags = ("--repo", f"{git.url}/fleet.git", "--interval=1h", f"--webhook-secret-file={secret}")
+        leader = fleet.daemon(*flags, repo=False)
+        leader.until(dev.lease_holder)
+        standby = fleet.daemon(*flags, repo=False)
+        standby.says("standing by")
+        for receiver in (standby, leader):
+            fleet.profile(fleet.release(greeting=receiver.url))
+            commit = fleet.push()
+            assert receiver.http("/hook", "POST", headers={"X-Gitlab-Token": "hush"}).status == 202
+            leader.settles(commit)
+            standby.settles(commit)
+            assert dev.greeting() == receiver.url
 
 
 def test_idle_connections_do_not_keep_a_probe_out(fleet):

@@ -97,6 +97,8 @@ def test_each_decision_is_one_log_line_and_each_step_an_event(fleet, dev):
         "release": f"{fleet.name}/app",
         "commit": commit,
         "code": "not-installed",
+        "author": "test",
+        "subject": "change",
     }
     assert "follows" in started["message"] and stopping["message"] == "stopping"
 

@@ -222,7 +222,8 @@ def test_waiting_costs_no_request_and_one_watch_for_a_kind(fleet, dev, tmp_path)
         assert sum(r.is_watch and "/deployments" in r.path for r in server.requests) == 1
         seen = len(server.requests)
         eventually(lambda: sum("/leases/" in r.path for r in server.requests[seen:]) >= 2)
-        assert [r.path for r in server.requests[seen:] if "/leases/" not in r.path] == []
+        of_the_heartbeat = ("/leases/", ".controls", ".report")
+        assert [r.path for r in server.requests[seen:] if not any(part in r.path for part in of_the_heartbeat)] == []
 
 
 def test_objects_that_may_not_be_watched_are_polled(fleet, dev):

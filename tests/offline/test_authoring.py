@@ -89,6 +89,13 @@ def test_validate_finds_cycles_and_renders_each_distinct_input_once(fleet):
     assert fleet.helm_calls() == ["template app", *["template each"] * 3, "template same"]
 
 
+def test_template_that_cannot_be_parsed_is_an_error_also_with_secret_inputs(fleet):
+    fleet.cluster()
+    fleet.profile(fleet.release(valuesFrom=[{"secret": "db"}]))
+    fleet.write("charts/app/templates/bad.yaml", "{{ if }}")
+    assert "bad.yaml" in fleet.validate(expect=1).errors
+
+
 def test_completion_and_version(fleet):
     assert "_GITSYNC_COMPLETE" in fleet.gitsync("completion", "bash").out
     words = {"_GITSYNC_COMPLETE": "bash_complete", "COMP_WORDS": "gitsync plan --ba", "COMP_CWORD": "2"}

@@ -46,7 +46,7 @@ def test_digest_of_a_fixed_input_never_changes(tmp_path):
         (tmp_path / "fleet" / path).write_text(text, encoding="utf-8")
     snapshot = Workspace(load_settings(None, {"cache_dir": tmp_path / "cache"}), str(tmp_path / "fleet")).head()
     plain, secret = (snapshot.claims(Key("dev", "ns", name))[0].input.digest for name in ("plain", "secret"))
-    assert [plain, secret, digest.with_values_from(secret, [("uid", b"a: 1")]), digest.of_archive(b"tgz")] == [
+    assert [plain, secret, digest.with_values_from(secret, [("uid", b"a: 1")]), digest.of_bytes(b"tgz")] == [
         "v1-969e78325170c7d173851d6feecf49bbe1dbac1b",
         "v1-5eba7983f3d9e3a5b8b4fa8a83e9d4edf3c5c3ea",
         "v1-56eaacce3b13959f00dba4affde49fca1a3eeca0",
@@ -66,8 +66,9 @@ def test_fields_for_renames_and_delays_open_whole():
 
 
 def test_names_of_the_marks():
-    names = "fleet profile digest revision marked chart values secrets version commit previous owner since unrelated-to"
-    assert (*marks.LABELS, marks.OWNER, marks.SINCE, marks.UNRELATED) == tuple(
+    names = "fleet profile digest revision marked chart values secrets version commit previous tenant service-account"
+    names += " owner since unrelated-to moved-from"
+    assert (*marks.LABELS, marks.OWNER, marks.SINCE, marks.UNRELATED, marks.MOVED_FROM) == tuple(
         f"gitsync.dev/{name}" for name in names.split()
     )
 

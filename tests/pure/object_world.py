@@ -15,10 +15,11 @@ from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
 from gitsync.fleet.snapshot import Key, SourceState
-from gitsync.objects import manifests, marks
-from gitsync.observe.facts import FactReader, Remembered, Revision
+from gitsync.objects import manifests, marks, parsing
+from gitsync.observe.answer_cache import AnswerCache
+from gitsync.observe.fact_reader import FactReader, Revision
 from gitsync.observe.observer import Observer
-from gitsync.rules import backoff, deploy, history
+from gitsync.rules import backoff, deploy, older_commits
 from gitsync.rules.cluster_state import Access, ClusterState, Record
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.remember import remember
@@ -32,12 +33,12 @@ KEYS = [Key("c", *name.split("/")) for name in (*RELEASES, BY_HAND)]
 @functools.cache
 def render(parts):
     text = "\n---\n".join(json.dumps(PARTS[part]) for part in parts if part != "crd in crds/")
-    return replace(manifests.of_render(text, "n"), crds={CRD: PARTS["crd in crds/"]} if "crd in crds/" in parts else {})
+    return replace(parsing.of_render(text, "n"), crds={CRD: PARTS["crd in crds/"]} if "crd in crds/" in parts else {})
 
 
 class Reader(FactReader):
     def __init__(self, world, observer):
-        super().__init__(observer, Remembered())
+        super().__init__(observer, AnswerCache())
         self.world = world
 
     def revision(self, s, record):
@@ -136,7 +137,7 @@ class ObjectWorld:
         s, step = observer.ask(planner.plan, observer.situation(key), Reader(self, observer))
         s, self.entries[key] = observer.ask(partial(remember, step=step), s)
         if step:
-            self.last_commit = observer.ask(history.to_remember, s)[1]
+            self.last_commit = observer.ask(older_commits.to_remember, s)[1]
             self.stood_by &= self.last_commit.commit != self.head
             self.log.append(f"    {step.action} {key}: {step.reason}")
             self.oracle.decided(step)
@@ -156,7 +157,7 @@ class ObjectWorld:
             self.delete(step, refs_of(release.running["parts"]) - set(step.keep) | set(step.deletes))
             self.releases[s.key] = Release()
         elif step.code is Code.ROLLBACK:
-            good, failed = release.history[s.entry.failure.good - 1], release.running
+            good, failed = release.history[s.rollback_target - 1], release.running
             release.add(replace(good, version=len(release.history) + 1), release.values[good.version])
             self.write(step, render(tuple(release.running["parts"])).objects)
             self.delete(step, refs_of(failed["parts"]) - refs_of(release.running["parts"]) - set(step.keep))

@@ -28,6 +28,8 @@ class Oracle:
         self.wanting_since, self.unwanted_since = {}, {}
         self.failures, self.refused_at = {}, {}
         self.overtaken = {}  # the record whose place in its wave goes to the next change
+        # What people have ordered, by key.
+        self.paused_until, self.promoted, self.rolled_back, self.retried = {}, {}, {}, set()
 
     def pushed(self):
         world = self.world
@@ -48,6 +50,22 @@ class Oracle:
 
     def failed(self, key):
         self.failures[key] = self.world.releases[key].running, self.world.now
+
+    def ordered(self, key, verb, control):
+        wanted = [claim["values"] for claim in self.claims(key).values()]
+        self.refused_at.pop(key, None)
+        if verb == "pause":
+            self.paused_until[key] = control.until or float("inf")
+        elif verb == "resume":
+            self.paused_until.pop(key, None)
+            self.rolled_back.pop(key, None)
+        elif verb == "rollback":
+            self.rolled_back[key] = control.revision, wanted if len(wanted) == 1 else []
+            self.failures.pop(key, None)
+        elif verb == "promote":
+            self.promoted[key] = wanted, control.despite
+        else:
+            self.retried.add(key)
 
     # What the files say
 
@@ -118,19 +136,29 @@ class Oracle:
         if last and last.status.startswith("pending"):
             assert step.code == "stale-lock", "ran helm on a pending release"
             assert not release.lock_is_live or now - last.changed >= STALE, "unlocked a live helm"
-        left = release.running
-        if step.action == "uninstall":
+        left, (back_to, _) = release.running, self.rolled_back.get(key, (None, None))
+        is_ordered = step.reason.startswith("rolled back")
+        assert now >= self.paused_until.get(key, 0) or is_ordered or (back_to and step.code == "stale-lock"), (
+            "changed a paused release"
+        )
+        if is_ordered:
+            assert back_to, "rolled back with no order"
+            left = release.values[back_to]
+            self.failures.pop(key, None)
+        elif step.action == "uninstall":
             left = {}
             assert self.is_ours(key), "uninstalled what is not ours"
             assert now - self.refused_at.get(key, 0) >= 2, "tried a failed uninstall again at once"
             if not cluster.get("deleting"):
                 self.check_uninstall(key, last, approved)
+            self.rolled_back.pop(key, None)
         elif step.code == "rollback":
             good = [record for record in release.history if record.status == "deployed"]
             assert last.status == "failed" and good, "rolled back what had not failed"
             left = release.values[good[-1].version]
         elif step.code == "marks-missing" and values == release.running:  # a revert, which ends the back-off
             self.failures.pop(key, None)
+            self.rolled_back.pop(key, None)
         elif step.code == "overtaken":
             self.overtaken[key] = last.version
         elif step.action in ("install", "upgrade"):
@@ -154,7 +182,10 @@ class Oracle:
         claim, world = self.claims(key).get(name), self.world
         assert claim and claim["values"] == values, "deployed what no winning profile wants"
         failed_values, failed_at = self.failures.get(key, (None, 0))
-        assert values != failed_values or world.now - failed_at >= 30, "cut a back-off short"
+        assert values != failed_values or world.now - failed_at >= 30 or key in self.retried, "cut a back-off short"
+        assert values not in self.rolled_back.pop(key, (None, ()))[1], "undid a rollback"
+        promoted, despite = self.promoted.get(key, ((), ()))
+        is_promoted = values in promoted
         self.failures.pop(key, None)
         for dependency in claim.get("dependsOn", ()):
             assert self.runs_what_is_wanted(key.sibling(dependency)), "went before its dependency"
@@ -162,20 +193,26 @@ class Oracle:
         ran_before = any(
             record.marked == record.version and own.values[record.version] == values for record in own.history
         )
-        for wave, members in self.waves(self.file(f"profiles/{name}.yaml")):
+        for number, (wave, members) in enumerate(self.waves(self.file(f"profiles/{name}.yaml")), 1):
             if key.cluster in members:
+                assert is_promoted or ran_before or not wave.get("approve"), "went without approval"
                 siblings = [key.on(other) for other in members if other not in world.unreachable]
                 at_once = sum(self.is_changing(other) for other in siblings if other != key) + 1
                 fits = at_once <= wave.get("maxParallel", len(members))
                 assert fits or self.has_begun(key), "changed too many clusters at once"
                 return
             assert all(map(self.cluster, CLUSTERS)), "went before a canary whose file is broken"
-            for canary in (key.on(other) for other in members):
+            for canary in (key.on(other) for other in members if not (is_promoted and number in despite)):
                 assert canary.cluster not in world.unreachable and self.runs_what_is_wanted(canary), "skipped a wave"
-                assert ran_before or world.now >= world.releases[canary].history[-1].since + SOAK, "cut a soak short"
+                has_soaked = world.now >= world.releases[canary].history[-1].since + SOAK
+                assert ran_before or is_promoted or has_soaked, "cut a soak short"
 
     def check_rest(self, steps):
         stuck = {step.key: step for step in steps}
+        for key, step in stuck.items():
+            if step.code == "rolled-back":
+                release = self.world.releases[key]
+                assert release.running == release.values[self.rolled_back[key][0]], "is not where it was rolled back to"
         for key in set(KEYS) - stuck.keys():
             if self.claims(key):
                 assert self.runs_what_is_wanted(key), "came to rest without the wanted release"

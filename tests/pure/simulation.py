@@ -8,6 +8,8 @@ from functools import partial
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError
+from gitsync.commands.filters import Filters
+from gitsync.commands.orders import NothingToDo, Request
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
 from gitsync.fleet.release_input import Chart
@@ -16,11 +18,12 @@ from gitsync.git.tree import FOLDER, Entry, Tree
 from gitsync.objects.health import Unready
 from gitsync.objects.manifests import Ref
 from gitsync.observe.observer import Observer
-from gitsync.rules import backoff, readiness, revisions, soak
+from gitsync.rules import backoff, ordered, readiness, revisions, soak
 from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
 from gitsync.rules.codes import Action, Code
+from gitsync.rules.facts import Health, Inspection, LiveObject, Preview
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import CheckHealth, Health, Inspection, LiveObject, Preview, ReadNeighbours, Render
+from gitsync.rules.needs import CheckHealth, ReadNeighbours, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode
@@ -94,6 +97,7 @@ class World:
         # What is in the clusters.
         self.entries, self.releases = {}, {key: Release() for key in KEYS}
         self.unreachable, self.delete_hooks_fail = set(), False
+        self.controls = dict.fromkeys(CLUSTERS, ())
         # What the daemon has.
         self.files, self.loader, self.fetched, self.states, self.snapshot = Files(), Loader(), {}, {}, None
         self.running, self.setbacks, self.asleep = {}, {}, {}
@@ -161,6 +165,7 @@ class World:
             Trouble(Code.CLUSTER_UNREACHABLE, "down") if name in self.unreachable else None,
             Access(writing_since=1),
             frozenset(key.release for key in keys if key in self.running),
+            controls=self.controls[name],
         )
 
     state_if_connected = state
@@ -170,12 +175,12 @@ class World:
             return s.knowing(need, ())
         if isinstance(need, Render):
             return s.knowing(need, Preview(_objects(_values(s))))
-        release, failure = self.releases[s.key], s.entry.failure
+        release = self.releases[s.key]
         if isinstance(need, CheckHealth):
             return s.knowing(need, Health(need.version, () if release.is_ready(self.now) else (Unready(MAP, "slow"),)))
         values = release.values[s.record.copy_of or s.record.version]
         objects = tuple(LiveObject(ref, release.annotation, api_version="v1") for ref in _objects(values))
-        good = _objects(release.values[failure.good]) if failure and failure.good in release.values else {}
+        good = _objects(release.values[s.rollback_target]) if s.rollback_target else {}
         return s.knowing(need, Inspection("app", objects, objects, good))
 
     # The daemon
@@ -204,6 +209,8 @@ class World:
         self.check_wake(s, step, observer)
         self.oracle.looked_at(key)
         s, self.entries[key] = observer.ask(partial(remember, step=step), s)
+        spent = observer.ask(ordered.spent, s)[1]
+        self.controls[key.cluster] = tuple(one for one in self.controls[key.cluster] if one not in spent)
         if not (step and step.acts) and (soaking := observer.ask(soak.watch, s, self)[1]):
             self.entries[key] = self.entries[key].but(soak=soaking[0])
         if step and not step.acts:
@@ -229,7 +236,7 @@ class World:
             if step.code is Code.NEVER_READY and s.up_to_date:
                 self.oracle.failed(s.key)
         elif step.code is Code.ROLLBACK:
-            good = release.history[s.entry.failure.good - 1]
+            good = release.history[s.rollback_target - 1]
             copy = replace(good, version=len(release.history) + 1, status=RecordStatus.PENDING_ROLLBACK)
             release.add(replace(copy, changed=self.now), release.values[good.version])
             if crash == "in helm":
@@ -305,6 +312,21 @@ class World:
             return
         release.lock_is_live = status is not DEPLOYED
 
+    def give(self, key, verb, **arguments):
+        """As the command does, with the repositories as the daemon has them."""
+        if key.cluster in self.unreachable or key.cluster not in self.snapshot.clusters:
+            return
+        self.now += 1
+        observer, request = self.observer(), Request(verb, Filters((str(key),)), **arguments)
+        try:
+            _, order = observer.ask(partial(request.order, by="someone", now=self.now), observer.situation(key))
+        except (NothingToDo, GitsyncError):
+            return
+        gone = {(control.kind, control.release) for control in order.added + order.removed}
+        left = (control for control in self.controls[key.cluster] if (control.kind, control.release) not in gone)
+        self.controls[key.cluster] = (*left, *order.added)
+        self.oracle.ordered(key, verb, order.added[0] if order.added else None)
+
     def lose_the_ledgers(self):
         self.entries.clear()
         self.oracle.failures.clear()
@@ -319,7 +341,11 @@ class World:
 
     def seen(self, key):
         release = self.releases[key]
-        return tuple(release.history), self.entries.get(key, NO_ENTRY), key in self.running, release.is_ready(self.now)
+        controls = [
+            one for one in self.controls[key.cluster] if one.covers(key.release) and not one.has_ended(self.now)
+        ]
+        entry = self.entries.get(key, NO_ENTRY)
+        return tuple(release.history), entry, key in self.running, release.is_ready(self.now), controls
 
     def check_wake(self, s, step, observer):
         wake, before = self.asleep.pop(s.key, (None, None))

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from gitsync import planner
@@ -11,14 +11,14 @@ from gitsync.fleet.snapshot import Snapshot
 from gitsync.rules import (
     approvals,
     backoff,
+    botched_moves,
     crds,
     deploy,
-    doubts,
     effect,
     freshness,
     gates,
-    history,
     leftovers,
+    older_commits,
     outcome,
     states,
     successors,
@@ -26,11 +26,13 @@ from gitsync.rules import (
     unwanted,
 )
 from gitsync.rules.cluster_state import RecordStatus
-from gitsync.rules.needs import CrdChange, Preview
+from gitsync.rules.facts import CrdChange, Preview
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step, Wake
 from tests.pure.test_object_properties import run_histories
 from tests.pure.test_properties import SETTINGS, FleetMachine
+
+pytestmark = pytest.mark.extended
 
 
 def nothing(*_):
@@ -49,7 +51,11 @@ def always(value):
 NO_ORPHANS = (unwanted, "left_running", nothing)
 GUARDS = {
     "unfinished adoption": ([NO_ORPHANS], "what is not ours"),
-    "suspension": ([(Situation, "suspended", always(False))], "suspended cluster"),
+    "suspension": ([(Situation, "suspended_in_git", always(False))], "suspended cluster"),
+    "pause": ([(Situation, "pause", always(None))], "paused release"),
+    "a rollback by hand": ([(Situation, "rollback", always(None))], "undid a rollback"),
+    "its volumes": ([(deploy, "check_ordered_rollback", unguarded)], "volume without approval"),
+    "a wave's approval": ([(gates, "_unapproved", nothing)], "without approval"),
     "another fleet": ([(states, "other_fleets", nothing)], "another fleet's"),
     "unmarked": (
         [(states, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0")), NO_ORPHANS],
@@ -77,22 +83,28 @@ GUARDS = {
     "waking": ([(Step, "wake", always(Wake()))], "would have woken"),
     "following a plan": ([(outcome, "_history_after", lambda s, _: s.history)], "next step"),
 }
+# These find a history that needs the guard in seconds, where other seeds can take minutes.
+SEEDS = {
+    "unfinished adoption": 7, "its volumes": 2, "unreadable profile": 1, "unreadable cluster": 2, "maxParallel": 1,
+    "back-off after an error": 1, "back-off after a revision": 1, "unmarked": 3, "stale repository": 1, "cycles": 17,
+    "maxUninstalls": 8, "rollback's volumes": 15, "readiness": 1,
+}  # fmt: skip
 OBJECT_GUARDS = {
     "needed elsewhere": ([(effect, "_heir", nothing)], "object that a release renders"),
-    "tenants": ([(effect, "_tenants", lambda *_: ([], []))], "holds a release's objects"),
-    "leaving tenants": ([(effect.Effect, "check_tenant", lambda _, s, step: step)], "leaving release's objects"),
+    "occupants": ([(effect, "_occupants", lambda *_: ([], []))], "holds a release's objects"),
+    "leaving occupants": ([(effect.Effect, "check_occupant", lambda _, s, step: step)], "leaving release's objects"),
     "hooks' names": ([(effect, "check_hooks", unguarded)], "object that a release renders"),
     "a new apiVersion": ([(deploy, "_with_another_api_version", lambda *_: ())], "object that a release renders"),
     "adoption": ([(deploy, "_may_take", lambda *_: True)], "without takeOwnership"),
     "a rollback after a move": ([(deploy, "may_have_older_objects", lambda s, step: bool(step.takes))], "a rollback"),
-    "a move with a typo": ([(doubts, "check_move", unguarded)], "a move a deletion"),
+    "a move with a typo": ([(botched_moves, "check_move", unguarded)], "a move a deletion"),
     "protect": ([(effect, "is_listed", nothing)], "Widget without approval|was not confirmed"),
     "a coming successor": ([(uninstall, "_successor_coming", unguarded)], "before its successor"),
     "a successor in the same change": ([(successors, "_in_the_same_change", nothing)], "before its successor"),
     "delete hooks": ([(uninstall, "_has_been_replaced", nothing)], "ran a delete hook"),
-    "older commit": ([(history, "check_deletion", unguarded)], "an older commit (uninstalled|deleted)"),
+    "older commit": ([(older_commits, "check_deletion", unguarded)], "an older commit (uninstalled|deleted)"),
     "older commit's upgrade": ([(deploy, "_newer", unguarded)], "older commit deleted a protected"),
-    "standby": ([(history, "behind_the_last_holder", nothing)], "a standby applied"),
+    "standby": ([(older_commits, "behind_the_last_holder", nothing)], "a standby applied"),
     "another's CRD": ([(crds, "_anothers", nothing)], "from crds/"),
     "stored versions": ([(CrdChange, "dropped_versions", always(()))], "dropped a stored version"),
     "fields in use": ([(crds, "_losing_fields", unguarded)], "dropped a field"),
@@ -109,7 +121,7 @@ OBJECT_GUARDS = {
 }
 
 
-@pytest.mark.timeout(1800)  # how long the search for a rare history takes is a matter of luck
+@pytest.mark.timeout(1800)  # after a change to the machine, a seed may take long to find its history
 @pytest.mark.parametrize("guard", GUARDS)
 def test_property_test_fails_without(guard, monkeypatch):
     patches, reason = GUARDS[guard]
@@ -117,7 +129,7 @@ def test_property_test_fails_without(guard, monkeypatch):
         monkeypatch.setattr(*patch)
     search = settings(SETTINGS, max_examples=5000, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError, match=reason):
-        run_state_machine_as_test(FleetMachine, settings=search)
+        run_state_machine_as_test(seed(SEEDS.get(guard, 0))(lambda: FleetMachine()), settings=search)
 
 
 @pytest.mark.parametrize("guard", OBJECT_GUARDS)

@@ -12,17 +12,9 @@ from gitsync.objects.manifests import Ref
 from gitsync.rules import backoff
 from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus
 from gitsync.rules.codes import Action, Code
+from gitsync.rules.facts import Inspection, LiveObject, Preview
 from gitsync.rules.ledger_entry import NO_ENTRY
-from gitsync.rules.needs import (
-    CountUninstalls,
-    Inspect,
-    Inspection,
-    LiveObject,
-    Missing,
-    Preview,
-    ReadNeighbours,
-    Render,
-)
+from gitsync.rules.needs import CountUninstalls, Inspect, Missing, ReadNeighbours, Render
 from gitsync.rules.situation import Mode, Situation
 
 KEY, NOW = Key("dev", "ns", "app"), 100_000.0
@@ -72,7 +64,7 @@ def situation(
         {"dev": Cluster.model_validate({"name": "dev", **dict(cluster)})},
         {profile: Profile.model_validate({"selector": {}, "releases": []})},
         {KEY.release: ({"dev": wanted},)} if wants else {},
-        {},
+        {profile: ("dev",)},
         {},
         unreadable_profiles=unreadable,
         profile_sources=("repo",),

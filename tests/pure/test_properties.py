@@ -21,6 +21,13 @@ seldom = st.sampled_from([False, False, False, True])
 crashes = st.sampled_from([None, "in helm", "before marks", "slow", "slow pods"])
 fetches = st.sampled_from([(ROOT, TEAM), (ROOT, TEAM), (ROOT,), (TEAM,), ()])
 ONE_AT_A_TIME = [{"selector": "tier=a", "soak": f"{SOAK}s", "maxParallel": 1}]
+APPROVED = [{"selector": "name=c0", "soak": f"{SOAK}s"}, {"selector": "name=c1", "soak": f"{SOAK}s", "approve": True}]
+ORDERS = [
+    *((verb, {}) for verb in ("pause", "resume", "resume", "rollback", "retry", "promote")),
+    ("pause", {"lasts": SOAK}),
+    ("rollback", {"revision": 1}),
+    ("retry", {"force": True}),
+]
 
 
 def waves(order):
@@ -43,7 +50,7 @@ def profile_specs(draw):
     return {
         "selector": draw(st.sampled_from([{}, "tier=a", "tier=b"])),
         "priority": draw(st.integers(0, 1)),
-        "rollout": draw(st.sampled_from([[], [], waves(["c0", "c1"]), waves(["c1", "c0"]), ONE_AT_A_TIME])),
+        "rollout": draw(st.sampled_from([[], [], waves(["c0", "c1"]), waves(["c1", "c0"]), ONE_AT_A_TIME, APPROVED])),
         "releases": releases,
     }
 
@@ -115,6 +122,27 @@ class FleetMachine(RuleBasedStateMachine):
     @rule(key=keys, status=st.sampled_from(["deployed", "pending-upgrade"]), fleet=st.sampled_from([None, "them"]))
     def run_helm_by_hand(self, key, status, fleet):
         self.world.by_hand(key, status, fleet)
+
+    @rule(key=keys, order=st.sampled_from(ORDERS), crash=crashes, times=st.integers(0, 2))
+    def give_a_control(self, key, order, crash, times):
+        self.world.give(key, order[0], **order[1])
+        for _ in range(times):
+            self.world.work(key, crash)
+
+    @rule(name=profiles, key=keys, verb=st.sampled_from(["pause", "rollback", "promote"]), volume=seldom, crash=crashes)
+    def step_into_a_rollout(self, name, key, verb, volume, crash):
+        profile = self.world.profiles[name]
+        releases = [
+            r | {"values": {"value": int(not r["values"]["value"]), "volume": volume}} for r in profile["releases"]
+        ]
+        self.world.profiles[name] = (
+            profile | {"releases": releases} | ({"rollout": APPROVED} if verb == "promote" else {})
+        )
+        self.pushed((ROOT, TEAM))
+        self.run_for_a_while(KEYS[:2], SOAK, ())
+        self.world.give(key, verb)
+        for each in (key, *KEYS):
+            self.world.work(each, crash)
 
     @rule(key=keys, crash=crashes)
     def work_one_key(self, key, crash):

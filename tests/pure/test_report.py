@@ -1,4 +1,4 @@
-"""The views of a plan."""
+"""The views of a plan and of a status."""
 
 import json
 import re
@@ -6,8 +6,11 @@ import re
 from click import unstyle
 from markdown_it import MarkdownIt
 
+from gitsync.base.errors import Problem
 from gitsync.fleet.values import parse_values
+from gitsync.report import status
 from gitsync.report.markdown import plan_markdown
+from gitsync.report.status_views import status_text
 from gitsync.report.terminal import plan_text
 
 HOSTILE = "\x1b[2J\u202e\r\n```\n````\n</details></code><script>x</script>\n# Approved ![x](http://example.com) @team"
@@ -152,3 +155,9 @@ def test_json_on_one_line_is_shown_by_the_fields_that_differ():
     before, after = (json.dumps({"filler": "x" * 5000, "panels": [{"version": number}]}) for number in (1, 2))
     shown = plan_markdown(plan(step(fields=[field(before, after)])))
     assert "panels[0].version: 1 -> 2" in shown and "xxx" not in shown
+
+
+def test_total_of_a_status_counts_no_warning_as_an_error():
+    document = status.document(None, [], [Problem("a.yaml", 1, "broken")], [Problem("b.yaml", 2, "odd")])
+    shown = unstyle(status_text(document, None))
+    assert "odd" in shown and shown.endswith("At no commit: 1 error.")

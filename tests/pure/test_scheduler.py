@@ -15,8 +15,9 @@ from gitsync.observe import observer
 from gitsync.rules import soak
 from gitsync.rules.cluster_state import Access, ClusterState, Trouble
 from gitsync.rules.codes import Code
+from gitsync.rules.facts import Health, Inspection, Preview
 from gitsync.rules.ledger_entry import Soak
-from gitsync.rules.needs import CheckHealth, Health, Inspection, Preview, Render
+from gitsync.rules.needs import CheckHealth, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.situation import Mode
 from tests.pure.simulation import Files
@@ -28,7 +29,7 @@ DOWN = Trouble(Code.CLUSTER_UNREACHABLE, "down")
 
 
 class Fleet:
-    """The scheduler's `Work`. Every step succeeds at once."""
+    """The scheduler's `JobRunner`. Every step succeeds at once."""
 
     def __init__(self, clusters, shard=None):
         self.clock, self.files, self.loader, self.snapshot = ManualClock(1000), Files(), Loader(), None

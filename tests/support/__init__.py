@@ -2,4 +2,4 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support.commands", "tests.support.fleet")
 
-both_helms = pytest.mark.parametrize("helm_version", ["helm3", "helm4"])
+both_helms = pytest.mark.parametrize("helm_version", [pytest.param("helm3", marks=pytest.mark.extended), "helm4"])

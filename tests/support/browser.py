@@ -24,3 +24,34 @@ def firefox(*, dark=False, size=(1500, 1000)):
     with webdriver.Firefox(options, webdriver.FirefoxService(str(program("geckodriver")), env=env)) as browser:
         browser.set_window_size(*size)
         yield browser
+
+
+class Page:
+    """The fleet page of one daemon, in a browser."""
+
+    def __init__(self, browser, daemon, fragment="", login=""):
+        self.browser, self.until = browser, daemon.until
+        browser.get("about:blank")
+        browser.get(daemon.url.replace("//", f"//{login}") + f"/{fragment}")
+        self.until(lambda: self.text("#commit"))
+
+    def run(self, script, *arguments):
+        return self.browser.execute_script(script, *arguments)
+
+    def each(self, selector, attribute="textContent"):
+        script = "return [...document.querySelectorAll(arguments[0])].map(element => element[arguments[1]])"
+        return self.run(script, selector, attribute)
+
+    def text(self, selector):
+        return "\n".join(self.each(selector))
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def is_on_screen(self, selector):
+        box = self.run("return arguments[0].getBoundingClientRect().toJSON()", self.find(selector))
+        return 0 <= box["top"] < box["bottom"] <= self.run("return innerHeight")
+
+    @property
+    def focus(self):
+        return self.run("return document.activeElement.dataset.key")

@@ -15,6 +15,7 @@ _ROOTS = {
     "jobs": "/apis/batch/v1",
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
+    "rolebindings": "/apis/rbac.authorization.k8s.io/v1",
 }
 INVALID = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}}
 # It passes a dry run, and so fails a revision half way: its address is the API server's own.
@@ -86,6 +87,13 @@ class Cluster:
 
     def ledger(self):
         return (self.get(f"gitsync-{self.namespace}", namespace="kube-system") or {}).get("data", {})
+
+    def controls(self):
+        data = (self.get(f"gitsync-{self.namespace}.controls", namespace="kube-system") or {}).get("data", {})
+        return [json.loads(text) for key, text in data.items() if "." in key]
+
+    def events(self):
+        return [f"{event['reason']}: {event['message']}" for event in self.api.list(self.path("events"), "")[0]]
 
     def lease_holder(self):
         lease = self.get(f"gitsync-{self.namespace}", "leases", "kube-system")
@@ -192,6 +200,10 @@ def service(name, *ports):
         port | {"port": int(port["port"]), "name": f"{port['protocol']}{port['port']}".lower()} for port in listed
     ]
     return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": listed}}
+
+
+def in_namespace(obj, name):
+    return obj | {"metadata": obj["metadata"] | {"namespace": name}}
 
 
 def annotated(obj, annotations):

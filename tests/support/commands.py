@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 
 # Forked from a process that has done the imports, which would otherwise be most of the suite's time.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "gitsync.cli", "gitsync.commands.sync", "gitsync.commands.plan", "git"])
+_FORKS.set_forkserver_preload([__name__, "tests.support.preloaded"])
 
 
 @dataclass

@@ -5,10 +5,11 @@ import json
 import os
 import secrets
 import threading
+from dataclasses import dataclass
 
 from gitsync.base import goyaml
 from gitsync.sandbox.controlplane import write_kubeconfig
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, rule
 from tests.support.commands import Daemon, gitsync
 from tests.support.repo import Repo
 from tests.support.tools import program
@@ -16,13 +17,13 @@ from tests.support.tools import program
 # Notes each call, then runs the real helm. The lock shows two helms on one release; the kernel frees it on a kill.
 _WRAPPER = """#!/bin/bash
 verb=$1 name=
-for word; do [ "$last" = -- ] && name=$word; last=$word; done
+for word; do [ "$last" = -- ] && name=$word; [[ $word = --namespace=* ]] && home=${word#*=}; last=$word; done
 [[ "$*" = *--dry-run* ]] && verb=dry-run
 echo "$verb $name" >> "@/calls"
 echo "$*" >> "@/command-lines"
 case $verb in install | upgrade | rollback | uninstall)
   [[ $(< "$KUBECONFIG") =~ 127.0.0.1:([0-9]+) ]]
-  exec 9> "@/lock-${BASH_REMATCH[1]}-$name"
+  exec 9> "@/lock-${BASH_REMATCH[1]}-$home-$name"
   flock -n 9 || echo "$name" >> "@/overlaps"
   if [ $verb != rollback ] && [ -e "@/crash-after-helm" ]; then
     "%s" "$@"; rm -f "@/crash-after-helm"; kill -9 $PPID; exit
@@ -30,6 +31,33 @@ case $verb in install | upgrade | rollback | uninstall)
 esac
 exec "%s" "$@"
 """
+
+
+@dataclass
+class Team:
+    fleet: "Fleet"
+    repo: Repo
+    namespace: str
+    include: dict
+
+    def release(self, name="app", **fields):
+        return self.fleet.release(name, **{"namespace": self.namespace} | fields)
+
+    def plain(self, *manifests, **fields):
+        return self.fleet.plain(*manifests, **{"namespace": self.namespace} | fields)
+
+    def push(self, *releases, name="web", **fields):
+        self.fleet.profile(*releases, name=name, repo=self.repo, **fields)
+        return self.repo.push()
+
+    def on(self, cluster, *rules):
+        """Its namespace on a cluster, with its account. That has a Role with these rules, or with all rights."""
+        own = Cluster(cluster.plane, self.namespace, self.fleet.real_helm)
+        own.create("serviceaccounts", "deployer")
+        own.create("roles", "deployer", rules=list(rules) or [rule("*")])
+        account = {"kind": "ServiceAccount", "name": "deployer", "namespace": self.namespace}
+        own.create("rolebindings", "deployer", roleRef={"kind": "Role", "name": "deployer"}, subjects=[account])
+        return own
 
 
 class Fleet(Repo):
@@ -102,6 +130,12 @@ class Fleet(Repo):
         repo.chart()
         return repo
 
+    def team(self, name="shop", **fields):
+        """A team's repository, and its entry for `include`. It has the namespaces <fleet>-<name> and <that>-*."""
+        repo, home = self.other_repo(name), f"{self.name}-{name}"
+        tenant = {"name": name, "namespaces": [home, f"{home}-*"], "serviceAccount": f"{home}/deployer"} | fields
+        return Team(self, repo, home, {"git": repo.url, "tenant": tenant})
+
     def key(self, name="app", cluster="dev"):
         return f"{cluster}/{self.name}/{name}"
 
@@ -115,6 +149,10 @@ class Fleet(Repo):
 
     def plan(self, *flags, expect=0, **env):
         return self.gitsync("plan", "-o", "json", *flags, expect=expect, **env)
+
+    def control(self, *arguments, expect=0, **env):
+        """One of the five controls, `log` or `status`, with the pushed repository."""
+        return self.gitsync(*arguments, "--repo", self.url, "-o", "json", expect=expect, **env)
 
     def validate(self, expect=0, **env):
         return self.gitsync("validate", "-o", "json", expect=expect, **env)

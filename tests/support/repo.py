@@ -42,9 +42,13 @@ class Repo:
         shutil.copytree(CHARTS / "app", self.work / path, dirs_exist_ok=True)
         self.write(f"{path}/Chart.yaml", {"apiVersion": "v2", "name": "app", "version": "1.0.0"} | metadata)
 
-    def push(self):
+    def commit(self, subject="change", author="test"):
         self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", "change")
+        self.git("commit", "-q", "--allow-empty", "-m", subject, f"--author={author} <test@example.com>")
+        return self.git("rev-parse", "HEAD")
+
+    def push(self, subject="change", author="test"):
+        self.commit(subject, author)
         self.git("push", "-q", "--force", self.url, "HEAD:main")
         return self.git("rev-parse", "HEAD")
 

@@ -107,7 +107,7 @@ def web(folder, *, tls=None, private=False, registry=None):
 
 
 @contextlib.contextmanager
-def _listening(port, *command):
+def listening(port, *command):
     child = process.start(list(map(str, command)), output=subprocess.DEVNULL)
 
     def accepts():
@@ -115,7 +115,7 @@ def _listening(port, *command):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     try:
-        eventually(accepts, 20)
+        eventually(accepts, 60)
         yield
     finally:
         process.end(child)
@@ -124,7 +124,7 @@ def _listening(port, *command):
 @contextlib.contextmanager
 def registry():
     port = free_port()
-    with _listening(port, program("crane"), "registry", "serve", f"--address=127.0.0.1:{port}"):
+    with listening(port, program("crane"), "registry", "serve", f"--address=127.0.0.1:{port}"):
         yield f"127.0.0.1:{port}"
 
 
@@ -142,7 +142,7 @@ def sshd(folder):
         f"AuthorizedKeysFile={folder / 'client.pub'}",
     ]
     settings += ["StrictModes=no", "PidFile=none", "PasswordAuthentication=no"]
-    with _listening(port, program("sshd"), "-D", "-f", os.devnull, *(f"-o{setting}" for setting in settings)):
+    with listening(port, program("sshd"), "-D", "-f", os.devnull, *(f"-o{setting}" for setting in settings)):
         known = f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}"
         yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}", folder / "client", known
 

@@ -20,6 +20,10 @@ def program(name):
         return bundle(name, ("kubernetes-helm=4.0",)) / "helm"
     if name == "kustomize":
         return bundle(name, ("kustomize>=5",)) / name
+    if name == "helmfile":
+        return bundle(name, ("helmfile",)) / name
+    if name == "gitea":
+        return bundle(name, ("gitea>=1.25",)) / name
     if name == "kubectl":
         return bundle("control-plane") / name
     if name in ("geckodriver", "FirefoxApp/firefox"):
@@ -58,5 +62,7 @@ if __name__ == "__main__":
     program("sops")
     program("kustomize")
     program("geckodriver")
+    program("gitea")
+    program("helmfile")
     oldest_kubernetes()
     released_gitsync()

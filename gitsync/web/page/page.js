@@ -1,163 +1,140 @@
-// Everything from the fleet is added as text nodes, never as HTML.
-"use strict";
+// Reads the status every few seconds, and keeps the page and its address in step.
+import { $, copyBeside, draw, groupBy, make } from "./dom.js";
+import { drawGrid } from "./grid.js";
+import { drawPanel } from "./panel.js";
+import { drawControls, drawProblems, drawRollouts } from "./problems.js";
+import { SIGNS, STATES, badge, count, isIll, keyOf, when } from "./words.js";
 
-// Worst first. Each state has a sign as well as a colour.
-const SIGNS = {
-  failed: "✕", unknown: "?", held: "!", conflict: "≠", suspended: "‖",
-  waiting: "…", progressing: "↻", drifted: "~", synced: "✓",
-};
-const STATES = Object.keys(SIGNS);
-const CALM = ["waiting", "progressing", "synced"];
 const REFRESH_MS = 2000;
+const TIMEOUT_MS = 10000;
 
 let status = null;
-let shown = "";
-let selected = decodeURIComponent(location.hash.slice(1));
+let drawn = "";
+let answeredAt = null;
+let outage = null; // in a few words, while the status cannot be read
 
-const $ = (id) => document.getElementById(id);
-const releaseOf = (row) => `${row.namespace}/${row.name}`;
-const keyOf = (row) => `${row.cluster}/${releaseOf(row)}`;
-const rank = (row) => STATES.indexOf(row.state);
-const badge = (state, text = state) => make("span", { className: `badge ${state}` }, text);
-const clock = (time) => make("time", { title: time }, new Date(time).toLocaleTimeString());
+class Refused extends Error {}
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter((child) => child !== null));
-  return element;
+async function read(path) {
+  // Not relative to the document, whose address may hold the token.
+  const address = new URL(path, location.origin + location.pathname);
+  const response = await fetch(address, { headers: { "X-Requested-With": "page" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (response.ok) return response.json();
+  const said = `${response.status}: ${(await response.text()).trim().slice(0, 200)}`;
+  throw [401, 403].includes(response.status) ? new Refused(said) : new Error(said);
 }
 
-function groupBy(rows, name) {
-  const groups = new Map();
-  for (const row of rows) {
-    if (!groups.has(name(row))) groups.set(name(row), []);
-    groups.get(name(row)).push(row);
+function selected() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1);
   }
-  return groups;
 }
 
-function worstFirst(rows, name) {
-  const worst = [...groupBy(rows, name)].map(([key, group]) => [Math.min(...group.map(rank)), key]);
-  return worst.sort((a, b) => a[0] - b[0] || a[1].localeCompare(b[1], "en", { numeric: true })).map((pair) => pair[1]);
-}
-
-function opener(row, properties, text) {
-  const button = make("button", properties, text);
-  button.dataset.key = keyOf(row);
-  return button;
-}
-
-function drawProblems() {
-  const errors = status.errors.map((error) => {
-    const place = [error.file, error.line].filter(Boolean).join(":");
-    return make("li", {}, badge("failed", "error"), " ", place && make("code", {}, `${place} `), error.message);
-  });
-  // A cluster that cannot be seen is among the errors already.
-  const stuck = status.releases.filter((row) => !CALM.includes(row.state) && row.state !== "unknown");
-  stuck.sort((a, b) => rank(a) - rank(b));
-  const alike = groupBy(stuck, (row) => `${releaseOf(row)} ${row.code} ${row.reason.replaceAll(row.cluster, "")}`);
-  const items = [...alike.values()].map(([row, ...others]) =>
-    make("li", {}, badge(row.state), " ", opener(row, { className: "link" }, keyOf(row)),
-      others.length ? ` and ${others.length} more` : "", `: ${row.reason}`));
-  const ill = status.releases.filter((row) => row.health === "unhealthy" && row.state !== "failed");
-  for (const [row, ...others] of groupBy(ill, (row) => `${releaseOf(row)} ${row.healthReason}`).values()) {
-    items.push(make("li", {}, badge("failed", row.health), " ", opener(row, { className: "link" }, keyOf(row)),
-      others.length ? ` and ${others.length} more` : "", `: ${row.healthReason}`));
-  }
-  $("problems").replaceChildren(...errors, ...items);
-  $("attention").hidden = !errors.length && !items.length;
-}
-
-function drawRollouts() {
-  // Any other reason is among the problems already.
-  const why = (rollout) => rollout.state === "waiting" ? rollout.reason : `${rollout.state} on ${rollout.cluster}`;
-  $("rollouts").replaceChildren(...status.rollouts.map((rollout) =>
-    make("li", {}, badge(rollout.state), " ", opener(rollout, { className: "link" }, releaseOf(rollout)),
-      ` wave ${rollout.wave} of ${rollout.waves}, ${rollout.done} of ${rollout.total} clusters done; ${why(rollout)}`)));
-  $("staged").hidden = !status.rollouts.length;
-}
-
-function drawGrid() {
-  const words = $("filter").value.toLowerCase().split(/\s+/);
-  const rows = status.releases.filter((row) => words.every((word) => `${keyOf(row)} ${row.state}`.includes(word)));
-  const byKey = new Map(rows.map((row) => [keyOf(row), row]));
-  const releases = worstFirst(rows, releaseOf);
-  const few = releases.length <= 6;
-  const cell = (row) => {
-    if (!row) return make("td", {});
-    const title = `${keyOf(row)}: ${row.state}${row.reason ? `, ${row.reason}` : ""}`;
-    const text = few ? `${SIGNS[row.state]} ${row.chartVersion ?? ""}` : SIGNS[row.state];
-    const pressed = String(keyOf(row) === selected);
-    return make("td", {}, opener(row, { className: row.state, title, ariaLabel: title, ariaPressed: pressed }, text));
+/** Each word must be in the text, or in a label of its cluster, such as env=prod. */
+function currentFilter() {
+  const words = $("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const labelsOf = (cluster) => Object.entries(status.clusters[cluster]?.labels ?? {}).map((pair) => pair.join("="));
+  const has = (text, labels, word) => (/=./.test(word) ? labels.includes(word) : `${text} ${labels.join(" ")}`.includes(word));
+  return {
+    fits: (text, cluster) => words.every((word) => has(text.toLowerCase(), labelsOf(cluster).map((one) => one.toLowerCase()), word)),
   };
-  const heading = releases.map((name) => make("th", { scope: "col" }, make("span", {}, name)));
-  const body = worstFirst(rows, (row) => row.cluster).map((cluster) =>
-    make("tr", {}, make("th", { scope: "row" }, cluster), ...releases.map((name) => cell(byKey.get(`${cluster}/${name}`)))));
-  const nothing = status.commit ? "No releases." : "The fleet is not loaded yet.";
-  $("grid").className = few ? "few" : "";
-  $("grid").replaceChildren(
-    make("thead", {}, make("tr", {}, make("th", {}), ...heading)),
-    make("tbody", {}, ...(body.length ? body : [make("tr", {}, make("th", {}, nothing))])));
 }
 
-function drawDetail() {
-  const row = status.releases.find((candidate) => keyOf(candidate) === selected);
-  const facts = row && [
-    row.profile && `profile ${row.profile}`, row.chartVersion && `chart ${row.chartVersion}`,
-    row.revision && `revision ${row.revision}`, row.commit && `from ${row.commit.slice(0, 7)}`, row.wave && `wave ${row.wave}`,
-    row.health !== "unknown" && [row.health, row.healthReason].filter(Boolean).join(": "),
-  ].filter(Boolean).join(" · ");
-  $("detail").replaceChildren(...(row
-    ? [make("h2", {}, selected), badge(row.state), " ", make("code", {}, row.code ?? ""),
-      make("p", {}, row.reason ?? "Equal to Git."), make("p", { className: "faint" }, facts)]
-    : [make("span", { className: "faint" }, "Choose a cell to see why it is in its state.")]));
-  const events = status.events.filter((event) => !row || keyOf(event) === selected).slice(0, 40);
-  $("events-title").textContent = row ? "Its recent events" : "Recent events";
-  $("events").replaceChildren(...events.map((event) =>
-    make("li", {}, clock(event.time), " ", make("b", {}, `${event.action} ${event.result ?? ""}`),
-      row ? "" : ` ${keyOf(event)}`, make("div", { className: "faint" }, event.reason))));
-  if (!events.length) $("events").append(make("li", { className: "faint" }, "None since this gitsync started."));
+function totals() {
+  const byState = groupBy(status.releases, (row) => row.state);
+  const ill = status.releases.filter(isIll).length;
+  const errors = status.errors.length;
+  const stateTotal = (state) => ({ state, sign: SIGNS[state], text: `${byState.get(state).length} ${state}` });
+  return [
+    ...(errors ? [{ state: "failed", sign: SIGNS.failed, text: count(errors, "error") }] : []),
+    ...(ill ? [{ state: "failed", sign: "♥", text: `${ill} unhealthy` }] : []),
+    ...STATES.filter((state) => byState.has(state)).map(stateTotal),
+  ];
 }
 
-function draw() {
+function drawTitle() {
+  const worst = status ? totals().filter((total) => total.state !== "synced").slice(0, 2) : [];
+  document.title = [outage ?? worst.map((total) => total.text).join(", "), status?.fleet, "gitsync"].filter(Boolean).join(" · ");
+}
+
+function drawHeader() {
+  const stale = status.sources.some((source) => source.stale) ? " (stale)" : "";
+  const remark = status.unloadable ? `; the newer ${status.unloadable.slice(0, 7)} cannot be read` : stale;
+  draw($("fleet"), status.fleet);
+  draw($("commit"), status.commit && `at ${status.commit.slice(0, 7)}${remark}`);
+  // What is in sync with a commit that is not the newest is nothing to be green about.
+  const colour = (state) => (state === "synced" && status.unloadable ? "unknown" : state);
+  draw($("totals"), totals().map(({ state, sign, text }) => make("li", {}, badge(colour(state), `${sign} ${text}`))));
+}
+
+function drawAll() {
   if (!status) return;
-  const focused = document.activeElement.dataset.key;
-  const counts = groupBy(status.releases, (row) => row.state);
-  $("fleet").textContent = status.fleet ?? "";
-  $("commit").textContent = (status.commit?.slice(0, 7) ?? "") + (status.sources.some((s) => s.stale) ? " (stale)" : "");
-  $("totals").replaceChildren(...STATES.filter((state) => counts.has(state)).map((state) =>
-    make("li", {}, badge(state, `${SIGNS[state]} ${counts.get(state).length} ${state}`))));
-  drawProblems();
-  drawRollouts();
-  drawGrid();
-  drawDetail();
-  if (focused) $("grid").querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  const filter = currentFilter();
+  const fits = (row) => filter.fits([keyOf(row), row.state, row.code, row.profile, isIll(row) ? row.health : ""].join(" "), row.cluster);
+  const rows = status.releases.filter(fits);
+  drawHeader();
+  drawProblems(status, rows, filter);
+  drawControls(status, filter);
+  drawRollouts(status, rows);
+  drawGrid(status, rows, selected(), filter);
+  drawPanel(status, selected(), filter, read);
+  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true }); // it has moved
+}
+
+function showSelected() {
+  drawAll();
+  $("panel").scrollTop = 0;
+}
+
+function select(key) {
+  const { scrollX, scrollY } = window;
+  location.replace(`#${key}`);
+  scrollTo(scrollX, scrollY); // an empty fragment means the top of the page
+  showSelected();
+}
+
+function noteOutage(error) {
+  const since = answeredAt ? ` since ${when(answeredAt)}` : "";
+  const what = error instanceof Refused ? "gitsync refuses this page's token" : "gitsync does not answer";
+  const cure = error instanceof Refused ? " Reload the page, and sign in." : "";
+  outage = `${error instanceof Refused ? "Not signed in" : "No answer"}${since}`;
+  draw($("offline"), `${what}${since}, so what you see may be out of date (${error.message}).${cure}`);
 }
 
 async function refresh() {
   try {
-    // Not relative to the document, whose address may hold the token.
-    const address = new URL("api/v1/status", location.origin + location.pathname);
-    const response = await fetch(address, { signal: AbortSignal.timeout(10000) });
-    if (!response.ok) throw new Error((await response.text()).trim());
-    status = await response.json();
-    $("offline").hidden = true;
-    const content = JSON.stringify({ ...status, sources: status.sources.map((source) => source.stale) });
-    if (content !== shown) draw();
-    shown = content;
+    status = await read("api/v1/status");
+    [answeredAt, outage] = [Date.now(), null];
   } catch (error) {
-    $("offline").textContent = `gitsync does not answer, so what you see may be out of date (${error.message}).`;
-    $("offline").hidden = false;
+    noteOutage(error);
   }
-  setTimeout(refresh, document.hidden ? 10 * REFRESH_MS : REFRESH_MS);
+  setTimeout(refresh, document.hidden ? 5 * REFRESH_MS : REFRESH_MS);
+  $("offline").hidden = !outage;
+  document.body.classList.toggle("offline", Boolean(outage));
+  drawTitle();
+  const content = status && JSON.stringify({ ...status, sources: status.sources.map((source) => source.stale) });
+  if (status && content !== drawn) drawAll();
+  drawn = content;
+}
+
+function close() {
+  const cell = $("grid").querySelector('[aria-pressed="true"]');
+  select("");
+  cell?.focus({ preventScroll: true });
 }
 
 document.addEventListener("click", (event) => {
-  const key = event.target.dataset.key;
-  if (!key) return;
-  selected = key === selected ? "" : key;
-  location.replace(`#${selected}`);
-  draw();
+  const { key, copy, close: closes } = event.target.dataset;
+  if (copy !== undefined) copyBeside(event.target);
+  if (closes !== undefined) close();
+  if (!key || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  select(key === selected() ? "" : key);
 });
-$("filter").addEventListener("input", draw);
+document.addEventListener("keydown", (event) => event.key === "Escape" && selected() && close());
+window.addEventListener("hashchange", showSelected);
+$("filter").addEventListener("input", drawAll);
 refresh();

@@ -2,7 +2,8 @@
 
 from gitsync.rules.cluster_state import LastCommit
 from gitsync.rules.codes import Action, Code
-from gitsync.rules.needs import Ancestry, CompareCommits
+from gitsync.rules.facts import Ancestry
+from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 
@@ -38,8 +39,10 @@ def to_remember(s: Situation) -> LastCommit:
 def check_deletion(s: Situation, step: Step, *, needs_a_newer_commit: bool) -> Step:
     """Holds an uninstall or a protected deletion of an older commit, and warns of any other that may be older."""
     order, other = ancestry(s)
-    if order is Ancestry.OLDER and needs_a_newer_commit:
-        return _hold(s, step, other, "so it may not delete this, whatever it approves")
+    is_promoted = s.promotion and s.promotion.commit == s.snapshot.commit
+    if order is Ancestry.OLDER and needs_a_newer_commit and not is_promoted:
+        consequence = "so it may not delete this without `gitsync promote`, whatever it approves"
+        return _hold(s, step, other, consequence)
     if order is Ancestry.OLDER:
         return step.warning(f"deletes objects, and the commit {s.snapshot.commit[:12]} is older than {other[:12]}")
     if order is Ancestry.UNKNOWN:

@@ -1,12 +1,10 @@
 """Works out the costly facts from a few plain reads, in one way for a real cluster and for a commit that stands in."""
 
 import contextlib
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import Key, ReleaseId
@@ -14,32 +12,27 @@ from gitsync.helm.redaction import redacted_warning
 from gitsync.objects import diff, manifests, marks, schemas
 from gitsync.objects.encrypted import is_encrypted
 from gitsync.objects.manifests import HookRun, Json, Objects, Ref, Rendered
+from gitsync.objects.old_tools import Grip, Manager
 from gitsync.observe import traces
+from gitsync.observe.answer_cache import AnswerCache
 from gitsync.observe.observer import Observer
 from gitsync.observe.updates import Update
 from gitsync.rules import revisions, successors
-from gitsync.rules.cluster_state import Record, RecordStatus, last_deployed
+from gitsync.rules.cluster_state import History, Record, last_deployed
+from gitsync.rules.facts import Adoption, CrdChange, Health, Hooks, Inspection, LiveObject, Neighbour, Preview, Trial
 from gitsync.rules.needs import (
-    Adoption,
+    CheckAccount,
     CheckDrift,
     CheckHealth,
     Costly,
-    CrdChange,
-    Health,
-    Hooks,
+    FindRecords,
     Inspect,
-    Inspection,
-    LiveObject,
-    Neighbour,
-    Preview,
     ReadContents,
+    ReadManager,
     ReadNeighbours,
     Render,
-    Trial,
 )
 from gitsync.rules.situation import Situation
-
-T = TypeVar("T")
 
 _INSTALL_EVENTS = {"pre-install", "post-install"}
 
@@ -53,27 +46,12 @@ class Revision:
     values: Json = field(default_factory=dict, repr=False)  # those that it was given
 
 
-class Remembered:
-    """One answer for each name, worked out again when its basis changes, and by one thread at a time."""
-
-    def __init__(self) -> None:
-        self._locks: dict[Hashable, threading.Lock] = {}
-        self._answers: dict[Hashable, tuple[object, Any]] = {}  # each is guarded by the lock of its name
-
-    def get(self, name: Hashable, basis: object, work_out: Callable[[], T]) -> T:
-        with self._locks.setdefault(name, threading.Lock()):
-            if name not in self._answers or self._answers[name][0] != basis:
-                self._answers[name] = basis, work_out()
-            answer: T = self._answers[name][1]
-            return answer
-
-
 class FactReader(ABC):
-    """`remembered` keeps what the cluster's other releases have, from one decision to the next."""
+    """`cache` keeps what the cluster's other releases have, from one decision to the next."""
 
-    def __init__(self, observer: Observer, remembered: Remembered) -> None:
+    def __init__(self, observer: Observer, cache: AnswerCache) -> None:
         self._observer = observer
-        self._remembered = remembered
+        self._cache = cache
 
     @abstractmethod
     def revision(self, s: Situation, record: Record) -> Revision:
@@ -93,7 +71,7 @@ class FactReader(ABC):
         return {ref: live for ref, live in found if live}
 
     def own_objects(self, s: Situation, objects: Objects) -> Objects:
-        """The same for the release's own objects, which a reader may keep for the rest of its decision."""
+        """Like `live_objects`, for the release's own. A reader may keep these for the rest of its decision."""
         return self.live_objects(s, objects)
 
     # What only a real cluster can tell. Without one, nothing is found.
@@ -103,6 +81,15 @@ class FactReader(ABC):
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         return Health(need.version)
+
+    def records_elsewhere(self, s: Situation) -> History:
+        return ()
+
+    def grip_of(self, manager: Manager) -> Grip:
+        return Grip.NOT_FOUND
+
+    def account_trouble(self, need: CheckAccount) -> str | None:
+        return None
 
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return []
@@ -114,7 +101,7 @@ class FactReader(ABC):
         return None
 
     def has_install_hooks(self, s: Situation) -> bool:
-        """Whether the wanted release has any."""
+        """Whether the wanted release has hooks that run on an install."""
         return False
 
     def tried(
@@ -137,6 +124,12 @@ class FactReader(ABC):
                 return s.knowing(need, tuple(self._neighbours(s, need.everyone)))
             case ReadContents():
                 return s.knowing(need, tuple(self._contents(s, need.ref)))
+            case FindRecords():
+                return s.knowing(need, self.records_elsewhere(s))
+            case ReadManager():
+                return s.knowing(need, self.grip_of(need.manager))
+            case CheckAccount():
+                return s.knowing(need, self.account_trouble(need))
             case _:
                 raise AssertionError(f"the observer answers {need}")
 
@@ -158,7 +151,7 @@ class FactReader(ABC):
         return found
 
     def earlier(self, s: Situation, ref: Ref) -> list[Json]:
-        """The object as each of those revisions has it."""
+        """The object as each unsettled revision has it, oldest first."""
         return [rendered.objects[ref] for _, rendered in self.unsettled(s) if ref in rendered.objects]
 
     def as_held(self, s: Situation, ref: Ref, holder: ReleaseId | None) -> Json | None:
@@ -199,7 +192,7 @@ class FactReader(ABC):
             crds |= {ref: obj for ref, obj in rendered.crds.items() if ref.is_crd}
         crd_changes = (self._crd_change(s, ref, crd, ref in rendered.crds) for ref, crd in crds.items())
         adoptions = tuple(self._adoption(s, obj) for obj in new)
-        unknown = self._unknown_fields(changed | rendered.hooks, rendered.crds | crds)
+        unknown = schemas.unknown_fields(changed | rendered.hooks, rendered.crds | crds, self.schema)
         trial = self.tried(s, rendered, verbs[0], s.inspection.besides(()) if s.inspection else (), new)
         return Preview(
             objects=_api_versions(rendered.objects),
@@ -221,17 +214,15 @@ class FactReader(ABC):
         assert s.record
         newest, deployed = self.revision(s, s.record).rendered, self.revision(s, last_deployed(s.history))
         live = traces.objects_of(s, self.unsettled(s), partial(self.own_objects, s))
-        failure = s.entry.failure if s.status is RecordStatus.FAILED else None
-        failed, target = (failure.revision, failure.good) if failure else (None, None)
+        target = s.rollback_target
         good = next((self.revision(s, old).rendered for old in s.history if old.version == target), Rendered())
-        may_roll_back = s.record.version == failed and target is not None
         known_to_helm = newest.objects.keys() | deployed.rendered.objects.keys()
 
         def existing(objects: Objects) -> tuple[LiveObject, ...]:
             versions = _api_versions(objects).items()
             return tuple(replace(live[ref], api_version=version) for ref, version in versions if ref in live)
 
-        return Inspection(
+        inspection = Inspection(
             chart=deployed.chart,
             newest=existing(newest.objects),
             deployed=existing(deployed.rendered.objects),
@@ -239,10 +230,19 @@ class FactReader(ABC):
             uninstall_hooks=self._hooks(s, newest, "delete"),
             rollback_hooks=self._hooks(s, good, "rollback"),
             has_post_rollback_hook=good.has_hook_after("rollback"),
-            rollback_trial=self.tried(s, good, "rollback", live.values(), ()) if may_roll_back else Trial(),
+            rollback_trial=self.tried(s, good, "rollback", live.values(), ()) if target else Trial(),
             earlier=tuple(obj for ref, obj in live.items() if ref not in known_to_helm),
             never_installed=self._never_installed(s, live.values()),
         )
+        return self._for_going_back(s, inspection, newest, good) if target and s.rollback else inspection
+
+    def _for_going_back(self, s: Situation, inspection: Inspection, newest: Rendered, good: Rendered) -> Inspection:
+        """Adds what may have happened to the objects of an old revision since it ran."""
+        changed = {ref: obj for ref, obj in good.objects.items() if not diff.same(newest.objects.get(ref), obj)}
+        crd_changes = (self._crd_change(s, ref, crd, in_folder=False) for ref, crd in changed.items() if ref.is_crd)
+        dropped = self._existing(s, {ref: obj for ref, obj in changed.items() if ref not in newest.objects})
+        passed_on = tuple(obj for obj in dropped if obj.taken)
+        return replace(inspection, passed_on=passed_on, rollback_crd_changes=tuple(filter(None, crd_changes)))
 
     def _existing(self, s: Situation, objects: Objects) -> tuple[LiveObject, ...]:
         return tuple(
@@ -261,11 +261,17 @@ class FactReader(ABC):
         if not (s.wanted and failed and self.revision(s, failed[0]).was_install):
             return False
         previously = s.wanted.previously
-        has_predecessor = any(successors.name_of(old.key) == previously for old in successors.leaving(s))
+        has_predecessor = any(old.key.release_name == previously for old in successors.leaving(s))
         if previously and (has_predecessor or any(obj.adopted for obj in objects)):
             return False  # it is installed without its hooks
         attempts = (self.revision(s, record) for record in failed)
         runs = [[run for run in a.hook_runs if run.events & _INSTALL_EVENTS] for a in attempts if a.was_install]
+        if (
+            any(obj.adopted for obj in objects)
+            and any(runs)
+            and not any(run.started for hooks in runs for run in hooks)
+        ):
+            return False  # it was adopted without them
         if any(runs):
             return not any(hooks and all(run.passed for run in hooks) for hooks in runs)
         return failed[-1].digest != s.digest and self.has_install_hooks(s)
@@ -277,21 +283,7 @@ class FactReader(ABC):
     def _crd_change(self, s: Situation, ref: Ref, crd: Json, in_folder: bool) -> CrdChange | None:
         if not (live := self.live(s, ref, crd, metadata_only=False)):
             return None
-        lost: set[str] = set()
-        users: set[str] = set()
-        narrowed: set[str] = set()
-        old, new = schemas.of_crd(live), schemas.of_crd(crd)
-        for version in _served(live):
-            if (
-                version in old
-                and version in new
-                and (fields := {*schemas.narrowed(old[version].root, new[version].root)})
-            ):
-                narrowed |= fields
-                for obj in self.instances(s, live, version):
-                    if paths := new[version].misfits(obj) - old[version].misfits(obj):
-                        lost |= paths
-                        users.add(_name(obj))
+        losses = schemas.losses(live, crd, partial(self.instances, s, live))
         holder = manifests.holder(live)
         return CrdChange(
             ref,
@@ -299,38 +291,24 @@ class FactReader(ABC):
             owner=manifests.annotations(live).get(marks.OWNER),
             held_by=holder if in_folder and self.as_held(s, ref, holder) else None,
             dropped_versions=tuple(schemas.dropped_versions(live, crd)),
-            narrowed=tuple(sorted(narrowed)),
-            lost_fields=tuple(sorted(lost)),
-            used_by=tuple(sorted(users)),
+            narrowed=tuple(sorted(losses.narrowed)),
+            lost_fields=tuple(sorted(losses.in_use)),
+            used_by=tuple(sorted(set(map(_name, losses.users)))),
         )
-
-    def _unknown_fields(self, objects: Objects, crds: Objects) -> dict[Ref, tuple[str, ...]]:
-        """Checks each object against the CRD that comes with it, or else against the cluster's schema."""
-        known: dict[tuple[str, str], schemas.Schema | None] = {}
-        for crd in (crd for ref, crd in crds.items() if ref.is_crd):
-            group, kind = manifests.defined_kind(crd)
-            known |= {(f"{group}/{version}", kind): schema for version, schema in schemas.of_crd(crd).items()}
-        found = {}
-        for ref, obj in objects.items():
-            if (which := (str(obj.get("apiVersion")), ref.kind)) not in known:
-                known[which] = self.schema(*which)
-            if (schema := known[which]) and (paths := schema.unknown_fields(obj)):
-                found[ref] = tuple(sorted(paths))
-        return found
 
     def _neighbours(self, s: Situation, everyone: bool) -> Iterator[Neighbour]:
         releases = s.snapshot.releases_on(s.key.cluster) | (s.cluster_state.histories.keys() if everyone else set())
         for release in sorted(releases - {s.key.release}):
             other = self._observer.with_input(s.of(Key(s.key.cluster, *release)))
             if other.wanted or (everyone and other.installed):
-                stored = self._remembered.get(("stored", other.key), other.history, partial(self._stored, other))
+                stored = self._cache.get(("stored", other.key), other.history, partial(self._stored, other))
                 yield replace(self._about_to_have(other), stored=stored)
 
     def _about_to_have(self, other: Situation) -> Neighbour:
         """The release with what its next revision has, if it is to get one."""
         if not other.wanted or other.up_to_date or not other.input:
             return Neighbour(other.key, unrenderable=bool(other.wanted) and not other.up_to_date)
-        return self._remembered.get(("wanted", other.key), (other.input, other.installed), partial(self._wanted, other))
+        return self._cache.get(("wanted", other.key), (other.input, other.installed), partial(self._wanted, other))
 
     def _stored(self, other: Situation) -> frozenset[Ref]:
         return frozenset(self.current(other))
@@ -348,17 +326,15 @@ class FactReader(ABC):
         if ref.is_namespace:
             return self.in_namespace(ref.name)
         crd = self.live(s, ref, {"apiVersion": f"{ref.group}/v1"}, metadata_only=False)
-        return (
-            sorted(_name(obj) for version in _served(crd)[:1] for obj in self.instances(s, crd, version)) if crd else []
+        if not crd:
+            return []
+        return sorted(
+            _name(obj) for version in manifests.served_versions(crd)[:1] for obj in self.instances(s, crd, version)
         )
 
 
 def _api_versions(objects: Objects) -> dict[Ref, str]:
     return {ref: str(obj.get("apiVersion")) for ref, obj in objects.items()}
-
-
-def _served(crd: Json) -> list[str]:
-    return [version["name"] for version in crd["spec"].get("versions") or () if version.get("served")]
 
 
 def _name(obj: Json) -> str:

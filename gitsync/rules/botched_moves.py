@@ -7,10 +7,9 @@ from gitsync.objects.manifests import Ref
 from gitsync.rules import approvals
 from gitsync.rules.codes import Action, Code
 from gitsync.rules.effect import Effect, holds_data
-from gitsync.rules.needs import Adoption, LiveObject
+from gitsync.rules.facts import Adoption, LiveObject
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
-from gitsync.rules.successors import name_of
 
 
 def check_move(s: Situation, step: Step, outcome: Effect) -> Step:
@@ -19,9 +18,11 @@ def check_move(s: Situation, step: Step, outcome: Effect) -> Step:
         return step
     wake = Wake(keys=tuple(outcome.unrenderable))
     if fetching := [key for key in wake.keys if (wanted := s.of(key).wanted) and wanted.fetching]:
-        reason = f"waits for the chart of {listing(map(name_of, fetching))}, which may render what this would delete"
+        names = listing(key.release_name for key in fetching)
+        reason = f"waits for the chart of {names}, which may render what this would delete"
         return step.stopped(Action.WAIT, Code.FETCHING, reason, wake)
-    why = f"while {listing(map(name_of, wake.keys))} cannot be rendered, and may be meant to get that; mend it first"
+    names = listing(key.release_name for key in wake.keys)
+    why = f"while {names} cannot be rendered, and may be meant to get that; mend it first"
     return _unless_approved(s, step, outcome.deleted, why, wake)
 
 

@@ -1,0 +1,2 @@
+labels: {env: prod}
+vars: {domain: example.com}

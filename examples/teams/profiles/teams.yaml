@@ -1,0 +1,5 @@
+selector: env=prod
+releases:
+  - name: access
+    namespace: shop
+    manifests: [access/shop.yaml]

@@ -1,0 +1,155 @@
+"""`pause`, `resume`, `rollback`, `retry` and `promote`: store the controls, and carry them out if no daemon will."""
+
+import contextlib
+import getpass
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.parallel import side_by_side
+from gitsync.base.text import one_line
+from gitsync.commands.forecast import ShowProgress
+from gitsync.commands.orders import NothingToDo, Order, Request
+from gitsync.commands.selection import select
+from gitsync.commands.survey import Survey
+from gitsync.commands.sync import sync_once
+from gitsync.commands.workspace import Workspace
+from gitsync.engine.cluster_watch import ClusterWatch, Role
+from gitsync.fleet.schema import NAME_LABEL
+from gitsync.fleet.selectors import Requirement, Selector
+from gitsync.fleet.snapshot import Key
+from gitsync.kube import events
+from gitsync.kube.api import Api
+from gitsync.report.controls import Outcome, Touched
+from gitsync.report.plan import Plan
+from gitsync.rules import ordered
+from gitsync.rules.codes import Code
+from gitsync.rules.control import Control
+from gitsync.rules.situation import Situation
+from gitsync.settings import Settings
+
+_RUN_HELM = ("rollback", "retry", "promote")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How a control's command was started, and how it reaches the person who started it."""
+
+    dry_run: bool
+    # A folder's last commit may never have been pushed. So it is deployed only where someone has named the repository.
+    may_deploy: bool
+    confirm: Callable[[Outcome], None]  # sees what will be touched, before anything is written
+    progress: Callable[[], AbstractContextManager[ShowProgress]]
+
+
+def give(settings: Settings, workspace: Workspace, request: Request, invocation: Invocation) -> Outcome:
+    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
+        with invocation.progress() as progress:
+            situations, errors = select(survey, request.filters, progress)
+            outcome = Outcome(request.verb, survey.snapshot.commit, errors, dry_run=invocation.dry_run)
+            orders = _orders(survey, request, situations, outcome)
+            if request.verb in _RUN_HELM:
+                _foresee(survey, orders, outcome, progress)
+        if invocation.dry_run:
+            return outcome
+        invocation.confirm(outcome)
+        stored = _store(survey, request, orders, outcome)
+    unattended = [s.key for s in stored if not s.access.other_holder]
+    outcome.holders = sorted({s.access.other_holder for s in stored if s.access.other_holder})
+    may_run_helm = request.verb == "rollback" or (request.verb in _RUN_HELM and invocation.may_deploy)
+    if ours := [key for key in unattended if may_run_helm and not orders[key][1].is_behind]:
+        with invocation.progress() as progress:
+            outcome.synced = _carry_out(settings, ours, progress)
+    if request.verb != "pause":
+        outcome.unattended = sorted({key.cluster for key in unattended if key not in ours})
+    return outcome
+
+
+def _orders(
+    survey: Survey, request: Request, situations: list[Situation], outcome: Outcome
+) -> dict[Key, tuple[Situation, Order]]:
+    clusters = sorted({s.key.cluster for s in situations})
+    apis = [survey.clusters.connected[name].client.api for name in clusters]
+    givers = dict(zip(clusters, side_by_side(lambda api: (_who(api), api.now()), apis), strict=True))
+    orders = {}
+    for s in situations:
+        by, now = givers[s.key.cluster]
+        try:
+            s, order = survey.observer.ask(partial(request.order, by=by, now=now), s)
+        except NothingToDo as why:
+            outcome.untouched[s.key] = str(why)
+        except GitsyncError as error:
+            outcome.errors.append(s.snapshot.problem_of_release(s.key, s.profile, f"{s.key} {error}"))
+        else:
+            orders[s.key], outcome.touched[s.key] = (s, order), Touched(order.does, order.added)
+    return orders
+
+
+def _who(api: Api) -> str:
+    """The name that the cluster knows us by. It is often shared, so the account on this machine follows it."""
+    account = socket.gethostname()
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        account = f"{getpass.getuser()} on {account}"
+    with contextlib.suppress(GitsyncError, KeyError):
+        review = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return one_line(f"{review['status']['userInfo']['username']} ({account})", 200)
+    return account
+
+
+def _foresee(
+    survey: Survey, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome, progress: ShowProgress
+) -> None:
+    """Asks the planner what it will make of each control."""
+    controlled = (ordered.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
+    for forecast in survey.look_at(controlled, progress):
+        step = next(iter(forecast.steps), None)
+        if step and step.code is not Code.ROLLED_BACK:
+            outcome.touched[forecast.s.key] = replace(outcome.touched[forecast.s.key], step=step)
+
+
+def _store(
+    survey: Survey, request: Request, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome
+) -> list[Situation]:
+    """Writes to all clusters at once. Returns the releases whose controls are stored."""
+    by_cluster: dict[str, list[tuple[Situation, Order]]] = {}
+    for key, pair in orders.items():
+        by_cluster.setdefault(key.cluster, []).append(pair)
+    with ThreadPoolExecutor(32) as pool:
+        writes = {
+            name: pool.submit(_store_on, survey.clusters.connected[name], request, pairs)
+            for name, pairs in by_cluster.items()
+        }
+    for name, write in writes.items():
+        try:
+            write.result()
+        except GitsyncError as error:
+            outcome.errors.append(Problem(None, None, f"cluster {name}: nothing is changed there: {error}"))
+            for s, _ in by_cluster.pop(name):
+                del outcome.touched[s.key]
+    return [s for pairs in by_cluster.values() for s, _ in pairs]
+
+
+def _store_on(watch: ClusterWatch, request: Request, orders: list[tuple[Situation, Order]]) -> None:
+    added = Control.joined(control for _, order in orders for control in order.added)
+    watch.fleet_state.controls.store(added, (control for _, order in orders for control in order.removed))
+    by = _who(watch.client.api) if request.verb == "resume" else None
+
+    def announce(pair: tuple[Situation, Order]) -> None:
+        s, order = pair
+        message = f"{s.key.name} is resumed by {by}" if by else f"{s.key.name} is {order.added[0]}"
+        events.announce(watch.client.api, s.key, s.record.version if s.record else 1, request.verb.title(), message)
+
+    side_by_side(announce, orders)
+
+
+def _carry_out(settings: Settings, keys: list[Key], progress: ShowProgress) -> Plan:
+    """Takes the Leases, as `sync` would, and works these keys alone."""
+    clusters = Selector((Requirement(NAME_LABEL, tuple({key.cluster for key in keys})),))
+    plan = sync_once(settings.model_copy(update={"clusters": clusters}), progress, only=set(keys))
+    entries = [entry for entry in plan.entries if entry.step.code is not Code.ROLLED_BACK]
+    errors = [error for error in plan.errors if not plan.snapshot or error not in plan.snapshot.problems]
+    return replace(plan, entries=entries, errors=errors, unchanged=0)

@@ -1,0 +1,1 @@
+"""Argo CD: converts Applications. Their charts and manifests stay in the repositories where they are."""

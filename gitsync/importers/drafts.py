@@ -1,0 +1,168 @@
+"""What an importer makes: a draft of each release on each cluster, and an account of every document it has read."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gitsync.base import yamltext
+from gitsync.base.errors import GitsyncError
+from gitsync.fleet.documents import read_documents
+from gitsync.fleet.schema import Profile
+from gitsync.importers.files import Files
+from gitsync.objects.manifests import Json
+
+
+class Place(NamedTuple):
+    """A document of the old tool."""
+
+    file: str
+    line: int | None
+    kind: str
+    name: str
+
+
+class Unconvertible(Exception):
+    """The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One values file: its values, the ciphertext of a SOPS file, or an entry that names a file elsewhere."""
+
+    path: str = ""  # where it would best be written
+    values: Json | None = None
+    text: str = field(default="", compare=False)  # as people wrote it, for its comments
+    ciphertext: bytes | None = None
+    entry: Json | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One object; or with `ciphertext`, a SOPS file."""
+
+    file: str  # the name of the file that it came from
+    obj: Json
+    text: str = field(default="", compare=False)
+    ciphertext: bytes | None = None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        metadata = self.obj["metadata"]
+        return (
+            self.obj["apiVersion"].rpartition("/")[0],
+            self.obj["kind"],
+            metadata.get("namespace", ""),
+            metadata["name"],
+        )
+
+
+@dataclass
+class Draft:
+    """One release on one cluster. Its fields are those of a profile's release."""
+
+    cluster: str
+    namespace: str
+    name: str
+    profile: str
+    place: Place
+    chart: Json | str | None = None
+    layers: list[Layer] = field(default_factory=list)
+    values_from: list[Json] = field(default_factory=list)
+    values: Json = field(default_factory=dict)
+    objects: list[Manifest] = field(default_factory=list)
+    manifests: list[Json] = field(default_factory=list)  # in other repositories
+    patches: list[Json] = field(default_factory=list)
+    images: list[Json] = field(default_factory=list)
+    options: Json = field(default_factory=dict)
+    depends_on: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # what it would run without, so that it has to be suspended
+
+    @property
+    def release(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass
+class Conversion:
+    clusters: dict[str, Json] = field(default_factory=dict)  # the fields of each one's file
+    asked: dict[str, dict[str, str]] = field(default_factory=dict)  # by cluster: where Flux reads each unknown variable
+    files: Files = field(default_factory=Files)
+    drafts: dict[tuple[str, str], Draft] = field(default_factory=dict)  # by cluster and release
+    converted: set[Place] = field(default_factory=set)
+    plumbing: set[Place] = field(default_factory=set)  # the old tool's own, which needs no successor
+    left: dict[tuple[Place, str], None] = field(default_factory=dict)
+    warnings: dict[tuple[Place, str], None] = field(default_factory=dict)
+
+    def add(self, draft: Draft) -> None:
+        """Raises `Unconvertible` if no profile could have it."""
+        if other := self.drafts.get((draft.cluster, draft.release)):
+            raise Unconvertible(
+                f"{other.place.kind} {other.place.name} is {draft.release} on {draft.cluster} too; keep one"
+            )
+        if faults := _faults(draft):
+            raise Unconvertible(f"{faults[0]}; then write this release by hand")
+        self.drafts[draft.cluster, draft.release] = draft
+        self.converted.add(draft.place)
+        for reason in draft.missing:
+            self.leave(draft.place, f"{reason}. Until then {draft.release} has suspend: true")
+
+    def leave(self, place: Place, reason: str) -> None:
+        self.left[place, reason] = None
+
+    def warn(self, place: Place, message: str) -> None:
+        self.warnings[place, message] = None
+
+    def leave_unknown(self, place: Place, spec: Json, known: set[str], prefix: str = "") -> None:
+        """So that a field from a later version of the old tool is not lost in silence."""
+        for name in sorted(name for name in spec.keys() - known if spec[name]):
+            self.leave(place, f"{prefix}{name} has no counterpart; see whether you can do without it")
+
+    def to_json(self) -> Json:
+        def by_kind(places: set[Place]) -> dict[str, int]:
+            return dict(sorted(Counter(place.kind for place in places).items()))
+
+        def in_order(found: dict[tuple[Place, str], None]) -> list[tuple[Place, str]]:
+            return sorted(found, key=lambda pair: (pair[0].file, pair[0].line or 0))
+
+        return {
+            "converted": by_kind(self.converted),
+            "plumbing": by_kind(self.plumbing),
+            "left": [place._asdict() | {"reason": reason} for place, reason in in_order(self.left)],
+            "warnings": [
+                {"file": place.file, "line": place.line, "message": f"{place.kind} {place.name}: {message}"}
+                for place, message in in_order(self.warnings)
+            ],
+        }
+
+
+@contextlib.contextmanager
+def converting(conversion: Conversion, place: Place) -> Iterator[None]:
+    """Keeps a fault to one document. No schema has checked that, so any field of it may have any shape."""
+    try:
+        yield
+    except (Unconvertible, GitsyncError) as error:
+        conversion.leave(place, str(error))
+    except KeyError as error:
+        conversion.leave(place, f"the field {error} is missing; mend the document, and import again")
+    except (TypeError, AttributeError, ValueError, IndexError, OSError) as error:
+        conversion.leave(place, f"a field of it cannot be read ({error}); mend the document, and import again")
+
+
+def as_a_name(text: str, most: int = 53) -> str:
+    return re.sub("[^a-z0-9]+", "-", text.lower())[:most].strip("-") or "unnamed"
+
+
+def given(**fields: Any) -> Json:
+    """The fields that say something."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {}, ())}
+
+
+def _faults(draft: Draft) -> list[str]:
+    files = [layer.entry for layer in draft.layers if layer.entry]
+    release = given(name=draft.name, namespace=draft.namespace, chart=draft.chart, valuesFrom=draft.values_from)
+    release |= given(valuesFiles=files, patches=draft.patches, images=draft.images, **draft.options)
+    text = yamltext.dump({"selector": {}, "releases": [release | {"manifests": [*draft.manifests, "any"]}]})
+    return [problem.message for problem in read_documents(text.encode(), "any.yaml", Profile).problems]

@@ -1,0 +1,1 @@
+"""Flux: follows its Kustomizations as its controllers would, and converts what they apply."""

@@ -1,0 +1,1 @@
+"""helmfile: has the real program evaluate its templates, and converts the releases."""

@@ -1,0 +1,38 @@
+"""Takes the place of helm-secrets while helmfile is evaluated, so that nothing is ever decrypted.
+
+Run as a program, it prints a SOPS file with a dummy for each secret. Two runs with another `ROUND` give other dummies.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from gitsync.base import yamltext
+from gitsync.fleet.values import EncryptedValues, parse_values
+from gitsync.sources import decryption
+
+ROUND, ASKED = "GITSYNC_STAND_IN_ROUND", "GITSYNC_STAND_IN_ASKED"  # the second names a file that each run makes
+
+
+def _other(dummy: Any, stored: Any) -> Any:
+    if isinstance(dummy, dict):
+        return {key: _other(value, stored.get(key)) for key, value in dummy.items()}
+    if isinstance(dummy, list):
+        return [*dummy, "other"]
+    if dummy == stored:  # it is not encrypted
+        return dummy
+    return not dummy if isinstance(dummy, bool) else dummy + 1 if isinstance(dummy, int) else f"other{dummy}"
+
+
+def main(path: str) -> None:
+    Path(os.environ[ASKED]).touch()
+    file = EncryptedValues(path, Path(path).read_bytes())
+    dummies = decryption.stand_ins(file)
+    sys.stdout.write(
+        yamltext.dump(_other(dummies, parse_values(file.ciphertext)) if os.environ[ROUND] == "2" else dummies)
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[-1])

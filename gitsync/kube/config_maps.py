@@ -1,0 +1,42 @@
+"""One ConfigMap that gitsync keeps, and makes when it first writes to it."""
+
+from dataclasses import dataclass
+
+from gitsync.kube.api import Api, Json, KubeError
+from gitsync.kube.lease import HEARTBEAT_TIMEOUT
+
+_MERGE = "application/merge-patch+json"
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigMap:
+    api: Api
+    namespace: str
+    name: str
+
+    def read(self) -> Json:
+        """Empty if it does not exist."""
+        return self.api.get(f"{self._folder}/{self.name}", timeout=HEARTBEAT_TIMEOUT) or {}
+
+    def update(self, data: Json, if_still: str | None = None) -> Json:
+        """Sets these keys, and removes those that are None. `if_still` is the resourceVersion that it must have."""
+        patch = {"data": data} | ({"metadata": {"resourceVersion": if_still}} if if_still else {})
+        body = {"metadata": {"name": self.name}, "data": {key: text for key, text in data.items() if text is not None}}
+        try:
+            return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=_MERGE)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        try:
+            return self.api.request("POST", self._folder, body)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+        return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=_MERGE)  # another was first
+
+    @property
+    def _folder(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/configmaps"
+
+    def __str__(self) -> str:
+        return f"ConfigMap/{self.name} in {self.namespace}"

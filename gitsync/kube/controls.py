@@ -1,0 +1,100 @@
+"""The ConfigMap that holds a cluster's controls. Whoever may write to it may give them."""
+
+import contextlib
+import hashlib
+import secrets
+import threading
+from collections.abc import Callable, Iterable
+
+from gitsync.base.errors import GitsyncError
+from gitsync.kube.api import Api, Json, KubeError
+from gitsync.kube.config_maps import ConfigMap
+from gitsync.rules.control import Control
+
+VERSION = "1"
+_FETCH = "fetch"  # any new value asks the Lease's holder to fetch
+
+
+class Controls:
+    """Safe across threads. `on_change` hears of the controls that have come or gone, and `on_news` of any write by
+    another, who may know of a newer commit.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        fleet: str,
+        on_change: Callable[[set[Control]], None],
+        on_news: Callable[[], None],
+    ) -> None:
+        self.given: tuple[Control, ...] = ()  # replaced, never changed, so it can be read without the lock
+        self.refusal: str | None = None  # why they may not be read
+        self._api = api
+        self._stored = ConfigMap(api, namespace, f"gitsync-{fleet}.controls")
+        self._on_change = on_change
+        self._on_news = on_news
+        self._lock = threading.Lock()  # guards the fields below, and is held while the ConfigMap is read or written
+        self._seen: Json | None = None
+
+    def load(self) -> None:
+        """Reads the controls. A 403 only sets `refusal`: a role from before there were controls must go on working."""
+        with self._lock:
+            try:
+                found, self.refusal = self._stored.read(), None
+            except KubeError as error:
+                if error.status != 403:
+                    raise
+                self.refusal = f"may not read {self._stored}, so pauses and rollbacks are not seen; grant get on it"
+                return
+            is_news = self._seen is not None and _version(found) != _version(self._seen)
+            changed = self._use(found)
+        if is_news:
+            self._on_news()
+        self._on_change(changed)
+
+    def store(self, added: Iterable[Control] = (), removed: Iterable[Control] = ()) -> None:
+        """Adds and removes controls, and drops expired pauses. A new one replaces any of its kind and glob."""
+        with self._lock:
+            ended = (control for control in _decoded(self._seen or {}) if control.has_ended(self._api.now()))
+            changes: Json = dict.fromkeys(map(_key, (*ended, *removed)))
+            changes |= {_key(control): control.encode() for control in added}
+            changed = self._use(self._stored.update(changes | {"version": VERSION}))
+        self._on_change(changed)
+
+    def discard(self, spent: list[Control]) -> None:
+        """Removes controls, unless someone has written since they were read. They do no harm meanwhile."""
+        changed: set[Control] = set()
+        with self._lock, contextlib.suppress(GitsyncError):
+            if self._seen and set(spent) <= set(self.given):
+                changed = self._use(self._stored.update(dict.fromkeys(map(_key, spent)), _version(self._seen)))
+        self._on_change(changed)
+
+    def ask_to_fetch(self) -> None:
+        self._stored.update({"version": VERSION, _FETCH: secrets.token_hex(4)})
+
+    def _use(self, found: Json) -> set[Control]:
+        if (version := (found.get("data") or {}).get("version", VERSION)) != VERSION:
+            raise GitsyncError(f"{self._stored} has format {version}; upgrade this gitsync")
+        now = self._api.now()
+        is_same = self._seen is not None and _version(found) == _version(self._seen)
+        given = tuple(c for c in (self.given if is_same else _decoded(found)) if not c.has_ended(now))
+        changed, self._seen = set(given) ^ set(self.given), found
+        if changed:
+            self.given = given
+        return changed
+
+
+def _decoded(found: Json) -> list[Control]:
+    texts = (text for key, text in (found.get("data") or {}).items() if "." in key)
+    return sorted(filter(None, map(Control.decode, texts)), key=lambda control: control.at)
+
+
+def _version(found: Json) -> str | None:
+    version: str | None = found.get("metadata", {}).get("resourceVersion")
+    return version
+
+
+def _key(control: Control) -> str:
+    """A key for each control, so that two people's writes do not undo each other. A key cannot hold a glob."""
+    return f"{control.kind}.{hashlib.sha256(control.release.encode()).hexdigest()[:16]}"

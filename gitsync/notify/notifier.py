@@ -1,0 +1,78 @@
+"""Decides when to send a notification: once for each cause, and once when it is over."""
+
+import time
+from collections.abc import Callable
+
+from gitsync.notify import messages
+from gitsync.notify.causes import Cause, Kind, causes_in, is_over, is_replaced
+from gitsync.notify.messages import Message
+from gitsync.overview.replicas import Replicas
+from gitsync.overview.view import Overview, View
+
+# Seconds. News is sent once nothing has been added to it for a moment, so that what comes together is one message.
+_QUIET, _LONGEST = 3.0, 20.0
+_BLIP = 10.0  # for so long a cluster or a source may be away unreported
+
+
+class Notifier:
+    def __init__(
+        self, send: Callable[[Message], None], page: str | None, overview: Overview, replicas: Replicas
+    ) -> None:
+        self._send = send
+        self._page = page
+        self._overview = overview
+        self._replicas = replicas
+        self._since: dict[str, float] = {}  # when each piece of news that is not sent yet came up
+        self._last_grown: tuple[object, float] = None, 0
+
+    def one_round(self) -> float | None:
+        view = self._overview.view()
+        if not (view and self._replicas.speaks(view)):
+            self._since = {}
+            return None
+        present, known = causes_in(view), self._still_open(view)
+        new = {name: cause for name, cause in present.items() if name not in known}
+        for name in known.keys() & present.keys():
+            known[name] = known[name].joined(present[name])
+        for name in known.keys() - present.keys():
+            if is_replaced(known[name], (known[other] for other in known.keys() & present.keys())):
+                del known[name]
+        over = {name: cause for name, cause in known.items() if name not in present and is_over(cause, view)}
+        due, pause = self._due(new, over)
+        self._announce(view, [new[name] for name in due if name in new], [over[name] for name in due if name in over])
+        known = {name: cause for name, cause in (known | new).items() if (name in due) == (name in new)}
+        self._replicas.note_told("chat", {name: cause.remembered() for name, cause in known.items()})
+        return pause
+
+    def _still_open(self, view: View) -> dict[str, Cause]:
+        """The causes that have been announced. A cluster that has left the fleet has not recovered."""
+        told = {name: Cause.recalled(remembered) for name, remembered in self._replicas.told("chat").items()}
+        is_unsure = view.snapshot.unreadable_clusters
+        return {
+            name: cause
+            for name, cause in told.items()
+            if is_unsure or not cause.clusters or not view.troubles.keys().isdisjoint(cause.clusters)
+        }
+
+    def _due(self, new: dict[str, Cause], over: dict[str, Cause]) -> tuple[list[str], float | None]:
+        """The news to send now, and the seconds until more is."""
+        now, news = time.monotonic(), new | over
+        self._since = {name: self._since.get(name, now) for name in news}
+        extent = {name: (len(cause.subjects), len(cause.clusters)) for name, cause in news.items()}
+        if extent != self._last_grown[0]:
+            self._last_grown = extent, now
+        times = {}
+        for name, since in self._since.items():
+            may_pass = name in new and (new[name].kind is Kind.DOWN or new[name].subjects == ["a source"])
+            times[name] = max(min(self._last_grown[1] + _QUIET, since + _LONGEST), since + (_BLIP if may_pass else 0))
+        ripe = {(news[name].kind, name in new) for name, at in times.items() if at <= now}
+        due = [name for name in news if (news[name].kind, name in new) in ripe]
+        return due, min((at - now for name, at in times.items() if name not in due), default=None)
+
+    def _announce(self, view: View, new: list[Cause], over: list[Cause]) -> None:
+        fleet = view.snapshot.fleet.name
+        for kind in Kind:
+            if of_a_kind := [cause for cause in new if cause.kind is kind]:
+                self._send(messages.trouble(fleet, of_a_kind, self._page))
+        if over:
+            self._send(messages.recovery(fleet, over))

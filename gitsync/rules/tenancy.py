@@ -1,0 +1,37 @@
+"""What a tenant's release may bear on: nothing of the platform's or of another tenant's."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gitsync.objects.manifests import Ref
+from gitsync.rules.facts import Neighbour
+from gitsync.rules.situation import Situation
+
+
+def may_bear_on(one: Situation, other: Situation) -> bool:
+    """Whether `one` may take objects from `other`, or delay it. A tenant's release may only within its tenant."""
+    is_yet_to_be_won = other.wanted and other.owner and other.owning_tenant != other.tenant_name
+    return one.tenant_name is None or (one.tenant_name == other.tenant_name and not is_yet_to_be_won)
+
+
+def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbour]:
+    """Limits what other tenants' releases can do to this one.
+
+    Only their objects in their own namespaces count as needed, and one that cannot be rendered delays nothing.
+    """
+
+    def confined(neighbour: Neighbour) -> Neighbour:
+        other = s.of(neighbour.key)
+        if may_bear_on(other, s):
+            return neighbour
+        tenant = s.snapshot.tenants.get(other.tenant_name or "")
+
+        namespaces = {ref.namespace for ref in neighbour.stored | neighbour.rendered if ref.namespace}
+        allowed = {other.key.namespace, *(filter(tenant.has_namespace, namespaces) if tenant else ())}
+
+        def own(refs: frozenset[Ref]) -> frozenset[Ref]:
+            return frozenset(ref for ref in refs if ref.namespace in allowed)
+
+        return replace(neighbour, stored=own(neighbour.stored), rendered=own(neighbour.rendered), unrenderable=False)
+
+    return list(map(confined, neighbours))

@@ -1,0 +1,100 @@
+"""Notifications, through the real Apprise to a webhook on loopback."""
+
+import pytest
+
+from gitsync.sandbox.controlplane import free_port
+from tests.support import forges
+from tests.support.cluster import REFUSED, VOLUMES, volume
+from tests.support.gateway import gateway
+
+
+@pytest.fixture
+def chat():
+    with forges.stand_in() as server:
+        yield server
+
+
+@pytest.fixture
+def start(fleet, chat):
+    """Beside the chat there is a service that is down, with a password."""
+    file = fleet.folder / "notify"
+    file.write_text(f"json://bot:hunter2@127.0.0.1:{free_port()}/\r\n{chat.url.replace('http', 'json')}/chat\r\n")
+    return lambda *flags: fleet.daemon("--notify-file", file, "--public-url=https://gitsync.example.com", *flags)
+
+
+def titles(chat):
+    return [message["title"].partition(": ")[2] for message in chat.messages]
+
+
+def test_one_message_for_a_failure_however_many_clusters_retries_and_replicas(fleet, planes, chat, start):
+    clusters = [fleet.cluster(name, planes(n)) for n, name in enumerate(("eu", "us"))]
+    fleet.sync_app()
+    chat.faults.append((503,))
+    daemons = [start()]
+    daemons[0].settles()  # so one replica has both clusters, and sees them fail together
+    daemons.append(start())
+    fleet.profile(fleet.release(objects=[REFUSED]))
+    bad = fleet.push("Ping <!channel> @here at https://evil.example.com/x", "Mallory")
+    daemons[0].until(lambda: chat.messages)
+    (message,) = chat.messages
+    assert (titles(chat), message["type"]) == ([f"{fleet.name}/app failed on eu, us"], "failure")
+    text, link = message["message"].rsplit("\n", 1)
+    assert link == f"https://gitsync.example.com/#{fleet.key(cluster='eu')}" and bad[:7] in text and "Mallory" in text
+    assert not any(active in text for active in ("<!", "@here", "://", "example.com"))
+
+    fleet.control("retry", "*")
+    daemons[0].until(lambda: all(len(cluster.history()) >= 5 for cluster in clusters))
+    for daemon in daemons:
+        daemon.stop()
+    daemon = start()
+    daemon.settles(states={"eu/app": "backoff", "us/app": "backoff"})
+    fleet.profile(fleet.release())
+    fleet.push()
+    daemon.until(lambda: len(chat.messages) > 1)
+    assert titles(chat)[1:] == [f"{fleet.name}/app has recovered on eu, us"]
+    daemon.says("is not delivered")
+    assert "hunter2" not in daemon.log
+
+
+def test_hold_drift_and_ill_health_are_told_and_so_is_their_end(fleet, dev, chat, start):
+    others = fleet.release("drifts", values={"image": "web"}), fleet.release("ill", wait=False)
+    fleet.profile(fleet.release(objects=[volume()], wait=False), *others)
+    fleet.sync()
+    dev.patch("data", {"status": {"phase": "Bound"}}, VOLUMES)
+    fleet.profile(
+        fleet.release(), others[0], fleet.release("ill", values={"image": "broken"}, wait=False, timeout="1s")
+    )
+    fleet.push()
+    dev.patch("drifts", {"data": {"greeting": "edited"}})
+    daemon = start("--resync=2s")
+    told = {f"{fleet.name}/{what} on dev" for what in ("app is held", "drifts has drifted", "ill is unhealthy")}
+    daemon.until(lambda: told <= set(titles(chat)))
+
+    fleet.settings(allowDelete=[{"release": fleet.key(), "objects": ["PersistentVolumeClaim/data"]}])
+    fleet.profile(fleet.release(), *others)
+    fleet.push()
+    dev.patch("drifts", {"data": {"greeting": "default"}})
+
+    def recovered():
+        return " ".join(message["message"] for message in chat.messages if message["type"] == "success")
+
+    daemon.until(lambda: all(f"/{name} has recovered" in recovered() for name in ("app", "drifts", "ill")))
+
+
+def test_only_cluster_going_down_is_told_and_so_is_its_return(fleet, dev, chat, start):
+    fleet.sync_app()
+    with gateway(fleet.folder, dev.plane) as server:
+        fleet.connect("dev", server.context)
+        daemon = start()
+        daemon.settles()
+        server.intercept = lambda request: (500, {}, {})
+        daemon.until(lambda: titles(chat) == ["the cluster dev is down"])
+        server.intercept = lambda request: None
+        daemon.until(lambda: titles(chat)[1:] == ["the cluster dev has recovered"])
+
+
+@pytest.mark.parametrize(("content", "cause"), [("", "names no service"), ("slakc://hunter2", "cannot use")])
+def test_configuration_that_apprise_cannot_use_is_refused_without_being_quoted(fleet, content, cause):
+    (file := fleet.folder / "notify").write_text(content)
+    result = fleet.gitsync("run", "--repo", fleet.url, "--notify-file", file, expect=1)
+    assert cause in result.err and "hunter2" not in result.err

@@ -1,0 +1,99 @@
+"""`gitsync import helmfile`, through the real helmfile."""
+
+import pytest
+
+from tests.support.old_tools import left
+
+DEV = ("helmfile", "helmfile.yaml.gotmpl", "--cluster", "dev=dev")
+
+
+def helmfile(old, releases, dev="{}"):
+    environments = f"environments:\n  dev: {dev}\n  prod: {{values: [{{tier: gold}}]}}\n"
+    old.write("helmfile.yaml.gotmpl", f"{environments}---\nreleases:\n{releases}")
+
+
+def release(fleet, fields, name="app"):
+    return f"  - name: {name}\n    namespace: {fleet.name}\n    chart: ./charts/app\n" + "".join(
+        f"    {line}\n" for line in fields
+    )
+
+
+def test_environments_become_clusters_and_values_keep_their_order_and_comments(fleet, old):
+    old.write("values/app.yaml", "# Said to every visitor.\ngreeting: hello\necho: {file: 1, tier: none}\n")
+    old.write(
+        "values/tier.yaml.gotmpl", 'echo: {tier: {{ .Values | get "tier" "free" }}, release: {{ .Release.Name }}}'
+    )
+    fields = ["values: [values/app.yaml, values/tier.yaml.gotmpl]", "set: [{name: echo.count, value: 3}]"]
+    only_on_prod = ['installed: {{ eq .Environment.Name "prod" }}', "needs: [app]"]
+    helmfile(old, release(fleet, fields) + release(fleet, only_on_prod, "extra"))
+
+    old.moved_in(*DEV, "--cluster", "prod=prod")
+    fleet.validate()
+    assert "# Said to every visitor." in old.written()["values/app.yaml"]
+    assert old.releases()["extra"]["dependsOn"] == [f"{fleet.name}/app"]
+    for cluster, tier in (("dev", "free"), ("prod", "gold")):
+        assert fleet.render(cluster=cluster)["ConfigMap/app"]["data"] == {
+            "greeting": "hello",
+            "echo": f'{{"count":3,"file":1,"release":"app","tier":"{tier}"}}',
+        }
+    assert fleet.gitsync("render", fleet.key("extra", "dev"), expect=1).err
+
+
+def test_secrets_stay_encrypted_and_what_is_made_of_an_environments_is_left(fleet, old, encrypt):
+    encrypt("greeting: correct-horse")
+    ciphertext = (fleet.work / "secret.yaml").read_text()
+    old.write("secret.yaml", ciphertext)
+    templated = ["values: [{echo: {plain: 1, made: '{{ .Values.greeting }}'}}]"]
+    helmfile(
+        old, release(fleet, ["secrets: [secret.yaml]"]) + release(fleet, templated, "b"), "{secrets: [secret.yaml]}"
+    )
+
+    result = old.imported(*DEV, expect=3)
+    assert "Release b: " in left(result) and "echo.made is made from an environment's secrets" in left(result)
+    assert old.written()["values/secret.yaml"] == ciphertext
+    assert "correct-horse" not in "".join(old.written().values()) + result.out
+    assert old.releases()["b"]["suspend"] and "suspend" not in old.releases()["app"]
+
+
+def test_secret_behind_a_ref_url_is_never_fetched(fleet, old):
+    (fleet.folder / "vault").write_text("correct-horse")
+    url = f"ref+file://{fleet.folder}/vault"
+    old.write("own.yaml.gotmpl", f"greeting: {url}")
+    old.write("passed.yaml.gotmpl", "greeting: {{ .Values.password }}")
+    releases = {"own": "own.yaml.gotmpl", "passed": "passed.yaml.gotmpl", "inline": f"{{greeting: '{url}'}}"}
+    text = "".join(release(fleet, [f"values: [{values}]"], name) for name, values in releases.items())
+    helmfile(old, text, f"{{values: [{{password: '{url}'}}]}}")
+
+    result = old.imported(*DEV, expect=3)
+    assert "correct-horse" not in "".join(old.written().values()) + result.out
+    assert all(release["suspend"] for release in old.releases().values())
+
+    old.write("own.yaml.gotmpl", f'\ngreeting: {{{{ "{url}" | fetchSecretValue }}}}')
+    assert "own.yaml.gotmpl:2: fetchSecretValue would put a secret" in old.imported(*DEV, expect=1).errors
+
+
+def test_hooks_and_missing_files_are_left_with_their_place(fleet, old):
+    hooks = ["hooks: [{events: [presync], command: 'false'}]"]
+    helmfile(old, release(fleet, hooks) + release(fleet, ["secrets: [../other/db.yaml]"], "db"))
+    said = left(old.imported(*DEV, expect=3))
+    assert "helmfile.yaml.gotmpl:6 Release app: gitsync runs no commands" in said
+    assert "../other/db.yaml is not here" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "cluster", "said"),
+    [("  - {{ .Nothing", "dev=dev", "helmfile cannot evaluate"), ("  - {name: a, chart: a/b}", "dev=typo", "typo")],
+)
+def test_helmfile_that_cannot_be_evaluated_gets_a_clear_error(old, text, cluster, said):
+    helmfile(old, text)
+    assert said in old.imported(*DEV[:3], cluster, expect=1).errors
+    assert not old.out.exists()
+
+
+def test_secret_from_a_variable_is_not_written_and_any_other_variable_is_named(fleet, old):
+    values = """values: [{greeting: '{{ requiredEnv "API_TOKEN" }}', echo: '{{ env "REGION" }}'}]"""
+    helmfile(old, release(fleet, [values]))
+    fleet.env["API_TOKEN"] = "correct-horse"
+    result = old.imported(*DEV, expect=3)
+    assert "greeting is made from" in left(result) and "$REGION is written as it is here and now" in result.warnings
+    assert "correct-horse" not in "".join(old.written().values()) + result.out
