@@ -54,20 +54,19 @@ class UninstallCount:
         for name in untried:  # a command waits here for each, and must not do so under the lock
             self._clusters.state(name)
         with self._lock:
+            found: dict[str | None, set[Key]] = {}
             for name in self._untried | self._changed:
                 state = self._clusters.state_if_connected(name)
                 if state and not (state.trouble and state.trouble.code is Code.CONNECTING):
                     self._untried.discard(name)
                     for key in facing_uninstall(self._snapshot, name, state):
-                        self._add(key, state)
+                        identity = identities.remembered(self._snapshot, key, state)
+                        found.setdefault(identity and identity.tenant, set()).add(key)
+            for whose, keys in found.items():
+                if not keys <= (known := self._keys.get(whose, frozenset())):
+                    self._keys[whose] = known | keys
             self._changed.clear()
             return None if self._untried else self._keys.get(tenant, frozenset())
-
-    def _add(self, key: Key, state: ClusterState) -> None:
-        identity = identities.remembered(self._snapshot, key, state)
-        tenant = identity and identity.tenant
-        if key not in (known := self._keys.get(tenant, frozenset())):
-            self._keys[tenant] = known | {key}
 
 
 class WaveSummaries:
