@@ -33,6 +33,7 @@ from gitsync.rules.situation import Situation
 from gitsync.settings import Settings
 
 _RUN_HELM = ("rollback", "retry", "promote")
+_Givers = dict[str, tuple[str, float]]  # for each cluster: who we are there, and its time
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,14 @@ def give(settings: Settings, workspace: Workspace, request: Request, invocation:
         with invocation.progress() as progress:
             situations, errors = select(survey, request.filters, progress)
             outcome = Outcome(request.verb, survey.snapshot.commit, errors, dry_run=invocation.dry_run)
-            orders = _orders(survey, request, situations, outcome)
+            givers = _givers(survey, situations)
+            orders = _orders(survey, request, situations, givers, outcome)
             if request.verb in _RUN_HELM:
                 _foresee(survey, orders, outcome, progress)
         if invocation.dry_run:
             return outcome
         invocation.confirm(outcome)
-        stored = _store(survey, request, orders, outcome)
+        stored = _store(survey, request, orders, givers, outcome)
     unattended = [s.key for s in stored if not s.access.other_holder]
     outcome.holders = sorted({s.access.other_holder for s in stored if s.access.other_holder})
     may_run_helm = request.verb == "rollback" or (request.verb in _RUN_HELM and invocation.may_deploy)
@@ -69,12 +71,15 @@ def give(settings: Settings, workspace: Workspace, request: Request, invocation:
     return outcome
 
 
-def _orders(
-    survey: Survey, request: Request, situations: list[Situation], outcome: Outcome
-) -> dict[Key, tuple[Situation, Order]]:
+def _givers(survey: Survey, situations: list[Situation]) -> _Givers:
     clusters = sorted({s.key.cluster for s in situations})
     apis = [survey.clusters.connected[name].client.api for name in clusters]
-    givers = dict(zip(clusters, side_by_side(lambda api: (_who(api), api.now()), apis), strict=True))
+    return dict(zip(clusters, side_by_side(lambda api: (_who(api), api.now()), apis), strict=True))
+
+
+def _orders(
+    survey: Survey, request: Request, situations: list[Situation], givers: _Givers, outcome: Outcome
+) -> dict[Key, tuple[Situation, Order]]:
     orders = {}
     for s in situations:
         by, now = givers[s.key.cluster]
@@ -112,7 +117,7 @@ def _foresee(
 
 
 def _store(
-    survey: Survey, request: Request, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome
+    survey: Survey, request: Request, orders: dict[Key, tuple[Situation, Order]], givers: _Givers, outcome: Outcome
 ) -> list[Situation]:
     """Writes to all clusters at once. Returns the releases whose controls are stored."""
     by_cluster: dict[str, list[tuple[Situation, Order]]] = {}
@@ -120,7 +125,7 @@ def _store(
         by_cluster.setdefault(key.cluster, []).append(pair)
     with ThreadPoolExecutor(32) as pool:
         writes = {
-            name: pool.submit(_store_on, survey.clusters.connected[name], request, pairs)
+            name: pool.submit(_store_on, survey.clusters.connected[name], request, pairs, givers[name][0])
             for name, pairs in by_cluster.items()
         }
     for name, write in writes.items():
@@ -133,14 +138,15 @@ def _store(
     return [s for pairs in by_cluster.values() for s, _ in pairs]
 
 
-def _store_on(watch: ClusterWatch, request: Request, orders: list[tuple[Situation, Order]]) -> None:
+def _store_on(watch: ClusterWatch, request: Request, orders: list[tuple[Situation, Order]], by: str) -> None:
     added = Control.joined(control for _, order in orders for control in order.added)
     watch.fleet_state.controls.store(added, (control for _, order in orders for control in order.removed))
-    by = _who(watch.client.api) if request.verb == "resume" else None
 
     def announce(pair: tuple[Situation, Order]) -> None:
         s, order = pair
-        message = f"{s.key.name} is resumed by {by}" if by else f"{s.key.name} is {order.added[0]}"
+        message = (
+            f"{s.key.name} is resumed by {by}" if request.verb == "resume" else f"{s.key.name} is {order.added[0]}"
+        )
         events.announce(watch.client.api, s.key, s.record.version if s.record else 1, request.verb.title(), message)
 
     side_by_side(announce, orders)

@@ -11,6 +11,7 @@ from gitsync.commands.filters import Filters, matches
 from gitsync.fleet.snapshot import Key
 from gitsync.objects import marks
 from gitsync.rules import gates, ordered
+from gitsync.rules.cluster_state import Record
 from gitsync.rules.control import Control, ControlKind
 from gitsync.rules.facts import Ancestry
 from gitsync.rules.ledger_entry import UNINSTALL
@@ -86,7 +87,7 @@ class Request:
         is_behind = _is_behind(s)
         if is_behind and not self.revision:
             raise GitsyncError("has had a commit that is not in this repository; pull it, or name a revision with --to")
-        tried = next((record.digest for record in reversed(s.history) if record.by_gitsync), None)
+        tried = last.digest if (last := _last_by_gitsync(s)) else None
         version = self.revision or ordered.last_good(s, s.digest or tried)
         sound = {record.version: record for record in s.history if record.succeeded}
         if version not in sound:
@@ -126,9 +127,13 @@ def _despite(waves: tuple[int, ...]) -> Iterator[str]:
     return (f", despite the trouble in wave {number}" for number in waves)
 
 
+def _last_by_gitsync(s: Situation) -> Record | None:
+    return next((record for record in reversed(s.history) if record.by_gitsync), None)
+
+
 def _is_behind(s: Situation) -> bool:
     """Whether the release was last deployed from a commit that we do not have, with something else than we want."""
-    last = next((record for record in reversed(s.history) if record.by_gitsync), None)
+    last = _last_by_gitsync(s)
     if not (last and last.commit) or last.digest == s.digest or s.snapshot.commit.startswith(last.commit):
         return False
     return s.need(CompareCommits(s.snapshot.commit, last.commit)) is not Ancestry.FOLLOWS

@@ -17,9 +17,6 @@ class Commit:
     author: str
     subject: str
 
-    def __str__(self) -> str:
-        return f'{self.id[:7]} "{self.subject}" by {self.author}'
-
 
 def read_log(store: ObjectStore, head: str, most: int) -> Iterator[tuple[Commit, list[str]]]:
     """Follows first parents, so a merge stands for all that it has brought."""

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from gitsync.objects.health import HealthState
 from gitsync.overview.view import View
-from gitsync.report.plan import Json
+from gitsync.report.plan import Json, release_in
 from gitsync.report.status import ARRIVED, State
 from gitsync.rules.codes import Code
 
@@ -49,7 +49,7 @@ def causes_in(view: View) -> dict[str, Cause]:
     found = dict(_of_the_fleet(view))
     for row in view.rows:
         for kind, reason in _troubles(row):
-            release = _release(row)
+            release = release_in(row)
             if kind is Kind.HELD:  # one push can hold many releases, for one reason
                 name = f"{kind.name} {row['code']} {row['wantedCommit']}"
             else:
@@ -66,7 +66,9 @@ def is_over(cause: Cause, view: View) -> bool:
         return True
     if any(view.troubles.get(name) for name in cause.clusters):
         return False
-    rows = (row for name in cause.clusters for row in view.by_cluster.get(name, ()) if _release(row) in cause.subjects)
+    rows = (
+        row for name in cause.clusters for row in view.by_cluster.get(name, ()) if release_in(row) in cause.subjects
+    )
     return all(_is_well(cause.kind, row) for row in rows)
 
 
@@ -108,7 +110,3 @@ def _is_well(kind: Kind, row: Json) -> bool:
     if kind is Kind.DRIFTED:  # after a restart, its health is known once its objects have been checked
         return bool(row["state"] == State.SYNCED and row["health"] != HealthState.UNKNOWN)
     return row["state"] in ARRIVED
-
-
-def _release(row: Json) -> str:
-    return f"{row['namespace']}/{row['name']}"

@@ -15,7 +15,7 @@ from gitsync.notify.forges import Forge, ForgeError, Mark, Status
 from gitsync.notify.verdicts import is_undecided, verdict
 from gitsync.overview.replicas import Replicas
 from gitsync.overview.view import Overview, View
-from gitsync.report.plan import Json
+from gitsync.report.plan import Json, key_in
 from gitsync.report.status import ARRIVED, State
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.unwanted import facing_uninstall
@@ -50,8 +50,8 @@ class Statuses:
             self._has_spoken = False
             return None
         told, pauses, refusal = self._replicas.told("forge"), [], None
-        rows = {Key(row["cluster"], row["namespace"], row["name"]): row for row in view.rows}
         commits = self._open_commits(view, told)
+        rows = {key_in(row): row for row in view.rows} if commits else {}
         if not self._has_spoken:
             self._has_spoken, self._inherited = True, set(commits)
         for commit in commits:

@@ -50,13 +50,8 @@ class Manager(NamedTuple):
         spec = own.get("spec") or {}
         if not self.is_argo_cd:
             return Grip.LET_GO if spec.get("suspend") else Grip.ACTIVE
-        automated = (spec.get("syncPolicy") or {}).get("automated")
         cascades = any(name.startswith("resources-finalizer.") for name in own["metadata"].get("finalizers") or ())
-        return (
-            Grip.ACTIVE
-            if cascades or (automated is not None and automated.get("enabled") is not False)
-            else Grip.LET_GO
-        )
+        return Grip.ACTIVE if cascades or is_automated(spec.get("syncPolicy") or {}) else Grip.LET_GO
 
     def __str__(self) -> str:
         tool = "Argo CD" if self.is_argo_cd else "Flux"
@@ -80,6 +75,12 @@ def application_of(obj: Json) -> str | None:
     return (
         annotations(obj).get(_TRACKING_ID, "").partition(":")[0] or labels.get(_ARGO_INSTANCE) or by_its_label or None
     )
+
+
+def is_automated(sync_policy: Json) -> bool:
+    """Whether Argo CD syncs an Application without being asked."""
+    automated = sync_policy.get("automated")
+    return automated is not None and automated.get("enabled") is not False
 
 
 def is_hook(obj: Json) -> bool:

@@ -233,8 +233,9 @@ class Renderer:
 
 def _confine(prepared: Prepared, objects: Objects) -> None:
     """Raises if a tenant's object is in another's namespace, or is one. Other kinds without one are left to RBAC."""
-    tenant = prepared.input.tenant
-    for ref in objects if tenant else ():
+    if not (tenant := prepared.input.tenant):
+        return
+    for ref in objects:
         namespace = ref.name if ref.is_namespace else ref.namespace
-        if tenant and namespace and not tenant.has_namespace(namespace):
+        if namespace and not tenant.has_namespace(namespace):
             raise GitsyncError(tenant.trespass(str(ref), namespace))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from gitsync.engine.engine import Engine
 from gitsync.objects.health import HealthState
-from gitsync.report.plan import Json
+from gitsync.report.plan import Json, release_in
 from gitsync.report.status import ARRIVED, RANK, State
 
 _FINE: Json = {
@@ -30,7 +30,7 @@ def report_of(rows: list[Json], events: Iterable[Json]) -> Json:
         if differences := {field: row[field] for field in fine if row[field] != fine[field]}:
             if (size := size + len(json.dumps(differences)) + 200) > _MOST_BYTES:
                 break
-            releases[_name(row)] = differences | {"wantedCommit": row["wantedCommit"]}
+            releases[release_in(row)] = differences | {"wantedCommit": row["wantedCommit"]}
     return {"checkedAt": fine["checkedAt"], "releases": releases, "events": list(events)[:_MOST_EVENTS]}
 
 
@@ -50,13 +50,9 @@ def as_reported(rows: list[Json], report: Json) -> list[Json]:
     fine, releases = _FINE | {"checkedAt": report.get("checkedAt")}, report.get("releases", {})
 
     def reported(row: Json) -> Json:
-        if (told := releases.get(_name(row))) is None:
+        if (told := releases.get(release_in(row))) is None:
             return row | fine if row["state"] in ARRIVED else row
         is_understood = told.get("wantedCommit") == row["wantedCommit"] and told.get("state", State.SYNCED) in RANK
         return row | {field: told.get(field, fine[field]) for field in fine} if is_understood else row
 
     return list(map(reported, rows))
-
-
-def _name(row: Json) -> str:
-    return f"{row['namespace']}/{row['name']}"

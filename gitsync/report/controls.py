@@ -6,7 +6,7 @@ from gitsync.base.errors import Problem
 from gitsync.base.text import count, listing, printable
 from gitsync.fleet.snapshot import Key
 from gitsync.report import status, terminal
-from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json, Plan
+from gitsync.report.plan import ERROR, NOT_CONVERGED, OK, Json, Plan, key_in
 from gitsync.rules.codes import Action
 from gitsync.rules.control import Control
 from gitsync.rules.steps import Step
@@ -74,7 +74,7 @@ def touched_text(outcome: Json, width: int | None) -> list[str]:
             details.append(f"deletes {listing(release['deletes'], 10)}")
         if step and step["action"] in (Action.WAIT, Action.HOLD, Action.CONFLICT, Action.ERROR):
             details.append(f"but not yet ({step['code']}): {step['reason']}")
-        rows += terminal.wrapped(printable(f"{_key(release)} {release['does']}"), width)
+        rows += terminal.wrapped(printable(f"{key_in(release)} {release['does']}"), width)
         rows += [row for detail in details for row in terminal.wrapped(printable(detail), width, "    ")]
     return rows
 
@@ -83,7 +83,7 @@ def controls_text(outcome: Json, width: int | None) -> str:
     rows = [*terminal.problem_rows(outcome, width), *touched_text(outcome, width)]
     by_reason: dict[str, list[str]] = {}
     for release in outcome["untouched"]:
-        by_reason.setdefault(release["reason"], []).append(_key(release))
+        by_reason.setdefault(release["reason"], []).append(str(key_in(release)))
     for reason, keys in by_reason.items():
         rows += terminal.wrapped(
             f"{listing(keys, 3)} {reason}" if len(keys) == 1 else f"{listing(keys, 3)}: each {reason}", width
@@ -110,7 +110,3 @@ def _ending(outcome: Json) -> list[str]:
     if outcome["kind"] == "rollback":
         lines.append("The rollback holds until Git wants something new, or `gitsync resume`.")
     return lines
-
-
-def _key(release: Json) -> str:
-    return f"{release['cluster']}/{release['namespace']}/{release['name']}"

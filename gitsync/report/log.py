@@ -12,7 +12,7 @@ from gitsync.fleet.snapshot import Key
 from gitsync.observe.revision_log import LoggedRevision
 from gitsync.report import terminal
 from gitsync.report.blocks import blocks
-from gitsync.report.plan import Json, change_json
+from gitsync.report.plan import Json, change_json, key_in
 
 _MOST_LINES = 25  # for one revision, unless it is verbose
 
@@ -65,7 +65,7 @@ def log_text(log: Json, width: int | None, *, verbose: bool) -> str:
     for release in log["releases"]:
         if rows:
             rows.append("")
-        rows.append(style(f"{release['cluster']}/{release['namespace']}/{release['name']}", bold=True))
+        rows.append(style(str(key_in(release)), bold=True))
         for revision in release["revisions"]:
             colour = {"deployed": "green", "failed": "red"}.get(revision["result"])
             what = ", ".join(filter(None, (revision["action"], revision["chart"])))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gitsync.base.text import count, listing, printable
 from gitsync.report.blocks import Block, Line, Rank, blocks
-from gitsync.report.plan import Json
+from gitsync.report.plan import Json, release_in
 from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_lines
 
 _ORDER = ("hold", "error", "conflict", "unknown", "uninstall", "upgrade", "install", "handoff", "repair", "wait")
@@ -134,7 +134,7 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
     where = _clusters(clusters, plan["clusters"], verbose)
     return Section(
         action,
-        count(len(releases), "release") if len(releases) > 1 else printable(f"{step['namespace']}/{step['name']}"),
+        count(len(releases), "release") if len(releases) > 1 else printable(release_in(step)),
         printable(f"wave {step['wave']}: {where}" if "wave" in step else where),
         min([own_rank, *(block.rank for block in found)]),
         lines,

@@ -86,6 +86,16 @@ class Plan:
                     yield self.snapshot.problem_of_release(step.key, step.profile, f"{step.key}: {warning}")
 
 
+def key_in(row: Json) -> Key:
+    """The key that a step, or a row of any other document, is about."""
+    return Key(row["cluster"], row["namespace"], row["name"])
+
+
+def release_in(row: Json) -> str:
+    """Its `namespace/name`."""
+    return f"{row['namespace']}/{row['name']}"
+
+
 def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:
     return [
         snapshot.problem_of_cluster(name, trouble.reason)

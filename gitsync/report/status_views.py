@@ -7,7 +7,7 @@ from click import style, unstyle
 from gitsync.base.text import count, listing, printable
 from gitsync.objects.health import HealthState
 from gitsync.report import markdown, terminal
-from gitsync.report.plan import Json
+from gitsync.report.plan import Json, release_in
 from gitsync.report.status import RANK, State, blame_of, has_a_problem
 
 _COLOURS = {
@@ -27,8 +27,7 @@ def status_text(status: Json, width: int | None, *, only_problems: bool = False)
         rows.append("")
     releases = sorted(status["releases"], key=lambda release: RANK[release["state"]])
     cells = [
-        [r["cluster"], f"{r['namespace']}/{r['name']}", r["chartVersion"] or "-", (r["commit"] or "-")[:7], r["state"]]
-        for r in releases
+        [r["cluster"], release_in(r), r["chartVersion"] or "-", (r["commit"] or "-")[:7], r["state"]] for r in releases
     ]
     heading, *lines = terminal.table([["CLUSTER", "RELEASE", "VERSION", "COMMIT", "STATE"], *cells])
     if lines:
@@ -47,7 +46,7 @@ def status_text(status: Json, width: int | None, *, only_problems: bool = False)
     for r in status["rollouts"]:
         where = f"wave {r['wave']} of {r['waves']}, {r['done']} of {count(r['total'], 'cluster')} done"
         why = r["reason"] if r["state"] == State.WAITING else f"{r['state']} on {r['cluster']}"
-        rows += terminal.wrapped(printable(f"Rollout of {r['namespace']}/{r['name']}: {where}; {why}"), width)
+        rows += terminal.wrapped(printable(f"Rollout of {release_in(r)}: {where}; {why}"), width)
     return "\n".join([*rows, style(_total(status, only_problems), bold=True)])
 
 

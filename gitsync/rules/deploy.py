@@ -75,15 +75,13 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     """The rollback with what it must keep, or None if it would delete what may not be ours to delete."""
     assert s.entry.failure
     inspection = s.need(Inspect(s.key))
-    step, outcome = _dropping(s, step, inspection.newest, inspection.good, frozenset())
-    step = replace(step, keep=(*_with_another_api_version(inspection.newest, inspection.good), *step.keep))
+    step, outcome = _going_back(s, step, inspection, frozenset())
     if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
         return None
     if outcome.deleted and s.entry.failure.took_ownership:
         return None
     if not (step := effect.check_hooks(s, step, inspection.rollback_hooks)).acts:
         return None
-    step = replace(step, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook)
     # Where an object cannot go back, helm still takes back the others.
     recreating = immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good)
     return recreating if recreating.acts else step
@@ -93,9 +91,7 @@ def check_ordered_rollback(s: Situation, step: Step) -> Step:
     """Guards a rollback that a person has ordered. It is held where an upgrade to the same objects would be."""
     inspection = s.need(Inspect(s.key))
     adopted = frozenset(obj.ref for obj in inspection.newest if obj.adopted)
-    step, outcome = _dropping(s, step, inspection.newest, inspection.good, adopted)
-    keep = (*_with_another_api_version(inspection.newest, inspection.good), *step.keep)
-    step = replace(step, keep=keep, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook)
+    step, outcome = _going_back(s, step, inspection, adopted)
     deleted = [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]
     return guarded(
         step,
@@ -106,6 +102,13 @@ def check_ordered_rollback(s: Situation, step: Step) -> Step:
         lambda step: crds.check(s, step, inspection.rollback_crd_changes),
         lambda step: outcome.check_occupant(s, step),
     )
+
+
+def _going_back(s: Situation, step: Step, inspection: Inspection, spared: frozenset[Ref]) -> tuple[Step, effect.Effect]:
+    """Notes on a rollback what it deletes and keeps, and whether helm does the waiting."""
+    step, outcome = _dropping(s, step, inspection.newest, inspection.good, spared)
+    keep = (*_with_another_api_version(inspection.newest, inspection.good), *step.keep)
+    return replace(step, keep=keep, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook), outcome
 
 
 def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, ...]) -> Step:

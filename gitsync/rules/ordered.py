@@ -8,7 +8,7 @@ from gitsync.rules.codes import Action, Code
 from gitsync.rules.control import Control, ControlKind
 from gitsync.rules.facts import Ancestry
 from gitsync.rules.ledger_entry import Failure, LedgerEntry
-from gitsync.rules.needs import CompareCommits, Inspect
+from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -25,7 +25,6 @@ def roll_back(s: Situation, order: Control) -> Step:
     if s.rollback_target is None:
         reason = f"not {order}; that revision is gone; choose another with `gitsync rollback --to`, or `gitsync resume`"
         return s.step(Action.HOLD, Code.ROLLBACK_FAILED, reason)
-    s.need(Inspect(s.key))
     return deploy.check_ordered_rollback(s, s.step(Action.REPAIR, Code.ROLLBACK, str(order)))
 
 

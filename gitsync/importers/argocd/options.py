@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gitsync.importers.drafts import Conversion, Draft, given
 from gitsync.objects.drift import path_of_pointer
 from gitsync.objects.manifests import Json, annotations
+from gitsync.objects.old_tools import is_automated
 
 # These are converted, or say only how Argo CD goes about its work.
 _UNDERSTOOD = {
@@ -17,10 +18,10 @@ _WHAT_GUARDS = "protect in fleet.yaml makes deleting more kinds need approval"
 
 def add_options(draft: Draft, app: Json, conversion: Conversion) -> None:
     policy = app["spec"].get("syncPolicy") or {}
-    automated = policy.get("automated")
+    automated = policy.get("automated") or {}
     switches = dict(str(switch).partition("=")[::2] for switch in policy.get("syncOptions") or ())
     conversion.leave_unknown(draft.place, policy, {"automated", "syncOptions", "retry"}, "syncPolicy.")
-    if automated is None or automated.get("enabled") is False:
+    if not is_automated(policy):
         cure = "a wave with approve: true waits for a person"
         conversion.warn(draft.place, f"it was synced by hand, and gitsync applies each push; {cure}")
     elif not automated.get("prune"):
@@ -34,7 +35,7 @@ def add_options(draft: Draft, app: Json, conversion: Conversion) -> None:
         createNamespace=False if switches.get("CreateNamespace") == "false" else None,
         retries=limit if limit and limit > 0 else None,
         recreate=["*"] if switches.get("Force") == "true" else None,
-        drift="correct" if (automated or {}).get("selfHeal") else None,
+        drift="correct" if automated.get("selfHeal") else None,
         driftIgnore=list(_ignored(draft, app, switches.get("RespectIgnoreDifferences") == "true", conversion)),
         suspend=annotations(app).get("argocd.argoproj.io/skip-reconcile") == "true" or None,
     )

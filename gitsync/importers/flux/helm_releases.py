@@ -14,7 +14,7 @@ from gitsync.importers import assignments, commented
 from gitsync.importers.drafts import Conversion, Draft, Layer, Unconvertible, given
 from gitsync.importers.flux import artifacts, options
 from gitsync.importers.flux.forms import Forms
-from gitsync.importers.flux.walk import Applied, Walk
+from gitsync.importers.flux.walk import Applied, Walk, named_by
 from gitsync.objects.manifests import Json
 
 _LONGEST_NAME = 53
@@ -75,7 +75,7 @@ class HelmReleases:
         return draft, spent
 
     def _source(self, reference: Json, namespace: str) -> Applied:
-        name = reference["kind"], reference.get("namespace") or namespace, reference["name"]
+        name = named_by(reference, namespace)
         if name not in self.walk.objects:
             raise Unconvertible(
                 f"its source {'/'.join(name)} is not defined in this repository; write this release by hand"
@@ -104,9 +104,7 @@ class HelmReleases:
         self.conversion.leave_unknown(draft.place, spec, _CHART_SPEC, "chart.")
         reference, files = spec["sourceRef"], spec.get("valuesFiles") or ()
         optional = given(optional=spec.get("ignoreMissingValuesFiles") or None)
-        if self.walk.is_this_repository(
-            (reference["kind"], reference.get("namespace") or namespace, reference["name"])
-        ):
+        if self.walk.is_this_repository(named_by(reference, namespace)):
             self._add_own_chart(draft, spec["chart"], files)
         elif (source := self._source(reference, namespace)).name[0] == "GitRepository":
             draft.chart = in_git(source, spec["chart"])

@@ -18,6 +18,11 @@ Name: TypeAlias = tuple[str, str, str]  # kind, namespace, name
 HOME = "flux-system"  # the namespace and the name of what `flux bootstrap` makes
 
 
+def named_by(reference: Json, namespace: str) -> Name:
+    """What a reference of an object in this namespace points to."""
+    return reference["kind"], reference.get("namespace") or namespace, reference["name"]
+
+
 def policy(obj: Json, name: str) -> str:
     """What an object's label or annotation tells kustomize-controller, in lower case."""
     notes = (obj["metadata"].get("labels") or {}) | annotations(obj)
@@ -69,7 +74,7 @@ class Kustomization:
     elsewhere: Applied | None = None  # its source, if that is another repository
 
     def refers_to(self, reference: Json) -> Name:
-        return reference["kind"], reference.get("namespace") or self.namespace, reference["name"]
+        return named_by(reference, self.namespace)
 
 
 class Walk:
@@ -154,7 +159,7 @@ class Walk:
         sources = {
             source["alias"]: self.files_of("".join(first_folder))
             for source in generator.obj["spec"]["sources"]
-            if self.is_this_repository((source["kind"], source.get("namespace") or generator.name[1], source["name"]))
+            if self.is_this_repository(named_by(source, generator.name[1]))
         }
         return artifacts.generated(artifact["copy"], sources)
 
