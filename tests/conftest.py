@@ -42,6 +42,11 @@ def dev(fleet, planes):
 
 
 @pytest.fixture
+def two(fleet, planes):
+    return [fleet.cluster(name, planes(n), labels={"env": name}) for n, name in enumerate(("staging", "prod"))]
+
+
+@pytest.fixture
 def old(fleet):
     """The repository of the tool that is being left, with the test chart."""
     repo = OldRepo(fleet)

@@ -9,11 +9,6 @@ WHY = ("--reason", "checkout is down")
 SOAKING = [{"selector": "env=staging", "soak": "30m"}, {"selector": "env=prod"}]
 
 
-@pytest.fixture
-def two(fleet, planes):
-    return [fleet.cluster(name, planes(n), labels={"env": name}) for n, name in enumerate(("staging", "prod"))]
-
-
 def does(result):
     return {f"{row['cluster']}/{row['name']}": row["does"] for row in result.json["releases"]}
 

@@ -23,11 +23,6 @@ def browser():
         yield made
 
 
-@pytest.fixture
-def two(fleet, planes):
-    return [fleet.cluster(name, planes(n), labels={"env": name}) for n, name in enumerate(("staging", "prod"))]
-
-
 def test_page_puts_problems_first_keeps_text_as_text_and_updates_itself(fleet, dev, browser):
     markup = "<img src=x onerror=alert(1)>"
     fleet.profile(fleet.release("a-fine"), fleet.release("z-broken", chart=f"charts/{markup}"))

@@ -28,11 +28,6 @@ def start(fleet, forge):
     return daemon
 
 
-@pytest.fixture
-def two(fleet, planes):
-    return [fleet.cluster(name, planes(n), labels={"env": name}) for n, name in enumerate(("staging", "prod"))]
-
-
 def test_push_to_gitea_comes_by_webhook_and_gets_its_green_mark(fleet, dev):
     with forges.gitea(fleet.folder / "gitea") as gitea:
         fleet.url = gitea.repository("fleet")

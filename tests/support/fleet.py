@@ -1,7 +1,6 @@
 """A fleet repository, its clusters and gitsync's settings, all private to one test."""
 
 import contextlib
-import json
 import os
 import secrets
 import threading
@@ -108,9 +107,6 @@ class Fleet(Repo):
     def plain(self, *manifests, name="app", **fields):
         """A release with no chart."""
         return {"name": name, "namespace": self.name, "manifests": list(manifests)} | fields
-
-    def objects(self, path, *documents):
-        self.write(path, "".join(f"---\n{json.dumps(document)}\n" for document in documents))
 
     def render(self, *flags, name="app", cluster="dev", **env):
         """The objects that `render` prints, by Kind/name."""

@@ -5,12 +5,12 @@ import getpass
 import json
 import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import urllib3
 
 from gitsync.sandbox.controlplane import free_port
-from tests.support.servers import PASSWORD, USER, listening, run
+from tests.support.servers import PASSWORD, USER, QuietHandler, listening, run
 from tests.support.tools import program
 
 TOKEN = "forge-t0ken"
@@ -68,7 +68,7 @@ def gitea(folder):
         yield Gitea(f"http://127.0.0.1:{port}", re.search(r"\b[0-9a-f]{40}\b", said.decode())[0])
 
 
-class _StandIn(BaseHTTPRequestHandler):
+class _StandIn(QuietHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.tries += 1
@@ -109,16 +109,8 @@ class _StandIn(BaseHTTPRequestHandler):
         self.reply(200, {}, as_gitlab if self.path.startswith("/api/v4/") else {"statuses": latest})
 
     def reply(self, status, headers=(), body=None):
-        content = json.dumps(body or {}).encode()
         with contextlib.suppress(OSError):  # the client may have given up
-            self.send_response(status)
-            for name, value in ({"Content-Length": len(content)} | dict(headers)).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
+            super().reply(status, headers, json.dumps(body or {}).encode())
 
 
 class _Server(ThreadingHTTPServer):

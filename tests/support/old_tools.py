@@ -1,6 +1,5 @@
 """The repositories of Flux, helmfile and Argo CD, and their way into a test's fleet."""
 
-import json
 import shutil
 
 from gitsync.base import goyaml
@@ -16,9 +15,6 @@ class OldRepo(Repo):
         super().__init__(fleet.folder / "old")
         self.fleet, self.out = fleet, fleet.folder / "imported"
         fleet.env["PATH"] += "".join(f":{program(name).parent}" for name in ("kustomize", "helmfile"))
-
-    def objects(self, path, *documents):
-        self.write(path, "".join(f"---\n{json.dumps(document)}\n" for document in documents))
 
     def imported(self, *arguments, expect=0, output="json"):
         flags = ["--out", self.out, "--name", self.fleet.name, "-o", output]

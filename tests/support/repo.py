@@ -38,6 +38,9 @@ class Repo:
         (self.work / path).parent.mkdir(parents=True, exist_ok=True)
         (self.work / path).symlink_to(target)
 
+    def objects(self, path, *documents):
+        self.write(path, "".join(f"---\n{json.dumps(document)}\n" for document in documents))
+
     def chart(self, path="charts/app", **metadata):
         shutil.copytree(CHARTS / "app", self.work / path, dirs_exist_ok=True)
         self.write(f"{path}/Chart.yaml", {"apiVersion": "v2", "name": "app", "version": "1.0.0"} | metadata)
@@ -48,9 +51,9 @@ class Repo:
         return self.git("rev-parse", "HEAD")
 
     def push(self, subject="change", author="test"):
-        self.commit(subject, author)
+        commit = self.commit(subject, author)
         self.git("push", "-q", "--force", self.url, "HEAD:main")
-        return self.git("rev-parse", "HEAD")
+        return commit
 
     def go_down(self):
         self.remote.rename(self.remote.with_suffix(".down"))

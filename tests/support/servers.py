@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import urllib3
@@ -39,7 +39,19 @@ def certificate(folder):
     return crt, key
 
 
-class _Handler(SimpleHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
+    def reply(self, status, headers=(), content=b""):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(content)} | dict(headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+class _Handler(QuietHandler, SimpleHTTPRequestHandler):
     """Files as they are; *.git through git's own CGI; /v2/ through to a registry."""
 
     def handle_any(self):
@@ -75,16 +87,6 @@ class _Handler(SimpleHTTPRequestHandler):
         )
         headers = [(name, value) for name, value in answer.headers.items() if name.startswith(("Content-", "Docker-"))]
         self.reply(answer.status, headers, answer.data)
-
-    def reply(self, status, headers=(), content=b""):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(content)} | dict(headers)).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
 
 
 @contextlib.contextmanager
