@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import re
 import subprocess
 
@@ -8,14 +7,22 @@ import pytest
 from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.old_tools import OldRepo
+from tests.support.planes import SharedPlanes
 from tests.support.tools import program
 
 
 @pytest.fixture(scope="session")
-def planes():
-    """Control planes by number, started when first asked for. Tests share them, each with a fleet of its own."""
-    with contextlib.ExitStack() as running:
-        yield functools.cache(lambda number: running.enter_context(ControlPlane()))
+def shared_planes():
+    with SharedPlanes() as shared:
+        yield shared
+
+
+@pytest.fixture
+def planes(shared_planes, fleet):
+    """Control planes by number, with nothing in them of any other test."""
+    yield shared_planes.get
+    fleet.stop_daemons()
+    shared_planes.clean()
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ class ControlPlane:
         self._folder = Path(tempfile.mkdtemp(dir=process.scratch()))
         self._workloads = workloads
         self._flags = list(flags)
-        self._port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
+        self._port, self.etcd = free_port(), f"http://127.0.0.1:{free_port()}"
         self._node: PretendNode | None = None
         token = secrets.token_hex(16)
         (self._folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
@@ -73,8 +73,8 @@ class ControlPlane:
         self._spawn(
             "etcd",
             f"--data-dir={self._folder / 'etcd'}",
-            f"--listen-client-urls={self._etcd}",
-            f"--advertise-client-urls={self._etcd}",
+            f"--listen-client-urls={self.etcd}",
+            f"--advertise-client-urls={self.etcd}",
             f"--listen-peer-urls={peers}",
             "--unsafe-no-fsync",
         )
@@ -94,7 +94,7 @@ class ControlPlane:
         key = self._folder / "apiserver.key"  # it makes this itself, before it reads the flags that name it
         self._spawn(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd}",
+            f"--etcd-servers={self.etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",

@@ -1,6 +1,7 @@
 """The chart in config/, on a real control plane. No container runs there, so the test plays the kubelet."""
 
 import shutil
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -53,13 +54,13 @@ def test_daemon_runs_with_the_charts_settings_and_account_and_manages_its_own_re
         fleet.release("gitsync", chart="charts/gitsync", valuesFiles=["self.yaml"], drift="correct"), fleet.release()
     )
     commit = fleet.push()
-    old = fleet.daemon(*arguments, repo=False, **env)
+    old = fleet.daemon(*arguments, repo=False, program=[sys.executable, "-m", "gitsync"], **env)
     old.settles(commit)
     for probe in ("readinessProbe", "livenessProbe"):
         assert old.http(container[probe]["httpGet"]["path"]).status == 200
 
     # Its own upgrade replaces it: a new pod starts, and the old one is told to stop while its helm still waits.
-    new = fleet.daemon(*arguments, repo=False, **env)
+    new = fleet.daemon(*arguments, repo=False, program=[sys.executable, "-m", "gitsync"], **env)
     new.says("standing by")
     fleet.write("self.yaml", values | {"image": "gitsync:2"})
     commit = fleet.push()

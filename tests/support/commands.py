@@ -3,22 +3,26 @@
 import json
 import multiprocessing
 import os
+import pickle
 import re
 import signal
 import subprocess
-import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from gitsync.kube import openapi
 from tests.support.waiting import eventually
 
 # Forked from a process that has done the imports, which would otherwise be most of the suite's time.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "tests.support.preloaded"])
+_schemas = pickle.dumps({})
 
 
 @dataclass
@@ -53,37 +57,84 @@ class Result:
         return "\n".join(warning["message"] for warning in self.json["warnings"])
 
 
-def _child(arguments, env, folder, output):
+@dataclass
+class Conditions:
+    """What differs from a real run inside a forked gitsync."""
+
+    clock_ahead: float = 0  # seconds, by which its time of day is off
+    timers: dict = field(default_factory=dict)  # other values for its constants, by their dotted names
+
+
+def share_schemas(api):
+    """Has each later command start with this server's schemas, which take a fifth of a sync's time to read."""
+    reader = openapi.OpenApi(api)
+    for kind in (("v1", "ConfigMap"), ("apps/v1", "Deployment"), ("batch/v1", "Job")):
+        reader.schema(*kind)
+    global _schemas
+    _schemas = pickle.dumps(dict(openapi._shared))
+
+
+def _child(arguments, env, folder, outputs, conditions, schemas):
     from gitsync.cli import main
 
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
-    for number, name in ((1, "out"), (2, "err")):
-        os.dup2(os.open(f"{output}/{name}", os.O_WRONLY | os.O_CREAT), number)
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
+    openapi._shared.update(kept := pickle.loads(schemas))  # noqa: F841 - it holds them only weakly
+    if conditions.clock_ahead:
+        time.time = lambda real=time.time: real() + conditions.clock_ahead
+    for name, value in conditions.timers.items():
+        mock.patch(name, value).start()
     main(arguments, prog_name="gitsync")
 
 
-def gitsync(arguments, env, folder, expect):
+class _Fork:
+    """A forked gitsync, with as much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, arguments, env, folder, outputs, conditions):
+        for path in outputs:
+            path.touch()
+        given = list(map(str, arguments)), env, str(folder), outputs, conditions or Conditions(), _schemas
+        self._process = _FORKS.Process(target=_child, args=given)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    def send_signal(self, number):
+        if self._process.is_alive():
+            os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        assert self._process.exitcode is not None, f"gitsync still runs after {timeout}s"
+        return self._process.exitcode
+
+
+def gitsync(arguments, env, folder, expect, conditions=None):
     with tempfile.TemporaryDirectory() as output:
-        child = _FORKS.Process(target=_child, args=(list(map(str, arguments)), env, str(folder), output))
-        child.start()
+        outputs = Path(output, "out"), Path(output, "err")
+        child = _Fork(arguments, env, folder, outputs, conditions)
         try:
-            child.join(200)
+            result = Result(child.wait(200), *(path.read_text() for path in outputs))
         finally:
             child.kill()
-        result = Result(child.exitcode, Path(output, "out").read_text(), Path(output, "err").read_text())
     assert "Traceback" not in result.err, result.err
     assert expect in (None, result.code), f"exit code {result.code}\n{result.out}\n{result.err}"
     return result
 
 
 class Daemon:
-    def __init__(self, arguments, env, log, program=None):
+    """It is forked, unless `program` is the command that starts it."""
+
+    def __init__(self, arguments, env, log, conditions=None, program=None):
         self._log = log
-        with log.open("w") as file:
-            command = [*([program] if program else [sys.executable, "-m", "gitsync"]), "run", *map(str, arguments)]
-            self.process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
+        if program:
+            with log.open("w") as file:
+                command = list(map(str, (*program, "run", *arguments)))
+                self.process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
+        else:
+            self.process = _Fork(["run", *arguments], env, log.parent, (log, log), conditions)
 
     @property
     def log(self):

@@ -1,26 +1,29 @@
 """A fleet repository, its clusters and gitsync's settings, all private to one test."""
 
 import contextlib
+import functools
 import os
 import secrets
+import subprocess
 import threading
 from dataclasses import dataclass
 
 from gitsync.base import goyaml
 from gitsync.sandbox.controlplane import write_kubeconfig
 from tests.support.cluster import Cluster, rule
-from tests.support.commands import Daemon, gitsync
-from tests.support.repo import Repo
+from tests.support.commands import Conditions, Daemon, gitsync
+from tests.support.repo import GIT_CONFIG, Repo
 from tests.support.tools import program
 
-# Notes each call, then runs the real helm. The lock shows two helms on one release; the kernel frees it on a kill.
+# Notes each call, then runs the real helm; only its version is told from memory, as that is half of all calls.
+# The lock shows two helms on one release; the kernel frees it on a kill.
 _WRAPPER = """#!/bin/bash
 verb=$1 name=
 for word; do [ "$last" = -- ] && name=$word; [[ $word = --namespace=* ]] && home=${word#*=}; last=$word; done
 [[ "$*" = *--dry-run* ]] && verb=dry-run
 echo "$verb $name" >> "@/calls"
 echo "$*" >> "@/command-lines"
-case $verb in install | upgrade | rollback | uninstall)
+case $verb in version) echo "%s"; exit ;; install | upgrade | rollback | uninstall)
   [[ $(< "$KUBECONFIG") =~ 127.0.0.1:([0-9]+) ]]
   exec 9> "@/lock-${BASH_REMATCH[1]}-$home-$name"
   flock -n 9 || echo "$name" >> "@/overlaps"
@@ -30,6 +33,11 @@ case $verb in install | upgrade | rollback | uninstall)
 esac
 exec "%s" "$@"
 """
+
+
+@functools.cache
+def _version_of(helm):
+    return subprocess.check_output([helm, "version", "--template={{.Version}}"], text=True)
 
 
 @dataclass
@@ -60,13 +68,15 @@ class Team:
 
 
 class Fleet(Repo):
-    def __init__(self, folder, helm="helm4"):
+    def __init__(self, folder, helm="helm4", name=None):
         super().__init__(folder / "fleet")
-        self.folder, self.name = folder, f"t{secrets.token_hex(4)}"
+        self.folder, self.name = folder, name or f"t{secrets.token_hex(4)}"
         self.real_helm, self.cache, self.kubeconfig = program(helm), folder / "cache", folder / "kubeconfig"
-        self.contexts, self._daemons = {}, []
+        self.contexts, self._daemons, self.conditions = {}, [], Conditions()
         wrapper = folder / "helm"
-        wrapper.write_text(_WRAPPER.replace('"@/', f'"{folder}/') % (self.real_helm, self.real_helm))
+        wrapper.write_text(
+            _WRAPPER.replace('"@/', f'"{folder}/') % (_version_of(self.real_helm), *[self.real_helm] * 2)
+        )
         wrapper.chmod(0o755)
         write_kubeconfig(self.kubeconfig, {})
         foreign = ("GITSYNC_", "HELM_", "XDG_", "KUBE", "SOPS_", "FORCE_COLOR", "NO_COLOR")
@@ -76,6 +86,8 @@ class Fleet(Repo):
             "GITSYNC_HELM": str(wrapper),
             "GITSYNC_CACHE_DIR": str(self.cache),
             "GITSYNC_LISTEN": "127.0.0.1:0",
+            "GIT_CONFIG_SYSTEM": str(GIT_CONFIG),
+            "GOMAXPROCS": "1",  # the cores are busy with other tests, and idle Go threads spin
         }
         self.settings()
         self.chart()
@@ -136,7 +148,7 @@ class Fleet(Repo):
         return f"{cluster}/{self.name}/{name}"
 
     def gitsync(self, *arguments, expect=0, **env):
-        return gitsync(arguments, self.env | env, self.work, expect)
+        return gitsync(arguments, self.env | env, self.work, expect, self.conditions)
 
     def sync(self, *flags, expect=0, push=True, **env):
         if push:
@@ -156,7 +168,7 @@ class Fleet(Repo):
     def daemon(self, *flags, repo=True, program=None, **env):
         arguments = [*(["--repo", self.url] if repo else []), *flags]
         log = self.folder / f"daemon-{len(self._daemons)}.log"
-        self._daemons.append(Daemon(arguments, self.env | env, log, program))
+        self._daemons.append(Daemon(arguments, self.env | env, log, self.conditions, program))
         return self._daemons[-1]
 
     def helm_calls(self):
@@ -191,9 +203,12 @@ class Fleet(Repo):
             stop.set()
             thread.join()
 
-    def close(self):
+    def stop_daemons(self):
         for daemon in self._daemons:
             daemon.kill()
+
+    def close(self):
+        self.stop_daemons()
         for daemon in self._daemons:
             assert "Traceback" not in daemon.log, daemon.log
         assert not (self.folder / "overlaps").exists(), "two helm processes worked one release"

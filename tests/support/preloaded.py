@@ -8,6 +8,7 @@ import git  # noqa: F401
 
 import gitsync.cli
 import gitsync.commands
+import gitsync.daemon
 from gitsync.fleet.schema import Cluster, Fleet, Profile
 from gitsync.rules.control import Control
 from gitsync.rules.ledger_entry import LedgerEntry

@@ -1,11 +1,13 @@
 """A real Git repository with a real remote."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 CHARTS = Path(__file__).parents[1] / "charts"
+GIT_CONFIG = Path(__file__).with_name("gitconfig")
 _IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
 
 
@@ -18,7 +20,8 @@ class Repo:
         self.git("init", "-q", "-b", "main", "--bare", *init_flags, self.url)
 
     def git(self, *arguments):
-        done = subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.work, capture_output=True, text=True)
+        env = os.environ | {"GIT_CONFIG_SYSTEM": str(GIT_CONFIG)}
+        done = subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.work, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
