@@ -38,8 +38,14 @@ def helm_version():
 
 
 @pytest.fixture
-def fleet(tmp_path, helm_version):
-    with contextlib.closing(Fleet(tmp_path, helm_version)) as made:
+def fleet_name():
+    """None for a new one."""
+    return
+
+
+@pytest.fixture
+def fleet(tmp_path, helm_version, fleet_name):
+    with contextlib.closing(Fleet(tmp_path, program(helm_version), fleet_name)) as made:
         yield made
 
 

@@ -68,10 +68,10 @@ class Team:
 
 
 class Fleet(Repo):
-    def __init__(self, folder, helm="helm4", name=None):
+    def __init__(self, folder, helm=None, name=None):
         super().__init__(folder / "fleet")
         self.folder, self.name = folder, name or f"t{secrets.token_hex(4)}"
-        self.real_helm, self.cache, self.kubeconfig = program(helm), folder / "cache", folder / "kubeconfig"
+        self.real_helm, self.cache, self.kubeconfig = helm or program("helm4"), folder / "cache", folder / "kubeconfig"
         self.contexts, self._daemons, self.conditions = {}, [], Conditions()
         wrapper = folder / "helm"
         wrapper.write_text(

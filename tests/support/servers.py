@@ -44,8 +44,9 @@ class QuietHandler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in ({"Content-Length": len(content)} | dict(headers)).items():
             self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
+        with contextlib.suppress(ConnectionError):  # a daemon that stops does not wait for its answer
+            self.end_headers()
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -56,6 +57,7 @@ class _Handler(QuietHandler, SimpleHTTPRequestHandler):
 
     def handle_any(self):
         server = self.server
+        self.path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()  # a proxy is sent the whole URL
         login = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
         time.sleep(server.delay)

@@ -1,14 +1,7 @@
 """The programs that the tests need. Run as a module, it fetches them all."""
 
-import fcntl
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from gitsync.sandbox.tools import BUNDLES, bundle
 
-from gitsync.sandbox.tools import BUNDLES, bundle, tools_folder
-
-RELEASED_COMMIT = "7afa461"
 _SERVERS = ("go-sops", "age", "crane", "openssh")
 _BROWSER = ("firefox", "geckodriver", "gtk3", "alsa-lib")
 
@@ -36,25 +29,6 @@ def oldest_kubernetes():
     return bundle("oldest-kubernetes", ("kubernetes-server=1.29",))
 
 
-def released_gitsync():
-    """The released program, installed once from this repository's history, with the dependencies that it pinned."""
-    home = tools_folder() / f"gitsync-{RELEASED_COMMIT}"
-    with home.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (home / "installed").exists():
-            with tempfile.TemporaryDirectory() as source:
-                for command in (
-                    ["git", "clone", "--quiet", "--no-checkout", Path(__file__).parents[2], "."],
-                    ["git", "checkout", "--quiet", RELEASED_COMMIT],
-                    [sys.executable, "-m", "venv", "--clear", home],
-                    [home / "bin/pip", "install", "--quiet", "--constraint", "constraints.txt", "."],
-                ):
-                    done = subprocess.run(command, cwd=source, capture_output=True, text=True)
-                    assert done.returncode == 0, f"{done.stderr}\nIn a shallow clone, run `git fetch --unshallow`."
-            (home / "installed").touch()
-    return home / "bin/gitsync"
-
-
 if __name__ == "__main__":
     for each in BUNDLES:
         bundle(each)
@@ -65,4 +39,3 @@ if __name__ == "__main__":
     program("gitea")
     program("helmfile")
     oldest_kubernetes()
-    released_gitsync()
