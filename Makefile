@@ -9,7 +9,7 @@ demo: .venv/demo-installed
 test: test-tools
 	$(BIN)/pytest -n 4 --dist worksteal -m "not extended" $(ARGS)
 
-# The rest: the repeats on Helm 3, and the long searches.
+# The rest: the long searches.
 test-extended: test-tools
 	$(BIN)/pytest -n 4 --dist worksteal -m extended $(ARGS)
 

@@ -58,7 +58,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(ALL), default=list(ALL))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument("--cpu", action="store_true", help="print only where an install's CPU time goes")
     options = parser.parse_args()
@@ -67,13 +66,13 @@ def main():
     compileall.compile_dir(Path(__file__).parents[1] / "gitsync", quiet=1)
     if options.cpu:
         with tempfile.TemporaryDirectory() as folder:
-            print(*cpu.table(Tools(Path(folder), options.helm), options.repeats), sep="\n")
+            print(*cpu.table(Tools(Path(folder)), options.repeats), sep="\n")
         return
     print("| work | gitsync | against | result | target |\n| --- | --- | --- | --- | --- |")
     rows = []
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder:
-            for row in ALL[name](Tools(Path(folder), options.helm), options.repeats):
+            for row in ALL[name](Tools(Path(folder)), options.repeats):
                 rows.append(row)
                 print(table_row(row), flush=True)
     if options.chart:

@@ -26,8 +26,8 @@ def timed(action):
 
 
 class Tools:
-    def __init__(self, folder, helm):
-        self.folder, self.helm = folder, program(helm)
+    def __init__(self, folder):
+        self.folder, self.helm = folder, program("helm")
         self.helmfile_program = program("helmfile")
         self.gitsync = str(Path(sys.executable).with_name("gitsync"))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GITSYNC_", "HELM"))}

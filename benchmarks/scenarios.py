@@ -31,7 +31,10 @@ def install(tools, repeats):
         yield Row("install 200 releases", ours, median(times["helmfile"]), "`helmfile sync`")
         yield Row("install 200 releases", ours, median(times["helm"]), "bare helm", at_most=1.4)
 
-        tools.env["GITSYNC_HELM"] = "false"  # so that any run of helm would fail the sync
+        only_a_version = tools.folder / "helm"  # so that any other run of helm would fail the sync
+        only_a_version.write_text('#!/bin/sh\n[ "$1" = version ] && echo v4.2.0\n')
+        only_a_version.chmod(0o755)
+        tools.env["GITSYNC_HELM"] = str(only_a_version)
         assert fleet.sync()["unchanged"] == 200
         ours = median(timed(fleet.sync) for _ in range(3 * repeats))
         tools.env["GITSYNC_HELM"] = str(tools.helm)

@@ -11,7 +11,7 @@ COPY pyproject.toml README.md /src/
 COPY gitsync /src/gitsync
 COPY examples/demo /src/examples/demo
 RUN GITSYNC_TOOLS_DIR=/tools PYTHONPATH=/src /opt/fetcher/bin/python -c \
-    "from gitsync.sandbox.tools import bundle; bundle('image', ('kubernetes-helm>=4,<5', 'go-sops', 'kustomize>=5'))"
+    "from gitsync.sandbox.tools import bundle; bundle('image', ('kubernetes-helm>=4.2,<5', 'go-sops', 'kustomize>=5'))"
 RUN python3 -m venv /opt/gitsync \
  && /opt/gitsync/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
 

@@ -8,7 +8,7 @@ kubeconfig: /etc/gitsync/kubeconfig   # default: $KUBECONFIG, or ~/.kube/config
 # path: fleet                 # the folder with fleet.yaml, which then counts as the root; default: the root
 # clusters: region=eu         # write only to the clusters that match; default: all
 
-# helm: helm                  # 3.19 or later
+# helm: helm                  # 4.2 or later
 # cacheDir: ~/.cache/gitsync  # safe to delete at any time
 # tenantKeys: /etc/gitsync/tenants  # each tenant's age key for SOPS, in a file of the tenant's name
 # workers: 8                  # releases worked on at once

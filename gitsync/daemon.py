@@ -97,7 +97,7 @@ class Daemon:
 
     def _read(self) -> tuple[Settings, Kubeconfig, Outlets]:
         settings = load_settings(self._config, self._flags)
-        _ = settings.repository, Helm(settings.helm).major  # say now what is missing
+        _ = settings.repository, Helm(settings.helm).version  # say now what is missing
         # A checkout's HEAD moves with each `git switch`, which must not deploy a scratch branch.
         settings = settings.model_copy(update={"ref": settings.ref or self._first_branch(settings.repository)})
         for file in filter(None, (settings.token_file, settings.webhook_secret_file, settings.forge_token_file)):

@@ -33,19 +33,14 @@ def own_plane():
 
 
 @pytest.fixture
-def helm_version():
-    return "helm4"
-
-
-@pytest.fixture
 def fleet_name():
     """None for a new one."""
     return
 
 
 @pytest.fixture
-def fleet(tmp_path, helm_version, fleet_name):
-    with contextlib.closing(Fleet(tmp_path, program(helm_version), fleet_name)) as made:
+def fleet(tmp_path, fleet_name):
+    with contextlib.closing(Fleet(tmp_path, name=fleet_name)) as made:
         yield made
 
 

@@ -2,7 +2,6 @@
 #   gitsync validate --include https://git.example.com/shop/deploy.git=shop-repository
 apiVersion: gitsync.dev/v1
 name: teams
-strict: true
 include:
   - git: https://git.example.com/shop/deploy.git
     tenant:

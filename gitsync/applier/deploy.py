@@ -101,7 +101,7 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
 
 
 def _swapped(objects: Objects, ref: Ref, obj: manifests.Json) -> manifests.Json:
-    """Helm 4 has annotated each document with its file's name, and wants that back."""
+    """Helm has annotated each document with its file's name, and wants that back."""
     if ref not in objects or manifests.is_hook(obj):
         return obj
     return manifests.annotated(objects[ref], manifests.annotations(obj) | manifests.annotations(objects[ref]))

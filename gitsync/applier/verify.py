@@ -1,7 +1,7 @@
 """Compares the live objects with a revision that helm has applied, and sets right what its patches missed.
 
 Helm keeps a key that is dropped from stringData, and a dropped serviceAccountName. It compares a custom resource only
-with its last manifest. Helm 3 says nothing if it may not delete an object.
+with its last manifest.
 """
 
 import os

@@ -163,10 +163,7 @@ class RemoteCharts:
             return pulled.read_bytes()
 
     def _known_repository(self, location: str) -> str | None:
-        try:
-            known = json.loads(self._helm.run(["repo", "list", "--output=json"]) or "[]")
-        except HelmError:  # Helm 3 fails when there are none
-            known = []
+        known = json.loads(self._helm.run(["repo", "list", "--output=json"]))
         names = [str(repo["name"]) for repo in known if location in (repo["url"].rstrip("/"), f"@{repo['name']}")]
         if not names and location.startswith("@"):
             raise GitsyncError(f"helm knows no repository {location}; run `helm repo add`, or write its URL")

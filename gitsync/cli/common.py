@@ -30,7 +30,7 @@ _FLAGS = {
     "ref": ("REF", "Its branch, tag or commit.  [default: the remote's HEAD]"),
     "path": ("DIR", "The folder in it that holds fleet.yaml."),
     "cache-dir": ("DIR", "Mirrors and charts; safe to delete.  [default: ~/.cache/gitsync]"),
-    "helm": ("PROGRAM", "Helm 3.19 or later.  [default: helm]"),
+    "helm": ("PROGRAM", "Helm 4.2 or later.  [default: helm]"),
     "workers": ("N", "Releases worked on at once.  [default: 8]"),
     "fetch-timeout": ("TIME", "For one fetch.  [default: 2m]"),
     "kubeconfig": ("FILE", "[default: $KUBECONFIG or ~/.kube/config]"),

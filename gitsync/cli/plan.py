@@ -60,7 +60,7 @@ def plan(
         settings = load_settings(config, flags)
         with progress() as report:
             workspace = Workspace(settings, folder, kube_version, includes)
-            _ = workspace.helm.path  # say now if it is missing
+            workspace.helm.require_supported(settings.cache_dir)
             if base is not None:
                 result = plan_against_base(settings, workspace, base, report)
             else:

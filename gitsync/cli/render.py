@@ -32,6 +32,7 @@ def render(
     key, settings = key_of(release), load_settings(config, flags)
     with progress():
         workspace = Workspace(settings, folder, kube_version, includes)
+        workspace.helm.require_supported(settings.cache_dir)
         rendered = rendering.live(settings, workspace, key) if live else rendering.offline(workspace, key)
     for warning in rendered.doubts + rendered.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)

@@ -43,7 +43,7 @@ def validate(
         settings = load_settings(config, flags)
         with progress() as report:
             workspace = Workspace(settings, folder, kube_version, includes)
-            _ = workspace.helm.path  # say now if it is missing
+            workspace.helm.require_supported(settings.cache_dir)
             found = check(workspace, settings.workers, report)
     except UsageError:
         raise

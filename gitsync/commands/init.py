@@ -21,9 +21,6 @@ _FILES = {
 # yaml-language-server: $schema=.schemas/fleet.json
 apiVersion: gitsync.dev/v1
 name: @name@ # marks this fleet's releases in the clusters, so do not change it later
-strict: true # stop at likely slips, such as a mistyped label that would empty a cluster
-defaults:
-  waitForJobs: true # a release is ready only once its Jobs have finished
 """,
     "clusters/@cluster@.yaml": """\
 # yaml-language-server: $schema=../.schemas/cluster.json

@@ -24,5 +24,4 @@ def plan_against_clusters(settings: Settings, workspace: Workspace, progress: Sh
         plan = to_plan(survey.snapshot, forecasts, survey.problems(lambda _: True), whole=whole)
         controls = (control_text(control_row(*pair)) for pair in survey.clusters.controls(survey.snapshot))
         plan.warnings.extend(Problem(None, None, text) for text in controls)
-        plan.warnings.extend(survey.clusters.unread_controls(survey.snapshot))
         return plan

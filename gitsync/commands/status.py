@@ -86,8 +86,8 @@ def _look(
         for one in forecasts
     )
     controls = (status.control_row(*pair) for pair in survey.clusters.controls(snapshot, include))
-    errors, warnings = [*snapshot.problems, *survey.problems(include)], survey.clusters.unread_controls(snapshot)
-    found = status.document(snapshot, rows, errors, warnings, controls)
+    errors = [*snapshot.problems, *survey.problems(include)]
+    found = status.document(snapshot, rows, errors, controls=controls)
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     code = status.exit_code(found)

@@ -115,7 +115,7 @@ class Survey:
 
     def _health_on(self, cluster: str, situations: Mapping[Key, Situation]) -> list[tuple[Key, Health | None]]:
         watch, renderer = self.clusters.connected[cluster], self._workspace.renderer
-        found = watch.sweep.run(situations.values(), renderer.helm, with_drift=False)
+        found = watch.sweep.run(situations.values(), with_drift=False)
 
         def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
             return key, watch.inspector(situations[key], renderer, self.observer).health_if_known(situations[key])

@@ -20,7 +20,8 @@ def sync_once(settings: Settings, progress: Callable[[str], None], only: Collect
             taken.append(event)
 
     engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only)
-    _ = settings.repository, engine.helm.path  # say now what is missing
+    _ = settings.repository  # say now if it is missing
+    engine.helm.require_supported(settings.cache_dir)
     engine.start()
     try:
         _wait_until_quiet(engine, progress)

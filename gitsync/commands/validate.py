@@ -56,7 +56,12 @@ def validate(workspace: Workspace, workers: int, progress: ShowProgress) -> Json
             for (key, claim), (level, message) in product(users, findings):
                 note(level, key, claim.profile, message)
 
-    doubts = [*snapshot.warnings, *idle_profiles(snapshot), *empty_waves(snapshot, snapshot.profiles)]
+    doubts = [
+        *snapshot.warnings,
+        *snapshot.needless_lines,
+        *idle_profiles(snapshot),
+        *empty_waves(snapshot, snapshot.profiles),
+    ]
     result = {"errors": list(snapshot.problems), "warnings": doubts}
     for (level, problem), clusters in found.items():
         result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))

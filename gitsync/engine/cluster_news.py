@@ -30,8 +30,5 @@ def news_between(before: Announced, now: Announced) -> list[tuple[int, str, Code
     if now.warning and not before.warning:
         news.append((logging.WARNING, now.warning, None))
     elif before.warning and not (now.warning or now.trouble):
-        mended = (
-            "Helm's records are being watched" if before.warning.startswith("cannot watch") else "controls are seen"
-        )
-        news.append((logging.INFO, f"{mended} again", None))
+        news.append((logging.INFO, "Helm's records are being watched again", None))
     return news

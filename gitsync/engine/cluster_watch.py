@@ -170,7 +170,7 @@ class ClusterWatch:
 
     @property
     def warning(self) -> str | None:
-        """Why changes to the cluster's releases are seen late, or its controls not at all."""
+        """Why changes to the cluster's releases are seen late."""
         return self._announced.warning
 
     @property
@@ -258,7 +258,7 @@ class ClusterWatch:
         if self._watch_error and not (trouble or recovered):
             longest = _BACKOFF[self._role].longest
             warning = f"cannot watch Helm's records, so changes are seen up to {longest:g}s late: {self._watch_error}"
-        return Announced(trouble, self.access, warning or self.fleet_state.controls.refusal)
+        return Announced(trouble, self.access, warning)
 
     def _current_trouble(self) -> Trouble | None:
         if twin := self._all_watches.twin_of(self):

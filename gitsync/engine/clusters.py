@@ -182,13 +182,6 @@ class Clusters:
                     found.append((name, control))
         return found
 
-    def unread_controls(self, snapshot: Snapshot) -> list[Problem]:
-        return [
-            snapshot.problem_of_cluster(name, refusal)
-            for name, watch in sorted(self.connected.items())
-            if (refusal := watch.fleet_state.controls.refusal) and name in self.shard
-        ]
-
     def begin_step(self, key: Key, watch: ClusterWatch) -> None:
         with self._lock:
             self.busy = {**self.busy, key: watch}

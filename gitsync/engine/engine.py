@@ -142,7 +142,7 @@ class Engine:
         # The cluster's own sweep would forget the releases that it is not given.
         sweep = watch.sweep if only is None else Sweep(watch.client, watch.fleet_state.records)
         try:
-            found = sweep.run(situations, self.helm, with_drift=True)
+            found = sweep.run(situations, with_drift=True)
         except Exception as error:  # each release's own check keeps a fault to that release
             describe(error, cluster=cluster)
             return [s.key for s in situations]

@@ -10,7 +10,7 @@ from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem,
 from gitsync.base.faults import describe
 from gitsync.base.text import listing, without_credentials
 from gitsync.fleet import slips
-from gitsync.fleet.documents import ParsedFile, read_documents
+from gitsync.fleet.documents import Document, ParsedFile, read_documents
 from gitsync.fleet.fields import Model
 from gitsync.fleet.found import Found, confine, drop_duplicates, drop_repeated_releases
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
@@ -56,7 +56,8 @@ class Loader:
         """With `only`, no other release is resolved, so no other chart is fetched."""
         self._parsed.next_round()
         home = ProfileRepo(root, root_source)
-        fleet = self._fleet(home)
+        fleet_file = self._fleet(home)
+        fleet = fleet_file.model
         clusters: Found[Cluster] = Found()
         self._read_folder(home, "clusters", Cluster, clusters)
         drop_duplicates(clusters, "cluster")
@@ -83,6 +84,7 @@ class Loader:
             problems=tuple(dict.fromkeys(clusters.problems + profiles.problems + release_problems)),
             unreadable_profiles=tuple(dict.fromkeys(profiles.unreadable)),
             warnings=tuple(dict.fromkeys(warnings)),
+            needless_lines=_needless_lines(fleet_file),
             stray_files=tuple(sorted(profiles.stray)),
             unreadable_clusters=tuple(dict.fromkeys(clusters.unreadable)),
             profile_sources=tuple(profiles.sources),
@@ -123,7 +125,7 @@ class Loader:
             everything.add(found)
         return everything, whose
 
-    def _fleet(self, home: ProfileRepo) -> Fleet:
+    def _fleet(self, home: ProfileRepo) -> Document[Fleet]:
         try:
             names = [name for name in ("fleet.yaml", "fleet.yml") if home.tree.blob(name)]
             if len(names) > 1:
@@ -138,7 +140,7 @@ class Loader:
             raise BrokenFleet(*parsed.problems)
         if len(parsed.documents) != 1:
             raise BrokenFleet(Problem(names[0], 1, "must hold one YAML document, with apiVersion and name"))
-        return parsed.documents[0].model
+        return parsed.documents[0]
 
     def _parse(self, home: ProfileRepo, path: str, blob: str, model: type[M]) -> ParsedFile[M]:
         name = home.prefix + path
@@ -241,6 +243,13 @@ class Loader:
                 problems += _problems(resolver)
                 warnings += [Problem(*place, f'release "{release.name}": {doubt}') for doubt in resolver.doubts]
         return releases, problems, warnings
+
+
+def _needless_lines(fleet_file: Document[Fleet]) -> tuple[Problem, ...]:
+    line = fleet_file.field_lines.get("strict")
+    return (
+        (Problem(fleet_file.file, line, "strict has no effect, as it is always on; this line can go"),) if line else ()
+    )
 
 
 def _other_tenants(fleet: Fleet, review: Review) -> tuple[Tenant, ...]:

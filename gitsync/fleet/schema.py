@@ -84,7 +84,7 @@ class HealthRule(Model):
 
 class Options(Model):
     wait: bool = Field(True, description="Wait until the release's objects are ready.")
-    wait_for_jobs: bool = Field(False, description="With wait: a Job is ready only once it has finished.")
+    wait_for_jobs: bool = Field(True, description="With wait: a Job is ready only once it has finished.")
     health: tuple[HealthRule, ...] = Field((), description="More conditions for being ready, by kind.")
     timeout: Duration = Field(300.0, gt=0, description="For each wait and hook. Default: 5m.")
     create_namespace: bool = True
@@ -363,7 +363,7 @@ class Fleet(Model):
     api_version: Literal["gitsync.dev/v1"]
     name: Annotated[DnsLabel, Field(description="The owner's name in the clusters.")]
     include: tuple[Include, ...] = Field((), description="Profile folders in other repositories.")
-    strict: bool = Field(False, description="Stop at likely slips, which are otherwise only warnings.")
+    strict: bool = Field(True, description="Has no effect, as every fleet is strict. Remove it.")
     protect: tuple[Annotated[str, matching(r"[-\w.*?\[\]!]+", "Kind or Kind.group, or a glob of them")], ...] = Field(
         (), description="More kinds whose deletion needs approval: Kind or Kind.group, with globs."
     )

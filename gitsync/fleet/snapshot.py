@@ -102,6 +102,7 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     warnings: tuple[Problem, ...] = ()
     unreadable_profiles: tuple[str, ...] = ()
+    needless_lines: tuple[Problem, ...] = ()  # they do no harm, so only `validate` speaks of them
     stray_files: tuple[str, ...] = ()  # in a folder of profiles: empty, or passed over for their names
     unreadable_clusters: tuple[str, ...] = ()
     profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes

@@ -39,16 +39,12 @@ Layer: TypeAlias = PlainValues | EncryptedValues | ValuesFrom
 
 
 def parse_values(content: bytes | str) -> Values:
+    """Several documents are merged in order, as helm does."""
     documents = goyaml.parse(content)
-    if len(documents) > 1:
-        raise FileError(
-            "holds several YAML documents, of which Helm 3 reads the first and Helm 4 all; split the file",
-            goyaml.line_of(documents[1], ()),
-        )
-    values = goyaml.typed(documents[0]) if documents else {}
-    if not isinstance(values, dict):
-        raise FileError("values must be a mapping (key: value)", 1)
-    return values
+    for document in documents:
+        if not (isinstance(document, goyaml.Collection) and document.is_mapping):
+            raise FileError("values must be a mapping (key: value)", goyaml.line_of(document, ()))
+    return merge(map(goyaml.typed, documents))
 
 
 def read_layer(content: bytes, origin: str) -> PlainValues | EncryptedValues:

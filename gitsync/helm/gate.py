@@ -17,21 +17,15 @@ from gitsync.base import process
 
 T = TypeVar("T")
 
+FLAG = "--post-renderer=gitsync-gate"
 _PLUGINS = Path(__file__).with_name("plugins")
 
 
-def flags(helm_major: int) -> list[str]:
-    if helm_major >= 4:
-        return ["--post-renderer=gitsync-gate"]
-    return ["--post-renderer=/bin/sh", f"--post-renderer-args={_PLUGINS / 'gate/gate.sh'}"]
-
-
-def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]) -> T:
+def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]) -> T:
     """Runs `helm` with the environment that the gate needs, and gives `judge` the render, in the caller's thread.
 
     Helm goes on with the text that `judge` returns. If that raises, helm stops, and the exception is passed on.
     """
-    plugins = {"HELM_PLUGINS": str(_PLUGINS)} if helm_major >= 4 else {}  # Helm 3 would complain of its format
     with tempfile.TemporaryDirectory(dir=process.scratch()) as folder, ThreadPoolExecutor(1, "helm") as pool:
         helm_ended, ending = os.pipe()
         with (
@@ -40,11 +34,11 @@ def run_through(helm_major: int, helm: Callable[[dict[str, str]], T], judge: Cal
             _pipe(folder, "answer", "wb") as answer,
             _pipe(folder, "verdict", "wb") as verdict,
         ):
-            running = pool.submit(helm, {"GITSYNC_GATE": folder} | plugins)
+            running = pool.submit(helm, {"GITSYNC_GATE": folder, "HELM_PLUGINS": str(_PLUGINS)})
             running.add_done_callback(lambda _: os.close(ending))
             if (text := _read_all(render.fileno(), helm_ended)) is not None:
                 text = judge(text.decode(errors="replace")).encode()
-                # Helm 4 refuses an empty answer, which is what a chart with nothing in it gives.
+                # Helm refuses an empty answer, which is what a chart with nothing in it gives.
                 if _write_all(answer.fileno(), text if text.strip() else b"# nothing\n", helm_ended):
                     answer.close()
                     verdict.write(b"go\n")

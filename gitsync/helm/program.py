@@ -1,5 +1,6 @@
-"""The helm process, and the differences between Helm 3 and 4. No policy. Safe across threads."""
+"""The helm process. No policy. Safe across threads."""
 
+import contextlib
 import json
 import os
 import re
@@ -19,7 +20,11 @@ from gitsync.helm import gate, messages
 
 # These would send helm to another cluster or store than the one that gitsync has just read.
 _OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBERNETES_MASTER")
-_OLDEST = (3, 19)
+# Helm 3 hides hooks from the gate. Until 4.1.1 helm deleted an object whose API version changed.
+_OLDEST = (4, 2)
+_INSTALL = "install Helm 4.2 or later, or name it with --helm"
+# Under server-side apply, which is the default, one `kubectl scale` makes the next upgrade fail.
+_CLIENT_SIDE = "--server-side=false"
 _TO_SPARE = 60  # seconds, for all that helm does besides waiting
 
 
@@ -63,16 +68,28 @@ class Helm:
 
     @cached_property
     def path(self) -> str:
-        return process.find(self._program, "install Helm 3.19 or later, or name it with --helm")
+        return process.find(self._program, _INSTALL)
 
     @cached_property
-    def major(self) -> int:
-        """Asked late, so that a sync with nothing to do runs no helm."""
-        text = self.run(["version", "--template={{.Version}}"])
+    def version(self) -> str:
+        """Raises if it is too old."""
+        text = one_line(self._run(["version", "--template={{.Version}}"]), 40)
         found = re.match(r"v?(\d+)\.(\d+)", text)
         if not found or (int(found[1]), int(found[2])) < _OLDEST:
-            raise GitsyncError(f'{self.path} is version "{one_line(text, 40)}"; install Helm 3.19 or later')
-        return int(found[1])
+            cure = f"{_INSTALL}; it goes on with the releases that an older one made"
+            raise GitsyncError(f'{self.path} is version "{text}"; {cure}')
+        return text
+
+    def require_supported(self, cache_dir: Path) -> None:
+        """Raises if helm is missing or too old.
+
+        A file that has passed before is asked again only once it is needed, so a sync with nothing to do runs no helm.
+        """
+        facts = os.stat(self.path)
+        passed = cache_dir / "helm" / f"{facts.st_ino}-{facts.st_size}-{facts.st_mtime_ns}"
+        if not os.path.exists(passed) and self.version:
+            with contextlib.suppress(OSError):
+                passed.mkdir(parents=True)
 
     def deploy(
         self,
@@ -119,15 +136,11 @@ class Helm:
         command = [*self._deploying(upgrade), "--dry-run=server", "--take-ownership"]
         return self._gated(command, target, chart, values, judge, 300)
 
-    @property
-    def gate_sees_hooks(self) -> bool:
-        return self.major >= 4
-
     def template(self, target: Target, chart: Path, values: Mapping[str, Any], flags: Iterable[str]) -> str:
         return self._with_chart(["template", *flags], target, chart, values)
 
     def rollback(self, target: Target, revision: int, options: Options, hooks: int, *, wait: bool) -> None:
-        command = ["rollback", *self._client_side(), *self._waiting(options, wait), "--history-max=0"]
+        command = ["rollback", _CLIENT_SIDE, *self._waiting(options, wait), "--history-max=0"]
         self._on(target, command, [str(revision)], timeout=deadline(options, hooks))
 
     def uninstall(self, target: Target, options: Options, hooks: int, *, no_hooks: bool) -> None:
@@ -146,17 +159,13 @@ class Helm:
             # `install` fails rather than touch a release that appeared since we looked.
             # Without --reset-values, empty values would silently bring back the old ones.
             *(["upgrade", "--reset-values"] if upgrade else ["install"]),
-            "--skip-crds",  # gitsync applies them: helm ignores them on upgrade, and 3 and 4 differ on install
+            "--skip-crds",  # gitsync applies them, as helm ignores them on upgrade
             "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
             "--hide-notes",
             "--output=json",
-            *self._client_side(),
-            *gate.flags(self.major),
+            _CLIENT_SIDE,
+            gate.FLAG,
         ]
-
-    def _client_side(self) -> list[str]:
-        # Under Helm 4's default, server-side apply, one `kubectl scale` makes the next upgrade fail.
-        return ["--server-side=false"] if self.major >= 4 else []
 
     @staticmethod
     def _waiting(options: Options, wait: bool, *, for_jobs: bool = False) -> list[str]:
@@ -175,7 +184,7 @@ class Helm:
         **how: Any,
     ) -> dict[str, Any]:
         helm = partial(self._with_chart, command, target, chart, values, timeout=timeout, **how)
-        release: dict[str, Any] = json.loads(gate.run_through(self.major, helm, judge))
+        release: dict[str, Any] = json.loads(gate.run_through(helm, judge))
         return release
 
     def _with_chart(
@@ -203,7 +212,12 @@ class Helm:
         inherited = {name: value for name, value in os.environ.items() if not _OVERRIDES.fullmatch(name)}
         return {"GOGC": "400", "KUBECACHEDIR": str(process.scratch() / "discovery")} | inherited
 
-    def run(
+    def run(self, arguments: list[str], **how: Any) -> str:
+        """Returns what helm prints."""
+        _ = self.version  # a version manager's shim can come to stand for another helm
+        return self._run(arguments, **how)
+
+    def _run(
         self,
         arguments: list[str],
         *,
@@ -212,7 +226,7 @@ class Helm:
         warn: Callable[[str], None] = lambda _: None,
         **how: Any,
     ) -> str:
-        """Returns what helm prints. `how` is for `process.run`."""
+        """`how` is for `process.run`."""
         began, succeeded = time.monotonic(), False
         try:
             done = process.run(

@@ -15,7 +15,6 @@ from gitsync.objects.manifests import Json
 _NEVER_BY_DEFAULT = ("takeOwnership", "suspend", "health", "driftIgnore", "recreate")
 _REMARKS = {
     "takeOwnership: true": "its objects exist already; remove this line after the first sync",
-    "strict: true": "stop at likely slips, such as a mistyped label that would empty a cluster",
 }
 
 
@@ -23,7 +22,7 @@ def assemble(conversion: Conversion, name: str) -> dict[str, bytes]:
     """All files of the fleet, by path."""
     _mend_dependencies(conversion)
     drafts, files = list(conversion.drafts.values()), conversion.files
-    defaults = {"waitForJobs": True} | _take_defaults(drafts)
+    defaults = _take_defaults(drafts)
     for draft in drafts:
         draft.options |= {"suspend": True} if draft.missing else {}
     for profile, text in _profiles(conversion):
@@ -32,7 +31,7 @@ def assemble(conversion: Conversion, name: str) -> dict[str, bytes]:
     shared = differences.common(variables) if len(variables) > 1 else {}
     for cluster, fields in conversion.clusters.items():
         files.add(f"clusters/{cluster}.yaml", _cluster(cluster, fields, shared, conversion.asked.get(cluster, {})))
-    fleet = given(apiVersion="gitsync.dev/v1", name=name, strict=True, vars=_as_written(shared), defaults=defaults)
+    fleet = given(apiVersion="gitsync.dev/v1", name=name, vars=_as_written(shared), defaults=defaults)
     files.add("fleet.yaml", _schema("", "fleet") + _dump(fleet))
     return files.contents
 
@@ -69,7 +68,7 @@ def _take_defaults(drafts: list[Draft]) -> Json:
     if len({draft.release for draft in drafts}) < 2:
         return {}
     shared = differences.common([draft.options for draft in drafts])
-    defaults = {name: value for name, value in shared.items() if name not in (*_NEVER_BY_DEFAULT, "waitForJobs")}
+    defaults = {name: value for name, value in shared.items() if name not in _NEVER_BY_DEFAULT}
     for draft in drafts:
         draft.options = {name: value for name, value in draft.options.items() if name not in defaults}
     return defaults

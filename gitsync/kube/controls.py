@@ -29,7 +29,6 @@ class Controls:
         on_news: Callable[[], None],
     ) -> None:
         self.given: tuple[Control, ...] = ()  # replaced, never changed, so it can be read without the lock
-        self.refusal: str | None = None  # why they may not be read
         self._api = api
         self._stored = ConfigMap(api, namespace, f"gitsync-{fleet}.controls")
         self._on_change = on_change
@@ -38,15 +37,8 @@ class Controls:
         self._seen: Json | None = None
 
     def load(self) -> None:
-        """Reads the controls. A 403 only sets `refusal`: a role from before there were controls must go on working."""
         with self._lock:
-            try:
-                found, self.refusal = self._stored.read(), None
-            except KubeError as error:
-                if error.status != 403:
-                    raise
-                self.refusal = f"may not read {self._stored}, so pauses and rollbacks are not seen; grant get on it"
-                return
+            found = self._read()
             is_news = self._seen is not None and _version(found) != _version(self._seen)
             changed = self._use(found)
         if is_news:
@@ -72,6 +64,16 @@ class Controls:
 
     def ask_to_fetch(self) -> None:
         self._stored.update({"version": VERSION, _FETCH: secrets.token_hex(4)})
+
+    def _read(self) -> Json:
+        try:
+            return self._stored.read()
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            raise GitsyncError(
+                f"may not read {self._stored}, which holds pauses and rollbacks; grant get on it"
+            ) from None
 
     def _use(self, found: Json) -> set[Control]:
         if (version := (found.get("data") or {}).get("version", VERSION)) != VERSION:

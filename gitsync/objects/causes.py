@@ -26,10 +26,6 @@ def why_not_ready(ref: Ref, obj: Json, pods: Iterable[Json], *, quote: bool) -> 
             return _of_pod(obj, quote)
         case "", "PersistentVolumeClaim":
             return None if status_of(obj).get("phase") == "Bound" else "no volume is bound to it"
-        case "", "Service":
-            has_address = (status_of(obj).get("loadBalancer") or {}).get("ingress")
-            lacks_one = obj["spec"].get("type") == "LoadBalancer" and not has_address
-            return "its load balancer has no address" if lacks_one else None
         case _:
             return _of_conditions(obj, quote)
 

@@ -1,4 +1,4 @@
-"""Whether a release's objects are ready, by the standard that its options and the installed Helm set. Pure."""
+"""Whether a release's objects are ready, by kstatus and by its own options. Pure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from enum import StrEnum, auto
 
 from gitsync.base import cel
 from gitsync.fleet.schema import HealthRule, Options
-from gitsync.objects import causes, helm3_wait, kstatus, manifests
+from gitsync.objects import causes, kstatus, manifests
 from gitsync.objects.manifests import Json, Ref
 from gitsync.objects.status import Verdict, condition
 
 _GROUPS_WITHOUT_STATUS = {"rbac.authorization.k8s.io", "admissionregistration.k8s.io", "scheduling.k8s.io"}
 _KINDS_WITHOUT_STATUS = {
     "ConfigMap", "Secret", "ServiceAccount", "Namespace", "LimitRange", "ResourceQuota", "Endpoints", "NetworkPolicy",
-    "Ingress", "IngressClass", "StorageClass", "CronJob",
+    "Ingress", "IngressClass", "StorageClass", "CronJob", "Service",
 }  # fmt: skip
 
 
@@ -43,18 +43,12 @@ def can_be_unready(ref: Ref, options: Options) -> bool:
 @dataclass(frozen=True, slots=True)
 class Standard:
     options: Options
-    by_kstatus: bool  # or else by Helm 3's rules
     began: float = 0  # when the revision was made
     pods_new_since: float = 0  # a pod that was made earlier has had its time to start
     quote: bool = False  # the messages of controllers may be passed on
 
-    def judges(self, ref: Ref, rendered: Json) -> bool:
-        kind = ref.group, ref.kind
-        if self._rules_for(ref) or (kind == ("batch", "Job") and self.options.wait_for_jobs):
-            return True
-        if kind == ("", "Service"):
-            return not self.by_kstatus and (rendered.get("spec") or {}).get("type") == "LoadBalancer"
-        return can_be_unready(ref, self.options) if self.by_kstatus else kind in helm3_wait.BY_KIND
+    def judges(self, ref: Ref) -> bool:
+        return can_be_unready(ref, self.options)
 
     def unready(
         self, ref: Ref, live: Json | None, read_pods: Callable[[Ref, Json], list[Json] | None] = lambda *_: None
@@ -76,9 +70,8 @@ class Standard:
 
     def _by_its_status(self, ref: Ref, live: Json) -> Verdict:
         if (ref.group, ref.kind) == ("batch", "Job") and self.options.wait_for_jobs:
-            return Verdict.FAILED if condition(live, "Failed") else Verdict.ready_if(condition(live, "Complete"))
-        if not self.by_kstatus:
-            return Verdict.ready_if(helm3_wait.is_ready(ref, live))
+            is_done = condition(live, "Complete") or live["spec"].get("suspend")  # that one is someone else's to start
+            return Verdict.FAILED if condition(live, "Failed") else Verdict.ready_if(is_done)
         verdict = kstatus.verdict(ref, live)
         # A Deployment goes on saying so for a moment after its mend, and for ever after a retry that changes nothing.
         stuck = kstatus.past_its_deadline(live) if (ref.group, ref.kind) == ("apps", "Deployment") else None

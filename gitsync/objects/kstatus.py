@@ -1,4 +1,4 @@
-"""When an object is ready by the rules of kstatus, which Helm 4 and Flux wait by. Pure."""
+"""When an object is ready by the rules of kstatus, which Helm and Flux wait by. Pure."""
 
 from gitsync.objects.manifests import Json, Ref
 from gitsync.objects.status import Verdict, condition, is_observed, replicas, status_of, wanted_replicas

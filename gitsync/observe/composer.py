@@ -60,34 +60,24 @@ class Composer:
         others = {ref: Built(one.origin, _without_hook(one.obj)) for ref, one in objects.items() if not ref.is_crd}
         return cls(namespace, scope, patcher, crds, others, patcher.matching(to_patch), warnings)
 
-    def compose(self, render: str, *, patch_hooks: bool) -> Composed:
+    def compose(self, render: str) -> Composed:
         """A document that nothing is laid over keeps its text."""
         if not self.patcher.additions:
             return Composed(render)
         documents: list[tuple[str, str]] = []  # each one's kind and text
         to_patch: list[tuple[Ref, Json]] = []
         for text, objects in self._parts(render):
-            patchable = patch_hooks or not any(map(manifests.is_hook, objects.values()))
-            if patchable and any(self.patcher.may_change(ref, obj) for ref, obj in objects.items()):
+            if any(self.patcher.may_change(ref, obj) for ref, obj in objects.items()):
                 to_patch += objects.items()
             else:
                 documents.append((next(iter(objects)).kind, text))
-        for obj in self.patcher.patched(to_patch):
-            if manifests.is_hook(obj) and not patch_hooks:
-                raise GitsyncError(
-                    f"a patch makes a hook of {obj['kind']}/{obj['metadata']['name']}; that needs Helm 4"
-                )
-            documents.append((obj["kind"], _as_text(obj, "patches")))
-        documents.sort(key=lambda document: install_rank(document[0]))  # Helm 3 does not sort it again
+        documents += [(obj["kind"], _as_text(obj, "patches")) for obj in self.patcher.patched(to_patch)]
+        documents.sort(key=lambda document: install_rank(document[0]))  # as helm will, so that `render` shows it so
         return Composed("".join(f"---{text}" for _, text in documents), self.patcher.matching(to_patch))
 
-    def warnings(self, composed: Composed, unpatched_hooks: Objects) -> Iterator[str]:
+    def warnings(self, composed: Composed) -> Iterator[str]:
         yield from self._warnings
         matched = composed.matched | self._matched_by_crds
-        for ref, hook in unpatched_hooks.items():
-            if names := self.patcher.matching([(ref, hook)]):
-                matched |= names
-                yield f"Helm 3 cannot patch the hook {ref}, so it goes without {listing(sorted(names))}; Helm 4 can"
         yield from (f"{name} matches nothing; check it" for name in self.patcher.everything if name not in matched)
 
     def _parts(self, render: str) -> Iterator[tuple[str, Objects]]:
@@ -112,7 +102,7 @@ def _identified(built: Iterable[Built], known: dict[Ref, str], namespace: str, s
 
 
 def _without_hook(obj: Json) -> Json:
-    """A bundle that was rendered from a chart can have these. Helm 4 would act on them, and Helm 3 and kubectl not."""
+    """A bundle that was rendered from a chart can have these. Helm would act on them, and kubectl not."""
     if not manifests.is_hook(obj):
         return obj
     rest = {name: text for name, text in manifests.annotations(obj).items() if not name.startswith(marks.HELM_HOOK)}

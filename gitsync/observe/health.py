@@ -1,11 +1,8 @@
 """Judges the health of a release's objects, however they were read."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gitsync.base.errors import GitsyncError
-from gitsync.helm.program import Helm
 from gitsync.objects import drift, manifests
 from gitsync.objects.health import Standard, Unready
 from gitsync.objects.manifests import Json, Objects, Ref
@@ -22,7 +19,7 @@ class Judged:
 
     @classmethod
     def of(cls, objects: Objects, standard: Standard) -> "Judged":
-        found = {ref: obj for ref, obj in objects.items() if standard.judges(ref, obj)}
+        found = {ref: obj for ref, obj in objects.items() if standard.judges(ref)}
         api_versions = {ref: str(obj.get("apiVersion")) for ref, obj in found.items()}
         return cls(api_versions, frozenset(ref for ref, obj in found.items() if drift.removes_itself(obj)))
 
@@ -33,13 +30,9 @@ def record_to_judge(s: Situation) -> Record | None:
     return s.record if s.record and is_at_rest and s.record.fleet == s.snapshot.fleet.name else None
 
 
-def standard_for(s: Situation, record: Record, helm: Helm) -> Standard:
-    by_kstatus = True
-    if not (s.snapshot.fleet.strict or s.options.health):
-        with contextlib.suppress(GitsyncError):  # `status` needs no helm
-            by_kstatus = helm.major >= 4
+def standard_for(s: Situation, record: Record) -> Standard:
     new_since = max(s.now - s.options.timeout, record.since - 1 if record.was_in_sync else 0)
-    return Standard(s.options, by_kstatus, record.created, new_since, quote=not s.has_secrets)
+    return Standard(s.options, record.created, new_since, quote=not s.has_secrets)
 
 
 def unready(

@@ -188,10 +188,10 @@ class Inspector(FactReader):
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         (record,) = (record for record in s.history if record.version == need.version)
-        standard = health.standard_for(s, record, self._renderer.helm)
+        standard = health.standard_for(s, record)
         judged = self._cache.get(
             ("judged", s.key),
-            (record.version, record.created, s.options, standard.by_kstatus),
+            (record.version, record.created, s.options),
             lambda: health.Judged.of(self.revision(s, record).rendered.objects, standard),
         )
         if self._watches and need.afresh:
@@ -256,7 +256,7 @@ class Inspector(FactReader):
     ) -> Trial:
         existing, new = list(existing), list(new)
         basis = verb, s.history, after.objects, after.hooks, new
-        if self._last_trial and self._last_trial[0] == basis and not after.crds:  # Helm 3's dry run, and then its gate
+        if self._last_trial and self._last_trial[0] == basis and not after.crds:  # a dry run, and then the gate
             return self._last_trial[1]
         crds = self._changed_crds(s, after) if verb != "rollback" else {}
         updates = self.updates_for(s, after, existing, new, partial(_each_that_exists, read=self._read_once))
@@ -293,7 +293,7 @@ class Inspector(FactReader):
         prepared = self.prepared(s)
         may_wait = s.options.wait and self._renderer.traits.may_have_post_hooks(prepared.input)
         moves_records = s.record and s.record.kept_in  # which comes before helm, and so must follow the guards
-        return self._renderer.gate_shows_all(prepared) and not (may_wait or moves_records)
+        return not (may_wait or moves_records or prepared.crds)  # those are applied before helm, too
 
     def _read_once(self, ref: Ref, like: Json) -> Json | None:
         if (which := (ref, str(like.get("apiVersion")))) not in self._read:

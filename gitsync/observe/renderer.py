@@ -23,7 +23,7 @@ from gitsync.sources import decryption
 OFFLINE_KUBE_VERSION = "1.34.0"  # helm's own default can be too old for a chart's kubeVersion
 _NOT_YET = re.compile("no matches for kind|resource mapping not found|is in progress|has no deployed releases")
 _IN_A_TEMPLATE = re.compile(r"/templates/\S+:\d+")
-_FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # Helm 4 adds this for the gate, and takes it off again
+_FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # helm adds this for the gate, and takes it off again
 
 
 @contextlib.contextmanager
@@ -96,19 +96,11 @@ class Renderer:
     def with_stand_ins(self, key: Key, made_from: ReleaseInput, client: Client, *, upgrade: bool) -> Rendered:
         """Renders with the cluster's capabilities, but with no secret input, and no `lookup`, which could find one."""
         prepared = self.prepare(key, made_from, client, with_keys=False)
-        return self._template(key, prepared, client, upgrade, prepared.new_kinds, lookup=False)
-
-    def gate_shows_all(self, prepared: Prepared) -> bool:
-        """Whether the gate is enough. Helm 3 keeps hooks from it, and the CRDs of crds/ are applied before it."""
-        return self.helm.gate_sees_hooks and not prepared.crds
+        return self._template(key, prepared, client, upgrade, prepared.new_kinds)
 
     def compose(self, prepared: Prepared, render: str) -> Composed:
-        """Lays the manifests and patches over a render.
-
-        Helm 3 applies hooks as they are, so with it no render has them patched.
-        """
-        patch_hooks = bool(prepared.input.additions) and self.helm.gate_sees_hooks
-        composed = prepared.composer.compose(render, patch_hooks=patch_hooks)
+        """Lays the manifests and patches over a render."""
+        composed = prepared.composer.compose(render)
         if prepared.input.tenant:
             _confine(prepared, parsing.parse(composed.text, prepared.composer.namespace, prepared.composer.scope))
         return composed
@@ -116,9 +108,6 @@ class Renderer:
     def read_at_the_gate(self, prepared: Prepared, composed: Composed, dry_run: Rendered | None) -> Rendered:
         """Reads what the gate is to answer. What the gate cannot see is taken from the dry run."""
         namespace, scope = prepared.composer.namespace, prepared.composer.scope
-        if not self.helm.gate_sees_hooks:
-            assert dry_run
-            return replace(dry_run, objects=parsing.parse(composed.text, namespace, scope))
         rendered = self._with_warnings(parsing.of_render(composed.text, namespace, scope), prepared, composed, [])
         for obj in (rendered.objects | rendered.hooks).values():
             if manifests.annotations(obj).pop(_FILE_NAME, None) and not manifests.annotations(obj):
@@ -129,9 +118,7 @@ class Renderer:
         coming = {kind for kind in prepared.new_kinds if not client.objects.discovery.resource(*kind)}
         if not coming:
             return self._dry_run(key, prepared, client, upgrade)
-        if self.helm.major < 4:
-            return self._template(key, prepared, client, upgrade, coming)
-        # Helm 4 can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
+        # Helm can use `lookup`, or be told of kinds that are to come, but not both. So the difference that those
         # kinds make is laid over the dry run. The gate sees the real render in any case.
         template = partial(self._template, key, prepared, client, upgrade)
         try:
@@ -179,7 +166,7 @@ class Renderer:
             # It fails on a kind that another release is still to bring, and on a record that is about to be mended.
             if not _NOT_YET.search(error.said) or _IN_A_TEMPLATE.search(error.said):
                 raise
-            if seen and self.helm.gate_sees_hooks:
+            if seen:
                 return self.read_at_the_gate(prepared, seen[0], None)
             return self._template(key, prepared, client, upgrade, set())
         rendered = parsing.of_release(release, key.namespace, prepared.composer.scope)
@@ -187,8 +174,7 @@ class Renderer:
         return replace(self._with_warnings(rendered, prepared, seen[0], warnings), text="\n---\n".join(texts))
 
     def _with_warnings(self, rendered: Rendered, prepared: Prepared, composed: Composed, helms: list[str]) -> Rendered:
-        unpatched = rendered.hooks if prepared.input.additions and not self.helm.gate_sees_hooks else {}
-        doubts = tuple(prepared.composer.warnings(composed, unpatched))
+        doubts = tuple(prepared.composer.warnings(composed))
         return replace(rendered, warnings=tuple(helms), doubts=doubts, text=composed.text)
 
     def _crds(self, key: Key, crds_only: Chart, values: Values, has_secrets: bool, client: Client | None) -> Objects:
@@ -204,8 +190,6 @@ class Renderer:
         client: Client | None,
         upgrade: bool,
         more_kinds: set[tuple[str, str]],
-        *,
-        lookup: bool = True,
     ) -> Rendered:
         versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
         warnings: list[str] = []
@@ -214,17 +198,11 @@ class Renderer:
             flags.append("--is-upgrade")
         if client:
             versions.update(client.objects.api_versions())
-            if (
-                lookup and self.helm.major < 4
-            ):  # there it turns `lookup` on and checks no kinds; Helm 4 cannot part the two
-                flags, target = [*flags, "--dry-run=server"], client.target(key, warnings.append)
         flags += [f"--api-versions={version}" for version in sorted(versions)]
         composed = self.compose(prepared, self.helm.template(target, prepared.chart_file, prepared.values, flags))
         rendered = parsing.of_render(composed.text, key.namespace, prepared.composer.scope)
-        if client and not target.kubeconfig and self.traits.looks_up(prepared.input):
-            rendered = replace(
-                rendered, may_differ="it was rendered without `lookup`, which Helm 4 cannot use there yet"
-            )
+        if client and self.traits.looks_up(prepared.input):
+            rendered = replace(rendered, may_differ="it was rendered without `lookup`, which helm cannot use there yet")
         return self._with_warnings(rendered, prepared, composed, warnings)
 
     def _kube_version(self, client: Client | None) -> str:

@@ -13,7 +13,6 @@ from typing import TypeAlias
 from gitsync.base.errors import GitsyncError
 from gitsync.base.parallel import side_by_side
 from gitsync.fleet.snapshot import Key, ReleaseId
-from gitsync.helm.program import Helm
 from gitsync.kube import readiness
 from gitsync.kube.client import Client
 from gitsync.kube.records import Records
@@ -58,7 +57,7 @@ class _Check:
 
     def see(self, ref: Ref, live: Json) -> None:
         rendered = self.unseen.pop(ref)
-        if self.standard.judges(ref, rendered) and self.standard.unready(ref, live):
+        if self.standard.judges(ref) and self.standard.unready(ref, live):
             self.unready[ref] = live
         ignored = drift.ignored_paths(ref, self.s.options.drift_ignore) if self.with_drift else None
         if ignored is not None and not diff.same(live, drift.restored(ref, live, rendered, ignored)):
@@ -79,7 +78,7 @@ class Sweep:
         self._records = records
         self._cleared: dict[ReleaseId, _Cleared] = {}
 
-    def run(self, situations: Iterable[Situation], helm: Helm, *, with_drift: bool) -> SweepResult:
+    def run(self, situations: Iterable[Situation], *, with_drift: bool) -> SweepResult:
         due = [s for s in situations if health.record_to_judge(s)]
         # A tenant's objects are read only as that tenant, so each of its releases gets a check of its own.
         releases, findings = {s.key.release: s for s in due if not s.identity}, SweepResult()
@@ -94,18 +93,18 @@ class Sweep:
         changed = [s for release, s in releases.items() if release not in self._cleared]
         for first in range(0, len(changed), _BATCH):
             batch = changed[first : first + _BATCH]
-            findings.health |= self._read({s.key.release: s for s in batch}, helm, with_drift)
+            findings.health |= self._read({s.key.release: s for s in batch}, with_drift)
             findings.suspects += (s.key for s in batch if s.key not in findings.health)
         return findings
 
-    def _read(self, batch: Mapping[ReleaseId, Situation], helm: Helm, with_drift: bool) -> dict[Key, Health]:
+    def _read(self, batch: Mapping[ReleaseId, Situation], with_drift: bool) -> dict[Key, Health]:
         """The health of each that is no suspect."""
         checks: dict[ReleaseId, _Check] = {}
         with contextlib.suppress(GitsyncError):  # a release's own check says what is wrong with it
             versions = {release: s.record.version for release, s in batch.items() if s.record}
             for release, payload in self._records.payloads(versions):
                 with contextlib.suppress(GitsyncError):
-                    checks[release] = self._check_for(batch[release], payload, helm, with_drift)
+                    checks[release] = self._check_for(batch[release], payload, with_drift)
         wanted: dict[Kind, dict[Ref, _Check]] = {}
         for check in checks.values():
             for ref, obj in check.unseen.items():
@@ -128,11 +127,11 @@ class Sweep:
         unready = (check.standard.unready(ref, live, pods) for ref, live in check.unready.items())
         return check.s.key, Health(check.s.record.version, tuple(filter(None, unready)))
 
-    def _check_for(self, s: Situation, payload: Json, helm: Helm, with_drift: bool) -> _Check:
+    def _check_for(self, s: Situation, payload: Json, with_drift: bool) -> _Check:
         assert s.record
-        standard, with_drift = health.standard_for(s, s.record, helm), with_drift and s.options.drift != "ignore"
+        standard, with_drift = health.standard_for(s, s.record), with_drift and s.options.drift != "ignore"
         objects = parsing.parse(payload.get("manifest") or "", s.key.namespace, self._client.objects.is_namespaced)
-        needed = {ref: obj for ref, obj in objects.items() if with_drift or standard.judges(ref, obj)}
+        needed = {ref: obj for ref, obj in objects.items() if with_drift or standard.judges(ref)}
         kinds = _shared(tuple(sorted({(str(obj.get("apiVersion")), ref.kind) for ref, obj in needed.items()})))
         return _Check(s, standard, needed, with_drift, kinds)
 
@@ -148,7 +147,7 @@ class Sweep:
 
 
 def _basis(s: Situation) -> object:
-    return s.record and s.record.resource_version, s.options, s.snapshot.fleet.strict
+    return s.record and s.record.resource_version, s.options
 
 
 def _stamp(stamps: Stamps, kind: Kind, obj: Json) -> None:

@@ -64,10 +64,7 @@ def check_objects(s: Situation, step: Step, deleted: list[Ref]) -> Step:
             wake = Wake(keys=(taker,))
         return step.held_for(Code.PROTECTED_OBJECTS, reason, objects=names_of(missing)).woken(wake)
     names = names_of(protected(s, deleted))
-    step = approved(step, (entry for entry in entries(s) if _to_delete(entry) & set(names)))
-    if stateful := [ref for ref in deleted if ref.is_stateful_set and str(ref) not in names]:
-        return step.warning(f"deletes {listing(stateful, 10)}; with strict: true that needs approval")
-    return step
+    return approved(step, (entry for entry in entries(s) if _to_delete(entry) & set(names)))
 
 
 def described(s: Situation, refs: list[Ref]) -> str:

@@ -41,6 +41,4 @@ def _unless_approved(s: Situation, step: Step, deleted: Iterable[Ref], why: str,
     missing = tuple(name for name in at_stake if not any(name in entry.objects for entry in entries))
     if not missing:
         return approvals.approved(step, entries)
-    if not s.snapshot.fleet.strict:
-        return step.warning(f"deletes {listing(missing)} {why}")
     return step.held_for(Code.PROTECTED_OBJECTS, f"would delete {listing(missing)} {why}", objects=missing).woken(wake)

@@ -49,6 +49,4 @@ def _losing_fields(s: Situation, step: Step, change: CrdChange) -> Step:
     finding = f"{change.ref} would drop or retype {listing(change.lost_fields)}, used by {listing(change.used_by)}"
     if entries := [entry for entry in approvals.entries(s) if change.ref.name in entry.crd_changes]:
         return older_commits.check_deletion(s, approvals.approved(step, entries), needs_a_newer_commit=True)
-    if s.snapshot.fleet.strict:
-        return step.held_for(Code.CRD_UNSAFE, finding, crd_changes=(change.ref.name,))
-    return step.warning(f"{finding}; with strict: true that needs approval")
+    return step.held_for(Code.CRD_UNSAFE, finding, crd_changes=(change.ref.name,))

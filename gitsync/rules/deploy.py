@@ -1,6 +1,6 @@
 """The guards of an install, an upgrade and a rollback, in order. Each returns the step, or what stops it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
@@ -44,7 +44,6 @@ def check(s: Situation, step: Step) -> Step:
     inspection = s.need(Inspect(s.key)) if s.installed else Inspection("")
     deployed = inspection.deployed if s.upgrades and last_deployed(s.history).succeeded else ()
     step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
-    step = replace(step, keep=(*_with_another_api_version(inspection.deployed, preview.objects), *step.keep))
     step = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
     found = [adoption.obj for adoption in preview.adoptions]
     step = takeover.as_an_adoption(step, found) if s.options.take_ownership else step
@@ -107,8 +106,7 @@ def check_ordered_rollback(s: Situation, step: Step) -> Step:
 def _going_back(s: Situation, step: Step, inspection: Inspection, spared: frozenset[Ref]) -> tuple[Step, effect.Effect]:
     """Notes on a rollback what it deletes and keeps, and whether helm does the waiting."""
     step, outcome = _dropping(s, step, inspection.newest, inspection.good, spared)
-    keep = (*_with_another_api_version(inspection.newest, inspection.good), *step.keep)
-    return replace(step, keep=keep, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook), outcome
+    return replace(step, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook), outcome
 
 
 def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, ...]) -> Step:
@@ -140,23 +138,15 @@ def another_fleets(s: Situation, owners: list[str]) -> Step:
 
 
 def _dropping(
-    s: Situation, step: Step, before: Iterable[LiveObject], after: Mapping[Ref, str], spared: frozenset[Ref]
+    s: Situation, step: Step, before: Iterable[LiveObject], after: Collection[Ref], spared: frozenset[Ref]
 ) -> tuple[Step, effect.Effect]:
     dropped = [obj for obj in before if obj.ref not in after]
     outcome = effect.of_dropping(s, dropped, spared | {obj.ref for obj in dropped if obj.kept_live}, after)
     return outcome.added_to(step), outcome
 
 
-def _with_another_api_version(before: Iterable[LiveObject], after: Mapping[Ref, str]) -> tuple[Ref, ...]:
-    """The objects whose API version changes, which have to be kept.
-
-    Helm 4.0.0 to 4.1.0 take such an object for a new one, and then delete it as "the old one".
-    """
-    return tuple(obj.ref for obj in before if after.get(obj.ref, obj.api_version) != obj.api_version)
-
-
 def _sound(s: Situation, step: Step, preview: Preview) -> Step:
-    """Warns of ciphertext and unknown fields in the render. In a strict fleet they are an error."""
+    """Stops at ciphertext and at unknown fields in the render, and passes on its warnings."""
     findings = [
         f"{ref} is still encrypted; SOPS files are decrypted only in valuesFiles and manifests, so move it there"
         for ref in preview.encrypted
@@ -166,10 +156,10 @@ def _sound(s: Situation, step: Step, preview: Preview) -> Step:
         for ref, paths in preview.unknown_fields.items()
         if ref not in preview.encrypted
     ]
-    if findings and s.snapshot.fleet.strict:
+    if findings:
         return s.step(Action.ERROR, Code.BAD_MANIFEST, listing(findings, 3))
     resets = (f"{reset}; to leave it, add keep: true to its entry in driftIgnore" for reset in preview.trial.resets)
-    return step.warning(*findings, *resets, *preview.warnings)
+    return step.warning(*resets, *preview.warnings)
 
 
 def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:

@@ -21,20 +21,17 @@ _PROTECTED = {
     ("", "Namespace"),
     ("", "PersistentVolume"),
     ("", "PersistentVolumeClaim"),
+    ("apps", "StatefulSet"),  # its retention policy may take its claims along
 }
 
 
 def is_protected(fleet: Fleet, ref: Ref) -> bool:
     """Whether deleting it needs an approval that names it."""
-    return (ref.group, ref.kind) in _PROTECTED or is_listed(fleet, ref) or _is_protected_if_strict(fleet, ref)
+    return (ref.group, ref.kind) in _PROTECTED or is_listed(fleet, ref)
 
 
 def is_listed(fleet: Fleet, ref: Ref) -> bool:
     return any(fnmatchcase(name, glob) for glob in fleet.protect for name in (ref.kind, f"{ref.kind}.{ref.group}"))
-
-
-def _is_protected_if_strict(fleet: Fleet, ref: Ref) -> bool:
-    return fleet.strict and ref.is_stateful_set
 
 
 def holds_data(ref: Ref) -> bool:

@@ -173,6 +173,11 @@ class Health:
         return HealthState.PROGRESSING if all(found.starting for found in self.unready) else HealthState.UNHEALTHY
 
     @property
+    def has_failed(self) -> bool:
+        """Whether any object will not become ready by itself, so that a wait is in vain."""
+        return any(found.failed for found in self.unready)
+
+    @property
     def reason(self) -> str:
         return listing(sorted(self.unready, key=lambda found: (not found.failed, found.starting)), 3)
 
@@ -213,8 +218,7 @@ class Progress:
     behind: tuple[str, Trouble | None] | None = None  # a cluster that is not there yet, and why it cannot be seen
     done_since: float = 0  # since when all are there, and have been healthy
     unhealthy: tuple[str, str] | None = None  # a cluster where it has fallen ill during the soak, and how
-    # A cluster whose writer has yet to vouch for its health at the soak's end, and the seconds that it gets for that.
-    unproven: tuple[str, float] | None = None
+    unproven: str | None = None  # a cluster whose writer has yet to vouch for its health at the soak's end
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Gates: dependencies on one cluster, and waves across clusters. All of it is read from the clusters."""
 
-import math
 from dataclasses import dataclass, field
 
 from gitsync.base.text import duration, listing, timestamp
@@ -232,9 +231,9 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
     if wave.soak and s.now < until:
         reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)} or `gitsync promote`"
         return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
-    if progress.unproven and s.now < (give_up := max(until, s.access.writing_since or 0) + progress.unproven[1]):
-        reason = f"{name} soaks until it has been seen healthy on {progress.unproven[0]}"
-        return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=give_up if math.isfinite(give_up) else None, summary=need))
+    if progress.unproven:
+        reason = f"{name} soaks until it has been seen healthy on {progress.unproven}, or `gitsync promote`"
+        return Gate(Action.WAIT, Code.SOAK, reason, Wake(summary=need))
     return None
 
 

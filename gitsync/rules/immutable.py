@@ -67,7 +67,7 @@ def _is_covered(s: Situation, ref: Ref) -> bool:
 def _is_precious(s: Situation, obj: LiveObject) -> bool:
     """Whether recreating it also needs an approval under `objects`.
 
-    A StatefulSet leaves its pods and claims running, so `strict` alone does not protect it here.
+    A StatefulSet leaves its pods and claims running, so only an entry in `protect` makes it precious here.
     """
     protects = effect.is_listed if obj.ref.is_stateful_set else effect.is_protected
     return obj.kept_live or protects(s.snapshot.fleet, obj.ref)

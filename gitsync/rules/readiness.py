@@ -34,7 +34,7 @@ def wait_or_give_up(s: Situation) -> Step | None:
         s.need(Inspect(s.key))
         return overtaking(s)
     deadline = _began(s, found) + s.options.timeout
-    if s.now >= deadline or _is_hopeless(s, found):
+    if s.now >= deadline or found.has_failed:
         return _never_ready(s, found)
     wake = Wake(at=deadline).or_on(next_look(s, found, deadline - s.options.timeout))
     names = listing(unready.ref for unready in found.unready)
@@ -74,7 +74,7 @@ def failed_history(s: Situation) -> History:
     assert s.record
     if s.record.by_gitsync and s.record.previous:
         return revisions.as_if_failed(s.history, s.record.previous)
-    # A rollback has the labels of what it copies, and an earlier release of gitsync wrote no such label.
+    # A rollback has the labels of what it copies, and a stored record may lack that label.
     copied = s.entry.failure.good if s.entry.failure and not s.record.by_gitsync else None
     good = copied or revisions.good_before(s.history, s.record.version)
     return revisions.as_if_failed(s.history, f"{good}.{RecordStatus.DEPLOYED}")
@@ -120,21 +120,9 @@ def _never_ready(s: Situation, found: Health) -> Step | None:
 
     A watch can fall silent, so after a timeout the objects are read afresh.
     """
-    is_hopeless = _is_hopeless(s, found)
-    explained = s.need(CheckHealth(s.key, found.version, causes=True, afresh=not is_hopeless))
+    explained = s.need(CheckHealth(s.key, found.version, causes=True, afresh=not found.has_failed))
     if not explained.unready:
         return None
     s.need(Inspect(s.key))
-    late = "" if is_hopeless else f"; the timeout of {duration(s.options.timeout)} has passed"
+    late = "" if found.has_failed else f"; the timeout of {duration(s.options.timeout)} has passed"
     return s.step(Action.REPAIR, Code.NEVER_READY, explained.reason + late)
-
-
-def _is_hopeless(s: Situation, found: Health) -> bool:
-    """Whether the wait ends before its timeout. With `strict` or `health`, any failed object ends it.
-
-    Otherwise it goes as in Helm: only a Job that is waited for does, or the failure of all that is not ready.
-    """
-    failed = [unready.ref for unready in found.unready if unready.failed]
-    if s.snapshot.fleet.strict or s.options.health:
-        return bool(failed)
-    return len(failed) == len(found.unready) or (s.options.wait_for_jobs and any(ref.kind == "Job" for ref in failed))

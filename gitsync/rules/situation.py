@@ -278,19 +278,22 @@ class Situation:
         """A name for what is being tried, so that a change to any of it ends a back-off. The ledger stores it."""
         return self.attempt_at(self.digest) if self.wanted else UNINSTALL
 
-    def attempt_at(self, digest: str | None) -> str:
+    def attempt_at(self, digest: str | None, *, with_jobs: bool = True) -> str:
         options = self.options
         name = f"{digest} {options.timeout:g} {options.wait:d}{options.test:d}{options.take_ownership:d}"
         approved = (entry.recreate for entry in self.snapshot.fleet.allow_delete if entry.fits(self.key))
         health = (f"{rule.kind} {rule.ready} {rule.failed}" for rule in options.health)
-        rest = " ".join(chain(options.recreate, *approved, health, ["waitForJobs"] if options.wait_for_jobs else []))
+        jobs = ["waitForJobs"] if with_jobs and options.wait_for_jobs else []
+        rest = " ".join(chain(options.recreate, *approved, health, jobs))
         return f"{name} {zlib.crc32(rest.encode()):x}" if rest else name
 
     @property
     def failure(self) -> Failure | None:
-        """The last failure, if it is of what is wanted now."""
+        """The last failure, if it is of what is wanted now. What failed with no wait for Jobs would fail with one."""
         failure = self.entry.failure
-        return failure if failure and failure.attempt == self.attempt and not failure.ordered else None
+        if not failure or failure.ordered:
+            return None
+        return failure if failure.attempt in (self.attempt, self.attempt_at(self.digest, with_jobs=False)) else None
 
     # What people have ordered
 

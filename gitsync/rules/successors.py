@@ -26,10 +26,9 @@ def succeeds(new: Situation, old: Situation, old_chart: str | None) -> bool:
         return True
     if not _in_the_same_change(new, old):
         return False
-    same_profile = new.wanted.profile == old.owner
-    if not new.wanted.input:  # its chart is not known, or not yet
-        return same_profile or new.wanted.fetching
-    return new.wanted.input.chart.name == old_chart or (same_profile and new.snapshot.fleet.strict)
+    if new.wanted.profile == old.owner:
+        return True
+    return new.wanted.input.chart.name == old_chart if new.wanted.input else new.wanted.fetching
 
 
 def leaving(s: Situation) -> list[Situation]:

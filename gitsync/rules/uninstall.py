@@ -100,18 +100,15 @@ def _successor_coming(s: Situation, step: Step, coming: list[Situation], outcome
 
 
 def _confirmed(s: Situation, step: Step, deleted: list[Ref]) -> Step:
-    """Warns of deleting protected objects, or holds if strict, unless `deleting` has the cluster's name.
+    """Holds the deletion of protected objects, unless `deleting` has the cluster's name.
 
     A cluster that is being deleted needs no approvals, but `deleting: true` could be in the wrong file.
     """
-    fleet = s.snapshot.fleet
-    precious = [ref for ref in deleted if effect.is_protected(fleet, ref) or ref.is_stateful_set]
+    precious = approvals.protected(s, deleted)
     if not precious or s.cluster.deleting == s.cluster.name:
         return step
     what, cure = approvals.described(s, precious), f"if the cluster is going away, write deleting: {s.cluster.name}"
-    if fleet.strict:
-        return step.stopped(Action.HOLD, Code.PROTECTED_OBJECTS, f"would delete {what}; {cure}")
-    return step.warning(f"deletes {what}; {cure}")
+    return step.stopped(Action.HOLD, Code.PROTECTED_OBJECTS, f"would delete {what}; {cure}")
 
 
 def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
@@ -119,16 +116,18 @@ def _approved(s: Situation, step: Step, deleted: list[Ref]) -> Step:
     if unwanted.count(s) is None and not (begun or s.entry.held):
         reason = "uninstalls are counted once every cluster has been tried"
         return step.stopped(Action.WAIT, Code.COUNTING, reason, Wake(summary=CountUninstalls(s.tenant_name)))
-    for _, finding in _likely_slips(s):
-        step = step.warning(finding)
+    likely_slips = _likely_slips(s)
+    step = step.warning(*(finding for _, finding in likely_slips))
     entries = approvals.for_the_uninstall(s)
-    if not (begun or entries) and (slip := _strictly(s, step)):
-        return slip  # first, or the way on would seem to be an approval for its volumes
+    if likely_slips and not (begun or entries):
+        return step.held_for(*likely_slips[0])  # first, or the way on would seem to be an approval for its volumes
     step = approvals.check_objects(s, step, deleted)
     if begun or not step.acts:
         return step
-    if hold := _too_many(s, step) or _strictly(s, step):
-        return approvals.approved(step, entries) if entries else hold
+    if (hold := _too_many(s, step)) and not entries:
+        return hold
+    if hold or likely_slips:
+        return approvals.approved(step, entries)
     return replace(step, approved_by=tuple(dict.fromkeys((*step.approved_by, *entries))))
 
 
@@ -141,11 +140,6 @@ def _too_many(s: Situation, step: Step) -> Step | None:
     among = f"one of {count} uninstalls" if count and count > limit else "was one of too many uninstalls"
     hold = step.held_for(Code.TOO_MANY_UNINSTALLS, f"{among}, and maxUninstalls is {limit}")
     return hold.woken(Wake(summary=CountUninstalls(s.tenant_name))) if count is None else hold
-
-
-def _strictly(s: Situation, step: Step) -> Step | None:
-    found = _likely_slips(s) if s.snapshot.fleet.strict else []
-    return step.held_for(*found[0]) if found else None
 
 
 def _likely_slips(s: Situation) -> list[tuple[Code, str]]:

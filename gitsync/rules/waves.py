@@ -1,6 +1,5 @@
 """Sums up a wave: first where a release stands on each cluster, and then on all of them together."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,8 +11,6 @@ from gitsync.rules.ledger_entry import Soak
 from gitsync.rules.needs import WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import left_running
-
-_FOR_ANOTHER_WRITER = 30.0  # seconds; it may be an earlier release of gitsync, which vouches for nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +25,8 @@ class Standing:
     unreadable: bool = False  # what is wanted cannot be resolved
     busy: bool = False
     unhealthy: str | None = None  # during its soak
-    proof_within: float = 0  # seconds after its soak's end for which its writer's word on its health is awaited
-    soaks_with: tuple[str, ...] = ()  # the clusters whose soak that word waits for
+    # While its cluster's writer has yet to vouch for its health: the clusters at whose soak's end it will.
+    soaks_with: tuple[str, ...] = ()
 
     @property
     def stopped(self) -> Stop | None:
@@ -49,8 +46,7 @@ def standing(s: Situation) -> Standing:
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
         busy=s.under_way,
         unhealthy=noted.unhealthy if noted and is_unfinished else None,
-        proof_within=_patience_for_proof(s) if is_unfinished else 0,
-        soaks_with=own_wave(s) if is_unfinished else (),
+        soaks_with=own_wave(s) if is_unfinished and (s.access.writing_since or s.access.other_holder) else (),
     )
 
 
@@ -82,12 +78,6 @@ def own_wave(s: Situation) -> tuple[str, ...]:
     return s.snapshot.waves(rollout, s.wanted.profile, s.key.release)[wave_of(rollout, s.cluster)]
 
 
-def _patience_for_proof(s: Situation) -> float:
-    if s.access.writing_since:
-        return math.inf
-    return _FOR_ANOTHER_WRITER if s.access.other_holder else 0
-
-
 def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
     unseen, behind, unhealthy, unproven, done_since = None, None, None, None, 0.0
     for cluster in need.clusters:
@@ -100,9 +90,8 @@ def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:
             if one.unhealthy and not need.leaving:
                 unhealthy = cluster, one.unhealthy
             # Under a rival profile's rollout, its word may wait for the very cluster that asks.
-            owes_its_word = one.proof_within and not need.leaving and one.soaks_with == need.clusters
-            if owes_its_word and one.proof_within >= (unproven[1] if unproven else 0):
-                unproven = cluster, one.proof_within
+            if one.soaks_with == need.clusters and not need.leaving:
+                unproven = cluster
         elif one.stopped:
             return Progress(stopped=(cluster, one.stopped))
         else:

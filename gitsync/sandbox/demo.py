@@ -41,7 +41,7 @@ releases:
 
 
 def run_demo() -> None:
-    helm = bundle("helm4") / "helm"
+    helm = bundle("helm") / "helm"
     _say(f"Starting two clusters, staging and prod. {NO_CONTAINERS}")
     with control_planes(["staging", "prod"]) as planes:
         folder = process.scratch() / "demo"
@@ -122,7 +122,7 @@ class _Demo:
         for command in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "--no-verify", "--message=Blog")):
             self._git("-C", str(team), *command)
         (self._work / "profiles/teams.yaml").write_text(_ACCESS_PROFILE)
-        self._edit("fleet.yaml", "strict: true\n", f"strict: true\n{_INCLUDE % json.dumps(str(team))}")
+        self._edit("fleet.yaml", "name: demo\n", f"name: demo\n{_INCLUDE % json.dumps(str(team))}")
 
     def stop(self) -> None:
         if self._daemon:

@@ -32,7 +32,7 @@ def control_planes(names: list[str]) -> Iterator[dict[str, ControlPlane]]:
 def run_sandbox(names: list[str], file: Path | None) -> None:
     if file and file.exists():
         raise GitsyncError(f"{file} exists already; name a new file")
-    programs = f"{bundle('helm4')}:{bundle('control-plane')}"
+    programs = f"{bundle('helm')}:{bundle('control-plane')}"
     kubeconfig = (file or process.scratch() / "kubeconfig").absolute()
     with contextlib.suppress(KeyboardInterrupt), control_planes(names) as planes:
         try:

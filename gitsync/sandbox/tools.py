@@ -12,8 +12,7 @@ from gitsync.base.text import one_line
 # Ranges, since not every platform has every version.
 BUNDLES = {
     "control-plane": ("kubernetes-server>=1.30", "kubernetes-client>=1.30", "etcd>=3.4"),
-    "helm3": ("kubernetes-helm>=3.19,<4",),
-    "helm4": ("kubernetes-helm>=4,<5",),
+    "helm": ("kubernetes-helm>=4.2,<5",),
 }
 
 

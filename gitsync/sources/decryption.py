@@ -117,4 +117,4 @@ def _parse_quietly(content: bytes, name: str) -> Values:
     try:
         return parse_values(content)
     except FileError as error:  # its message could quote the content
-        raise GitsyncError(f"{name} is not one YAML mapping (line {error.line}); fix it") from None
+        raise GitsyncError(f"{name} is not a YAML mapping (line {error.line}); fix it") from None

@@ -9,7 +9,6 @@ import pytest
 
 from gitsync.kube.api import Api, KubeError
 from gitsync.sandbox.controlplane import ControlPlane
-from tests.support import both_helms
 from tests.support.cluster import config_map, crd, widget
 from tests.support.gateway import DROP, TOO_MANY, gateway
 from tests.support.tools import oldest_kubernetes
@@ -102,7 +101,6 @@ def test_server_that_is_not_kubernetes_is_an_error_for_its_cluster_alone(fleet, 
         assert daemon.stop() == 0
 
 
-@both_helms
 def test_chart_with_new_crds_is_planned_and_installed_on_the_oldest_kubernetes(fleet):
     with ControlPlane(workloads=False, kubernetes=oldest_kubernetes()) as plane:
         fleet.cluster("dev", plane)

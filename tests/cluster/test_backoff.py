@@ -10,7 +10,6 @@ from gitsync.helm import program
 from gitsync.kube.config import Kubeconfig
 from gitsync.sandbox.node import HOLD
 from gitsync.settings import load_settings
-from tests.support import both_helms
 from tests.support.clock import ManualClock
 from tests.support.cluster import REFUSED, job
 from tests.support.waiting import eventually
@@ -39,7 +38,6 @@ def start(fleet):
         stepped.engine.stop()
 
 
-@both_helms
 def test_uninstall_whose_hook_fails_is_tried_after_2_4_and_8_seconds(fleet, dev, start):
     hook = REFUSED | {"metadata": {"name": "hook", "annotations": {"helm.sh/hook": "pre-delete"}}}
     fleet.profile(fleet.release(values={"objects": [hook]}))
@@ -55,7 +53,6 @@ def test_uninstall_whose_hook_fails_is_tried_after_2_4_and_8_seconds(fleet, dev,
     assert dev.uid()
 
 
-@both_helms
 def test_upgrade_whose_helm_is_killed_is_rolled_back_and_backs_off(fleet, dev, start):
     fleet.profile(fleet.release(greeting="good"))
     fleet.sync()
@@ -75,7 +72,6 @@ def test_upgrade_whose_helm_is_killed_is_rolled_back_and_backs_off(fleet, dev, s
     assert dev.greeting() == "new"
 
 
-@both_helms
 def test_helm_has_time_for_each_of_many_hooks(fleet, dev, start, monkeypatch):
     """Each hook is well within `timeout`, and together they outlast what helm gets for a chart without any."""
     monkeypatch.setattr(program, "_TO_SPARE", -3 * 60 + 3)

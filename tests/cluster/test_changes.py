@@ -4,10 +4,8 @@ import json
 import shutil
 
 from gitsync.sandbox.controlplane import free_port
-from tests.support import both_helms
 
 
-@both_helms
 def test_release_is_installed_upgraded_and_uninstalled(fleet, dev):
     fleet.profile(fleet.release(greeting="one", values={"image": "app:1"}))
     assert fleet.sync().steps == ["install not-installed app"]
@@ -102,7 +100,6 @@ def test_push_that_arrives_while_values_are_being_prepared_is_seen_before_helm_r
     assert (dev.history(), dev.greeting()) == (["deployed"], "new")
 
 
-@both_helms
 def test_edit_of_a_file_dependency_upgrades_exactly_its_dependants(fleet, dev):
     template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: child}, data: {greeting: %s}}"
     fleet.write("charts/child/Chart.yaml", {"apiVersion": "v2", "name": "child", "version": "1.0.0"})
@@ -128,7 +125,6 @@ def test_symlinked_template_is_rendered_and_follows_its_target(fleet, dev):
     assert dev.greeting("linked") == "two"
 
 
-@both_helms
 def test_removing_the_last_override_brings_the_default_back(fleet, dev):
     fleet.profile(fleet.release(greeting="override"))
     fleet.sync()
@@ -137,7 +133,6 @@ def test_removing_the_last_override_brings_the_default_back(fleet, dev):
     assert dev.greeting() == "default"
 
 
-@both_helms
 def test_null_and_quoted_numbers_reach_the_chart_as_with_plain_helm(fleet, dev):
     fleet.write("values.yaml", 'greeting: null\necho: {id: "008", mode: 0755, enabled: yes}')
     fleet.profile(fleet.release(valuesFiles=["values.yaml"]))

@@ -4,6 +4,7 @@ import pytest
 
 from gitsync.sandbox.controlplane import free_port, write_kubeconfig
 from tests.support.cluster import REFUSED, VOLUMES, blocked_hook, config_map, hook, rule, volume
+from tests.support.waiting import eventually
 
 WHY = ("--reason", "checkout is down")
 SOAKING = [{"selector": "env=staging", "soak": "30m"}, {"selector": "env=prod"}]
@@ -65,7 +66,6 @@ def test_pause_for_a_time_ends_by_itself(fleet, dev):
     assert dev.greeting() == "two" and row["revisions"][0]["time"] >= release["control"]["until"]
 
 
-@pytest.mark.parametrize("helm_version", ["helm3", "helm4"])
 def test_rollback_holds_where_one_by_hand_is_put_back_and_ends_with_the_revert(fleet, dev):
     fleet.sync_app(config_map("only-good"), greeting="good")
     fleet.sync_app(config_map("only-bad"), greeting="bad")
@@ -283,11 +283,15 @@ def test_cluster_that_is_down_is_an_error_and_the_others_are_paused(fleet, dev):
     assert "cluster dead: cannot reach" in result.errors and len(dev.controls()) == 1
 
 
-def test_rbac_says_who_may_and_a_role_from_before_the_controls_goes_on_working(fleet, dev):
+def test_rbac_says_who_may_give_controls_and_one_who_cannot_see_them_gets_no_plan(fleet, dev):
     fleet.sync_app()
     ledger = rule("get", "configmaps") | {"resourceNames": [f"gitsync-{fleet.name}", "app"]}
     reader = dev.account(rule("get list", "secrets namespaces leases"), ledger)
     as_reader = {"KUBECONFIG": str(write_kubeconfig(fleet.folder / "reader", {"dev": reader}))}
-    assert "pauses and rollbacks are not seen" in fleet.plan(**as_reader).warnings
+    for result in (fleet.plan(expect=1, **as_reader), fleet.sync(expect=1, **as_reader)):
+        assert f"may not read ConfigMap/gitsync-{fleet.name}.controls in kube-system" in result.errors
+    rules = [rule("get list", "secrets namespaces leases configmaps")]
+    dev.patch(fleet.name, {"rules": rules}, "/apis/rbac.authorization.k8s.io/v1/clusterroles")
+    eventually(lambda: fleet.plan(expect=None, **as_reader).code == 0)
     result = fleet.control("pause", "dev", *WHY, expect=1, **as_reader)
     assert "nothing is changed there" in result.errors and result.json["releases"] == dev.controls() == []

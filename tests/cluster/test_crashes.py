@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from gitsync.base.errors import GitsyncError
-from tests.support import both_helms, soak
+from tests.support import soak
 from tests.support.cluster import REFUSED, rule
 from tests.support.waiting import eventually
 
@@ -29,7 +29,6 @@ def kill_while(daemon, dev, status):
     assert dev.history()[-1] == status
 
 
-@both_helms
 @pytest.mark.parametrize("verb", ["install", "upgrade"])
 def test_daemon_killed_during_helm_recovers_in_place(fleet, dev, verb):
     """The successor must not wait for the Lease or for pendingTimeout."""
@@ -45,7 +44,6 @@ def test_daemon_killed_during_helm_recovers_in_place(fleet, dev, verb):
     assert (dev.uid(), dev.greeting(), dev.history()[-1], dev.owner()) == (uid, "new", "deployed", f"{fleet.name}/base")
 
 
-@both_helms
 def test_daemon_killed_during_a_rollback_rolls_back_again(fleet, dev):
     good = {"image": "app:1", "hooks": "pre-rollback"}
     fleet.profile(fleet.release(greeting="good", values=good))
@@ -61,7 +59,6 @@ def test_daemon_killed_during_a_rollback_rolls_back_again(fleet, dev):
     assert (dev.uid(), dev.greeting(), dev.history()[-1]) == (uid, "good", "deployed")
 
 
-@both_helms
 @pytest.mark.parametrize("wanted_again", [False, True])
 def test_daemon_killed_during_an_uninstall_finishes_it_unless_it_is_wanted_again(fleet, dev, wanted_again):
     fleet.profile(fleet.release(values={"hooks": "post-delete"}))
@@ -195,7 +192,6 @@ def test_cache_and_ledger_deleted_under_a_running_daemon_lose_nothing(fleet, dev
     assert (dev.uid(), dev.greeting(), dev.history("base")) == (uid, "two", ["deployed"])
 
 
-@both_helms
 def test_uninstall_that_rbac_forbids_is_a_failure_and_is_finished_later(fleet, dev):
     fleet.profile(fleet.release())
     fleet.sync()

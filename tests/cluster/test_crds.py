@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import CRDS, crd, widget
 
 
@@ -16,7 +15,6 @@ def fields_of(dev, group):
     return sorted(schema["properties"]["spec"]["properties"])
 
 
-@both_helms
 def test_crds_are_planned_applied_first_upgraded_and_never_deleted(fleet, dev, group):
     widgets = f"/apis/{group}/v1/namespaces/{fleet.name}/widgets"
     fleet.write("charts/app/crds/widget.yaml", crd(group))
@@ -49,7 +47,6 @@ def test_crds_are_planned_applied_first_upgraded_and_never_deleted(fleet, dev, g
     assert fields_of(dev, group) == ["colour", "size"]
 
 
-@both_helms
 def test_only_enabled_subcharts_bring_their_crds(fleet, dev, group):
     for name in ("gadget", "gizmo"):
         fleet.write(f"charts/{name}/Chart.yaml", {"apiVersion": "v2", "name": name, "version": "1.0.0"})
@@ -112,21 +109,17 @@ def test_crd_that_drops_a_stored_version_is_held_and_the_migration_named(fleet, 
     assert dev.history() == ["deployed"]
 
 
-@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("change", [{}, {"colour": {"type": "integer"}}], ids=["dropped", "retyped"])
-def test_crd_that_loses_a_field_in_use(fleet, dev, strict, change):
-    fleet.settings(strict=strict)
+def test_crd_that_loses_a_field_in_use(fleet, dev, change):
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}, unused={"type": "string"}))
     fleet.profile(fleet.release())
     fleet.sync()
     dev.api.request("POST", dev.widgets(fleet.group), widget(fleet.group, colour="red"))
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, **change))
-    result = fleet.sync(expect=3 * strict)
-    said = result.step["reason"] if strict else result.warnings
-    assert f"drop or retype spec.colour, used by Widget/one in {fleet.name}" in said
-    if strict:
-        fleet.settings(strict=True, allowDelete=[result.step["allowDelete"]])
-        assert fleet.sync().steps == ["upgrade chart-changed app"]
+    held = fleet.sync(expect=3).step
+    assert f"drop or retype spec.colour, used by Widget/one in {fleet.name}" in held["reason"]
+    fleet.settings(allowDelete=[held["allowDelete"]])
+    assert fleet.sync().steps == ["upgrade chart-changed app"]
 
 
 def test_crd_that_passes_to_another_release_is_not_overwritten_from_crds_in_the_same_step(fleet, dev):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import CRDS, REFUSED, VOLUMES, crd, volume, widget
 
 
@@ -126,7 +125,6 @@ def test_another_chart_under_an_existing_name_is_held(fleet, dev):
     assert fleet.sync().steps == ["upgrade chart-changed app"]
 
 
-@both_helms
 def test_crd_that_moves_to_the_crds_folder_survives_with_its_objects(fleet, dev):
     group = f"{fleet.name}.example.com"
     widgets = f"/apis/{group}/v1/namespaces/{fleet.name}/widgets"

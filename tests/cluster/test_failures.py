@@ -2,11 +2,9 @@
 
 import time
 
-from tests.support import both_helms
 from tests.support.cluster import REFUSED, blocked_hook, config_map, volume
 
 
-@both_helms
 def test_upgrade_that_never_gets_ready_is_explained_and_rolled_back(fleet, dev):
     fleet.profile(fleet.release(greeting="good", values={"image": "app:1"}))
     fleet.sync()
@@ -56,7 +54,6 @@ def test_backoff_comes_before_putting_back_and_ends_with_a_new_digest(fleet, dev
     assert dev.greeting() == "fixed"
 
 
-@both_helms
 def test_failed_first_install_is_retried_in_place(fleet, dev):
     fleet.profile(fleet.release(values={"objects": [REFUSED]}))
     assert fleet.sync(expect=1).steps == ["install not-installed app failed"]
@@ -78,7 +75,6 @@ def test_no_rollback_with_keep_or_when_it_would_delete_a_volume(fleet, dev):
     assert dev.uid("data", "persistentvolumeclaims")
 
 
-@both_helms
 def test_failed_chart_test_rolls_back(fleet, dev):
     fleet.profile(fleet.release(greeting="good", values={"testImage": "passes"}, test=True))
     fleet.sync()

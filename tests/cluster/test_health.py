@@ -98,7 +98,7 @@ def test_scale_up_during_a_soak_is_no_illness(fleet, canary, prod):
 
 def test_unfinished_job_keeps_the_next_wave_closed_and_counts_toward_max_parallel(fleet, canary, prod, planes):
     other = fleet.cluster("other", planes(2), labels={"env": "canary"})
-    release = fleet.release(objects=[held(job("migrate"))], waitForJobs=True)
+    release = fleet.release(objects=[held(job("migrate"))])
     fleet.profile(release, rollout=[{"selector": "env=canary", "maxParallel": 1}])
     commit, daemon = fleet.push(), fleet.daemon()
     expected = ["earlier-wave", "max-parallel", "not-ready"]

@@ -5,11 +5,8 @@ import time
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import CRDS, REFUSED, config_map, crd, hook, job, secret, widget
 from tests.support.waiting import eventually
-
-pytestmark = both_helms
 
 SETUP = hook(job("setup"), "pre-install")
 INSTALL, UPGRADE, UNLOCK = "install retry app", "upgrade adopt app", "repair stale-lock app"

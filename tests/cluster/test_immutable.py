@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import (
     NAMESPACES,
     REFUSED,
@@ -19,8 +18,6 @@ from tests.support.cluster import (
     widget,
 )
 from tests.support.waiting import eventually
-
-pytestmark = both_helms
 
 
 def image(dev):
@@ -71,12 +68,11 @@ def test_object_is_not_deleted_if_its_replacement_is_invalid(fleet, dev):
 
 
 def test_stateful_set_is_made_again_around_its_pods_and_claims_and_never_away_from_them(fleet, dev):
-    fleet.settings(strict=True)
     fleet.sync_app(database())
     before, running = dev.uid("db", "statefulsets"), (dev.uid("db-0", "pods"), dev.uid("data-db-0", VOLUMES))
     step = fleet.sync_app(database(labels={"app": "new"}), recreate=["*"], expect=3).step
     assert "selector would not match" in step["reason"] and "allowDelete" not in step
-    fleet.settings(strict=True, allowDelete=[{"release": fleet.key(), "recreate": ["StatefulSet/db"]}])
+    fleet.settings(allowDelete=[{"release": fleet.key(), "recreate": ["StatefulSet/db"]}])
     fleet.sync_app(database(governor="other"), wait=False)
     assert dev.uid("db", "statefulsets") not in (None, before)
     eventually(lambda: dev.get("db-0", "pods")["metadata"].get("ownerReferences"))

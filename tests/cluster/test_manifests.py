@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import (
     CRDS,
     REFUSED,
@@ -31,7 +30,6 @@ def in_namespace(name, obj):
     return obj | {"metadata": obj["metadata"] | {"namespace": name}}
 
 
-@both_helms
 def test_manifests_are_a_helm_release_and_their_text_arrives_untouched(fleet, dev):
     texts = {
         "go": "{{ $labels.job }} <no value>",
@@ -62,7 +60,6 @@ def test_manifests_are_a_helm_release_and_their_text_arrives_untouched(fleet, de
     assert (dev.greeting(), fleet.sync().steps) == ("dev", ["upgrade put-back app"])
 
 
-@both_helms
 def test_crd_and_its_instance_share_a_release_and_a_large_crd_stays_outside_the_record(fleet, dev):
     noise = {"type": "string", "description": base64.b64encode(os.urandom(450_000)).decode()}
     definitions = [crd(fleet.group, kind, note=noise) for kind in ("Widget", "Gadget", "Gizmo")]
@@ -87,7 +84,6 @@ def test_manifests_that_overflow_the_record_are_a_clear_error(fleet, dev):
     assert "at most 1 MiB" in fleet.sync(expect=1).errors
 
 
-@both_helms
 def test_object_keeps_its_uid_between_folders_releases_and_a_chart(fleet, dev):
     moving = [volume(), crd(fleet.group)]
     fleet.objects("one/all.yaml", *moving, config_map("stays"))
@@ -134,7 +130,6 @@ def test_guards_drift_and_rollback_hold_for_manifests(fleet, dev):
     assert dev.uid("data", VOLUMES) and dev.uid("own")
 
 
-@both_helms
 @pytest.mark.parametrize("flags", [[], ["--server-side"]])
 def test_objects_of_kubectl_apply_are_adopted_and_lose_what_git_has_dropped(fleet, dev, flags):
     old = deployment("web", {"env": [{"name": "OLD", "value": "1"}, {"name": "BOTH", "value": "2"}]})
@@ -197,7 +192,6 @@ def test_manifests_and_values_of_another_repository_follow_its_pushes(fleet, dev
     daemon.until(lambda: dev.greeting() == "three")
 
 
-@both_helms
 def test_encrypted_manifests_are_decrypted_and_leave_no_plain_text(fleet, dev, encrypt, kustomize):
     def as_yaml(*objects):
         return "".join(f"---\n{json.dumps(obj)}\n" for obj in objects)
@@ -233,8 +227,7 @@ def test_encrypted_manifests_are_decrypted_and_leave_no_plain_text(fleet, dev, e
     assert not [text for text in texts if PASSWORD in text or base64.b64encode(PASSWORD.encode()).decode() in text]
 
 
-@both_helms
-def test_hook_annotation_in_a_manifest_is_dropped_alike_on_both_helms(fleet, dev):
+def test_hook_annotation_in_a_manifest_is_dropped(fleet, dev):
     fleet.objects("a.yaml", hook(config_map("seed"), "post-delete"))
     fleet.profile(fleet.plain("a.yaml"))
     assert "ConfigMap/seed is applied as an ordinary object" in fleet.sync().warnings

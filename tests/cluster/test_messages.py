@@ -5,10 +5,7 @@ import os
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import INVALID, config_map, crd, deployment
-
-pytestmark = both_helms
 
 
 def test_refused_object_comes_first_and_the_cure_last(fleet, dev):
@@ -43,7 +40,6 @@ def test_with_secret_values_the_object_the_field_and_the_cure_are_still_shown(fl
 
 def test_misspelt_field_is_a_warning_and_with_strict_an_error(fleet, dev):
     typo = deployment("web", {"securityContxt": {"runAsNonRoot": True}})
-    fleet.settings(strict=True)
     assert fleet.sync_app(typo, expect=1).steps == ["error bad-manifest app"]
     fleet.settings()
     warnings = fleet.sync().warnings
@@ -87,7 +83,7 @@ def test_manifest_is_read_as_helm_reads_it(fleet, dev, data):
         "charts/app/templates/odd.yaml", f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: odd}}\ndata:\n{data}"
     )
     dev.helm("install", "--create-namespace", "app", fleet.work / "charts/app")
-    if "no further" in data:  # Helm 4 takes that only without a post-renderer
+    if "no further" in data:  # helm takes that only without a post-renderer
         fleet.write("charts/app/templates/odd.yaml", config_map("odd", text="it's"))
     fleet.sync_app()
     assert dev.get("odd")["data"] == {"text": "it's"}

@@ -4,7 +4,6 @@ import base64
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import (
     CRDS,
     NAMESPACES,
@@ -21,7 +20,6 @@ from tests.support.cluster import (
 )
 
 
-@both_helms
 def test_custom_resource_that_moves_to_an_existing_release_gets_its_marks_and_content(fleet, dev):
     widgets = dev.widgets(fleet.group)
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string"}))
@@ -39,7 +37,6 @@ def test_custom_resource_that_moves_to_an_existing_release_gets_its_marks_and_co
     assert dev.uid("one", widgets) == uid
 
 
-@both_helms
 @pytest.mark.parametrize("action", ["uninstall", "upgrade"])
 def test_secret_that_two_releases_render_goes_back_to_the_one_that_stays(fleet, dev, action):
     first = fleet.release("first", objects=[secret("shared", word="first")])
@@ -58,7 +55,6 @@ def test_secret_that_two_releases_render_goes_back_to_the_one_that_stays(fleet, 
     assert dev.uid("shared", "secrets") is None  # being kept once does not keep it for ever
 
 
-@both_helms
 @pytest.mark.parametrize("action", ["uninstall", "upgrade"])
 def test_object_that_a_release_renders_twice_is_given_away_and_not_deleted(fleet, dev, action):
     first, shared = fleet.release("first", objects=[config_map("shared", a="1")]), config_map("shared", a="2")
@@ -73,7 +69,6 @@ def test_object_that_a_release_renders_twice_is_given_away_and_not_deleted(fleet
     assert (dev.uid("shared"), dev.holder("shared")) == (uid, "first")
 
 
-@both_helms
 @pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
 def test_uninstall_leaves_an_object_if_one_of_its_two_copies_asks_to_be_kept(fleet, dev, order):
     copies = [annotated(config_map("twice"), {"helm.sh/resource-policy": "keep"}), config_map("twice")][::order]
@@ -88,7 +83,6 @@ def test_uninstall_leaves_an_object_if_one_of_its_two_copies_asks_to_be_kept(fle
     assert dev.uid("twice") == uid is not None
 
 
-@both_helms
 @pytest.mark.parametrize("giver", ["a", "z"])
 def test_volume_moves_between_releases_in_one_push_whichever_is_looked_at_first(fleet, dev, giver):
     fleet.profile(fleet.release(giver, objects=[volume()]), fleet.release("m"))
@@ -153,7 +147,6 @@ def test_crd_is_kept_while_a_release_has_an_instance_and_its_hold_names_the_othe
     assert dev.uid(name, CRDS) and dev.uid("one", widgets) == uid
 
 
-@both_helms
 def test_hook_that_has_the_name_of_another_releases_object_is_held(fleet, dev):
     fleet.profile(fleet.release("owner", objects=[config_map("settings")]))
     fleet.sync()
@@ -164,7 +157,6 @@ def test_hook_that_has_the_name_of_another_releases_object_is_held(fleet, dev):
     assert dev.uid("settings") == uid
 
 
-@both_helms
 def test_move_into_a_release_that_keeps_failing_loses_nothing(fleet, dev):
     fleet.profile(fleet.release("a", objects=[secret("creds")]), fleet.release("b"))
     fleet.sync()
@@ -176,21 +168,19 @@ def test_move_into_a_release_that_keeps_failing_loses_nothing(fleet, dev):
     assert dev.uid("creds", "secrets") == uid
 
 
-@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("typo", [{"valuesFiles": ["missing.yaml"]}, {"values": {"objects": ["{{ fail }}"]}}])
-def test_move_to_a_release_that_cannot_be_rendered(fleet, dev, strict, typo):
-    fleet.settings(strict=strict)
+def test_move_to_a_release_that_cannot_be_rendered(fleet, dev, typo):
     fleet.profile(fleet.release("a", objects=[secret("creds")]))
     fleet.sync()
     uid = dev.uid("creds", "secrets")
     taker = fleet.release("b", objects=[secret("creds")])
     fleet.profile(fleet.release("a"), taker | typo)
     for result in (fleet.plan(expect=1), fleet.sync(expect=1)):
-        said = result.json["steps"][0]["reason"] if strict else result.warnings
+        said = result.json["steps"][0]["reason"]
         assert f"Secret/creds while {fleet.name}/b cannot be rendered" in said
     fleet.profile(fleet.release("a"), taker)
     fleet.sync()
-    assert (dev.uid("creds", "secrets") == uid) == strict
+    assert dev.uid("creds", "secrets") == uid
 
 
 def test_releases_swap_their_objects_in_one_push(fleet, dev):

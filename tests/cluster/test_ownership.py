@@ -2,11 +2,9 @@
 
 import psutil
 
-from tests.support import both_helms
 from tests.support.cluster import REFUSED, config_map, volume
 
 
-@both_helms
 def test_manual_release_is_adopted_and_put_back_after_a_manual_rollback(fleet, dev):
     dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace", "--set", "greeting=manual")
     uid = dev.uid()
@@ -28,7 +26,6 @@ def test_annotation_keeps_a_release_ours_when_a_rollback_has_dropped_its_labels(
     assert fleet.sync().steps == ["uninstall not-wanted app"]
 
 
-@both_helms
 def test_third_manual_upgrade_in_an_hour_is_a_conflict(fleet, dev):
     fleet.profile(fleet.release(greeting="git"))
     fleet.sync()
@@ -81,7 +78,6 @@ def test_one_object_marked_by_another_fleet_overrules_our_labels(fleet, dev):
     assert dev.history() == ["deployed"] and dev.history("thief") == []
 
 
-@both_helms
 def test_object_taken_over_survives_the_old_releases_upgrade_and_uninstall(fleet, dev):
     moving = [config_map("first", a="1"), config_map("second", a="1")]
     old = [

@@ -1,6 +1,5 @@
 """Patches, images and per-cluster exceptions, on a real cluster."""
 
-from tests.support import both_helms
 from tests.support.cluster import VOLUMES, config_map, crd, deployment, hook, job, volume, widget
 
 
@@ -8,7 +7,6 @@ def pod_of(dev, name, resource="deployments"):
     return dev.get(name, resource)["spec"]["template"]["spec"]
 
 
-@both_helms
 def test_patches_and_images_reach_chart_and_manifests_as_the_plan_shows(fleet, dev, kustomize):
     fleet.objects("apps/all.yaml", deployment("web", {"image": "app:1"}), crd(fleet.group), widget(fleet.group, size=1))
     fleet.profile(fleet.release(values={"image": "app:1"}, manifests=["apps"]))
@@ -40,19 +38,15 @@ def test_patches_and_images_reach_chart_and_manifests_as_the_plan_shows(fleet, d
     assert (fleet.plan("--drift").warnings, fleet.sync().steps) == ("", [])
 
 
-@both_helms
-def test_hook_is_patched_on_helm_4_and_helm_3_says_that_it_is_not(fleet, dev, helm_version, kustomize):
+def test_hook_is_patched(fleet, dev, kustomize):
     twice = [hook(job("setup"), "pre-install"), hook(job("setup"), "pre-upgrade")]
     fleet.profile(fleet.release(objects=twice, images=[{"name": "works", "newTag": "2"}]))
-    image = "works:2" if helm_version == "helm4" else "works"
-    assert fleet.render()["Job/setup"]["spec"]["template"]["spec"]["containers"][0]["image"] == image
+    assert fleet.render()["Job/setup"]["spec"]["template"]["spec"]["containers"][0]["image"] == "works:2"
     for result in (fleet.validate(), fleet.plan(), fleet.sync()):
-        assert ("Helm 3 cannot patch the hook Job/setup" in result.warnings) == (helm_version == "helm3")
         assert "matches nothing" not in result.warnings
-    assert pod_of(dev, "setup", "jobs")["containers"][0]["image"] == image
+    assert pod_of(dev, "setup", "jobs")["containers"][0]["image"] == "works:2"
 
 
-@both_helms
 def test_patch_that_matches_nothing_is_a_warning_and_one_that_deletes_meets_the_guards(fleet, dev, kustomize):
     nothing = {"patches": [{"patch": config_map("absent", a="1")}], "images": [{"name": "ngnix", "newTag": "1"}]}
     warnings = fleet.sync_app(volume(), **nothing).warnings
@@ -98,7 +92,6 @@ def test_waves_of_manifests_wait_only_for_the_clusters_that_get_the_release(flee
     assert prod.uid("only-prod") and not dev.uid("only-prod") and not prod.uid("everywhere")
 
 
-@both_helms
 def test_live_render_has_lookup_and_changes_nothing(fleet, dev):
     dev.create("configmaps", "facts", data={"zone": "z1"})
     found = '{{ (lookup "v1" "ConfigMap" .Release.Namespace "facts" | dig "data" "zone" "unknown") }}'

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.waiting import eventually
 
 
@@ -26,7 +25,6 @@ def test_release_pending_in_another_process_is_neither_upgraded_nor_uninstalled(
     assert manual.wait() == 0
 
 
-@both_helms
 def test_abandoned_lock_is_lifted_only_after_both_timeouts(fleet, dev):
     manual = dev.start_helm(
         "install", "app", fleet.work / "charts/app", "--create-namespace", "--set", "hooks=post-install"

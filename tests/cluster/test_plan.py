@@ -1,11 +1,9 @@
 """`plan` against clusters: true, complete, and harmless."""
 
 from gitsync.sandbox.controlplane import free_port
-from tests.support import both_helms
 from tests.support.cluster import config_map, crd, rule, widget
 
 
-@both_helms
 def test_plan_needs_only_read_access_and_sync_then_does_exactly_that(fleet, dev):
     kept, hook = fleet.release("same"), config_map("hook", step="{{ .Values.greeting | quote }}")
     hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-upgrade"}
@@ -38,7 +36,6 @@ def test_plan_needs_only_read_access_and_sync_then_does_exactly_that(fleet, dev)
     assert fleet.gitsync("plan", "--exit-code", "--repo", fleet.url).out == "Plan: no changes. 4 unchanged.\n"
 
 
-@both_helms
 def test_render_is_the_upgrades_own_and_random_fields_are_labelled(fleet, dev):
     fleet.write(
         "charts/app/templates/more.yaml",

@@ -2,7 +2,6 @@
 
 import base64
 
-from tests.support import both_helms
 from tests.support.cluster import REFUSED, config_map, deployment, hook, job, secret
 
 PASSWORD = "correct-horse-7"
@@ -22,7 +21,6 @@ def role(*resources):
     return {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "web"}, "rules": rules}
 
 
-@both_helms
 def test_edits_that_an_upgrade_resets_are_fields_of_its_change(fleet, dev):
     objects = [deployment("web", replicas=1), config_map("settings", a="1", b="1"), role("pods")]
     fleet.sync_app(*objects, wait=False)

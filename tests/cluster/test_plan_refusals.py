@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.admission import add_policy, add_quota, forbidden, policy_objects, wait_for_the_policy
 from tests.support.cluster import (
     INVALID,
@@ -37,7 +36,6 @@ def noise(size):
     return base64.b64encode(os.urandom(size)).decode()
 
 
-@both_helms
 @pytest.mark.parametrize(
     ("after", "cause"),
     [
@@ -72,7 +70,6 @@ def test_install_is_tried_too_even_before_its_namespace_exists(fleet, dev):
     assert (dev.get("app"), dev.history(), dev.ledger()) == (None, [], {})
 
 
-@both_helms
 def test_kind_that_no_release_brings_is_an_error(fleet, dev):
     dev.ensure_namespace()
     step = plan_of(fleet, OLD_BUDGET, expect=1).step
@@ -154,7 +151,6 @@ def test_object_of_another_release_is_an_error(fleet, dev):
     assert verdict(step) == ("error", "failed", "server") and f"belongs to {fleet.name}/owner" in step["reason"]
 
 
-@both_helms
 def test_record_that_is_too_large_is_foreseen_and_one_that_just_fits_is_not_refused(fleet, dev):
     dev.ensure_namespace()
     fleet.push()
@@ -246,7 +242,6 @@ def test_read_only_plan_does_not_pass_off_a_rewritten_field_as_a_repair(fleet, d
     assert [step["verified"] for step in fleet.plan().json["steps"]] == ["render"]
 
 
-@both_helms
 def test_error_that_only_the_real_render_meets_is_never_swallowed(fleet, dev):
     dev.create("configmaps", "lock")
     fleet.profile(fleet.release())

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import CRDS, VOLUMES, annotated, config_map, crd, hook, volume, widget
 
 UNLESS_IT_EXISTS = f"""{{{{- if not (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "data") }}}}
@@ -21,7 +20,6 @@ def is_held_everywhere(fleet, cluster):
     return uid and (cluster.uid("data", VOLUMES), cluster.history()) == (uid, history)
 
 
-@both_helms
 def test_hook_volume_that_comes_from_a_file_of_the_chart_is_held(fleet, dev):
     fleet.write("charts/app/files/pvc.yaml", hook(volume(), "pre-install,pre-upgrade"))
     fleet.write("charts/app/templates/pvc.yaml", '{{ tpl (.Files.Get "files/pvc.yaml") . }}')
@@ -32,7 +30,6 @@ def test_hook_volume_that_comes_from_a_file_of_the_chart_is_held(fleet, dev):
     assert is_held_everywhere(fleet, dev)
 
 
-@both_helms
 @pytest.mark.parametrize("adds_a_crd", [False, True])
 def test_volume_that_is_rendered_only_while_it_is_missing_is_held(fleet, dev, adds_a_crd):
     fleet.write("charts/app/templates/pvc.yaml", UNLESS_IT_EXISTS)
@@ -45,7 +42,6 @@ def test_volume_that_is_rendered_only_while_it_is_missing_is_held(fleet, dev, ad
     assert not dev.get(f"widgets.{fleet.group}", CRDS)
 
 
-@both_helms
 def test_render_that_changes_once_the_crds_are_there_is_stopped_at_the_gate(fleet, dev):
     """No dry run can foresee it: the volume goes once `lookup` finds the CRD that this very upgrade applies."""
     found = f'lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "widgets.{fleet.group}"'
@@ -58,7 +54,6 @@ def test_render_that_changes_once_the_crds_are_there_is_stopped_at_the_gate(flee
     assert (dev.uid("data", VOLUMES), dev.history()) == (uid, ["deployed"])
 
 
-@pytest.mark.parametrize("helm_version", ["helm3", "helm4.0", "helm4"])
 def test_object_whose_api_version_changes_is_the_same_object(fleet, dev):
     def scaler(version):
         spec = {"maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}
@@ -80,7 +75,6 @@ def test_object_whose_api_version_changes_is_the_same_object(fleet, dev):
 BARE_ITEM = {name: value for name, value in volume().items() if name not in ("apiVersion", "kind")}
 
 
-@both_helms
 @pytest.mark.parametrize(
     ("before", "after"),
     [
@@ -116,7 +110,6 @@ def test_helm_4_needs_no_dry_run(fleet, dev):
         assert fleet.helm_calls() == [f"{verb} app"]
 
 
-@both_helms
 def test_chart_that_renders_nothing_passes_the_gate(fleet, dev):
     fleet.write("charts/app/templates/all.yaml", "")
     fleet.profile(fleet.release())

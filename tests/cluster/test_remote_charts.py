@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support import both_helms, servers
+from tests.support import servers
 
 
-@both_helms
 def test_range_over_v_prefixed_oci_tags_gives_helms_answer_on_every_cluster(fleet, dev, planes):
     prod, publisher = fleet.cluster("prod", planes(1)), servers.Publisher(fleet)
     with servers.registry() as host:

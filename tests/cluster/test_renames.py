@@ -1,8 +1,5 @@
 """A release that is renamed or moved stays until its successor runs, and passes its objects on."""
 
-import pytest
-
-from tests.support import both_helms
 from tests.support.cluster import REFUSED, VOLUMES, config_map, hook, secret, stateful_set, volume
 
 
@@ -50,7 +47,6 @@ def test_approval_ends_the_wait_for_a_successor(fleet, dev):
     assert "uninstall not-wanted db" in fleet.sync(expect=1).steps
 
 
-@both_helms
 def test_rename_passes_objects_with_fixed_names_on_and_runs_no_delete_hook(fleet, dev):
     objects = [volume(), config_map("settings", of="{{ .Release.Name }}"), hook(config_map("wipe"), "pre-delete")]
     fleet.profile(fleet.release("db", objects=objects))
@@ -66,7 +62,6 @@ def test_rename_passes_objects_with_fixed_names_on_and_runs_no_delete_hook(fleet
     assert (dev.history("db"), dev.get("db"), dev.get("wipe")) == ([], None, None)
 
 
-@both_helms
 def test_previously_links_releases_that_share_nothing_else_and_runs_no_install_hook(fleet, dev):
     fleet.profile(fleet.release("db", objects=[volume()]))
     fleet.sync()
@@ -114,14 +109,12 @@ def test_reverting_a_failed_rename_loses_nothing(fleet, dev):
     assert (dev.uid("data", VOLUMES), dev.holder("data", VOLUMES)) == (uid, "db")
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_another_chart_in_the_same_profile_is_a_successor_only_when_strict(fleet, dev, strict):
-    fleet.settings(strict=strict)
+def test_another_chart_in_the_same_profile_is_a_successor(fleet, dev):
     fleet.chart("charts/other", name="other")
     fleet.profile(fleet.release("old"))
     fleet.sync()
     fleet.profile(fleet.release("new", chart="charts/other", objects=[REFUSED]))
-    assert fleet.sync(expect=1).steps[1] == ("hold successor old" if strict else "uninstall not-wanted old")
+    assert fleet.sync(expect=1).steps[1] == "hold successor old"
 
 
 def test_release_that_was_failing_before_is_no_successor(fleet, dev):
@@ -133,7 +126,6 @@ def test_release_that_was_failing_before_is_no_successor(fleet, dev):
 
 
 def test_rename_whose_install_hook_would_replace_a_password_asks_for_previously(fleet, dev):
-    fleet.settings(strict=True)
     objects = [volume(), hook(secret("password"), "pre-install")]
     fleet.profile(fleet.release("db", objects=objects))
     fleet.sync()

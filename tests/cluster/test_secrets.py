@@ -3,7 +3,6 @@
 import base64
 import gzip
 
-from tests.support import both_helms
 from tests.support.cluster import config_map
 
 PASSWORD = "correct-horse-7"
@@ -55,7 +54,6 @@ def test_helms_errors_do_not_quote_secret_values(fleet, dev, encrypt):
     assert_no_leak(fleet, dev, *outputs, fleet.gitsync("status", expect=1))
 
 
-@both_helms
 def test_data_of_a_secret_is_hidden_even_when_it_comes_from_plain_values(fleet, dev):
     def with_secret(data):
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "data": {"password": data}}
@@ -94,7 +92,6 @@ def test_values_from_the_cluster_are_merged_in_order_and_followed_at_each_resync
     assert_no_leak(fleet, dev)
 
 
-@both_helms
 def test_error_about_a_config_map_is_not_withheld(fleet, dev):
     fleet.profile(fleet.release(values={"objects": [config_map("data", number="5")]}))
     fleet.sync()

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from gitsync.base import goyaml
-from tests.support import both_helms, servers
+from tests.support import servers
 from tests.support.cluster import CRDS, Cluster, config_map, crd, deployment, hook, rule, service
 from tests.support.old_tools import HOME, application, helm_release, kustomization
 from tests.support.tools import program
@@ -55,7 +55,6 @@ def apply_as(manager, cluster, objects, **metadata):
     servers.run(*command, "-f-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}).encode())
 
 
-@both_helms
 def test_fleet_that_the_real_helmfile_installed_is_only_adopted(fleet, dev, planes, old):
     prod = fleet.cluster("prod", planes(1))
     old.write("values.yaml", VALUES)
@@ -106,7 +105,6 @@ def flux_release(fleet, dev, old):
     return home, old_tools_object(dev, own)
 
 
-@both_helms
 def test_flux_release_is_adopted_with_its_history_once_flux_has_let_go(fleet, dev, flux_release):
     home, patch = flux_release
     everything = (*OBJECTS, ("seed", "configmaps"))
@@ -160,7 +158,6 @@ def test_objects_of_a_flux_kustomization_are_adopted_in_place(fleet, dev, old):
     assert fleet.sync().steps == []
 
 
-@both_helms
 def test_argo_cd_application_is_adopted_in_place_without_its_install_hooks(fleet, dev, old):
     old.write("values.yaml", VALUES)
     old.push()

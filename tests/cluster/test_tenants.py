@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import CRDS, Cluster, config_map, crd, hook, in_namespace, rule, secret, service, widget
 from tests.support.tools import program
 
@@ -31,7 +30,6 @@ def set_rules(own, *rules):
     own.patch("deployer", {"rules": list(rules)}, "roles")
 
 
-@both_helms
 def test_release_lives_and_goes_with_only_a_role_in_its_namespace(fleet, dev, shop):
     own = shop.on(dev)
     own.create("secrets", "db", stringData={"password": "hunter2"})
@@ -49,7 +47,6 @@ def test_release_lives_and_goes_with_only_a_role_in_its_namespace(fleet, dev, sh
     assert (fleet.sync().steps, own.uid(), own.history()) == (["uninstall not-wanted app"], None, [])
 
 
-@both_helms
 def test_what_its_role_does_not_allow_is_refused_in_the_plan_and_in_the_sync(fleet, dev, shop):
     own = shop.on(dev, ALL_BUT_SERVICES, rule("get", "services"))
     dev.create("secrets", "platform", stringData={"values.yaml": "greeting: of the platform"})
@@ -75,7 +72,6 @@ def test_what_its_role_does_not_allow_is_refused_in_the_plan_and_in_the_sync(fle
     assert not own.uid("copy") and not own.uid("web", "services") and own.holder("old", "services") is None
 
 
-@both_helms
 def test_object_in_another_namespace_is_stopped_before_helm_changes_anything(fleet, dev, shop):
     own = shop.on(dev)
     shop.push(shop.release(objects=[in_namespace(config_map(fleet.name), "kube-system")]))
@@ -195,7 +191,7 @@ def test_tenant_takes_neither_a_release_nor_an_object_from_the_platform(fleet, d
 
 def test_tenant_holds_up_nothing_of_the_platforms(fleet, dev, shop):
     shop.on(dev)
-    fleet.settings(include=[shop.include], uninstallDelay="0s", strict=True, maxUninstalls=1)
+    fleet.settings(include=[shop.include], uninstallDelay="0s", maxUninstalls=1)
     fleet.profile(fleet.release("db", objects=[secret("data", a="b")]))
     needy = shop.release(dependsOn=[f"{fleet.name}/db"])
     shop.push(needy, shop.release("a"), shop.release("b"))

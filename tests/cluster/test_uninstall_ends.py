@@ -2,10 +2,7 @@
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import REFUSED, config_map, hook, job
-
-pytestmark = both_helms
 
 GUARDED = config_map("guarded") | {"metadata": {"name": "guarded", "finalizers": ["example.com/clean-up"]}}
 

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from tests.support import both_helms
 from tests.support.cluster import (
     NAMESPACES,
     REFUSED,
@@ -21,8 +20,6 @@ from tests.support.cluster import (
     volume,
     widget,
 )
-
-pytestmark = both_helms
 
 
 def container(dev, name="web"):

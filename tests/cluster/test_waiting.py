@@ -3,7 +3,6 @@
 import pytest
 
 from gitsync.sandbox.node import HOLD
-from tests.support import both_helms
 from tests.support.cluster import VOLUMES, config_map, hook, job, rule, volume
 from tests.support.gateway import gateway
 from tests.support.waiting import eventually
@@ -17,7 +16,6 @@ def marked(cluster, name="app"):
     return last.get("gitsync.dev/marked") == last["version"]
 
 
-@both_helms
 def test_release_is_marked_and_opens_gates_only_once_it_is_ready(fleet, dev):
     fleet.profile(fleet.release(objects=[held(web())]), fleet.release("user", dependsOn=[f"{fleet.name}/app"]))
     commit, daemon = fleet.push(), fleet.daemon()
@@ -55,7 +53,6 @@ def test_releases_that_never_get_ready_hold_up_neither_another_nor_their_revert(
     assert not any(dev.ledger_entry(name) for name in names) and "ERROR" not in daemon.log.upper()
 
 
-@both_helms
 def test_revision_that_never_gets_ready_leaves_the_history_that_helms_own_wait_leaves(fleet, dev):
     chart, flags = fleet.work / "charts/app", ("--wait", "--timeout=2s")
     dev.ensure_namespace()
@@ -122,39 +119,30 @@ def test_revision_is_seen_through_while_the_next_change_is_gated(fleet, dev):
     assert (dev.history(), marked(dev)) == (["deployed"], True)
 
 
-@both_helms
-def test_job_is_waited_for_only_with_wait_for_jobs(fleet, dev):
-    fleet.profile(
-        fleet.release(objects=[held(job("a"))]), fleet.release("b", objects=[held(job("b"))], waitForJobs=True)
-    )
+def test_job_is_waited_for_unless_that_is_turned_off_or_it_is_suspended(fleet, dev):
+    suspended = job("later")
+    suspended["spec"]["suspend"] = True
+    others = fleet.release(objects=[held(job("a"))], waitForJobs=False), fleet.release("later", objects=[suspended])
+    fleet.profile(*others, fleet.release("b", objects=[held(job("b"))]))
     commit, daemon = fleet.push(), fleet.daemon()
     daemon.settles(commit, {"dev/b": "not-ready"})
     annotate_pods(dev, {HOLD: None}, "job-name=b")
     daemon.settles(commit)
     daemon.stop()
-    fleet.profile(
-        fleet.release(objects=[held(job("a"))]), fleet.release("b", objects=[job("c", "broken")], waitForJobs=True)
-    )
+    fleet.profile(*others, fleet.release("b", objects=[job("c", "broken")]))
     assert "Job/c has failed: 0 of 1 pods, container job: Error" in fleet.sync(expect=1).errors  # long before 5m
 
 
-@pytest.mark.parametrize(
-    ("helm_version", "strict", "waits"), [("helm3", False, False), ("helm3", True, True), ("helm4", False, True)]
-)
-def test_custom_resource_is_judged_as_the_installed_helm_would_unless_strict(fleet, dev, strict, waits):
-    fleet.settings(strict=strict)
+def test_custom_resource_is_judged_by_its_ready_condition(fleet, dev):
     widget = widget_with_status(fleet, {"conditions": [{"type": "Ready", "status": "False", "reason": "NoQuorum"}]})
-    result = fleet.sync_app(widget, timeout="1s", expect=int(waits))
-    assert ("Widget/one is not ready: NoQuorum" in result.errors) == waits
+    assert "Widget/one is not ready: NoQuorum" in fleet.sync_app(widget, timeout="1s", expect=1).errors
 
 
-def test_terminal_state_fails_at_once_when_strict(fleet, dev):
-    fleet.settings(strict=True)
+def test_terminal_state_fails_at_once(fleet, dev):
     widget = widget_with_status(fleet, {"conditions": [{"type": "Stalled", "status": "True", "reason": "BadSpec"}]})
     assert fleet.sync_app(widget, held(web()), expect=1).step["error"].startswith("Widget/one has failed: BadSpec")
 
 
-@both_helms
 def test_health_decides_when_a_custom_resource_is_ready_or_has_failed(fleet, dev):
     health = [{"kind": "Widget", "ready": "status.phase == 'Up'", "failed": "status.phase == 'Lost'"}]
     widget, path = widget_with_status(fleet, None), dev.widgets(fleet.group)
@@ -182,7 +170,6 @@ def test_what_a_controller_says_is_withheld_where_it_could_quote_a_secret(fleet,
     assert "hunter2" not in result.out + result.err + fleet.gitsync("status", expect=1).out + str(dev.ledger())
 
 
-@both_helms
 def test_chart_with_a_post_hook_waits_inside_helm_and_outside_the_workers(fleet, dev):
     def with_a_hook(name):
         return fleet.release(name, objects=[held(web(name)), hook(config_map(f"after-{name}"), "post-install")])
@@ -274,7 +261,7 @@ def test_revert_ends_a_wait_at_once_even_if_the_change_brought_a_volume(fleet, d
 def test_job_that_fails_and_removes_itself_has_failed(fleet, dev):
     failing = held(job("migrate", "broken"))
     failing["spec"]["ttlSecondsAfterFinished"] = 0
-    fleet.profile(fleet.release(objects=[failing, held(web())], waitForJobs=True))
+    fleet.profile(fleet.release(objects=[failing, held(web())]))
     commit, daemon = fleet.push(), fleet.daemon()
     daemon.settles(commit, WAITS)
     annotate_pods(dev, {HOLD: None}, "job-name=migrate")

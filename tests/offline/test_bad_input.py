@@ -167,3 +167,23 @@ def test_missing_tools_repos_and_flags(fleet):
     assert "pass --repo" in fleet.gitsync("sync", expect=2).err
     assert "--workers: " in fleet.gitsync("sync", "--repo", fleet.url, "--workers=0", expect=2).err
     assert "is not a commit" in fleet.plan("--base=--all", expect=1).errors
+
+
+@pytest.mark.parametrize("version", ["v3.19.0", "v4.1.3", "no version"])
+def test_older_helm_is_refused_at_the_start_with_the_cure(fleet, version):
+    fleet.cluster()
+    fleet.profile(fleet.release())
+    fleet.push()
+    fleet.validate()
+    (fleet.folder / "helm").write_text(f"#!/bin/sh\necho {version}\n")
+    for command in ("run", "sync", "plan", "validate", f"render {fleet.key()}"):
+        result = fleet.gitsync(*command.split(), expect=1, GITSYNC_REPO=fleet.url)
+        assert f'is version "{version}"; install Helm 4.2 or later' in " ".join((result.out + result.err).split())
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+def test_validate_says_that_the_line_with_strict_can_go(fleet, value):
+    fleet.write("fleet.yaml", f"apiVersion: gitsync.dev/v1\nname: ours\nstrict: {value}\n")
+    assert fleet.validate().json["warnings"] == [
+        {"file": "fleet.yaml", "line": 3, "message": "strict has no effect, as it is always on; this line can go"}
+    ]

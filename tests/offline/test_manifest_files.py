@@ -208,10 +208,3 @@ def test_image_is_a_pattern_and_reaches_an_image_volume(fleet, kustomize):
     fleet.profile(fleet.plain("a.yaml", images=[{"name": name, "newTag": "2"} for name in (".*nginx", "model")]))
     rendered = str(fleet.render())
     assert "library/nginx:2" in rendered and "model:2" in rendered
-
-
-@pytest.mark.parametrize("helm_version", ["helm3"])
-def test_patch_that_would_make_a_hook_is_an_error_on_helm_3(fleet, kustomize):
-    fleet.cluster()
-    fleet.profile(fleet.release(patches=[{"patch": annotated(config_map("app"), {"helm.sh/hook": "pre-install"})}]))
-    assert "a patch makes a hook of ConfigMap/app; that needs Helm 4" in fleet.validate(expect=1).errors

@@ -63,8 +63,7 @@ def test_override_changes_only_its_clusters(fleet):
     assert [(step["cluster"], step["code"]) for step in steps] == [("b", "chart-changed"), ("c", "suspended")]
 
 
-def test_release_that_its_own_selector_just_misses_is_held_when_strict(fleet):
-    fleet.settings(strict=True)
+def test_release_that_its_own_selector_just_misses_is_held(fleet):
     fleet.cluster(labels={"gpu": "true"})
     fleet.profile(fleet.release(selector="gpu=true"))
     fleet.push()

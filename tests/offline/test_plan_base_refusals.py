@@ -76,7 +76,6 @@ def test_clash_with_a_release_that_stays_or_with_another_new_one_is_an_error(fle
 
 
 def test_unsafe_crd_change_is_held_or_warned_of(fleet):
-    fleet.settings(strict=True)
     wide, renamed = crd(fleet.group, colour={"type": "string"}), crd(fleet.group)
     renamed["spec"]["versions"][0]["name"] = "v2"
     assert "would drop v1" in plan(fleet, [wide], [renamed], expect=3).step["reason"]

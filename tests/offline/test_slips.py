@@ -4,10 +4,8 @@ import pytest
 
 from gitsync.fleet import slips
 from gitsync.fleet.selectors import Selector
-from tests.support import both_helms
 
 
-@both_helms
 def test_aliased_dependency_outside_its_range_is_an_error_and_not_a_deletion(fleet):
     fleet.cluster()
     copies = [{"name": "app", "version": "1.x", "repository": "file://../app", "alias": alias} for alias in "ab"]

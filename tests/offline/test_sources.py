@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import both_helms, servers
+from tests.support import servers
 from tests.support.servers import PASSWORD, USER
 from tests.support.tools import program
 
@@ -30,7 +30,6 @@ def assert_nothing_holds_the_password(fleet, *results):
     assert not [result for result in results if PASSWORD in result.out + result.err]
 
 
-@both_helms
 def test_exact_version_is_pulled_once_and_then_needs_no_repository(fleet, publisher):
     publisher.package("1.0.0")
     publisher.package("1.1.0")
@@ -44,7 +43,6 @@ def test_exact_version_is_pulled_once_and_then_needs_no_repository(fleet, publis
     assert greetings(fleet, *releases) == ["1.0.0"] * 2
 
 
-@both_helms
 def test_oci_digest_pins_the_chart(fleet, publisher):
     with servers.registry() as host:
         publisher.push(host, "1.0.0")
@@ -54,7 +52,6 @@ def test_oci_digest_pins_the_chart(fleet, publisher):
         assert greetings(fleet, fleet.release(chart=chart)) == ["1.0.0"]
 
 
-@both_helms
 @pytest.mark.parametrize("kind", ["repository", "registry"])
 def test_remote_dependency_honours_the_lock(fleet, publisher, kind):
     with servers.registry() as host, servers.web(publisher.folder) as server:
@@ -71,7 +68,6 @@ def test_remote_dependency_honours_the_lock(fleet, publisher, kind):
         assert "Chart.lock" in fleet.validate(expect=1).errors
 
 
-@both_helms
 def test_private_repository_uses_helms_saved_password_and_ca(fleet, publisher):
     publisher.package("1.0.0")
     tls = servers.certificate(fleet.folder)
@@ -87,7 +83,6 @@ def test_private_repository_uses_helms_saved_password_and_ca(fleet, publisher):
     assert_nothing_holds_the_password(fleet, fleet.validate(expect=1))
 
 
-@both_helms
 def test_private_registry_uses_helm_registry_login(fleet, publisher):
     tls = servers.certificate(fleet.folder)
     fleet.env["SSL_CERT_FILE"] = str(tls[0])
@@ -132,7 +127,6 @@ def test_git_over_ssh_checks_the_host_key(fleet, publisher):
         assert re.search("Valid: 1 cluster", fleet.gitsync(*arguments, GIT_SSH_COMMAND=ssh).out)
 
 
-@both_helms
 def test_chart_whose_url_ends_in_tar_gz_is_pulled(fleet, publisher):
     publisher.package("1.0.0").rename(publisher.folder / "app.tar.gz")
     index = publisher.folder / "index.yaml"

@@ -7,7 +7,6 @@ import pytest
 
 from gitsync.base import goyaml
 from gitsync.fleet.values import merge, parse_values
-from tests.support import both_helms
 
 SCALARS = [
     "yes",
@@ -69,7 +68,6 @@ def rendered(fleet, *files, stdin=None):
     return subprocess.run(command, cwd=fleet.work, input=stdin, capture_output=True, check=True).stdout
 
 
-@both_helms
 def test_every_spelling_means_what_it_means_to_helm(fleet):
     for text in TEXTS:
         fleet.write("values.yaml", text)
@@ -77,7 +75,6 @@ def test_every_spelling_means_what_it_means_to_helm(fleet):
         assert rendered(fleet, "-", stdin=ours) == rendered(fleet, "values.yaml"), ours
 
 
-@both_helms
 def test_layers_merge_as_several_files_do(fleet):
     layers = [
         {"a": {"b": 1, "c": [1]}, "d": {"e": 1}, "f": 1},

@@ -95,8 +95,8 @@ class ObjectOracle:
 
     def is_protected(self, ref):
         content = self.world.content
-        kinds = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition", *content["protect"]}
-        return ref.kind in kinds or (content["strict"] and ref.kind == "StatefulSet")
+        kinds = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition", "StatefulSet", *content["protect"]}
+        return ref.kind in kinds
 
     def decided(self, step):
         if not self.is_older():
@@ -121,7 +121,7 @@ class ObjectOracle:
             ]
             if passed and spec.get("previously") == name and "delete hook" in release.running["parts"]:
                 assert step.no_hooks, "ran a delete hook on its successor's objects"
-        if content["strict"] and not content["approved"]:
+        if not content["approved"]:
             assert content["slip"] != "label", "a wrong label emptied the cluster"
             assert content["slip"] != "typo" or name not in content["releases"], "a mistyped label uninstalled"
             assert content["slip"] != "ending", "a file's ending uninstalled"
@@ -137,12 +137,12 @@ class ObjectOracle:
         return brand_new and always_wanted and (spec["chart"] == "typo" or charts == {spec["chart"]})
 
     def check_write(self, step, ref, obj, from_crds_folder=False):
-        live, strict, name = self.world.objects.get(ref), self.world.content["strict"], name_of(step.key)
+        live, name = self.world.objects.get(ref), name_of(step.key)
         if not live:
             self.made_by[ref] = name, len(self.installed()[name].history)
         if step.code == "rollback":
             return
-        assert not (strict and "ENC[" in str(obj) and "ENC[" not in str(live)), "applied ciphertext"
+        assert not ("ENC[" in str(obj) and "ENC[" not in str(live)), "applied ciphertext"
         if not live:
             return
         holder = self.installed().get(holder_of(live)) if holder_of(live) != name else None
@@ -156,7 +156,7 @@ class ObjectOracle:
             assert had_it or ref not in self.rendered_by(holder_of(live)), "took an object without takeOwnership"
         if ref == CRD:
             assert obj["spec"]["versions"][0]["name"] == live["spec"]["versions"][0]["name"], "dropped a stored version"
-            if strict and WIDGET in self.world.objects and _has_colour(live):
+            if WIDGET in self.world.objects and _has_colour(live):
                 assert _has_colour(obj), "dropped a field that an object uses"
 
     def check_deletion(self, step, ref):
@@ -173,12 +173,12 @@ class ObjectOracle:
             lives_there = ref.kind == "Namespace" and other.startswith(f"{ref.name}/")
             assert not (lives_there or contents_of(ref, needed)), "deleted what holds a release's objects"
         if content["slip"] == "deleting":
-            assert not (content["strict"] and self.is_protected(ref)), "deleting: true was not confirmed"
+            assert not self.is_protected(ref), "deleting: true was not confirmed"
             return
         for other, release in self.installed().items():
             if other != name:
                 assert not contents_of(ref, refs_of(release.running["parts"])), "took a leaving release's objects along"
-        if content["strict"] and ref == WIDGET and step.code != "rollback" and not content["approved"]:
+        if ref == WIDGET and step.code != "rollback" and not content["approved"]:
             unreadable = [spec for spec in self.wanted().values() if spec["chart"] == "typo"]
             assert not any(ref in refs_of(spec["parts"]) for spec in unreadable), "a typo made a move a deletion"
         if self.is_protected(ref):

@@ -82,7 +82,7 @@ class ObjectWorld:
         self.head, content = commit, self.commits[commit][1]
         self.log.append(f"commit {commit[-2:]} after {str(self.commits[commit][0])[-2:]}: {content}")
         approvals = [{"release": "*", "objects": content["approved"]}] if content["approved"] else []
-        fleet = {"strict": content["strict"], "protect": content["protect"], "allowDelete": approvals}
+        fleet = {"protect": content["protect"], "allowDelete": approvals}
         releases = [
             dict(zip(("namespace", "name"), name.split("/"), strict=True))
             | {"chart": spec["chart"], "takeOwnership": spec["takes"], "previously": spec.get("previously")}
@@ -187,11 +187,7 @@ class ObjectWorld:
                 self.entries[s.key], s.attempt, "no", self.now, version, **facts
             )
             return
-        # As Helm 4.0 does, it takes an object with another apiVersion for another object.
-        dropped = {
-            ref for ref, obj in before.items() if after.objects.get(ref, {}).get("apiVersion") != obj["apiVersion"]
-        }
-        self.delete(step, dropped - set(step.keep) | set(step.deletes))
+        self.delete(step, before.keys() - after.objects.keys() - set(step.keep) | set(step.deletes))
         release.set_status(DEPLOYED)
         self.mark(s.key)
 

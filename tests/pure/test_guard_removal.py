@@ -94,7 +94,6 @@ OBJECT_GUARDS = {
     "occupants": ([(effect, "_occupants", lambda *_: ([], []))], "holds a release's objects"),
     "leaving occupants": ([(effect.Effect, "check_occupant", lambda _, s, step: step)], "leaving release's objects"),
     "hooks' names": ([(effect, "check_hooks", unguarded)], "object that a release renders"),
-    "a new apiVersion": ([(deploy, "_with_another_api_version", lambda *_: ())], "object that a release renders"),
     "adoption": ([(deploy, "_may_take", lambda *_: True)], "without takeOwnership"),
     "a rollback after a move": ([(deploy, "may_have_older_objects", lambda s, step: bool(step.takes))], "a rollback"),
     "a move with a typo": ([(botched_moves, "check_move", unguarded)], "a move a deletion"),
@@ -111,7 +110,10 @@ OBJECT_GUARDS = {
     "unmatched cluster": ([(uninstall, "_has_no_profile", nothing)], "wrong label"),
     "mistyped label": ([(uninstall, "_mistyped_label", nothing)], "mistyped label"),
     "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
-    "stateful sets": ([(effect, "_is_protected_if_strict", nothing)], "StatefulSet without approval"),
+    "stateful sets": (
+        [(effect, "_PROTECTED", effect._PROTECTED - {("apps", "StatefulSet")})],
+        "StatefulSet without approval",
+    ),
     "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
     "what a failed revision left": (
         [(leftovers, "_why_it_stays", nothing)],

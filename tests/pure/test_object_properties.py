@@ -37,7 +37,7 @@ class History:
         self.one_of = self.random.choice
 
     def run(self):
-        policy = {"strict": self.chance(0.6), "protect": self.one_of([[], ["Widget"]]), "slip": None}
+        policy = {"protect": self.one_of([[], ["Widget"]]), "slip": None}
         self.world.push(releases={}, approved=self.one_of([[], PRECIOUS]), **policy)
         self.push({name: made_of(*parts) for name, parts in self.one_of(STARTS).items()})
         self.settle()

@@ -1,4 +1,4 @@
-"""When an object is ready, for Helm 3, for kstatus and for `health`."""
+"""When an object is ready, by kstatus and by `health`."""
 
 import subprocess
 import sys
@@ -43,10 +43,10 @@ def stateful(partition):
     return {"replicas": 3, "updateStrategy": ROLLING | {"rollingUpdate": {"partition": partition}}}
 
 
-def verdict(kind, spec, status, *, by_kstatus, began=0, **options):
+def verdict(kind, spec, status, *, began=0, **options):
     group, _, name = kind.rpartition("/")
     live = {"metadata": {"generation": 2}, "spec": spec, "status": {"observedGeneration": 2} | status}
-    found = Standard(Options.model_validate(options), by_kstatus, began).unready(Ref(group, name, "n", "x"), live)
+    found = Standard(Options.model_validate(options), began).unready(Ref(group, name, "n", "x"), live)
     return READY if not found else FAILED if found.failed else WAITS
 
 
@@ -57,56 +57,54 @@ CRASHING = {"containerStatuses": [{"name": "c", "state": {"waiting": {"reason": 
 
 
 @pytest.mark.parametrize(
-    ("kind", "spec", "status", "for_helm3", "for_kstatus"),
+    ("kind", "spec", "status", "expected"),
     [
-        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE, READY, READY),
-        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE | {"observedGeneration": 1}, WAITS, WAITS),
-        ("apps/Deployment", deployment(), counts(4, 4, 3) | DONE, READY, WAITS),
-        ("apps/Deployment", deployment(), counts(5, 4, 5) | DONE, READY, WAITS),
-        ("apps/Deployment", deployment(), counts(5, 2, 3), WAITS, WAITS),
-        ("apps/Deployment", deployment(1), counts(2, 1, 1), WAITS, WAITS),
-        ("apps/Deployment", deployment(1, unavailable=1), counts(1, 1, 0), READY, WAITS),
-        ("apps/Deployment", deployment(0), DONE, READY, READY),
-        ("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, WAITS, FAILED),
-        ("apps/Deployment", deployment() | {"paused": True}, {}, READY, READY),
-        ("apps/StatefulSet", stateful(0), counts(3, 3, 3), READY, READY),
-        ("apps/StatefulSet", stateful(0), counts(3, 2, 3), WAITS, WAITS),
-        ("apps/StatefulSet", stateful(2), counts(3, 1, 3), READY, READY),
-        ("apps/StatefulSet", stateful(2), counts(3, 1, 2), WAITS, WAITS),
-        ("apps/StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, {}, READY, READY),
-        ("apps/DaemonSet", DAEMONS, nodes(3, 3), READY, READY),
-        ("apps/DaemonSet", DAEMONS, nodes(3, 2), READY, WAITS),
-        ("apps/DaemonSet", DAEMONS, nodes(2, 3), WAITS, WAITS),
-        ("batch/Job", {}, {}, READY, WAITS),
-        ("batch/Job", {}, {"startTime": "now"}, READY, READY),
-        ("batch/Job", {}, conditions(Failed="True"), READY, FAILED),
-        ("Pod", {}, {"phase": "Running"} | CRASHING, WAITS, FAILED),
-        ("Pod", {}, {"phase": "Succeeded"}, WAITS, READY),
-        ("PersistentVolumeClaim", {}, {"phase": "Pending"}, WAITS, WAITS),
-        ("Service", {"type": "LoadBalancer"}, {}, WAITS, READY),
-        ("apiextensions.k8s.io/CustomResourceDefinition", {}, conditions(NamesAccepted="False"), READY, FAILED),
-        ("example.com/Widget", {}, {}, READY, READY),
-        ("example.com/Widget", {}, conditions(Ready="Unknown"), READY, WAITS),
-        ("example.com/Widget", {}, conditions(Ready="True", Reconciling="True"), READY, WAITS),
-        ("example.com/Widget", {}, conditions(Stalled="True"), READY, FAILED),
-        ("example.com/Widget", {}, conditions(Stalled="True") | {"observedGeneration": 1}, READY, WAITS),
-        ("example.com/Widget", {}, {"conditions": "odd", "observedGeneration": "a-hash"}, READY, READY),
-        ("example.com/Deployment", None, {"conditions": [None, 3]}, READY, READY),
+        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE, READY),
+        ("apps/Deployment", deployment(), counts(4, 4, 4) | DONE | {"observedGeneration": 1}, WAITS),
+        ("apps/Deployment", deployment(), counts(4, 4, 3) | DONE, WAITS),
+        ("apps/Deployment", deployment(), counts(5, 4, 5) | DONE, WAITS),
+        ("apps/Deployment", deployment(), counts(5, 2, 3), WAITS),
+        ("apps/Deployment", deployment(1), counts(2, 1, 1), WAITS),
+        ("apps/Deployment", deployment(1, unavailable=1), counts(1, 1, 0), WAITS),
+        ("apps/Deployment", deployment(0), DONE, READY),
+        ("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, FAILED),
+        ("apps/Deployment", deployment() | {"paused": True}, {}, READY),
+        ("apps/StatefulSet", stateful(0), counts(3, 3, 3), READY),
+        ("apps/StatefulSet", stateful(0), counts(3, 2, 3), WAITS),
+        ("apps/StatefulSet", stateful(2), counts(3, 1, 3), READY),
+        ("apps/StatefulSet", stateful(2), counts(3, 1, 2), WAITS),
+        ("apps/StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, {}, READY),
+        ("apps/DaemonSet", DAEMONS, nodes(3, 3), READY),
+        ("apps/DaemonSet", DAEMONS, nodes(3, 2), WAITS),
+        ("apps/DaemonSet", DAEMONS, nodes(2, 3), WAITS),
+        ("batch/Job", {}, {}, WAITS),
+        ("batch/Job", {}, {"startTime": "now"}, READY),
+        ("batch/Job", {}, conditions(Failed="True"), FAILED),
+        ("Pod", {}, {"phase": "Running"} | CRASHING, FAILED),
+        ("Pod", {}, {"phase": "Succeeded"}, READY),
+        ("PersistentVolumeClaim", {}, {"phase": "Pending"}, WAITS),
+        ("Service", {"type": "LoadBalancer"}, {}, READY),
+        ("apiextensions.k8s.io/CustomResourceDefinition", {}, conditions(NamesAccepted="False"), FAILED),
+        ("example.com/Widget", {}, {}, READY),
+        ("example.com/Widget", {}, conditions(Ready="Unknown"), WAITS),
+        ("example.com/Widget", {}, conditions(Ready="True", Reconciling="True"), WAITS),
+        ("example.com/Widget", {}, conditions(Stalled="True"), FAILED),
+        ("example.com/Widget", {}, conditions(Stalled="True") | {"observedGeneration": 1}, WAITS),
+        ("example.com/Widget", {}, {"conditions": "odd", "observedGeneration": "a-hash"}, READY),
+        ("example.com/Deployment", None, {"conditions": [None, 3]}, READY),
     ],
 )
-def test_each_helm_has_its_own_rules(kind, spec, status, for_helm3, for_kstatus):
-    assert [verdict(kind, spec, status, by_kstatus=which) for which in (False, True)] == [for_helm3, for_kstatus]
+def test_rules_of_kstatus(kind, spec, status, expected):
+    assert verdict(kind, spec, status, waitForJobs=False) == expected
 
 
 def test_deadline_that_passed_before_the_revision_fails_nothing():
-    assert verdict("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, by_kstatus=True, began=2e9) == WAITS
+    assert verdict("apps/Deployment", deployment(), counts(5, 2, 3) | STUCK, began=2e9) == WAITS
 
 
-@pytest.mark.parametrize("by_kstatus", [False, True])
-def test_wait_for_jobs(by_kstatus):
+def test_job_has_to_finish_by_default():
     statuses = ({"startTime": "now"}, conditions(Complete="True"), conditions(Failed="True"))
-    found = [verdict("batch/Job", {}, status, by_kstatus=by_kstatus, waitForJobs=True) for status in statuses]
-    assert found == [WAITS, READY, FAILED]
+    assert [verdict("batch/Job", {}, status) for status in statuses] == [WAITS, READY, FAILED]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +123,7 @@ def test_wait_for_jobs(by_kstatus):
     ],
 )
 def test_health_comes_on_top_of_kstatus(rule, status, expected):
-    assert verdict("example.com/Widget", {}, status, by_kstatus=True, health=[{"kind": "Widget"} | rule]) == expected
+    assert verdict("example.com/Widget", {}, status, health=[{"kind": "Widget"} | rule]) == expected
 
 
 @pytest.mark.parametrize(
@@ -147,7 +145,7 @@ def test_revert_is_to_the_last_ready_digest_that_was_not_reverted_from(ready, wa
 def test_stateful_set_whose_pods_are_refused_is_not_just_starting():
     spec = stateful(0) | {"selector": {"matchLabels": {"app": "x"}}}
     live = {"metadata": {"generation": 1}, "spec": spec, "status": {"observedGeneration": 1}}
-    found = Standard(Options(), True).unready(Ref("apps", "StatefulSet", "n", "x"), live, lambda *_: [])
+    found = Standard(Options()).unready(Ref("apps", "StatefulSet", "n", "x"), live, lambda *_: [])
     assert (found.reason, found.starting) == ("0 of 3 pods", False)
 
 

@@ -244,13 +244,12 @@ def test_shard_keeps_another_cluster_only_while_a_key_waits_on_it():
     assert (fleet.kept, fleet.waits) == (set(), {})
 
 
-def test_later_wave_waits_for_the_canarys_word_and_for_another_writers_only_a_while():
-    for access, opens in ((Access(writing_since=1), False), (Access(other_holder="an earlier release"), True)):
-        fleet = Fleet(["canary", "prod"], shard=["prod"])
-        fleet.push({"name": "app"}, rollout=WAVES)
-        fleet.look(Key("canary", "n", "app"), Afresh(0))
-        fleet.states["canary"] = replace(fleet.states["canary"], access=access)
-        fleet.run(SOAK)
-        assert fleet.waits == {Key("prod", "n", "app"): Code.SOAK}
-        fleet.run(30)
-        assert (not fleet.waits) == opens
+@pytest.mark.parametrize("access", [Access(writing_since=1), Access(other_holder="another shard")])
+def test_later_wave_waits_for_the_word_of_the_canarys_writer(access):
+    fleet = Fleet(["canary", "prod"], shard=["prod"])
+    fleet.push({"name": "app"}, rollout=WAVES)
+    fleet.look(Key("canary", "n", "app"), Afresh(0))
+    fleet.states["canary"] = replace(fleet.states["canary"], access=access)
+    fleet.run(SOAK)
+    fleet.run(3600)
+    assert fleet.waits == {Key("prod", "n", "app"): Code.SOAK}

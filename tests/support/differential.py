@@ -266,8 +266,8 @@ def disagreement(planned, taken, changed):
     return None
 
 
-def run(folder, plane, changes, seed, helm="helm4", report=lambda _: None):
-    with contextlib.closing(Fleet(folder, helm)) as fleet:
+def run(folder, plane, changes, seed, report=lambda _: None):
+    with contextlib.closing(Fleet(folder)) as fleet:
         world = World(fleet, plane, seed)
         assert world.round()
         for number in range(1, changes + 1):
@@ -293,10 +293,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changes", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ControlPlane() as plane:
-        outcome = run(Path(folder), plane, options.changes, options.seed, options.helm, lambda t: print(t, flush=True))
+        outcome = run(Path(folder), plane, options.changes, options.seed, lambda t: print(t, flush=True))
     print(f"changes: {dict(outcome.changes)}\nverified steps: {dict(outcome.compared)}")
     print(f"verified: {outcome.compared.total()}, unverified: {outcome.unverified}")
     print(f"disagreements: {len(outcome.disagreements)}")

@@ -71,7 +71,7 @@ class Fleet(Repo):
     def __init__(self, folder, helm=None, name=None):
         super().__init__(folder / "fleet")
         self.folder, self.name = folder, name or f"t{secrets.token_hex(4)}"
-        self.real_helm, self.cache, self.kubeconfig = helm or program("helm4"), folder / "cache", folder / "kubeconfig"
+        self.real_helm, self.cache, self.kubeconfig = helm or program("helm"), folder / "cache", folder / "kubeconfig"
         self.contexts, self._daemons, self.conditions = {}, [], Conditions()
         wrapper = folder / "helm"
         wrapper.write_text(
@@ -179,7 +179,7 @@ class Fleet(Repo):
         return sorted(line.strip() for line in lines if not line.startswith("version"))
 
     def helm_writes(self):
-        """The calls less the dry runs, of which Helm 3 needs one before each install and upgrade."""
+        """The calls less the dry runs."""
         return [call for call in self.helm_calls() if not call.startswith("dry-run")]
 
     def crash_after_next_helm(self):

@@ -269,8 +269,8 @@ class Soak:
         process.send_signal(signal.SIGCONT)
 
 
-def run(folder, faults, seed, kinds, helm="helm4", report=lambda _: None):
-    with ControlPlane() as plane, contextlib.closing(Fleet(folder, helm)) as fleet:
+def run(folder, faults, seed, kinds, report=lambda _: None):
+    with ControlPlane() as plane, contextlib.closing(Fleet(folder)) as fleet:
         soak = Soak(fleet, plane, seed)
         outcome = soak.outcome
         for number in range(1, faults + 1):
@@ -293,12 +293,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--helm", choices=["helm3", "helm4"], default="helm4")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        outcome = run(
-            Path(folder), options.faults, options.seed, ALL, options.helm, lambda text: print(text, flush=True)
-        )
+        outcome = run(Path(folder), options.faults, options.seed, ALL, lambda text: print(text, flush=True))
     print(f"faults: {dict(outcome.faults)}\nhelms killed at work: {outcome.helms_killed}")
     print(f"requests refused with 429: {outcome.throttled}")
     print(f"left behind by kills: {dict(outcome.left_behind)}")

@@ -7,10 +7,8 @@ _BROWSER = ("firefox", "geckodriver", "gtk3", "alsa-lib")
 
 
 def program(name):
-    if name in ("helm3", "helm4"):
-        return bundle(name) / "helm"
-    if name == "helm4.0":  # it deletes an object whose apiVersion changes
-        return bundle(name, ("kubernetes-helm=4.0",)) / "helm"
+    if name == "helm":
+        return bundle(name) / name
     if name == "kustomize":
         return bundle(name, ("kustomize>=5",)) / name
     if name == "helmfile":
@@ -32,7 +30,6 @@ def oldest_kubernetes():
 if __name__ == "__main__":
     for each in BUNDLES:
         bundle(each)
-    program("helm4.0")
     program("sops")
     program("kustomize")
     program("geckodriver")

@@ -6,7 +6,6 @@ from tests.support.waiting import eventually
 
 
 def web(name="web", image="web", **spec):
-    """Helm 3 too waits for its one pod."""
     return deployment(name, {"image": image}, **{"strategy": {"rollingUpdate": {"maxUnavailable": 0}}} | spec)
 
 

@@ -23,7 +23,7 @@ def machine(debian, tmp_path):
     root, log = tmp_path / "root", tmp_path / "console.log"
     servers.run("cp", "-a", debian, root)
     servers.run("git", "clone", "--quiet", ROOT, root / "checkout")
-    for name in ("helm4", "sops", "kustomize"):
+    for name in ("helm", "sops", "kustomize"):
         shutil.copy(program(name), root / "usr/local/bin")
     nspawn = ["systemd-nspawn", "--quiet", "--register=no", "--keep-unit", f"--directory={root}", "--console=pipe"]
     servers.run(*nspawn, "sh", "-c", "apt-get update && apt-get install -y --no-install-recommends systemd git")

@@ -1,4 +1,4 @@
-# Helm 4 takes a post-renderer only as a plugin.
+# Helm takes a post-renderer only as a plugin.
 apiVersion: v1
 type: postrenderer/v1
 runtime: subprocess
