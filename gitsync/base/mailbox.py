@@ -34,11 +34,6 @@ class Mailbox(Generic[T]):
     def join(self, seconds: float) -> None:
         self._thread.join(seconds)
 
-    def closes_within(self, seconds: float) -> bool:
-        """Lets `receive` pause. Returns True at once if the mailbox is or gets closed, and else False."""
-        with self._changed:
-            return self._changed.wait_for(lambda: self._closed, seconds)
-
     def _deliver(self) -> None:
         while True:
             with self._changed:

@@ -1,4 +1,4 @@
-"""Sends messages through Apprise. Each service has a queue and a thread, so one that is down delays no other."""
+"""Reads an Apprise configuration, and sends messages to its services."""
 
 import logging
 from pathlib import Path
@@ -6,14 +6,8 @@ from typing import Any
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.faults import describe
-from gitsync.base.logs import log
-from gitsync.base.mailbox import Mailbox
 from gitsync.notify.messages import Message
-from gitsync.rules.backoff import Schedule
 
-_BACKLOG = 100  # messages; beyond that the oldest are dropped
-_TRIES = 8
-_RETRY = Schedule(2, 300)
 _MOST_BYTES = 2**16
 
 
@@ -41,31 +35,13 @@ def services_in(text: str, file: str) -> list[Any]:
     return list(services)
 
 
-class Chat:
-    """Sends the messages in its mailbox to one service. Once that is closed, each gets only one more try."""
+def deliver(service: Any, message: Message) -> bool:
+    """Whether the service has taken the message."""
+    import apprise
 
-    def __init__(self, service: Any) -> None:
-        self._service = service
-        self.mailbox = Mailbox[Message]("chat", self._try_for_a_while, _BACKLOG)
-
-    def _try_for_a_while(self, message: Message) -> None:
-        name = self._service.service_name
-        for failures in range(_TRIES):
-            if self._was_taken(message):
-                return
-            if not failures:
-                log(logging.WARNING, f"a notification to {name} is not delivered, and is tried again; check notifyFile")
-            if failures + 1 == _TRIES or self.mailbox.closes_within(_RETRY.delay(failures)):
-                break
-        log(logging.ERROR, f"a notification to {name} is given up: {message.title}")
-
-    def _was_taken(self, message: Message) -> bool:
-        import apprise
-
-        try:
-            only = apprise.Apprise([self._service])
-            kind, text = apprise.NotifyType(message.level), apprise.NotifyFormat.TEXT
-            return bool(only.notify(message.body, message.title, kind, body_format=text))
-        except Exception as error:
-            describe(error)
-            return False
+    try:
+        kind, text = apprise.NotifyType(message.level), apprise.NotifyFormat.TEXT
+        return bool(apprise.Apprise([service]).notify(message.body, message.title, kind, body_format=text))
+    except Exception as error:
+        describe(error)
+        return False

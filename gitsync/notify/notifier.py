@@ -1,31 +1,43 @@
 """Decides when to send a notification: once for each cause, and once when it is over."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
-from gitsync.notify import messages
+from gitsync.base.logs import log
+from gitsync.notify import chats, messages
 from gitsync.notify.causes import Cause, Kind, causes_in, is_over, is_replaced
 from gitsync.notify.messages import Message
 from gitsync.overview.replicas import Replicas
 from gitsync.overview.view import Overview, View
+from gitsync.rules.backoff import Schedule
 
 # Seconds. News is sent once nothing has been added to it for a moment, so that what comes together is one message.
 _QUIET, _LONGEST = 3.0, 20.0
 _BLIP = 10.0  # for so long a cluster or a source may be away unreported
+_RETRY = Schedule(2, 300)
 
 
 class Notifier:
-    def __init__(
-        self, send: Callable[[Message], None], page: str | None, overview: Overview, replicas: Replicas
-    ) -> None:
-        self._send = send
+    """For one service, so that one that is down delays no other. Only what that has taken counts as told.
+
+    `whom` is the name under which the replicas remember it.
+    """
+
+    def __init__(self, service: Any, whom: str, page: str | None, overview: Overview, replicas: Replicas) -> None:
+        self._service = service
+        self._whom = whom
         self._page = page
         self._overview = overview
         self._replicas = replicas
         self._since: dict[str, float] = {}  # when each piece of news that is not sent yet came up
         self._last_grown: tuple[object, float] = None, 0
+        self._failures, self._not_before = 0, 0.0
 
     def one_round(self) -> float | None:
+        if (pause := self._not_before - time.monotonic()) > 0:
+            return pause
         view = self._overview.view()
         if not (view and self._replicas.speaks(view)):
             self._since = {}
@@ -38,15 +50,28 @@ class Notifier:
             if is_replaced(known[name], (known[other] for other in known.keys() & present.keys())):
                 del known[name]
         over = {name: cause for name, cause in known.items() if name not in present and is_over(cause, view)}
-        due, pause = self._due(new, over)
-        self._announce(view, [new[name] for name in due if name in new], [over[name] for name in due if name in over])
-        known = {name: cause for name, cause in (known | new).items() if (name in due) == (name in new)}
-        self._replicas.note_told("chat", {name: cause.remembered() for name, cause in known.items()})
+        due, until_more = self._due(new, over)
+        delivered: set[str] = set()
+        for names, message in self._messages(view, due, new, over):
+            delivered.update(names if chats.deliver(self._service, message) else ())
+        known = {name: cause for name, cause in (known | new).items() if (name in delivered) == (name in new)}
+        self._replicas.note_told(self._whom, {name: cause.remembered() for name, cause in known.items()})
+        if delivered != set(due):
+            return self._back_off()
+        self._failures = 0
+        return until_more
+
+    def _back_off(self) -> float:
+        if not self._failures:
+            name = self._service.service_name
+            log(logging.WARNING, f"a notification to {name} is not delivered, and is tried again; check notifyFile")
+        pause = _RETRY.delay(self._failures)
+        self._failures, self._not_before = self._failures + 1, time.monotonic() + pause
         return pause
 
     def _still_open(self, view: View) -> dict[str, Cause]:
         """The causes that have been announced. A cluster that has left the fleet has not recovered."""
-        told = {name: Cause.recalled(remembered) for name, remembered in self._replicas.told("chat").items()}
+        told = {name: Cause.recalled(remembered) for name, remembered in self._replicas.told(self._whom).items()}
         is_unsure = view.snapshot.unreadable_clusters
         return {
             name: cause
@@ -69,10 +94,13 @@ class Notifier:
         due = [name for name in news if (news[name].kind, name in new) in ripe]
         return due, min((at - now for name, at in times.items() if name not in due), default=None)
 
-    def _announce(self, view: View, new: list[Cause], over: list[Cause]) -> None:
+    def _messages(
+        self, view: View, due: list[str], new: dict[str, Cause], over: dict[str, Cause]
+    ) -> Iterator[tuple[list[str], Message]]:
+        """Each with the names of the causes that it tells of."""
         fleet = view.snapshot.fleet.name
         for kind in Kind:
-            if of_a_kind := [cause for cause in new if cause.kind is kind]:
-                self._send(messages.trouble(fleet, of_a_kind, self._page))
-        if over:
-            self._send(messages.recovery(fleet, over))
+            if names := [name for name in due if name in new and new[name].kind is kind]:
+                yield names, messages.trouble(fleet, [new[name] for name in names], self._page)
+        if names := [name for name in due if name in over]:
+            yield names, messages.recovery(fleet, [over[name] for name in names])

@@ -18,7 +18,8 @@ class Follower:
         self._one_round = one_round
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._changed.set()
-        threading.Thread(target=self._follow, name=name, daemon=True).start()
+        self._thread = threading.Thread(target=self._follow, name=name, daemon=True)
+        self._thread.start()
 
     def wake(self) -> None:
         """Never blocks."""
@@ -28,6 +29,10 @@ class Follower:
     def stop(self) -> None:
         self._stopped.set()
         self._changed.set()
+
+    def join(self, seconds: float) -> None:
+        """After `stop`, waits for a round that is under way."""
+        self._thread.join(seconds)
 
     def _follow(self) -> None:
         patience, rest = None, _SETTLE

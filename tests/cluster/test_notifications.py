@@ -17,6 +17,7 @@ def chat():
 @pytest.fixture
 def start(fleet, chat):
     """Beside the chat there is a service that is down, with a password."""
+    fleet.conditions.timers |= {"gitsync.notify.notifier._QUIET": 1.5, "gitsync.notify.notifier._BLIP": 1}
     file = fleet.folder / "notify"
     file.write_text(f"json://bot:hunter2@127.0.0.1:{free_port()}/\r\n{chat.url.replace('http', 'json')}/chat\r\n")
     return lambda *flags: fleet.daemon("--notify-file", file, "--public-url=https://gitsync.example.com", *flags)
@@ -52,8 +53,18 @@ def test_one_message_for_a_failure_however_many_clusters_retries_and_replicas(fl
     fleet.push()
     daemon.until(lambda: len(chat.messages) > 1)
     assert titles(chat)[1:] == [f"{fleet.name}/app has recovered on eu, us"]
-    daemon.says("is not delivered")
-    assert "hunter2" not in daemon.log
+    assert "is not delivered" in daemons[0].log and "hunter2" not in daemons[0].log
+
+
+def test_message_that_was_not_delivered_when_the_daemon_stopped_is_sent_by_the_next(fleet, dev, chat, start):
+    fleet.sync_app()
+    fleet.sync_app(REFUSED, expect=1)
+    chat.faults += [(503,)] * 100
+    daemon = start()
+    daemon.says("is not delivered", 2)
+    daemon.stop()
+    chat.faults.clear()
+    start().until(lambda: titles(chat) == [f"{fleet.name}/app failed on dev"])
 
 
 def test_hold_drift_and_ill_health_are_told_and_so_is_their_end(fleet, dev, chat, start):
