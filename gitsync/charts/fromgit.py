@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,6 +15,8 @@ from gitsync.fleet import digest
 from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.release_input import Chart
 from gitsync.git.tree import MAX_FOLDER_FILES, ObjectStore, Tree
+
+_LOCAL = "file://"
 
 
 @dataclass
@@ -67,43 +69,48 @@ class GitCharts:
         walked = list(tree.walk(folder, Helmignore(tree.store.read(rules, ".helmignore") if rules else b"")))
         files = {name: blob for name, blob, _ in walked}
         declared = (self._metadata(tree, folder, "requirements.yaml") or metadata).dependencies
+        for dependency in declared:
+            if not re.fullmatch(r"\w[-\w.]*", dependency.name):
+                raise GitsyncError(f'{folder} depends on "{dependency.name}", which is not a chart\'s name')
+        for inside, source in _place_local_dependencies(folder, declared, files).items():
+            self._collect(tree, source, into + inside, content, (*parents, folder))
         for dependency in dict.fromkeys(declared):
-            self._add_dependency(tree, folder, dependency, files, into, content, parents)
+            if dependency.repository and not (dependency.repository.startswith(_LOCAL) or _copies(dependency, files)):
+                lock = self._metadata(tree, folder, "Chart.lock") or self._metadata(tree, folder, "requirements.lock")
+                chart = self._remote(RemoteRef.of_dependency(dependency, lock))
+                content.pulled[f"{into}charts/{chart.name}-{chart.id[:12]}.tgz"] = chart
         content.blobs |= {into + name: blob for name, blob in files.items()}
         return metadata, not declared and not any(linked for _, _, linked in walked)
-
-    def _add_dependency(
-        self,
-        tree: Tree,
-        folder: str,
-        dependency: Dependency,
-        files: dict[str, str],
-        into: str,
-        content: _Content,
-        parents: tuple[str, ...],
-    ) -> None:
-        if not re.fullmatch(r"\w[-\w.]*", dependency.name):
-            raise GitsyncError(f'{folder} depends on "{dependency.name}", which is not a chart\'s name')
-        copy = re.compile(rf"charts/{re.escape(dependency.name)}(/.*|-v?\d+\.\d.*\.tgz)")
-        vendored = [name for name in files if copy.fullmatch(name)]
-        if dependency.repository.startswith("file://"):
-            target = posixpath.join(folder, dependency.repository.removeprefix("file://"))
-            inside = posixpath.normpath(posixpath.relpath(f"/{target}", f"/{folder}")) + "/"
-            if not (inside.startswith("charts/") and f"{inside}Chart.yaml" in files):
-                inside = f"charts/{dependency.name}/"
-            for name in {*vendored, *(name for name in files if name.startswith(inside))}:
-                del files[name]  # a committed copy is at best the same as its source
-            self._collect(tree, target, into + inside, content, (*parents, folder))
-        elif dependency.repository and not vendored:
-            lock = self._metadata(tree, folder, "Chart.lock") or self._metadata(tree, folder, "requirements.lock")
-            chart = self._remote(RemoteRef.of_dependency(dependency, lock))
-            content.pulled[f"{into}charts/{chart.name}-{chart.id[:12]}.tgz"] = chart
 
     def _metadata(self, tree: Tree, folder: str, name: str) -> Metadata | None:
         path = posixpath.join(folder, name)
         if blob := tree.blob(path):
             return self._seen.get((blob, name), lambda: archive.read_metadata(tree.store.read(blob, path), path))
         return None
+
+
+def _place_local_dependencies(folder: str, declared: Iterable[Dependency], files: dict[str, str]) -> dict[str, str]:
+    """The folder that each file:// dependency gets in the chart, and where it comes from.
+
+    Their committed copies are taken out of `files`, since a copy is at best the same as its source.
+    """
+    placed: dict[str, str] = {}
+    for dependency in (one for one in declared if one.repository.startswith(_LOCAL)):
+        source = posixpath.join(folder, dependency.repository.removeprefix(_LOCAL))
+        inside = posixpath.normpath(posixpath.relpath(f"/{source}", f"/{folder}")) + "/"
+        if not (inside.startswith("charts/") and f"{inside}Chart.yaml" in files):
+            inside = f"charts/{dependency.name}/"
+        for name in {*_copies(dependency, files), *(name for name in files if name.startswith(inside))}:
+            del files[name]
+        if posixpath.normpath(source) not in map(posixpath.normpath, placed.values()):
+            # Two versions of a chart share its name. Helm tells them apart by their Chart.yaml.
+            placed[f"{inside[:-1]}+{len(placed)}/" if inside in placed else inside] = source
+    return placed
+
+
+def _copies(dependency: Dependency, files: Iterable[str]) -> list[str]:
+    copy = re.compile(rf"charts/{re.escape(dependency.name)}(/.*|-v?\d+\.\d.*\.tgz)")
+    return [name for name in files if copy.fullmatch(name)]
 
 
 def _pack(store: ObjectStore, content: _Content) -> bytes:

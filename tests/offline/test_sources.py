@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support import servers
+from tests.support.cluster import config_map
 from tests.support.servers import PASSWORD, USER
 from tests.support.tools import program
 
@@ -141,3 +142,18 @@ def test_checkout_of_another_user_gives_gits_reason_and_cure(fleet, publisher):
     for arguments in (("plan", "--base", "HEAD"), ("sync", "--repo", "."), ("status",)):
         result = fleet.gitsync(*arguments, "-o", "json", expect=1, GIT_TEST_ASSUME_DIFFERENT_OWNER="1")
         assert "dubious ownership" in result.errors and "safe.directory" in result.errors
+
+
+@pytest.mark.parametrize("folders", [("../one", "../two"), ("../one", "charts/lib"), ("charts/old", "charts/lib")])
+def test_two_versions_of_a_local_dependency_are_both_rendered(fleet, folders):
+    dependencies = []
+    for number, folder in enumerate(folders, 1):
+        fleet.write(f"charts/app/{folder}/Chart.yaml", {"apiVersion": "v2", "name": "lib", "version": f"{number}.0.0"})
+        fleet.write(f"charts/app/{folder}/templates/map.yaml", config_map("{{ .Chart.Name }}", made_by=str(number)))
+        wanted = {"name": "lib", "version": f"{number}.0.0", "alias": f"lib{number}", "repository": f"file://{folder}"}
+        dependencies.append(wanted)
+    fleet.chart(dependencies=dependencies)
+    fleet.cluster()
+    fleet.profile(fleet.release())
+    rendered = fleet.render()
+    assert [rendered[f"ConfigMap/lib{number}"]["data"]["made_by"] for number in (1, 2)] == ["1", "2"]
