@@ -1,7 +1,7 @@
 """YAML as Helm reads it, with line numbers and limits.
 
-Helm's dialect (go-yaml v2) matches neither of ruamel's modes, and ruamel's C composer crashes on deep
-nesting. So only its event parser is used: `parse` builds nodes, and `typed` or `as_text` reads them.
+No Python library has Helm's dialect (go-yaml v2), and their composers crash on deep nesting. So only libyaml's
+events are used, of which go-yaml is a port: `parse` builds nodes, and `typed` or `as_text` reads them.
 """
 
 import base64
@@ -12,10 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scanner import Scanner
+from yaml import CBaseLoader, MarkedYAMLError, YAMLError, events
 
 from gitsync.base.errors import FileError
 
@@ -33,8 +30,12 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
-# Helm accepts {image: nginx:1.2} and "it\'s".
-_ONLY_THE_C_PARSER_REFUSES = ("found unexpected ':'", "found unknown escape character")
+# Helm or kubectl accept "it\'s", "\ud83d\ude00" and [fe80::], and libyaml does not. So those backslashes and colons
+# pass through it as noncharacters. The pattern also takes each escaped backslash, to leave that as it is.
+_BEYOND_LIBYAML = re.compile(r"\\\\|\\'|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|:[,?\]}]")
+_HIDE, _SHOW = str.maketrans("\\:", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "\\:")
+_HIDDEN_PAIR = re.compile("\ufdd0u([0-9a-fA-F]{4})\ufdd0u([0-9a-fA-F]{4})")
+_NOT_TEXT = "not readable as text; save it as UTF-8, without control characters"
 # Legal in JSON, but line breaks or errors to the YAML parser that helm reads JSON with.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -67,38 +68,43 @@ Node: TypeAlias = Collection | str
 Path: TypeAlias = tuple[str | int, ...]
 
 
-class _GoScanner(Scanner):
-    ESCAPE_REPLACEMENTS = Scanner.ESCAPE_REPLACEMENTS | {"'": "'"}
+def decoded(content: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark. YAML and JSON share their rules for that."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise FileError(_NOT_TEXT) from None
 
 
 def parse(source: bytes | str, max_nodes: int = MAX_NODES, *, only_first: bool = False) -> list[Node]:
-    """The documents that are not empty. Bytes are UTF-8, or UTF-16 with a byte order mark.
+    """The documents that are not empty.
 
     With `only_first`, whatever follows the first document is not read, and so need not be valid.
     """
+    text = source if isinstance(source, str) else decoded(source)
+    hidden = _BEYOND_LIBYAML.sub(lambda found: found[0] if found[0] == "\\\\" else found[0].translate(_HIDE), text)
     try:
-        try:
-            documents = _compose(iter(CParser(source).get_event, None), max_nodes, only_first)
-        except MarkedYAMLError as error:
-            if error.problem not in _ONLY_THE_C_PARSER_REFUSES:
-                raise
-            slower = YAML(typ="safe", pure=True)  # one a call, as they are not thread-safe
-            slower.Scanner = _GoScanner
-            try:
-                documents = _compose(slower.parse(source), max_nodes, only_first)
-            except (ValueError, OverflowError, AssertionError):  # its answers to a bad escape or %YAML line
-                raise FileError("not valid YAML; check its \\U escapes and %YAML lines") from None
+        parsed = iter(CBaseLoader(hidden).get_event, None)
+        documents = _compose(parsed if hidden == text else map(_with_nothing_hidden, parsed), max_nodes, only_first)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         what = f"{error.problem} {error.context or ''}".strip()
-        pasted = "\xa0" in (source if isinstance(source, str) else source.decode(errors="ignore"))
         cure = "check indentation (no tabs) and quotes"
-        if pasted:
+        if "\xa0" in text:
             cure += ", and replace the file's no-break spaces (U+00A0)"
         raise FileError(f"not valid YAML: {what}; {cure}", line) from None
     except (YAMLError, UnicodeError):
-        raise FileError("not readable as text; save it as UTF-8, without control characters") from None
+        raise FileError(_NOT_TEXT) from None
     return [node for node in documents if not (isinstance(node, Plain) and node in NULLS)]
+
+
+def _with_nothing_hidden(event: Any) -> Any:
+    if type(event) is events.ScalarEvent and not event.value.isascii():
+        if event.style == '"':  # only there is a backslash an escape
+            unescaped = event.value.replace("\ufdd0'", "'")
+            event.value = _HIDDEN_PAIR.sub(lambda pair: bytes.fromhex(pair[1] + pair[2]).decode("utf-16-be"), unescaped)
+        event.value = event.value.translate(_SHOW)
+    return event
 
 
 def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[Node]:

@@ -1,6 +1,5 @@
 """The objects in a file of plain manifests."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +13,8 @@ _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
 
 
 def decoded(content: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark. Kustomize would overlook a separator after a lone carriage return."""
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return re.sub(r"\r\n?", "\n", content.decode(encoding))
-    except UnicodeError:
-        raise FileError("not readable as text; save it as UTF-8") from None
+    """With plain line ends, since Kustomize would overlook a separator after a lone carriage return."""
+    return re.sub(r"\r\n?", "\n", goyaml.decoded(content))
 
 
 def documents(text: str) -> list[tuple[Any, int]]:

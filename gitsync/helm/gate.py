@@ -37,7 +37,7 @@ def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]
             running = pool.submit(helm, {"GITSYNC_GATE": folder, "HELM_PLUGINS": str(_PLUGINS)})
             running.add_done_callback(lambda _: os.close(ending))
             if (text := _read_all(render.fileno(), helm_ended)) is not None:
-                text = judge(text.decode(errors="replace")).encode()
+                text = judge(text.decode()).encode()
                 # Helm refuses an empty answer, which is what a chart with nothing in it gives.
                 if _write_all(answer.fileno(), text if text.strip() else b"# nothing\n", helm_ended):
                     answer.close()

@@ -250,3 +250,11 @@ def test_secret_generator_takes_variables_and_encrypted_files_of_any_name(fleet,
     fleet.sync()
     data = {key: base64.b64decode(text).decode() for key, text in dev.get("made", "secrets")["data"].items()}
     assert data == {"word": "private", "key.pem": "raw private", "host": "dev"} and dev.uid("for-dev", "secrets")
+
+
+def test_json_manifest_with_an_emoji_as_a_surrogate_pair_is_applied(fleet, dev):
+    fleet.write("smile.json", config_map("smile", face="\N{GRINNING FACE}"))
+    assert "\\ud83d\\ude00" in (fleet.work / "smile.json").read_text()
+    fleet.profile(fleet.plain("smile.json"))
+    fleet.sync()
+    assert dev.get("smile")["data"] == {"face": "\N{GRINNING FACE}"}

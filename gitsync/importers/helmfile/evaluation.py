@@ -113,6 +113,6 @@ class _Helmfile:
         if done.returncode:
             said = one_line(done.stderr.decode(errors="replace").replace(f"in {self._folder}/helmfile.yaml: ", ""))
             raise GitsyncError(f'helmfile cannot evaluate the environment "{self._environment}": {said}')
-        for part in SEPARATOR.split(done.stdout.decode(errors="replace").replace(_DISARMED, _REFERENCE)):
+        for part in SEPARATOR.split(done.stdout.decode().replace(_DISARMED, _REFERENCE)):
             if source := re.search(r"(?m)^#\s+Source: (.+)$", part):
                 yield Path(source[1]), goyaml.typed(goyaml.parse(part, goyaml.MAX_MANIFEST_NODES)[0])
