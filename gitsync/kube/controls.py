@@ -12,6 +12,7 @@ from gitsync.kube.config_maps import ConfigMap
 from gitsync.rules.control import Control
 
 VERSION = "1"
+_TRIES = 8  # of a write, while others are writing too
 _FETCH = "fetch"  # any new value asks the Lease's holder to fetch
 
 
@@ -47,11 +48,18 @@ class Controls:
 
     def store(self, added: Iterable[Control] = (), removed: Iterable[Control] = ()) -> None:
         """Adds and removes controls, and drops expired pauses. A new one replaces any of its kind and glob."""
+        added, removed = list(added), list(removed)
         with self._lock:
-            ended = (control for control in _decoded(self._seen or {}) if control.has_ended(self._api.now()))
-            changes: Json = dict.fromkeys(map(_key, (*ended, *removed)))
-            changes |= {_key(control): control.encode() for control in added}
-            changed = self._use(self._stored.update(changes | {"version": VERSION}))
+            for tries_left in reversed(range(_TRIES)):
+                found = self._read()
+                _require_our_format(self._stored, found)
+                changes = _changes(_decoded(self._seen or {}), _decoded(found), added, removed, self._api.now())
+                try:
+                    changed = self._use(self._stored.update(changes | {"version": VERSION}, _version(found)))
+                    break
+                except KubeError as error:
+                    if error.status != 409 or not tries_left:
+                        raise
         self._on_change(changed)
 
     def discard(self, spent: list[Control]) -> None:
@@ -76,8 +84,7 @@ class Controls:
             ) from None
 
     def _use(self, found: Json) -> set[Control]:
-        if (version := (found.get("data") or {}).get("version", VERSION)) != VERSION:
-            raise GitsyncError(f"{self._stored} has format {version}; upgrade this gitsync")
+        _require_our_format(self._stored, found)
         now = self._api.now()
         is_same = self._seen is not None and _version(found) == _version(self._seen)
         given = tuple(c for c in (self.given if is_same else _decoded(found)) if not c.has_ended(now))
@@ -85,6 +92,27 @@ class Controls:
         if changed:
             self.given = given
         return changed
+
+
+def _changes(
+    seen: list[Control], present: list[Control], added: list[Control], removed: list[Control], now: float
+) -> Json:
+    """The keys to write and to remove. What someone has given since the controls were `seen` stands."""
+    stored = {_key(control): control for control in present}
+    going = {(_key(control), control.at) for control in removed}
+    changes: Json = {key: None for key, old in stored.items() if old.has_ended(now) or (key, old.at) in going}
+    for control in added:
+        old = stored.get(key := _key(control))
+        if not any((_key(known), known.at) == (key, control.at) for known in seen):
+            changes[key] = control.encode()
+        elif old and old.at == control.at:  # it is an edit, such as a pause that one release resumes from
+            changes[key] = Control.joined([old, control])[0].encode()
+    return changes
+
+
+def _require_our_format(stored: ConfigMap, found: Json) -> None:
+    if (version := (found.get("data") or {}).get("version", VERSION)) != VERSION:
+        raise GitsyncError(f"{stored} has format {version}; upgrade this gitsync")
 
 
 def _decoded(found: Json) -> list[Control]:
