@@ -28,28 +28,28 @@ def run(work: Work) -> None:
         raise Superseded
     altered: Objects = {}
     try:
-        made = work.helm.deploy(
-            work.target,
-            prepared.chart_file,
-            prepared.values,
-            s.options,
-            _labels(s, version),
-            upgrade=s.upgrades,
-            has_records=bool(s.history),
-            create_namespace=new_namespace,
-            no_hooks=work.step.no_hooks,
-            wait=work.step.waits_in_helm,
-            max_history=s.options.max_history if revisions.is_settled(s.history) else 0,
-            judge=partial(_at_the_gate, work, altered),
-            hooks=work.inspector.count_hooks,
-        )
+        with preparation.ending_the_keeping(work):
+            made = work.helm.deploy(
+                work.target,
+                prepared.chart_file,
+                prepared.values,
+                s.options,
+                _labels(s, version),
+                upgrade=s.upgrades,
+                has_records=bool(s.history),
+                create_namespace=new_namespace,
+                no_hooks=work.step.no_hooks,
+                wait=work.step.waits_in_helm,
+                max_history=s.options.max_history if revisions.is_settled(s.history) else 0,
+                judge=partial(_at_the_gate, work, altered),
+                hooks=work.inspector.count_hooks,
+            )
     except HelmError as error:
         raise failures.of_revision(work, error, version) from None
     if made["version"] != version:  # another helm got in first, so our labels are wrong; the planner will see that
         work.records.reread(s.key.release)
         return
     rendered = work.inspector.note_deployed(version)
-    preparation.end_keeping(work, rendered.kept)
     stored.put_objects(work, version, {ref: rendered.objects[ref] for ref in altered})
     if altered:
         work.remember(lambda entry: entry.but(altered=None))
@@ -93,8 +93,7 @@ def _at_the_gate(work: Work, altered: Objects, render: str) -> str:
     if work.step.awaits and s.upgrades and may_have_older_objects(s, work.step):
         work.remember(lambda entry: entry.but(took_over=version))
     clearing.clear_the_way(work, wanted)
-    if work.step.waits_in_helm:
-        work.step_aside()
+    work.before_helm_acts()
     if not altered:
         return render
     return parsing.edited(render, partial(_swapped, altered), s.key.namespace, work.objects.is_namespaced)

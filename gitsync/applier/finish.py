@@ -67,6 +67,7 @@ def _label(work: Work, version: int, annotations: dict[str, str]) -> None:
 
 def _test(work: Work, version: int) -> None:
     s = work.s
+    work.before_helm_acts()
     try:
         work.helm.test(work.target, s.options, len(work.inspector.stored(s, version).hooks))
     except HelmError as error:

@@ -1,10 +1,11 @@
 """What is done to live objects just before helm runs, so that it does the right thing to them."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Iterator
 from functools import partial
 
 from gitsync.applier.work import Work
+from gitsync.base.errors import GitsyncError
 from gitsync.fleet.snapshot import as_marked
 from gitsync.kube.objects import Refused
 from gitsync.objects import drift, manifests, marks, merge, twins
@@ -52,11 +53,22 @@ def keep_live(work: Work) -> None:
             work.kept_by_us[ref] = like
 
 
-def end_keeping(work: Work, wanted: Collection[Ref]) -> None:
-    """Takes off the annotation that `keep_live` set, unless the chart wants it. It would stop every later deletion."""
+@contextlib.contextmanager
+def ending_the_keeping(work: Work) -> Iterator[None]:
+    """Takes off what `keep_live` sets meanwhile, however helm ends. It would stop every later deletion."""
+    try:
+        yield
+    except Exception:
+        with contextlib.suppress(GitsyncError):  # the first error is the one to report
+            _end_keeping(work)
+        raise
+    _end_keeping(work)
+
+
+def _end_keeping(work: Work) -> None:
     for ref, like in work.kept_by_us.items():
-        if ref not in wanted:
-            work.objects.annotate(ref, like, {marks.HELM_POLICY: None})
+        work.require_lease()
+        work.objects.annotate(ref, like, {marks.HELM_POLICY: None})
 
 
 def with_live_values(work: Work, wanted: Objects) -> Objects:

@@ -32,6 +32,7 @@ def correct_drift(work: Work) -> None:
     s = work.s
     work.confirm()
     for ref, drifted in work.inspector.drifted.items():
+        work.require_lease()
         if drifted.live:
             work.objects.update(ref, drifted.live, drifted.restored, warn=work.pass_on)
         else:
@@ -46,4 +47,5 @@ def orphan(work: Work) -> None:
         verify.mark(work, work.inspector.stored(s, record.version).objects, None)
     for record in s.history:
         if record.fleet:
+            work.require_lease()
             work.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS))

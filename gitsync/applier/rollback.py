@@ -17,21 +17,29 @@ def run(work: Work) -> None:
     good = work.inspector.stored(s, target)
     work.confirm_with_helm_history()
     try:
-        _roll_back(work, target)
+        with preparation.ending_the_keeping(work):
+            _roll_back(work, target)
     except GitsyncError as error:
-        work.require_lease()  # helm may only have been killed for that
-        said = failures.explained(work, error, version, "rollback") if isinstance(error, HelmError) else error
-        message = f"the rollback failed: {said}"
-        work.remember(lambda entry: backoff.after_failed_rollback(entry, message))
-        raise FailedRevision(message) from None
-    finally:
-        with contextlib.suppress(KubeError):
-            work.records.reread(s.key.release)
-    preparation.end_keeping(work, good.kept)
+        raise _failure(work, error, version) from None
+    with contextlib.suppress(KubeError):
+        work.records.reread(s.key.release)
     verify.deletions(work)
     verify.objects(
         work, {ref: obj for ref, obj in good.objects.items() if ref not in work.taken}, version, marked=False
     )
+
+
+def _failure(work: Work, error: GitsyncError, version: int) -> GitsyncError:
+    """The error to raise. The ledger gets what decides whether the rollback is tried again."""
+    work.require_lease()  # helm may only have been killed for that
+    has_begun = any(record.version == version for record in work.records.reread(work.s.key.release))
+    said = failures.explained(work, error, version, "rollback") if isinstance(error, HelmError) else error
+    message = f"the rollback failed: {said}"
+    work.remember(lambda entry: backoff.after_failed_rollback(entry, message, has_begun=has_begun))
+    if has_begun:
+        return FailedRevision(message)
+    clearing.put_back(work)
+    return GitsyncError(message)
 
 
 def _roll_back(work: Work, to: int) -> None:
@@ -51,8 +59,7 @@ def _roll_back(work: Work, to: int) -> None:
     with_live_values = preparation.with_live_values(work, good.objects)
     clearing.clear_the_way(work, good.objects)
     stored.put_objects(work, to, with_live_values)
-    if work.step.waits_in_helm:
-        work.step_aside()
+    work.before_helm_acts()
     try:
         work.helm.rollback(work.target, to, s.options, len(good.hooks), wait=work.step.waits_in_helm)
     finally:

@@ -36,6 +36,7 @@ def _have_helm_delete(work: Work) -> None:
     stored.put_objects(work, version, kept | {r: work.like(r) for r in work.step.deletes if r not in newest.objects})
     stored.update_api_versions(work, version)
     clearing.clear_the_way(work, {})
+    work.before_helm_acts()
     error = None
     try:
         work.helm.uninstall(work.target, s.options, len(newest.hooks), no_hooks=work.step.no_hooks)

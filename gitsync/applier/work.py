@@ -38,7 +38,7 @@ class Work:
 
     `confirm` raises `Superseded` unless the step still stands and the Lease is ours. `judge` has the planner decide
     again with the render that helm is about to apply. It returns the step in its final form, or raises likewise.
-    `step_aside` says that helm is about to wait, so that another worker can take this one's place.
+    `step_aside` has another worker take this one's place.
     """
 
     s: Situation
@@ -95,6 +95,10 @@ class Work:
         if self.s.record and self.records.reread(self.s.key.release)[-1:] != (self.s.record,):
             raise Superseded
         self.confirm()
+
+    def before_helm_acts(self) -> None:
+        if self.step.lingers:
+            self.step_aside()
 
     def remember(self, change: Callable[[LedgerEntry], LedgerEntry]) -> None:
         self.require_lease()

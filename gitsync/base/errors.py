@@ -15,7 +15,15 @@ class NotFetchedYet(GitsyncError):
     """The first fetch of a source is still running."""
 
 
-class FileError(GitsyncError):
+class FetchFailed(GitsyncError):
+    """No fetch of a source has succeeded yet. The next may."""
+
+
+class InputError(GitsyncError):
+    """The fault is in what a release is made from, so trying again would not help."""
+
+
+class FileError(InputError):
     """A fault inside a file. The reader knows the line; its caller adds the file's name."""
 
     def __init__(self, message: str, line: int | None = None, file: str | None = None) -> None:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import InputError
 from gitsync.charts import archive
 from gitsync.charts.cache import ChartCache
 from gitsync.fleet import digest
@@ -28,7 +28,7 @@ def check_aliases(files: archive.Files, fits: Callable[[str, str], bool]) -> Non
         for needed in declared.dependencies:
             versions = [sub.version for sub in inside if sub.name == needed.name]
             if needed.aliased and versions and not any(fits(needed.version, version) for version in versions):
-                raise GitsyncError(
+                raise InputError(
                     f'the chart {chart.name} wants {needed.name} in version "{needed.version}" and has '
                     f"{', '.join(versions)}, so helm would leave it out; change the version in Chart.yaml"
                 )

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gitsync.base.clock import Clock
-from gitsync.base.errors import Problem
+from gitsync.base.errors import InputError, Problem
 from gitsync.base.faults import describe
 from gitsync.engine.cluster_news import CONNECTING
 from gitsync.engine.cluster_watch import ClusterWatch, Role
@@ -152,7 +152,8 @@ class Clusters:
             client = watch.clients.of(need.identity)
             return tuple(client.read_values(need.key.namespace, source) for source in need.sources)
         except Exception as error:
-            return Trouble(Code.VALUES_FROM, f"valuesFrom: {describe(error, cluster=need.key.cluster)}")
+            reason = f"valuesFrom: {describe(error, cluster=need.key.cluster)}"
+            return Trouble(Code.VALUES_FROM, reason, may_pass=not isinstance(error, InputError))
 
     def keys(self, snapshot: Snapshot, cluster: str) -> set[Key]:
         """Every key of a cluster that may need a decision: wanted, marked or remembered."""

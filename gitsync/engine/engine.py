@@ -69,8 +69,10 @@ class Engine:
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
         of_tenants = WaitingRoom(settings.max_waiting, self.scheduler.wake, share=max(settings.max_waiting // 4, 1))
         shared = self.observer, self.clusters, renderer, self.results, clock
-        self.performer = Performer(*shared, self._workers.step_aside, describe_changes=once, only=only)
-        self._reconciler = Reconciler(*shared, self.performer, room, of_tenants)
+        self.performer = Performer(
+            *shared, self._workers.step_aside, room, of_tenants, describe_changes=once, only=only
+        )
+        self._reconciler = Reconciler(*shared, self.performer)
         notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
         blame = self.sources.blame

@@ -16,6 +16,7 @@ from gitsync.engine.clusters import Clusters
 from gitsync.engine.events import StepTaken
 from gitsync.engine.results import Results
 from gitsync.engine.unfinished import Awaited, Unfinished
+from gitsync.engine.waiting_room import WaitingRoom
 from gitsync.fleet.snapshot import Key
 from gitsync.objects import diff
 from gitsync.observe.composer import Composed
@@ -39,6 +40,8 @@ class Performer:
     results: Results
     clock: Clock
     step_aside: Callable[[Key], None]
+    waiting_room: WaitingRoom
+    tenants_room: WaitingRoom  # none of a tenant's steps keeps a worker
     describe_changes: bool
     only: Container[Key] | None = None  # no other key is looked at
     # Held while a snapshot is published, and while a step is confirmed and counted as under way. Never during I/O.
@@ -53,6 +56,17 @@ class Performer:
         ours = ours and (self.only is None or key in self.only)
         return self.observer.situation(key, snapshot) if ours else None
 
+    def find_room(self, s: Situation, step: Step) -> Step | None:
+        """Takes a place for a step that runs besides the workers. Returns a wait if there is none."""
+        room = self.tenants_room if s.identity else self.waiting_room
+        if (s.identity or step.lingers) and not room.enter(s.key, s.tenant_name):
+            whom = " a tenant" if s.identity else ""
+            reason = f"waits for one of the {room.share} helm processes that maxWaiting allows{whom}"
+            return step.stopped(Action.WAIT, Code.MAX_WAITING, reason)
+        if s.identity:
+            self.step_aside(s.key)
+        return None
+
     def carry_out(
         self, s: Situation, step: Step, memory: Unfinished, watch: ClusterWatch, inspector: Inspector
     ) -> Step | None:
@@ -60,7 +74,7 @@ class Performer:
 
         def judge(render: Composed) -> Step:
             real, final = self.observer.ask(planner.plan, inspector.with_real_render(s, render), inspector)
-            if not (final and _told_to_helm(final) == _told_to_helm(step)):
+            if not (final and _told_to_helm(final) == _told_to_helm(step)) or self.find_room(real, final):
                 memory.step, memory.recollection, memory.renders_first = final, Recollection.of(real), True
                 raise Superseded
             self._confirm(real, final, watch)

@@ -13,7 +13,6 @@ from gitsync.engine.performer import Performer
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh
 from gitsync.engine.unfinished import Unfinished
-from gitsync.engine.waiting_room import WaitingRoom
 from gitsync.fleet.snapshot import Key
 from gitsync.observe.inspector import Inspector
 from gitsync.observe.observer import Observer
@@ -39,8 +38,6 @@ class Reconciler:
     results: Results
     clock: Clock
     performer: Performer
-    waiting_room: WaitingRoom
-    tenants_room: WaitingRoom  # a tenant's hooks may hang, so none of its steps keeps a worker
     _unfinished: dict[Key, Unfinished] = field(default_factory=dict)
 
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
@@ -53,7 +50,7 @@ class Reconciler:
         if afresh & (Afresh.FACTS | Afresh.RETRY):
             memory.recollection = None
         s, step = self._converge(key, memory)
-        for room in (self.waiting_room, self.tenants_room):
+        for room in (self.performer.waiting_room, self.performer.tenants_room):
             room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
         is_watching = memory.soak or (step and step.code is Code.NOT_READY)
         if not is_watching and (watch := self.clusters.connected.get(key.cluster)):
@@ -94,7 +91,7 @@ class Reconciler:
                 if not (step and step.acts) or self.performer.stopping:
                     return s, step
                 watch.fleet_state.controls.load()  # the step is confirmed against a pause from just before the push
-                if wait := self._find_room(s, step):
+                if wait := self.performer.find_room(s, step):
                     return s, wait
                 if error := self.performer.carry_out(s, step, memory, watch, inspector):
                     return s, self._set_back(s, error, memory, watch)
@@ -103,17 +100,6 @@ class Reconciler:
                     return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
                 return s, self._set_back(s, self.performer.undecided(s, error, watch), memory, watch)
         raise AssertionError("the last round always returns")
-
-    def _find_room(self, s: Situation, step: Step) -> Step | None:
-        """Takes a place for a step that runs besides the workers. Returns a wait if there is none."""
-        room = self.tenants_room if s.identity else self.waiting_room
-        if (s.identity or step.waits_in_helm) and not room.enter(s.key, s.tenant_name):
-            whom = " a tenant" if s.identity else ""
-            reason = f"waits for one of the {room.share} helm processes that maxWaiting allows{whom}"
-            return step.stopped(Action.WAIT, Code.MAX_WAITING, reason)
-        if s.identity:
-            self.performer.step_aside(s.key)
-        return None
 
     def _decide(
         self, s: Situation, memory: Unfinished, watch: ClusterWatch, inspector: Inspector

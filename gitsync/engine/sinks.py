@@ -17,7 +17,14 @@ from gitsync.rules.codes import Action, Code
 from gitsync.sources.blame import Blame
 
 _LEVELS = {Action.ERROR: logging.ERROR, Action.HOLD: logging.WARNING, Action.CONFLICT: logging.WARNING}
-_LONG_WAITS = (Code.SOAK, Code.UNHEALTHY, Code.FINALIZER, Code.UNINSTALL_DELAY, Code.PROFILE_UNREADABLE)
+_LONG_WAITS = (
+    Code.SOAK,
+    Code.UNHEALTHY,
+    Code.FINALIZER,
+    Code.UNINSTALL_DELAY,
+    Code.PROFILE_UNREADABLE,
+    Code.NEIGHBOUR_UNKNOWN,
+)
 
 
 def to_log(blame: Blame, event: Event) -> None:

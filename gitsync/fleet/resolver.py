@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem
+from gitsync.base.errors import FetchFailed, FileError, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.faults import describe
 from gitsync.base.goyaml import Plain, to_json
 from gitsync.fleet import overrides, patches, slips
@@ -77,8 +77,10 @@ class ReleaseResolver:
                 problem = Problem(*place, f'release "{self.release.name}": {describe(error)}')
                 if isinstance(error, FileError) and error.file:
                     problem = error.problem()
-                fetching = isinstance(error, NotFetchedYet)
-                self.claims[name] = replace(self.blank, options=variant.options, problem=problem, fetching=fetching)
+                fetching, unfetched = isinstance(error, NotFetchedYet), isinstance(error, FetchFailed)
+                self.claims[name] = replace(
+                    self.blank, options=variant.options, problem=problem, fetching=fetching, unfetched=unfetched
+                )
                 self.failed.add(name)
         self.doubts = [*self._what_matches_nothing(clusters), *self._mistyped_variables(home, inputs)]
 

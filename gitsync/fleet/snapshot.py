@@ -54,6 +54,7 @@ class Wanted:
     sources: tuple[str, ...] = field(default=(), compare=False)
     problem: Problem | None = None
     fetching: bool = False  # the problem is only that a first fetch is still running
+    unfetched: bool = False  # or that none has succeeded
     values_from: tuple[ValuesFrom, ...] = ()
     previously: str | None = None
     tenant: Tenant | None = None

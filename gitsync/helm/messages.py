@@ -89,6 +89,12 @@ def is_syntax_error(said: str) -> bool:
     return bool(re.search(r"(?<!YAML )\bparse error", said))
 
 
+def is_about_the_chart(said: str) -> bool:
+    """Whether the chart or its values are at fault, and not the cluster or the machine."""
+    of_the_chart = r"/templates/|parse error|don't meet the specifications|chart requires kubeVersion|Chart\.yaml"
+    return bool(re.search(of_the_chart, tidied(said))) and "error calling lookup" not in said
+
+
 def warnings_in(stderr: str) -> list[str]:
     """Helm's own warnings, and those of the API server that it passes on."""
     found = []

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gitsync.base import process
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import GitsyncError, InputError
 from gitsync.base.goyaml import to_json
 from gitsync.base.text import one_line
 from gitsync.fleet.schema import Options
@@ -237,13 +237,16 @@ class Helm:
             raise HelmError(str(error)) from None
         finally:
             self._on_run(arguments[0], time.monotonic() - began, succeeded)
-        said = done.stderr.decode(errors="replace")
+        try:
+            printed, said = done.stdout.decode(), done.stderr.decode(errors="backslashreplace")
+        except UnicodeError:  # helm checks all else itself
+            raise InputError("a file in the chart's crds/ is not UTF-8; save it as that") from None
         for warning in messages.warnings_in(said):
             warn(warning)
         if done.returncode < 0:
             raise HelmError(f"helm {arguments[0]} was killed before it finished; check whether memory ran out")
         if done.returncode:
             if arguments[:2] == ["repo", "update"]:  # the cause is on stdout
-                said = " ".join(re.findall(r"^\t.*", done.stdout.decode(errors="replace"), re.MULTILINE)) or said
+                said = " ".join(re.findall(r"^\t.*", printed, re.MULTILINE)) or said
             raise HelmError(said if messages.tidied(said) else f"helm {arguments[0]} exited with {done.returncode}")
-        return done.stdout.decode(errors="replace")
+        return printed

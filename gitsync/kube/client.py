@@ -6,7 +6,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from gitsync.base import process
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import InputError
 from gitsync.fleet.schema import ValuesFrom
 from gitsync.fleet.snapshot import Key
 from gitsync.fleet.tenants import Identity
@@ -36,7 +36,7 @@ class Client:
         if source.optional:
             return "", b""
         what = f'has no key "{source.key}"' if obj else "does not exist"
-        raise GitsyncError(f"{source} in {namespace} {what}; create it, or mark it optional: true")
+        raise InputError(f"{source} in {namespace} {what}; create it, or mark it optional: true")
 
 
 class Clients:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gitsync.base import goyaml, yamltext
-from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.errors import FileError, InputError
 from gitsync.objects import marks
 from gitsync.objects.manifests import (
     HookRun,
@@ -36,7 +36,7 @@ _CLUSTER_SCOPED = {
 
 def parse(manifest: str, namespace: str, is_namespaced: IsNamespaced = lambda *_: None) -> Objects:
     """Every object in the text, hook or not."""
-    return _sorted_out(_documents(manifest), [], namespace, is_namespaced).objects
+    return _sorted_out(documents(manifest), [], namespace, is_namespaced).objects
 
 
 def of_render(text: str, namespace: str, is_namespaced: IsNamespaced = lambda *_: None) -> Rendered:
@@ -44,16 +44,16 @@ def of_render(text: str, namespace: str, is_namespaced: IsNamespaced = lambda *_
 
     Only a whole document is a hook, never an item of a list. One with an event that helm does not know is dropped.
     """
-    documents = _documents(text)
-    plain = [document for document in documents if not is_hook(document)]
-    hooks = [d for d in documents if is_hook(d) and words_in(d, marks.HELM_HOOK) <= _HOOK_EVENTS]
+    found = documents(text)
+    plain = [document for document in found if not is_hook(document)]
+    hooks = [d for d in found if is_hook(d) and words_in(d, marks.HELM_HOOK) <= _HOOK_EVENTS]
     return _sorted_out(plain, hooks, namespace, is_namespaced)
 
 
 def of_release(release: Json, namespace: str, is_namespaced: IsNamespaced) -> Rendered:
     """Reads a record's payload, or a dry run's output."""
-    hooks = [document for hook in release.get("hooks") or () for document in _documents(hook["manifest"])]
-    return _sorted_out(_documents(release.get("manifest") or ""), hooks, namespace, is_namespaced)
+    hooks = [document for hook in release.get("hooks") or () for document in documents(hook["manifest"])]
+    return _sorted_out(documents(release.get("manifest") or ""), hooks, namespace, is_namespaced)
 
 
 def hook_runs(release: Json, namespace: str, is_namespaced: IsNamespaced) -> tuple[HookRun, ...]:
@@ -92,17 +92,17 @@ def _as_text(obj: Json, source: str = "") -> str:
     return (source or "# Source: gitsync\n") + yamltext.dump(obj)
 
 
-def _documents(text: str) -> list[Json]:
+def documents(text: str) -> list[Json]:
     """Splits the text first, and reads only as far as the first document of each part, as Helm does."""
-    documents: list[Any] = []
+    found: list[Any] = []
     for part in SEPARATOR.split(text):
         try:
-            documents += map(goyaml.typed, goyaml.parse(part, goyaml.MAX_MANIFEST_NODES, only_first=True))
+            found += map(goyaml.typed, goyaml.parse(part, goyaml.MAX_MANIFEST_NODES, only_first=True))
         except FileError as error:  # its message could quote a secret
             source = re.search(r"^# Source: (\S+)", part, re.MULTILINE)
             what = f"what {source[1] if source else 'the chart'} renders"
-            raise GitsyncError(f"line {error.line} of {what} is not valid YAML; fix the chart") from None
-    return [document for document in documents if isinstance(document, dict)]
+            raise InputError(f"line {error.line} of {what} is not valid YAML; fix the chart") from None
+    return [document for document in found if isinstance(document, dict)]
 
 
 def with_scopes_of(objects: Iterable[Json], in_cluster: IsNamespaced) -> IsNamespaced:

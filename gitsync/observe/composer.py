@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gitsync.base import yamltext
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import InputError
 from gitsync.base.text import listing, printable
 from gitsync.fleet.release_input import ReleaseInput
 from gitsync.objects import manifests, marks, old_tools, parsing
@@ -84,7 +84,7 @@ class Composer:
         for text in parsing.SEPARATOR.split(render):
             objects = parsing.parse(text, self.namespace, self.scope)
             for ref in objects.keys() & self._objects.keys():
-                raise GitsyncError(f"{ref} is in {self._objects[ref].origin} and in the chart; keep one")
+                raise InputError(f"{ref} is in {self._objects[ref].origin} and in the chart; keep one")
             if objects:
                 start, end = "" if text[0].isspace() else "\n", "" if text.endswith("\n") else "\n"
                 yield start + text + end, objects
@@ -96,7 +96,7 @@ def _identified(built: Iterable[Built], known: dict[Ref, str], namespace: str, s
     objects = {}
     for one in built:
         if (ref := parsing.ref_of(one.obj, namespace, scope)) in known:
-            raise GitsyncError(f"{ref} is in {known[ref]} and again in {one.origin}; keep one")
+            raise InputError(f"{ref} is in {known[ref]} and again in {one.origin}; keep one")
         objects[ref], known[ref] = one, one.origin
     return objects
 

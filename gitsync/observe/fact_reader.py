@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import GitsyncError, InputError
 from gitsync.fleet.snapshot import Key, ReleaseId
 from gitsync.helm.redaction import redacted_warning
 from gitsync.objects import diff, manifests, marks, schemas
@@ -254,7 +254,7 @@ class FactReader(ABC):
         others = {ref: hook for ref, hook in rendered.hooks_on(*verbs).items() if ref not in replaced}
         read = partial(self.live, s, metadata_only=False)
         stale = traces.stale_hooks(s, others, self.unsettled(s), read, reinstall=s.installed and "install" in verbs)
-        return Hooks(self._existing(s, replaced), tuple(stale))
+        return Hooks(self._existing(s, replaced), tuple(stale), any(ref.runs_once for ref in (*replaced, *others)))
 
     def _never_installed(self, s: Situation, objects: Iterable[LiveObject]) -> bool:
         failed = revisions.failed_in_a_row(s.history)
@@ -301,21 +301,39 @@ class FactReader(ABC):
         for release in sorted(releases - {s.key.release}):
             other = self._observer.with_input(s.of(Key(s.key.cluster, *release)))
             if other.wanted or (everyone and other.installed):
-                stored = self._cache.get(("stored", other.key), other.history, partial(self._stored, other))
-                yield replace(self._about_to_have(other), stored=stored)
+                yield self._neighbour(other)
+
+    def _neighbour(self, other: Situation) -> Neighbour:
+        """A failure that may pass is never kept in the cache."""
+        try:
+            stored = self._cache.get(("stored", other.key), other.history, partial(self._stored, other))
+        except GitsyncError as error:
+            return Neighbour(other.key, unknown=str(error))
+        try:
+            return replace(self._about_to_have(other), stored=stored)
+        except GitsyncError as error:
+            if other.suspended:  # it gets no next revision until a person says so
+                return Neighbour(other.key, stored, unrenderable=True)
+            return Neighbour(other.key, stored, unknown=f"{error}; or pause that release")
 
     def _about_to_have(self, other: Situation) -> Neighbour:
         """The release with what its next revision has, if it is to get one."""
-        if not other.wanted or other.up_to_date or not other.input:
-            return Neighbour(other.key, unrenderable=bool(other.wanted) and not other.up_to_date)
-        return self._cache.get(("wanted", other.key), (other.input, other.installed), partial(self._wanted, other))
+        if not other.wanted or other.up_to_date:
+            return Neighbour(other.key)
+        if other.input:
+            return self._cache.get(("wanted", other.key), (other.input, other.installed), partial(self._wanted, other))
+        if other.wanted.problem and other.wanted.unfetched:
+            raise GitsyncError(other.wanted.problem.message)
+        if other.values_trouble and other.values_trouble.may_pass:
+            raise GitsyncError(other.values_trouble.reason)
+        return Neighbour(other.key, unrenderable=True)
 
     def _stored(self, other: Situation) -> frozenset[Ref]:
         return frozenset(self.current(other))
 
     def _wanted(self, other: Situation) -> Neighbour:
         tried = [record for record in other.history if record.by_gitsync and record.digest == other.digest]
-        with contextlib.suppress(GitsyncError):  # its own step reports why it does not render
+        with contextlib.suppress(InputError):  # its own step reports why it does not render
             rendered = self.revision(other, tried[-1]).rendered if tried else self.rendered(other)
             crds = rendered.objects | rendered.hooks | ({} if other.options.crds == "skip" else rendered.crds)
             brings = frozenset(manifests.served_kinds(crds))

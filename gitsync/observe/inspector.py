@@ -107,7 +107,7 @@ class Inspector(FactReader):
 
     def composed(self, s: Situation, render: str) -> Composed:
         """What helm is to apply, given what it shows at the gate."""
-        return self._renderer.compose(self.prepared(s), render)
+        return self._renderer.compose_at_the_gate(s.key, self.prepared(s), self.client, render, upgrade=s.upgrades)
 
     def with_real_render(self, s: Situation, composed: Composed) -> Situation:
         """The situation with what helm has rendered, and is about to apply."""

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import GitsyncError, InputError
 from gitsync.charts.cache import ChartCache
 from gitsync.fleet.release_input import Chart, ReleaseInput
 from gitsync.fleet.snapshot import Key, Wanted
 from gitsync.fleet.values import Values
+from gitsync.helm import messages
 from gitsync.helm.program import Helm, HelmError, Target
 from gitsync.kube.client import Client
-from gitsync.objects import manifests, parsing
+from gitsync.objects import endings, manifests, marks, parsing
 from gitsync.objects.manifests import Objects, Rendered
 from gitsync.observe.composer import Composed, Composer
 from gitsync.observe.traits import ChartTraits
@@ -23,7 +24,6 @@ from gitsync.sources import decryption
 OFFLINE_KUBE_VERSION = "1.34.0"  # helm's own default can be too old for a chart's kubeVersion
 _NOT_YET = re.compile("no matches for kind|resource mapping not found|is in progress|has no deployed releases")
 _IN_A_TEMPLATE = re.compile(r"/templates/\S+:\d+")
-_FILE_NAME = "postrenderer.helm.sh/postrender-filename"  # helm adds this for the gate, and takes it off again
 
 
 @contextlib.contextmanager
@@ -32,7 +32,8 @@ def explaining_helm_errors(has_secrets: bool) -> Iterator[None]:
     try:
         yield
     except HelmError as error:
-        raise GitsyncError(error.explained(has_secrets)) from None
+        kind = InputError if messages.is_about_the_chart(error.said) else GitsyncError
+        raise kind(error.explained(has_secrets)) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +99,16 @@ class Renderer:
         prepared = self.prepare(key, made_from, client, with_keys=False)
         return self._template(key, prepared, client, upgrade, prepared.new_kinds)
 
-    def compose(self, prepared: Prepared, render: str) -> Composed:
+    def compose_at_the_gate(
+        self, key: Key, prepared: Prepared, client: Client, render: str, *, upgrade: bool
+    ) -> Composed:
+        """What helm is to apply, given what it shows at the gate."""
+        plain = partial(self._without_the_gate, key, prepared, client, upgrade)
+        with explaining_helm_errors(prepared.has_secrets):
+            render = endings.restored(render, plain, keeps_blank_lines=self.traits.may_keep_blank_lines(prepared.input))
+        return self._compose(prepared, render)
+
+    def _compose(self, prepared: Prepared, render: str) -> Composed:
         """Lays the manifests and patches over a render."""
         composed = prepared.composer.compose(render)
         if prepared.input.tenant:
@@ -110,7 +120,7 @@ class Renderer:
         namespace, scope = prepared.composer.namespace, prepared.composer.scope
         rendered = self._with_warnings(parsing.of_render(composed.text, namespace, scope), prepared, composed, [])
         for obj in (rendered.objects | rendered.hooks).values():
-            if manifests.annotations(obj).pop(_FILE_NAME, None) and not manifests.annotations(obj):
+            if manifests.annotations(obj).pop(marks.HELM_TEMPLATE, None) and not manifests.annotations(obj):
                 del obj["metadata"]["annotations"]
         return replace(rendered, crds=dry_run.crds if dry_run else {})
 
@@ -155,7 +165,7 @@ class Renderer:
         warnings: list[str] = []
 
         def compose(render: str) -> str:
-            seen.append(self.compose(prepared, render))
+            seen.append(self.compose_at_the_gate(key, prepared, client, render, upgrade=upgrade))
             return seen[0].text
 
         try:
@@ -191,19 +201,33 @@ class Renderer:
         upgrade: bool,
         more_kinds: set[tuple[str, str]],
     ) -> Rendered:
-        versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
         warnings: list[str] = []
-        flags, target = [self._kube_version(client)], Target(*key.release, warn=warnings.append)
-        if upgrade:
-            flags.append("--is-upgrade")
-        if client:
-            versions.update(client.objects.api_versions())
-        flags += [f"--api-versions={version}" for version in sorted(versions)]
-        composed = self.compose(prepared, self.helm.template(target, prepared.chart_file, prepared.values, flags))
+        target, flags = Target(*key.release, warn=warnings.append), self._template_flags(client, upgrade, more_kinds)
+        composed = self._compose(prepared, self.helm.template(target, prepared.chart_file, prepared.values, flags))
         rendered = parsing.of_render(composed.text, key.namespace, prepared.composer.scope)
         if client and self.traits.looks_up(prepared.input):
             rendered = replace(rendered, may_differ="it was rendered without `lookup`, which helm cannot use there yet")
         return self._with_warnings(rendered, prepared, composed, warnings)
+
+    def _without_the_gate(self, key: Key, prepared: Prepared, client: Client, upgrade: bool) -> str:
+        """What plain helm renders. It asks the cluster only for a chart that does."""
+        template = partial(self.helm.template, chart=prepared.chart_file, values=prepared.values)
+        if self.traits.looks_up(prepared.input):
+            flags = ["--dry-run=server", "--take-ownership", "--disable-openapi-validation"]
+            try:
+                return template(
+                    client.target(key, lambda _: None), flags=[*flags, *(["--is-upgrade"] if upgrade else [])]
+                )
+            except HelmError as error:
+                if not _NOT_YET.search(error.said):
+                    raise
+        return template(Target(*key.release), flags=self._template_flags(client, upgrade, set()))
+
+    def _template_flags(self, client: Client | None, upgrade: bool, more_kinds: set[tuple[str, str]]) -> list[str]:
+        versions = {name for version, kind in more_kinds for name in (version, f"{version}/{kind}")}
+        versions.update(client.objects.api_versions() if client else ())
+        flags = [self._kube_version(client), *(["--is-upgrade"] if upgrade else [])]
+        return flags + [f"--api-versions={version}" for version in sorted(versions)]
 
     def _kube_version(self, client: Client | None) -> str:
         return f"--kube-version={client.objects.kube_version() if client else self._offline_version}"
@@ -216,4 +240,4 @@ def _confine(prepared: Prepared, objects: Objects) -> None:
     for ref in objects:
         namespace = ref.name if ref.is_namespace else ref.namespace
         if namespace and not tenant.has_namespace(namespace):
-            raise GitsyncError(tenant.trespass(str(ref), namespace))
+            raise InputError(tenant.trespass(str(ref), namespace))

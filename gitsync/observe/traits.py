@@ -27,6 +27,7 @@ _VOLATILE = re.compile(
 )
 _LOOKUP = re.compile(rb'\blookup\s+["$(.]')
 _POST_HOOK = re.compile(rb"post-(install|upgrade)")
+_KEEPS_BLANK_LINES = re.compile(rb"[|>]\d?\+\d?\s")
 _SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
 _MOST_REMEMBERED = 256
 
@@ -38,6 +39,7 @@ class Traits:
     looks_up: bool
     asks_for_kinds: bool
     names_post_hooks: bool
+    keeps_blank_lines: bool
     cluster_dependent: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
     size: int  # of the files that a record holds
 
@@ -64,6 +66,10 @@ class ChartTraits:
 
     def may_have_post_hooks(self, made_from: ReleaseInput) -> bool:
         return self.of(made_from.chart).names_post_hooks or bool(_POST_HOOK.search(_plain_values(made_from)))
+
+    def may_keep_blank_lines(self, made_from: ReleaseInput) -> bool:
+        """Whether a render may have a `|+` block. That is also how `toYaml` writes a value that ends in blank lines."""
+        return self.of(made_from.chart).keeps_blank_lines or rb'\n\n"' in _plain_values(made_from)
 
     def cluster_dependent(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
         """The objects from templates that use `lookup` or the revision's number. Another render may not have them."""
@@ -108,6 +114,7 @@ class ChartTraits:
             looks_up=any(map(_LOOKUP.search, texts)),
             asks_for_kinds=any(b".APIVersions" in text for text in texts),
             names_post_hooks=any(map(_POST_HOOK.search, texts)),
+            keeps_blank_lines=any(map(_KEEPS_BLANK_LINES.search, texts)),
             cluster_dependent=frozenset(
                 name.rpartition("templates/")[2]
                 for name, text in files.items()

@@ -15,6 +15,7 @@ from gitsync.rules.ledger_entry import Failure, LedgerEntry
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Setback, Step, Wake
 
+_ROLLBACK_TRIES = 4
 _MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
 
 
@@ -45,11 +46,17 @@ def after_failure(
     return entry.but(failure=failure)
 
 
-def after_failed_rollback(entry: LedgerEntry, message: str) -> LedgerEntry:
-    """The entry with no revision left to go back to. A rollback is tried once; the next retry is an upgrade."""
+def after_failed_rollback(entry: LedgerEntry, message: str, *, has_begun: bool) -> LedgerEntry:
+    """The entry with the failure noted. Once it has no revision left to go back to, the next retry is an upgrade.
+
+    A rollback that has made a revision is tried once. One that has not gets a few tries, but not for ever, since a
+    newer change waits behind it.
+    """
     assert entry.failure
-    said = {"message": one_line(message, _MESSAGE_LENGTH)} if entry.failure.ordered else {}
-    return entry.but(failure=entry.failure.model_copy(update={"good": None, **said}))
+    changes: dict[str, Any] = {"rollback_errors": entry.failure.rollback_errors + 1}
+    if has_begun or changes["rollback_errors"] >= _ROLLBACK_TRIES:
+        changes = {"good": None} | ({"message": one_line(message, _MESSAGE_LENGTH)} if entry.failure.ordered else {})
+    return entry.but(failure=entry.failure.model_copy(update=changes), rollback=entry.rollback if has_begun else None)
 
 
 def after_error(s: Situation, error: Step, history: History, now: float) -> Setback:

@@ -10,7 +10,14 @@ from gitsync.rules.steps import Step
 NO_RIGHT = "gitsync has no right to dry-run its writes"
 AFTER_ANOTHER_STEP = "the answer depends on an earlier step"
 _HANDS_OVER = "passing an object to another release is not tried"
-_BEHIND_ANOTHER_RELEASE = (Code.DEPENDENCY, Code.DEPENDANT, Code.TAKEOVER, Code.SUCCESSOR, Code.FINALIZER)
+_BEHIND_ANOTHER_RELEASE = (
+    Code.DEPENDENCY,
+    Code.DEPENDANT,
+    Code.TAKEOVER,
+    Code.SUCCESSOR,
+    Code.FINALIZER,
+    Code.NEIGHBOUR_UNKNOWN,
+)
 
 
 def waits_for_its_cluster(step: Step) -> bool:

@@ -83,6 +83,7 @@ class Trouble:
 
     code: Code
     reason: str
+    may_pass: bool = True  # with nothing mended
 
 
 @dataclass(frozen=True, slots=True)

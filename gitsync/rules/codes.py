@@ -61,6 +61,7 @@ class Code(StrEnum):
     UNHEALTHY = auto()
     MAX_PARALLEL = auto()
     FINALIZER = auto()
+    NEIGHBOUR_UNKNOWN = auto()
     SUCCESSOR = auto()  # also a hold
     # hold
     SUSPENDED = auto()

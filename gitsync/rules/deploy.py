@@ -61,6 +61,7 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _same_chart(s, step, deleted),
+        lambda step: outcome.check_known(s, step),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, preview.crd_changes),
         lambda step: botched_moves.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
@@ -74,7 +75,9 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     """The rollback with what it must keep, or None if it would delete what may not be ours to delete."""
     assert s.entry.failure
     inspection = s.need(Inspect(s.key))
-    step, outcome = _going_back(s, step, inspection, frozenset())
+    _, outcome = _going_back(s, step, inspection, frozenset())
+    # It does not wait to learn what another release needs: it keeps what is in doubt.
+    step, outcome = _going_back(s, step, inspection, frozenset(outcome.deleted if outcome.unknown else ()))
     if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
         return None
     if outcome.deleted and s.entry.failure.took_ownership:
@@ -97,6 +100,7 @@ def check_ordered_rollback(s: Situation, step: Step) -> Step:
         lambda step: _takes_nothing_back(s, step, inspection.passed_on),
         lambda step: immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good),
         lambda step: effect.check_hooks(s, step, inspection.rollback_hooks),
+        lambda step: outcome.check_known(s, step),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, inspection.rollback_crd_changes),
         lambda step: outcome.check_occupant(s, step),
@@ -106,7 +110,8 @@ def check_ordered_rollback(s: Situation, step: Step) -> Step:
 def _going_back(s: Situation, step: Step, inspection: Inspection, spared: frozenset[Ref]) -> tuple[Step, effect.Effect]:
     """Notes on a rollback what it deletes and keeps, and whether helm does the waiting."""
     step, outcome = _dropping(s, step, inspection.newest, inspection.good, spared)
-    return replace(step, waits_in_helm=s.options.wait and inspection.has_post_rollback_hook), outcome
+    in_helm = s.options.wait and inspection.has_post_rollback_hook
+    return replace(step, waits_in_helm=in_helm, lingers=in_helm), outcome
 
 
 def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, ...]) -> Step:
@@ -121,6 +126,7 @@ def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, .
 def check_marking(s: Situation, step: Step) -> Step:
     """Adds what is left to delete, for a revision that helm has finished and gitsync has not."""
     inspection = s.need(Inspect(s.key))
+    step = replace(step, lingers=s.options.test and not (s.record and s.record.was_in_sync))
     return leftovers.swept(s, step, inspection.earlier, {obj.ref for obj in inspection.newest})
 
 

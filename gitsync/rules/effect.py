@@ -16,6 +16,7 @@ from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Handover, Step, Wake
 from gitsync.rules.successors import leaving
 
+_LOOK_AGAIN = 10.0  # seconds; no watch tells when a render would succeed
 _PROTECTED = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
     ("", "Namespace"),
@@ -46,6 +47,7 @@ class Effect:
     given: list[Handover] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unrenderable: list[Key] = field(default_factory=list)  # wanted releases that may or may not need `deleted`
+    unknown: list[Neighbour] = field(default_factory=list)  # likewise, for a reason that may pass
     # A leaving release that lives in a Namespace or CRD of `deleted`. It must go first, under its own guards.
     occupant: tuple[Key, Ref] | None = None
     user: tuple[Key, Ref] | None = None  # likewise a tenant's, whose account or rights are among `deleted`
@@ -57,6 +59,9 @@ class Effect:
         keep = tuple(dict.fromkeys((*step.keep, *self.kept)))
         gives, deletes = (*step.gives, *self.given), (*step.deletes, *self.deleted)
         return replace(step, reason=reason, keep=keep, gives=gives, deletes=deletes).warning(*self.warnings)
+
+    def check_known(self, s: Situation, step: Step) -> Step:
+        return _while_unknown(s, step, self.deleted, self.unknown)
 
     def check_occupant(self, s: Situation, step: Step) -> Step:
         if self.user:
@@ -81,6 +86,7 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
         return effect
     neighbours = _neighbours(s, everyone=any(map(_holds_others, ours)))
     effect.unrenderable = [other.key for other in neighbours if other.unrenderable]
+    effect.unknown = [other for other in neighbours if other.unknown]
     for obj in ours:
         if heir := _heir(s, obj.ref, neighbours):
             effect.given.append(heir)
@@ -110,9 +116,20 @@ def check_hooks(s: Situation, step: Step, hooks: Hooks) -> Step:
         if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
             reason = f"its hook would delete {obj.ref}, which {users[0].release_name} needs; give the hook another name"
             return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
+    if not (step := _while_unknown(s, step, [obj.ref for obj in at_stake], [n for n in neighbours if n.unknown])).acts:
+        return step
     if hooks.stale:
         step = replace(step, reason=f"{step.reason}; deletes the old hook {listing(obj.ref for obj in hooks.stale)}")
-    return replace(step, clears=hooks.stale)
+    return replace(step, clears=hooks.stale, lingers=step.lingers or hooks.run_pods)
+
+
+def _while_unknown(s: Situation, step: Step, deleted: list[Ref], unknown: list[Neighbour]) -> Step:
+    """Delays a deletion for as long as it cannot be told whether another release needs the objects."""
+    if not (deleted and unknown) or s.cluster.deleting:
+        return step
+    what = f"waits to delete {listing(deleted)} until it is known what {unknown[0].key.release_name} needs"
+    wake = Wake(at=s.now + _LOOK_AGAIN, keys=tuple(other.key for other in unknown), objects=True)
+    return step.stopped(Action.WAIT, Code.NEIGHBOUR_UNKNOWN, f"{what}: {unknown[0].unknown}", wake)
 
 
 def _neighbours(s: Situation, *, everyone: bool) -> list[Neighbour]:

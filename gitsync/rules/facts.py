@@ -85,10 +85,11 @@ class Trial:
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """Objects that have the name of a hook, and that have to go before it can run."""
+    """The hooks of a step, and the objects of their names that have to go before they can run."""
 
     replaced: tuple[LiveObject, ...] = ()  # helm deletes these itself
     stale: tuple[LiveObject, ...] = ()  # left by the hook's last run; helm would stop at them for ever
+    run_pods: bool = False  # helm waits for those to finish
 
     @property
     def deleted(self) -> tuple[LiveObject, ...]:
@@ -189,7 +190,8 @@ class Neighbour:
     key: Key
     stored: frozenset[Ref] = frozenset()
     rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
-    unrenderable: bool = False  # it is wanted and out of date, and nobody can tell what it will have
+    unrenderable: bool = False  # it is wanted and out of date, and cannot be deployed until it is mended
+    unknown: str | None = None  # why its objects cannot be told just now, although it may have any
     brings: frozenset[tuple[str, str]] = frozenset()  # the API version and kind of each that its next CRDs serve
 
 

@@ -27,9 +27,12 @@ def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection
     if not (refused := [refusal for refusal in refused if refusal not in left_to_helm]):
         return step
     for refusal in refused:
-        if obstacle := refusal.obstacle or _needed_elsewhere(s, refusal.obj, own):
+        outcome = effect.of_dropping(s, [replace(refusal.obj, taken=False)], (), own)
+        if obstacle := refusal.obstacle or _needed_elsewhere(outcome):
             reason = f"{refusal.reason}, and it cannot be made again, as {obstacle}; undo that, or delete it by hand"
             return step.stopped(Action.HOLD, Code.IMMUTABLE, reason)
+        if not (step := outcome.check_known(s, step)).acts:
+            return step
     return _recreating(s, step, refused)
 
 
@@ -77,8 +80,7 @@ def _has_been_tried(s: Situation) -> bool:
     return bool(s.failure and IMMUTABLE.search(s.failure.message))
 
 
-def _needed_elsewhere(s: Situation, obj: LiveObject, own: Collection[Ref]) -> str | None:
-    outcome = effect.of_dropping(s, [replace(obj, taken=False)], (), own)
+def _needed_elsewhere(outcome: effect.Effect) -> str | None:
     if outcome.given:
         return f"{outcome.given[0].to.release_name} needs it too"
     return "releases have objects in it" if outcome.kept or outcome.occupant else None

@@ -32,6 +32,7 @@ class Failure(Stored):
     revision: int | None = None  # the revision that failed
     good: int | None = None  # the revision to roll back to
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
+    rollback_errors: int = 0  # tries of the rollback that failed before helm made a revision
     ordered: float | None = None  # it is no failure, but the rollback that a person ordered at that time
 
 

@@ -20,6 +20,9 @@ def swept(s: Situation, step: Step, objects: Iterable[LiveObject], wanted: Colle
     if outcome.unrenderable:
         why = "a release that cannot be rendered may need it"
         reasons |= {ref: why for ref in outcome.deleted if effect.holds_data(ref)}
+    if outcome.unknown:
+        why = f"it is not known whether {outcome.unknown[0].key.release_name} needs it; delete it by hand if not"
+        reasons |= dict.fromkeys(outcome.deleted, why)
     outcome.kept += reasons
     outcome.deleted = [ref for ref in outcome.deleted if ref not in reasons]
     step = outcome.added_to(step)

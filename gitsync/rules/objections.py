@@ -72,7 +72,7 @@ def _brings(s: Situation, other: Neighbour, lack: Lack) -> bool:
 
 
 def _may_make_anything(other: Neighbour) -> bool:
-    return other.unrenderable or _has_an_operator(other.rendered | other.stored)
+    return other.unrenderable or bool(other.unknown) or _has_an_operator(other.rendered | other.stored)
 
 
 def _has_an_operator(refs: Iterable[Ref]) -> bool:

@@ -37,7 +37,8 @@ def noted(s: Situation, entry: LedgerEntry, step: Step | None) -> LedgerEntry:
     failure = entry.failure
     if (order := s.rollback) and s.record and step and step.code is Code.ROLLBACK:
         facts = {"revision": s.record.version, "good": order.revision, "ordered": order.at}
-        failure = Failure(attempt=s.attempt, message=str(order)).model_copy(update=facts)
+        errors = begun.rollback_errors if (begun := s.failure_of(order)) else 0
+        failure = Failure(attempt=s.attempt, message=str(order), rollback_errors=errors).model_copy(update=facts)
     elif failure and failure.ordered and step and step.action is Action.UPGRADE:
         failure = None
     elif failure and s.retry:

@@ -19,10 +19,9 @@ _LATE = 60.0  # seconds after a deadline
 
 def planned(s: Situation, step: Step, preview: Preview) -> Step:
     """Notes on an install or upgrade whether it has objects to wait for, and whether helm does the waiting."""
-    if not s.options.wait:
-        return step
-    awaits = any(health.can_be_unready(ref, s.options) for ref in preview.objects)
-    return replace(step, awaits=awaits, waits_in_helm=awaits and preview.has_post_hook and not step.no_hooks)
+    awaits = s.options.wait and any(health.can_be_unready(ref, s.options) for ref in preview.objects)
+    in_helm = awaits and preview.has_post_hook and not step.no_hooks
+    return replace(step, awaits=awaits, waits_in_helm=in_helm, lingers=in_helm or (s.options.test and not awaits))
 
 
 def wait_or_give_up(s: Situation) -> Step | None:

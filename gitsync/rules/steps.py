@@ -75,6 +75,7 @@ class Step:
     spared_crds: tuple[Ref, ...] = ()  # of crds/: another's, and so not applied
     no_hooks: bool = False
     waits_in_helm: bool = False  # since a hook is to run once the objects are ready
+    lingers: bool = False  # helm may wait long, for that, a hook, a test or a finalizer; so it holds no worker
     awaits: bool = False  # after helm it has objects to wait for, so a later step marks it
     warnings: tuple[str, ...] = ()
     # For steps that do nothing yet:

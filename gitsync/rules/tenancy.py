@@ -1,7 +1,6 @@
 """What a tenant's release may bear on: nothing of the platform's or of another tenant's."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from gitsync.objects.manifests import Ref
 from gitsync.rules.facts import Neighbour
@@ -17,7 +16,7 @@ def may_bear_on(one: Situation, other: Situation) -> bool:
 def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbour]:
     """Limits what other tenants' releases can do to this one.
 
-    Only their objects in their own namespaces count as needed, and one that cannot be rendered delays nothing.
+    Only their objects in their own namespaces count as needed, and one that cannot be read or rendered delays nothing.
     """
 
     def confined(neighbour: Neighbour) -> Neighbour:
@@ -32,6 +31,6 @@ def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbo
         def own(refs: frozenset[Ref]) -> frozenset[Ref]:
             return frozenset(ref for ref in refs if ref.namespace in allowed)
 
-        return replace(neighbour, stored=own(neighbour.stored), rendered=own(neighbour.rendered), unrenderable=False)
+        return Neighbour(neighbour.key, own(neighbour.stored), own(neighbour.rendered), brings=neighbour.brings)
 
     return list(map(confined, neighbours))

@@ -25,6 +25,8 @@ def check(s: Situation, step: Step) -> Step:
     outcome = effect.of_dropping(s, objects, {obj.ref for obj in objects if obj.kept_stored}, ())
     step = leftovers.swept(s, outcome.added_to(step), inspection.besides(objects), ())
     step = _without_hooks(s, replace(step, no_hooks=_has_been_replaced(s, inspection, outcome)))
+    slow_to_go = {obj.ref for obj in objects if obj.finalizers or obj.ref.is_namespace or obj.ref.is_crd}
+    step = replace(step, lingers=s.options.wait and not slow_to_go.isdisjoint(outcome.deleted))
     hooks = Hooks() if step.no_hooks else inspection.uninstall_hooks
     deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
     coming = successors.successors(s, inspection.chart)
@@ -33,6 +35,7 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: older_commits.check_deletion(s, step, needs_a_newer_commit=True),
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _successor_failed(s, step, coming),
+        lambda step: outcome.check_known(s, step),
         lambda step: _confirmed(s, step, deleted) if s.cluster.deleting else _approved(s, step, deleted),
         lambda step: _successor_coming(s, step, coming, outcome),
         lambda step: step if approvals.for_the_uninstall(s) else botched_moves.check_move(s, step, outcome),

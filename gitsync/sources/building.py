@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from gitsync.base import yamltext
-from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.errors import FileError, InputError
 from gitsync.base.goyaml import Plain
 from gitsync.fleet import manifest_text
 from gitsync.fleet.kustomization import Use
@@ -47,7 +47,7 @@ def objects(made_from: ReleaseInput, keys: Keys | None) -> Iterator[Built]:
                         found = True
                         yield Built(origin, obj)
             except FileError as error:
-                raise GitsyncError(str(error.problem(origin))) from None
+                raise InputError(str(error.problem(origin))) from None
         if not found:
             raise source.emptiness()
 

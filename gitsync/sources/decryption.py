@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gitsync.base import process
-from gitsync.base.errors import FileError, GitsyncError
+from gitsync.base.errors import FileError, GitsyncError, InputError
 from gitsync.fleet import digest
 from gitsync.fleet.release_input import ReleaseInput
 from gitsync.fleet.schema import ValuesFrom
@@ -71,7 +71,7 @@ def _with_cluster_value(values: Values, source: ValuesFrom, found: tuple[str, by
     try:
         result: Values = with_value_at(values, source.target_path, content.decode() if found else _STAND_IN)
     except UnicodeError:
-        raise GitsyncError(f"{source.key} of {source} is not UTF-8 text, as a value must be") from None
+        raise InputError(f"{source.key} of {source} is not UTF-8 text, as a value must be") from None
     return result
 
 
@@ -87,7 +87,7 @@ def decrypted(ciphertext: bytes, origin: str, keys: Keys, form: str = "yaml") ->
     if done.returncode:
         said = done.stderr.decode(errors="replace")
         if "MAC mismatch" in said or "Could not decrypt value" in said:
-            raise GitsyncError(f"{origin} was changed outside sops; edit it with `sops {origin}`")
+            raise InputError(f"{origin} was changed outside sops; edit it with `sops {origin}`")
         raise GitsyncError(f"sops cannot decrypt {origin} (exit code {done.returncode}); {keys.cure}")
     return done.stdout
 
@@ -117,4 +117,4 @@ def _parse_quietly(content: bytes, name: str) -> Values:
     try:
         return parse_values(content)
     except FileError as error:  # its message could quote the content
-        raise GitsyncError(f"{name} is not a YAML mapping (line {error.line}); fix it") from None
+        raise InputError(f"{name} is not a YAML mapping (line {error.line}); fix it") from None

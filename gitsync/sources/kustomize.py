@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gitsync.base import process
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import GitsyncError, InputError
 from gitsync.helm import messages
 
 _TIMEOUT = 120.0
@@ -46,5 +46,6 @@ def build(
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(f"{root}/", "").splitlines()
         said = messages.cause("\n".join(line for line in lines if not line.startswith("# Warning")), has_secrets)
-        raise GitsyncError(f"kustomize cannot build {what}: {said}")
-    return done.stdout.decode(errors="replace")
+        was_killed = done.returncode < 0
+        raise (GitsyncError if was_killed else InputError)(f"kustomize cannot build {what}: {said}")
+    return done.stdout.decode()

@@ -8,7 +8,7 @@ from typing import Any
 
 from gitsync import mirror
 from gitsync.base import process
-from gitsync.base.errors import GitsyncError, NotFetchedYet, Problem
+from gitsync.base.errors import FetchFailed, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.text import timestamp, without_credentials
 from gitsync.charts.cache import ChartCache
 from gitsync.charts.empty import EMPTY_CHART
@@ -214,7 +214,7 @@ class _View:
         if reading.value is not None:
             return reading.value
         if reading.error:
-            raise GitsyncError(reading.error)
+            raise FetchFailed(reading.error)
         raise NotFetchedYet(f"{name} is being fetched")
 
 

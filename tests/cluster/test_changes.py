@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import threading
 
 from gitsync.sandbox.controlplane import free_port
+from tests.support.gateway import gateway
 
 
 def test_release_is_installed_upgraded_and_uninstalled(fleet, dev):
@@ -65,17 +67,26 @@ def test_push_runs_helm_only_for_the_releases_of_the_chart_that_changed(fleet, d
 
 
 def test_release_changed_or_removed_while_queued_never_gets_its_old_version(fleet, dev):
-    slow = fleet.release("a-slow", values={"hooks": "pre-install"})
+    reached, opened = threading.Event(), threading.Event()
+
+    def keep_the_worker_busy(request):
+        if request.method == "POST" and b'"a-slow"' in request.body and "/configmaps" in request.path:
+            reached.set()
+            opened.wait()
+
+    slow = fleet.release("a-slow")
     fleet.profile(slow)
     fleet.push()
-    daemon = fleet.daemon("--workers", "1")
-    daemon.until(lambda: dev.held_hook("a-slow"))
-    for queued in ([fleet.release("changed", "old"), fleet.release("removed")], [fleet.release("changed", "new")]):
-        fleet.profile(slow, *queued)
-        commit = fleet.push()
-        daemon.until(lambda commit=commit: daemon.status()["commit"] == commit)
-    dev.finish_hook("a-slow")
-    daemon.settles(commit)
+    with gateway(fleet.folder, dev.plane, keep_the_worker_busy) as server:
+        fleet.connect("dev", server.context)
+        daemon = fleet.daemon("--workers", "1")
+        daemon.until(reached.is_set)
+        for queued in ([fleet.release("changed", "old"), fleet.release("removed")], [fleet.release("changed", "new")]):
+            fleet.profile(slow, *queued)
+            commit = fleet.push()
+            daemon.until(lambda commit=commit: daemon.status()["commit"] == commit)
+        opened.set()
+        daemon.settles(commit)
     assert fleet.helm_calls() == ["install a-slow", "install changed"]
     assert dev.greeting("changed") == "new"
 

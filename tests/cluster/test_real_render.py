@@ -133,3 +133,31 @@ def test_object_that_becomes_a_hook_is_shown_as_deleted(fleet, dev):
     fleet.push()
     assert "- ConfigMap/settings" in fleet.gitsync("sync", "--repo", fleet.url).out
     assert dev.get("settings") is None
+
+
+ENDINGS = {
+    "trimmed": "|\n    {{- if true }}\n    text\n    {{- end -}}\n",
+    "whole": "|\n    text\n",
+    "stripped": "|-\n    text\n",
+    "kept": "|+\n    text\n\n",
+    "kept-one": "|+\n    text\n",
+    "folded": ">\n    two\n    words\n",
+    "odd": "|\n    a\ttab, a space \n    and \N{GRINNING FACE}\n",
+    "quoted": '"two\\nlines"\n',
+    "before-another": "|\n    text\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: another}\n",
+}
+
+
+@pytest.mark.parametrize("condition", ["true", 'lookup "v1" "Namespace" "" "default"'])
+def test_text_that_ends_a_document_ends_as_plain_helm_ends_it(fleet, dev, condition):
+    for name, ending in ENDINGS.items():
+        head = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata:\n  text: "
+        fleet.write(f"charts/app/templates/{name}.yaml", f"{{{{ if {condition} }}}}\n{head}{ending}{{{{ end }}}}")
+    dev.helm("install", "app", fleet.work / "charts/app", "--create-namespace")
+    by_helm = {name: dev.get(name)["data"]["text"] for name in ENDINGS}
+    assert (by_helm["trimmed"], by_helm["stripped"]) == ("text\n", "text")
+    fleet.profile(fleet.release())
+    assert fleet.plan().step["changes"] == []
+    fleet.sync()
+    assert {name: dev.get(name)["data"]["text"] for name in ENDINGS} == by_helm
+    assert fleet.plan("--drift").warnings == ""

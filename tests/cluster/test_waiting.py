@@ -267,3 +267,22 @@ def test_job_that_fails_and_removes_itself_has_failed(fleet, dev):
     annotate_pods(dev, {HOLD: None}, "job-name=migrate")
     daemon.settles(commit, {"dev/app": "backoff"})
     assert "Job/migrate has failed" in daemon.log
+
+
+@pytest.mark.parametrize("event", ["pre-install", "test", "pre-delete", "finalizer"])
+def test_helm_that_hangs_holds_no_worker(fleet, dev, event):
+    if event == "finalizer":
+        stuck = fleet.release(objects=[config_map("stuck") | {"metadata": {"name": "stuck", "finalizers": ["a.io/b"]}}])
+    else:
+        stuck = fleet.release(values={"hooks": event}, test=event == "test")
+    fleet.profile(stuck)
+    if leaves := event in ("pre-delete", "finalizer"):
+        fleet.sync()
+        fleet.profile()
+    fleet.push()
+    daemon = fleet.daemon("--workers", "1")
+    daemon.until(lambda: dev.held_hook() or (event == "finalizer" and not dev.uid("stuck")))
+    fleet.profile(*([] if leaves else [stuck]), fleet.release("other"))
+    fleet.push()
+    daemon.until(lambda: daemon.states().get("dev/other") == "synced")
+    assert daemon.states()["dev/app"] != "synced"
