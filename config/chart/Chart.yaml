@@ -1,5 +1,5 @@
 apiVersion: v2
 name: gitsync
 description: Keeps Helm releases on a fleet of clusters equal to Git.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
