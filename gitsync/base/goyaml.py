@@ -35,6 +35,7 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", 
 _BEYOND_LIBYAML = re.compile(r"\\\\|\\'|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|:[,?\]}]")
 _HIDE, _SHOW = str.maketrans("\\:", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "\\:")
 _HIDDEN_PAIR = re.compile("\ufdd0u([0-9a-fA-F]{4})\ufdd0u([0-9a-fA-F]{4})")
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; flatten it"
 _NOT_TEXT = "not readable as text; save it as UTF-8, without control characters"
 # Legal in JSON, but line breaks or errors to the YAML parser that helm reads JSON with.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -88,6 +89,8 @@ def parse(source: bytes | str, max_nodes: int = MAX_NODES, *, only_first: bool =
         documents = _compose(parsed if hidden == text else map(_with_nothing_hidden, parsed), max_nodes, only_first)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and so meets its own limit first
+            raise FileError(_TOO_DEEP, line) from None
         what = f"{error.problem} {error.context or ''}".strip()
         cure = "check indentation (no tabs) and quotes"
         if "\xa0" in text:
@@ -149,7 +152,7 @@ def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[No
 
 def _check_depth(depth: int, line: int) -> None:
     if depth > MAX_DEPTH + 1:
-        raise FileError(f"nested more than {MAX_DEPTH} levels deep; flatten it", line)
+        raise FileError(_TOO_DEEP, line)
 
 
 def _scalar(event: Any, line: int) -> str:

@@ -35,14 +35,15 @@ def test_release_is_installed_upgraded_and_uninstalled(fleet, dev):
     assert not dev.lease_holder()
 
 
-def test_sync_with_nothing_to_do_runs_no_helm_even_with_an_empty_cache(fleet, dev):
-    fleet.profile(fleet.release())
-    fleet.sync()
-    (fleet.folder / "calls").unlink()
+def test_sync_with_nothing_to_do_runs_no_helm_and_with_an_empty_cache_only_asks_its_version(fleet, dev):
+    fleet.sync_app()
+    calls = fleet.folder / "calls"
+    calls.unlink()
     shutil.rmtree(fleet.cache)
-    result = fleet.sync()
-    assert (result.steps, result.json["unchanged"]) == ([], 1)
-    assert not (fleet.folder / "calls").exists()
+    for _ in range(2):
+        result = fleet.sync()
+        assert (result.steps, result.json["unchanged"]) == ([], 1)
+    assert calls.read_text().split() == ["version"]
 
 
 def test_push_runs_helm_only_for_the_releases_of_the_chart_that_changed(fleet, dev):

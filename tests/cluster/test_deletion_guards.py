@@ -11,22 +11,25 @@ def test_no_broken_commit_deletes_anything(fleet, dev):
     uid, good = dev.uid(), fleet.git("rev-parse", "HEAD")
     empty = {"name": "base", "selector": {}, "releases": []}
     breakages = [
-        (1, lambda: fleet.write("profiles/base.yaml", "releases: [\n")),
-        (1, lambda: fleet.write("profiles/base.yaml", "selector: {}\nreleases:\n")),
-        (1, lambda: fleet.write("profiles/base.yaml", "selector: {}\nrelease: []\n")),
-        (1, lambda: fleet.write("profiles/twin.yaml", empty)),
-        (1, lambda: fleet.write("clusters/dev.yaml", "lables: {}")),
-        (1, lambda: fleet.remove("charts/app")),
-        (1, lambda: fleet.remove("fleet.yaml")),
-        (1, lambda: [fleet.profile(), fleet.settings(include=[{"git": fleet.url, "path": "no"}], uninstallDelay="0s")]),
-        (3, lambda: fleet.remove("profiles")),
-        (3, lambda: fleet.write("profiles/base.yaml", "")),
+        (None, lambda: fleet.write("profiles/base.yaml", "releases: [\n")),
+        (None, lambda: fleet.write("profiles/base.yaml", "selector: {}\nreleases:\n")),
+        (None, lambda: fleet.write("profiles/base.yaml", "selector: {}\nrelease: []\n")),
+        (None, lambda: fleet.write("profiles/twin.yaml", empty)),
+        (None, lambda: fleet.write("clusters/dev.yaml", "lables: {}")),
+        (None, lambda: fleet.remove("charts/app")),
+        (None, lambda: fleet.remove("fleet.yaml")),
+        (
+            None,
+            lambda: [fleet.profile(), fleet.settings(include=[{"git": fleet.url, "path": "no"}], uninstallDelay="0s")],
+        ),
+        ("no-profiles", lambda: fleet.remove("profiles")),
+        ("stray-file", lambda: fleet.write("profiles/base.yaml", "")),
     ]
-    for code, breakage in breakages:
+    for hold, breakage in breakages:
         fleet.git("reset", "--hard", good)
         breakage()
-        result = fleet.sync(expect=code)
-        assert result.errors if code == 1 else result.steps == ["hold no-profiles app"]
+        result = fleet.sync(expect=3 if hold else 1)
+        assert result.steps == [f"hold {hold} app"] if hold else result.errors
         assert (dev.uid(), dev.history()) == (uid, ["deployed"])
 
 

@@ -6,9 +6,10 @@ SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "
 
 
 def test_defaults_quantities_and_others_additions_are_no_drift(fleet, dev):
-    odd = config_map("odd", empty="") | {"unknownToTheServer": True}
+    odd = config_map("odd", empty="")
     fleet.profile(fleet.release(values={"image": "app:1", "objects": [SECRET, odd]}, drift="correct"))
     fleet.sync()
+    dev.add_unknown_field(beside="data")
     pod = dev.get("app", "deployments")["spec"]["template"]["spec"]
     pod["containers"].insert(0, {"name": "sidecar", "image": "mesh"})
     dev.patch("app", {"metadata": {"labels": {"team": "x"}}, "spec": {"template": {"spec": pod}}}, "deployments")

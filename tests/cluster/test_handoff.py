@@ -115,7 +115,7 @@ def test_deleting_cluster_loses_everything_owned_with_no_wait_or_approval(fleet,
     fleet.sync()
     dev.helm("install", "foreign", fleet.work / "charts/app")
     fleet.write("profiles/sibling.yaml", "selector: [")
-    fleet.cluster(deleting=True)
+    fleet.cluster(deleting="dev")
     assert fleet.sync(expect=1).steps == ["uninstall cluster-deleting a", "uninstall cluster-deleting b"]
     assert (dev.uid("a"), dev.uid("b"), dev.uid("data", "persistentvolumeclaims")) == (None, None, None)
     assert dev.history("foreign") == ["deployed"]

@@ -104,6 +104,6 @@ def test_field_that_the_server_does_not_know(fleet, dev):
     )
     for result in (fleet.plan(expect=1), fleet.sync(expect=1)):
         assert "ConfigMap/settings has dtaa, which" in result.step["reason"]
-        assert "NetworkPolicy/own has spec.ingress[0].form, which" in result.step["reason"]
+        assert "NetworkPolicy/own has spec.ingress[*].form, which" in result.step["reason"]
         assert "Deployment" not in result.warnings + result.step["reason"]
     assert dev.history() == []

@@ -38,12 +38,10 @@ def test_with_secret_values_the_object_the_field_and_the_cure_are_still_shown(fl
     assert "private" not in error and error.endswith("mend the chart or its values")
 
 
-def test_misspelt_field_is_a_warning_and_with_strict_an_error(fleet, dev):
-    typo = deployment("web", {"securityContxt": {"runAsNonRoot": True}})
-    assert fleet.sync_app(typo, expect=1).steps == ["error bad-manifest app"]
-    fleet.settings()
-    warnings = fleet.sync().warnings
-    assert "Deployment/web has" in warnings and warnings.count("securityContxt") == 1
+def test_misspelt_field_is_named_once(fleet, dev):
+    step = fleet.sync_app(deployment("web", {"securityContxt": {"runAsNonRoot": True}}), expect=1).step
+    assert step["code"] == "bad-manifest"
+    assert "Deployment/web has" in step["reason"] and step["reason"].count("securityContxt") == 1
 
 
 def test_warnings_of_helm_and_of_the_server_reach_the_plan_and_the_sync(fleet, dev):

@@ -236,7 +236,8 @@ def test_read_only_plan_is_marked_and_still_knows_the_common_immutable_fields(fl
 
 
 def test_read_only_plan_does_not_pass_off_a_rewritten_field_as_a_repair(fleet, dev):
-    fleet.sync_app(deployment("web", unknownToTheServer=1), drift="correct", wait=False)
+    fleet.sync_app(deployment("web"), drift="correct", wait=False)
+    dev.add_unknown_field(beside="selector")
     assert fleet.plan().steps == []
     fleet.connect("dev", dev.account(rule("get list")))
     assert [step["verified"] for step in fleet.plan().json["steps"]] == ["render"]

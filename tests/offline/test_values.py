@@ -58,6 +58,8 @@ TEXTS = [
     'odd: "\\x7f \\x85 \\u2028 \\ufeff \\U0001F600 \\t \\0 \\e"\nblock: |\n  x\n\n  y\nfolded: >-\n  x\n  y',
     "flow: {image: nginx:1.2, url: http://example.com/a}\nlist: [a:b]",
     "keep: ${HOME} {{ .Values.x }}\nempty: {}\nnone: []\nnothing:",
+    r"""{escaped: "it\'s \\'", single: 'a\', plain: b\'c, addresses: [fe80::, a::], in-text: ":] \\ud83d"}""",
+    "a: {b: 1, c: 1}\n---\n# nothing\n---\na: {c: 2}\nd: 3",
 ]
 
 
@@ -73,6 +75,12 @@ def test_every_spelling_means_what_it_means_to_helm(fleet):
         fleet.write("values.yaml", text)
         ours = goyaml.to_json(parse_values(text)).encode()
         assert rendered(fleet, "-", stdin=ours) == rendered(fleet, "values.yaml"), ours
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_text_is_the_same_in_each_encoding(encoding):
+    text = 'word: é😀\r\npair: "\\ud83d\\ude00"\r\n'
+    assert parse_values(text.encode(encoding)) == {"word": "é😀", "pair": "😀"}
 
 
 def test_layers_merge_as_several_files_do(fleet):
@@ -116,7 +124,7 @@ def test_only_cluster_references_are_substituted_and_never_into_structure(fleet)
     [
         ("a: ${cluster.vars.nope}", "in values.yaml, ${cluster.vars.nope} is not set; add nope to the cluster's vars"),
         ("a: ${cluster.nmae}", "cannot substitute ${cluster.nmae}"),
-        ("a: 1\n---\nb: 2", "values.yaml:3: holds several YAML documents"),
+        ("a: 1\n---\n- b", "values.yaml:3: values must be a mapping"),
         ("- a", "values.yaml:1: values must be a mapping"),
         ("a: 1\nb: .inf", "values.yaml:2: helm cannot read .inf"),
         ("a: {{ .Values.x }}", "values.yaml:1: a key must be text"),

@@ -150,7 +150,7 @@ ORDER = [
     ("hold suspended", {"cluster": {"suspend": True, "deleting": True}}),
     ("conflict another-fleet", {"annotation": "them/x"}),
     ("wait pending", {"record": PENDING}),
-    ("uninstall cluster-deleting", {"cluster": {"deleting": True}}),
+    ("uninstall cluster-deleting", {"cluster": {"deleting": "dev"}}),
     ("wait profile-unreadable", {"unreadable": ("b.yaml",)}),
     ("hold protected-objects", {"objects": [VOLUME]}),
     ("wait uninstall-delay", {"fleet": {"uninstallDelay": "1m"}}),

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import gzip
 import json
+import re
 import subprocess
 
 from gitsync.base.errors import GitsyncError
@@ -84,6 +85,15 @@ class Cluster:
         packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(payload).encode()))).decode()
         patch = {"metadata": {"labels": {"status": payload["info"]["status"]}}, "data": {"release": packed}}
         self.patch(secret["metadata"]["name"], patch, "secrets")
+
+    def add_unknown_field(self, beside):
+        """Writes one into the first revision's manifest, as a version of gitsync that only warned of them has."""
+
+        def edit(payload):
+            payload["manifest"], count = re.subn(rf"(?m)^( *){beside}:", r"\1unknown: 1\n\g<0>", payload["manifest"])
+            assert count
+
+        self.edit_record(1, edit)
 
     def ledger(self):
         return (self.get(f"gitsync-{self.namespace}", namespace="kube-system") or {}).get("data", {})
