@@ -63,7 +63,11 @@ class Blame:
         self.last_to_touch = lru_cache(maxsize=256)(self._last_to_touch)
         self._trees = trees
         self._lock = threading.Lock()  # guards the fields below, and is held while Git is read
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._logs: dict[Branch, _Log] = {}
+        self._missed: set[Branch] = set()  # that a load has had to do without
         self._loader = Loader()
         self._charts = TwoRoundCache()
         self._loaded = lru_cache(maxsize=3)(self._load)
@@ -109,6 +113,8 @@ class Blame:
     def _guarded(self) -> Iterator[None]:
         try:
             with self._lock:
+                if not self._missed.isdisjoint(self._trees()):  # its first fetch has ended since
+                    self._start_afresh()
                 yield
         except Exception as error:  # such as a commit that a forced push has taken away
             describe(error)
@@ -177,7 +183,7 @@ class Blame:
         }
         self._charts.next_round()
         try:
-            return self._loader.load(trees[None], "", _Unfetched(trees, self._charts))
+            return self._loader.load(trees[None], "", _Unfetched(trees, self._charts, self._missed.add))
         except NoFleet:
             return None
 
@@ -185,12 +191,14 @@ class Blame:
 class _Unfetched:
     """The sources as far as they are at hand."""
 
-    def __init__(self, trees: Trees, seen_charts: TwoRoundCache) -> None:
+    def __init__(self, trees: Trees, seen_charts: TwoRoundCache, note_missed: Callable[[Branch], None]) -> None:
         self._trees = trees
+        self._note_missed = note_missed
         self._charts = GitCharts(seen_charts, _by_its_name)
 
     def tree(self, url: str, ref: str | None) -> Tree:
         if (url, ref) not in self._trees:
+            self._note_missed((url, ref))
             raise GitsyncError(f"{url} is not read at {ref}")
         return self._trees[url, ref]
 

@@ -106,3 +106,21 @@ def test_subject_is_one_harmless_line(fleet, blamed):
     fleet.profile(fleet.release())
     fleet.push("Grüße \x1b[31m from https://bot:hunter2@git.example.com/x\nmore\n\n: body")
     assert blamed("app") == ["Grüße \\x1b[31m from https://git.example.com/x more"]
+
+
+def test_answer_from_before_a_repositorys_first_fetch_is_not_kept(fleet, monkeypatch):
+    fleet.cluster()
+    team = fleet.other_repo()
+    fleet.profile(fleet.release("theirs"), name="team", repo=team)
+    team.push("team starts")
+    fleet.settings(include=[{"git": team.url}])
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z")
+    commit, key = fleet.push("include"), Key("dev", fleet.name, "theirs")
+    settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache})
+    with contextlib.closing(Sources(settings, Helm(str(fleet.real_helm)))) as sources:
+        sources.load_when_fetched()
+        fetched = {None: sources._trees[None]}
+        early = blame.Blame(lambda: fetched)
+        assert early.of([key], commit) == {}
+        fetched.update(sources._trees)
+        assert early.of([key], commit)[key].subject == "include"
