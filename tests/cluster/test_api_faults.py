@@ -64,11 +64,12 @@ def test_list_of_records_may_take_eleven_seconds(fleet, dev):
         assert fleet.sync().steps == ["install not-installed app"]
 
 
-@pytest.mark.extended
 def test_each_write_may_take_longer_than_the_usual_lease(fleet, dev):
+    fleet.conditions.timers |= {"gitsync.engine.cluster_watch.RENEW_EVERY": 1, "gitsync.kube.lease._LEEWAY": 1}
+
     def slow_writes(request):
         if request.from_gitsync and request.method != "GET" and "/events" not in request.path:
-            time.sleep(10.2)
+            time.sleep(2.2)
 
     with gateway(fleet.folder, dev.plane, slow_writes) as server:
         fleet.connect("dev", server.context)

@@ -107,7 +107,8 @@ def test_new_holder_writes_nothing_until_it_has_fetched(fleet, dev):
     first = fleet.daemon()
     first.settles(fleet.push())
     (way_to_git := fleet.folder / "link.git").symlink_to(fleet.url)
-    standby = fleet.daemon("--repo", f"file://localhost{way_to_git}", repo=False)  # a URL that is only polled
+    only_polled = f"file://localhost{way_to_git}"
+    standby = fleet.daemon("--repo", only_polled, "--interval=2s", repo=False)
     standby.says("standing by")
     way_to_git.unlink()
     fleet.profile(fleet.release(greeting="two"))
@@ -120,6 +121,7 @@ def test_new_holder_writes_nothing_until_it_has_fetched(fleet, dev):
 
 
 def test_helm_of_a_frozen_daemon_is_killed_before_its_lease_runs_out(fleet, dev):
+    fleet.conditions.shorten_the_lease()
     fleet.profile(fleet.release(values={"hooks": "pre-install"}))
     fleet.push()
     frozen = fleet.daemon()
@@ -137,6 +139,8 @@ def test_helm_of_a_frozen_daemon_is_killed_before_its_lease_runs_out(fleet, dev)
 
 
 def test_api_server_frozen_past_the_lease_stops_helm_and_all_goes_on_afterwards(fleet, own_plane):
+    fleet.conditions.shorten_the_lease()
+    fleet.conditions.shorten_the_heartbeats_timeout()
     dev = fleet.cluster("dev", own_plane)
     fleet.profile(fleet.release(values={"hooks": "post-install"}))
     fleet.push()

@@ -6,7 +6,6 @@ import time
 import pytest
 
 from tests.support.cluster import CRDS, REFUSED, config_map, crd, hook, job, secret, widget
-from tests.support.waiting import eventually
 
 SETUP = hook(job("setup"), "pre-install")
 INSTALL, UPGRADE, UNLOCK = "install retry app", "upgrade adopt app", "repair stale-lock app"
@@ -53,10 +52,8 @@ def test_history_converges_in_place(fleet, dev, state):
         else:
             dev.delete(f"sh.helm.release.v1.app.v{version}", "secrets")
     uid, first_run = dev.uid(), dev.uid("setup")
-    # Another's lock is lifted after three timeouts, and only a hook has to fit into one.
-    fleet.env["GITSYNC_PENDING_TIMEOUT"] = "0.1s"
-    fleet.profile(fleet.release(greeting="git", timeout="5s" if "install" in steps[-1] else "0.1s", wait=False))
-    eventually(lambda: fleet.plan().steps != ["wait pending app"])
+    fleet.conditions.clock_ahead = 3600  # by when another's lock counts as abandoned
+    fleet.profile(fleet.release(greeting="git", wait=False))
     assert fleet.plan().steps == fleet.sync().steps == steps
     assert (dev.uid(), dev.greeting(), dev.history()[-1]) == (uid, "git", "deployed")
     assert (dev.uid("setup") != first_run, fleet.sync().steps) == (steps[-1].startswith("install"), [])

@@ -105,6 +105,7 @@ def test_each_decision_is_one_log_line_and_each_step_an_event(fleet, dev):
 
 def test_frozen_cluster_and_silent_repo_hold_up_no_other(fleet, dev, planes):
     """Neither answers until the work is done. The daemon may have given up on the cluster by then, or not yet."""
+    fleet.conditions.shorten_the_heartbeats_timeout()
     thawed = threading.Event()
     with (
         gateway(fleet.folder, planes(1), lambda _: thawed.wait() and DROP) as frozen,

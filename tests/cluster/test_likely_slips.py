@@ -7,30 +7,12 @@ import pytest
 from tests.support.cluster import VOLUMES, config_map, secret, stateful_set, volume
 
 
-def mistyped_beside_a_profile_for_all(fleet):
-    fleet.cluster(labels={"env": "dve"})
-    fleet.profile(name="everywhere")
-
-
-@pytest.mark.parametrize(
-    ("code", "said", "slip"),
-    [
-        ("unmatched-cluster", "matches no profile", lambda fleet: fleet.cluster(labels={"env": "dve"})),
-        ("stray-file", "base.yaml.bak", lambda fleet: fleet.git("mv", "profiles/base.yaml", "profiles/base.yaml.bak")),
-        ("stray-file", "base.yaml is empty", lambda fleet: fleet.write("profiles/base.yaml", "")),
-        ("unmatched-cluster", "the cluster has env=dve", mistyped_beside_a_profile_for_all),
-    ],
-    ids=["label", "ending", "emptied", "label, with a profile for all"],
-)
-def test_slip_that_would_uninstall(fleet, dev, code, said, slip):
+def test_slip_that_would_uninstall_is_held_until_it_is_approved(fleet, dev):
     fleet.profile(fleet.release(), selector="env=dev")
-    fleet.profile(name="other", selector="env=prod")
-    fleet.write("profiles/README.md", "No profile.")
     fleet.sync()
-    slip(fleet)
-    for result in (fleet.plan("--base", "HEAD", expect=None), fleet.plan(expect=None), fleet.sync(expect=None)):
-        assert (result.code, result.steps) == (3, [f"hold {code} app"])
-        assert said in result.warnings and "README" not in result.warnings
+    fleet.cluster(labels={"env": "dve"})
+    for result in (fleet.plan("--base", "HEAD", expect=3), fleet.plan(expect=3), fleet.sync(expect=3)):
+        assert result.steps == ["hold unmatched-cluster app"] and "matches no profile" in result.warnings
     assert dev.history() == ["deployed"]
     fleet.settings(allowDelete=[result.step["allowDelete"]])
     assert fleet.sync().steps == ["uninstall not-wanted app"]

@@ -179,6 +179,7 @@ def test_objects_move_to_another_release_in_one_push(fleet, dev):
 
 
 def test_suspending_a_cluster_lets_its_running_helm_finish(fleet, dev):
+    fleet.conditions.shorten_the_lease()
     fleet.profile(fleet.release(values={"hooks": "pre-install"}))
     fleet.push()
     daemon = fleet.daemon()

@@ -71,3 +71,32 @@ def test_optional_path_warns_only_if_no_cluster_has_it(fleet):
 )
 def test_label_that_nearly_matches(selector, label, is_a_typo):
     assert slips.near_miss(Selector.parse(selector), dict([label.split("=")])) == (label if is_a_typo else None)
+
+
+def mistyped_beside_a_profile_for_all(fleet):
+    fleet.cluster(labels={"env": "dve"})
+    fleet.profile(name="everywhere")
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "slip"),
+    [
+        ("unmatched-cluster", "matches no profile", lambda fleet: fleet.cluster(labels={"env": "dve"})),
+        ("stray-file", "base.yaml.bak", lambda fleet: fleet.git("mv", "profiles/base.yaml", "profiles/base.yaml.bak")),
+        ("stray-file", "base.yaml is empty", lambda fleet: fleet.write("profiles/base.yaml", "")),
+        ("unmatched-cluster", "the cluster has env=dve", mistyped_beside_a_profile_for_all),
+    ],
+    ids=["label", "ending", "emptied", "label, with a profile for all"],
+)
+def test_slip_that_would_uninstall(fleet, code, said, slip):
+    fleet.cluster(labels={"env": "dev"})
+    fleet.profile(fleet.release(), selector="env=dev")
+    fleet.profile(name="other", selector="env=prod")
+    fleet.write("profiles/README.md", "No profile.")
+    fleet.commit()
+    slip(fleet)
+    result = fleet.plan("--base", "HEAD", expect=3)
+    assert result.steps == [f"hold {code} app"]
+    assert said in result.warnings and "README" not in result.warnings
+    fleet.settings(allowDelete=[result.step["allowDelete"]])
+    assert fleet.plan("--base", "HEAD").steps == ["uninstall not-wanted app"]

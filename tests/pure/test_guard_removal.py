@@ -87,7 +87,7 @@ GUARDS = {
 SEEDS = {
     "unfinished adoption": 7, "its volumes": 2, "unreadable profile": 1, "unreadable cluster": 2, "maxParallel": 1,
     "back-off after an error": 1, "back-off after a revision": 1, "unmarked": 3, "stale repository": 1, "cycles": 17,
-    "maxUninstalls": 8, "rollback's volumes": 15, "readiness": 1,
+    "maxUninstalls": 6, "rollback's volumes": 15, "readiness": 1, "another fleet": 1, "dependencies": 3,
 }  # fmt: skip
 OBJECT_GUARDS = {
     "needed elsewhere": ([(effect, "_heir", nothing)], "object that a release renders"),
@@ -117,7 +117,7 @@ OBJECT_GUARDS = {
     "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
     "what a failed revision left": (
         [(leftovers, "_why_it_stays", nothing)],
-        "without approval|not confirmed|a protected",
+        "without approval|not confirmed|a protected|objects along",
     ),
     "ciphertext": ([(Preview, "encrypted", always(()))], "ciphertext"),
 }

@@ -117,6 +117,6 @@ def run_histories(seeds):
             raise
 
 
-@pytest.mark.parametrize("first_seed", range(0, 600, 200))
-def test_no_history_loses_an_object(first_seed):
-    run_histories(range(first_seed, first_seed + 200))
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 600), marks=pytest.mark.extended)], ids=str)
+def test_no_history_loses_an_object(seeds):
+    run_histories(seeds)

@@ -1,15 +1,15 @@
 """Random histories of pushes, faults and manual actions. The oracle checks each step."""
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from gitsync.fleet.loader import Loader
 from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, NAMES, ROOT, SOAK, STALE, TEAM
 from tests.pure.simulation import World
 
 SETTINGS = settings(
-    max_examples=300,
     stateful_step_count=30,
     derandomize=True,
     database=None,
@@ -178,5 +178,6 @@ class FleetMachine(RuleBasedStateMachine):
         assert fresh.releases == world.snapshot.releases, "the incremental snapshot differs from a fresh one"
 
 
-TestFleet = FleetMachine.TestCase
-TestFleet.settings = SETTINGS
+@pytest.mark.parametrize("histories", [30, pytest.param(300, marks=pytest.mark.extended)])
+def test_no_history_breaks_a_promise(histories):
+    run_state_machine_as_test(FleetMachine, settings=settings(SETTINGS, max_examples=histories))

@@ -64,6 +64,18 @@ class Conditions:
     clock_ahead: float = 0  # seconds, by which its time of day is off
     timers: dict = field(default_factory=dict)  # other values for its constants, by their dotted names
 
+    def shorten_the_lease(self):
+        """To 5 s for its holder, and 7 s for others."""
+        self.timers |= {
+            "gitsync.engine.cluster_watch.RENEW_EVERY": 1,
+            "gitsync.kube.lease._LEEWAY": 4,
+            "gitsync.kube.lease._MARGIN": 2,
+        }
+
+    def shorten_the_heartbeats_timeout(self):
+        for module in ("lease", "ledger", "fleet_state", "config_maps"):
+            self.timers[f"gitsync.kube.{module}.HEARTBEAT_TIMEOUT"] = 4
+
 
 def share_schemas(api):
     """Has each later command start with this server's schemas, which take a fifth of a sync's time to read."""
