@@ -209,7 +209,8 @@ def _or_mark_what_is_ready(s: Situation, step: Step) -> Step:
     if step.code in (Code.FETCHING, Code.PROFILE_UNREADABLE):  # whose it is may be in doubt
         return step
     reason = f"revision {s.record.version} is ready, and the next change cannot start yet"
-    return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, reason))
+    marking = deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, reason))
+    return marking if marking.acts else step
 
 
 def _roll_back(s: Situation) -> Step | None:

@@ -32,7 +32,7 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 # Helm or kubectl accept "it\'s", "\ud83d\ude00" and [fe80::], and libyaml does not. So those backslashes and colons
 # pass through it as noncharacters. The pattern also takes each escaped backslash, to leave that as it is.
-_BEYOND_LIBYAML = re.compile(r"\\\\|\\'|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|:[,?\]}]")
+_BEYOND_LIBYAML = re.compile(r"""\\\\|\\'|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|(?<!["']):[,?\]}]""")
 _HIDE, _SHOW = str.maketrans("\\:", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "\\:")
 _HIDDEN_PAIR = re.compile("\ufdd0u([0-9a-fA-F]{4})\ufdd0u([0-9a-fA-F]{4})")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; flatten it"

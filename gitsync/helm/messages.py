@@ -91,7 +91,10 @@ def is_syntax_error(said: str) -> bool:
 
 def is_about_the_chart(said: str) -> bool:
     """Whether the chart or its values are at fault, and not the cluster or the machine."""
-    of_the_chart = r"/templates/|parse error|don't meet the specifications|chart requires kubeVersion|Chart\.yaml"
+    of_the_chart = (
+        r"/templates/|parse error|don't meet the specifications|chart requires kubeVersion|Chart\.yaml"
+        r"|resource name may not be empty|(apiVersion|kind) not set"
+    )
     return bool(re.search(of_the_chart, tidied(said))) and "error calling lookup" not in said
 
 

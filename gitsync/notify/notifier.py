@@ -17,6 +17,7 @@ from gitsync.rules.backoff import Schedule
 _QUIET, _LONGEST = 3.0, 20.0
 _BLIP = 10.0  # for so long a cluster or a source may be away unreported
 _RETRY = Schedule(2, 300)
+_TRIES = 8  # not for ever: a service with several targets reports a failure although the others have the message
 
 
 class Notifier:
@@ -33,7 +34,8 @@ class Notifier:
         self._replicas = replicas
         self._since: dict[str, float] = {}  # when each piece of news that is not sent yet came up
         self._last_grown: tuple[object, float] = None, 0
-        self._failures, self._not_before = 0, 0.0
+        self._failures: dict[str, int] = {}  # of each piece of news that the last round could not deliver
+        self._not_before = 0.0
 
     def one_round(self) -> float | None:
         if (pause := self._not_before - time.monotonic()) > 0:
@@ -51,23 +53,29 @@ class Notifier:
                 del known[name]
         over = {name: cause for name, cause in known.items() if name not in present and is_over(cause, view)}
         due, until_more = self._due(new, over)
-        delivered: set[str] = set()
+        failures: dict[str, int] = {}
         for names, message in self._messages(view, due, new, over):
-            delivered.update(names if chats.deliver(self._service, message) else ())
-        known = {name: cause for name, cause in (known | new).items() if (name in delivered) == (name in new)}
+            failures |= self._send(message, names)
+        done, self._failures = set(due) - failures.keys(), failures
+        known = {name: cause for name, cause in (known | new).items() if (name in done) == (name in new)}
         self._replicas.note_told(self._whom, {name: cause.remembered() for name, cause in known.items()})
-        if delivered != set(due):
-            return self._back_off()
-        self._failures = 0
-        return until_more
-
-    def _back_off(self) -> float:
-        if not self._failures:
-            name = self._service.service_name
-            log(logging.WARNING, f"a notification to {name} is not delivered, and is tried again; check notifyFile")
-        pause = _RETRY.delay(self._failures)
-        self._failures, self._not_before = self._failures + 1, time.monotonic() + pause
+        if not failures:
+            return until_more
+        pause = _RETRY.delay(min(failures.values()) - 1)
+        self._not_before = time.monotonic() + pause
         return pause
+
+    def _send(self, message: Message, names: list[str]) -> dict[str, int]:
+        """Returns those of its causes that are to be sent again, with how often each has failed."""
+        if chats.deliver(self._service, message):
+            return {}
+        failures = {name: self._failures.get(name, 0) + 1 for name in names}
+        what = f"a notification to {self._service.service_name}"
+        if not self._failures:
+            log(logging.WARNING, f"{what} is not delivered, and is tried again; check notifyFile")
+        if _TRIES in failures.values():
+            log(logging.ERROR, f"{what} is given up: {message.title}")
+        return {name: count for name, count in failures.items() if count < _TRIES}
 
     def _still_open(self, view: View) -> dict[str, Cause]:
         """The causes that have been announced. A cluster that has left the fleet has not recovered."""

@@ -16,7 +16,7 @@ from gitsync.objects.manifests import Json
 
 _Place = tuple[str, str, int]  # a template, a kind, and which of its objects of that kind
 # A block without a last newline; or what is written in place of one that has odd characters or ends with a space.
-_MAY_BE_CUT = re.compile(r'[|>]\d?-\d?$|\\| "$', re.MULTILINE)
+_MAY_BE_CUT = re.compile(r'[|>]\d?-\d?( +#.*)?$|\\| "$', re.MULTILINE)
 
 
 def restored(at_the_gate: str, plain_render: Callable[[], str], *, keeps_blank_lines: bool) -> str:

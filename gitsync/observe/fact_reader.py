@@ -308,7 +308,7 @@ class FactReader(ABC):
         try:
             stored = self._cache.get(("stored", other.key), other.history, partial(self._stored, other))
         except GitsyncError as error:
-            return Neighbour(other.key, unknown=str(error))
+            return Neighbour(other.key, unknown=str(error), unread=True)
         try:
             return replace(self._about_to_have(other), stored=stored)
         except GitsyncError as error:

@@ -44,7 +44,7 @@ def check(s: Situation, step: Step) -> Step:
     inspection = s.need(Inspect(s.key)) if s.installed else Inspection("")
     deployed = inspection.deployed if s.upgrades and last_deployed(s.history).succeeded else ()
     step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
-    step = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
+    step, left = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
     found = [adoption.obj for adoption in preview.adoptions]
     step = takeover.as_an_adoption(step, found) if s.options.take_ownership else step
     hooks = Hooks() if step.no_hooks else preview.hooks
@@ -62,6 +62,7 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _same_chart(s, step, deleted),
         lambda step: outcome.check_known(s, step),
+        lambda step: left.check_known(s, step),
         lambda step: approvals.check_objects(s, step, deleted),
         lambda step: crds.check(s, step, preview.crd_changes),
         lambda step: botched_moves.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
@@ -76,8 +77,9 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     assert s.entry.failure
     inspection = s.need(Inspect(s.key))
     _, outcome = _going_back(s, step, inspection, frozenset())
-    # It does not wait to learn what another release needs: it keeps what is in doubt.
-    step, outcome = _going_back(s, step, inspection, frozenset(outcome.deleted if outcome.unknown else ()))
+    # It does not wait to learn what another release needs: it leaves what is in doubt to the next revision.
+    in_doubt = () if outcome.check_known(s, step).acts else outcome.deleted
+    step, outcome = _going_back(s, step, inspection, frozenset(in_doubt))
     if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
         return None
     if outcome.deleted and s.entry.failure.took_ownership:
@@ -127,7 +129,8 @@ def check_marking(s: Situation, step: Step) -> Step:
     """Adds what is left to delete, for a revision that helm has finished and gitsync has not."""
     inspection = s.need(Inspect(s.key))
     step = replace(step, lingers=s.options.test and not (s.record and s.record.was_in_sync))
-    return leftovers.swept(s, step, inspection.earlier, {obj.ref for obj in inspection.newest})
+    step, left = leftovers.swept(s, step, inspection.earlier, {obj.ref for obj in inspection.newest})
+    return left.check_known(s, step)
 
 
 def may_have_older_objects(s: Situation, step: Step) -> bool:

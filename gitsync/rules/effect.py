@@ -86,7 +86,6 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
         return effect
     neighbours = _neighbours(s, everyone=any(map(_holds_others, ours)))
     effect.unrenderable = [other.key for other in neighbours if other.unrenderable]
-    effect.unknown = [other for other in neighbours if other.unknown]
     for obj in ours:
         if heir := _heir(s, obj.ref, neighbours):
             effect.given.append(heir)
@@ -102,6 +101,7 @@ def of_dropping(s: Situation, dropped: Iterable[LiveObject], spared: Collection[
         else:
             effect.deleted.append(obj.ref)
             effect.occupant = effect.occupant or next(((key, obj.ref) for key in going), None)
+    effect.unknown = [other for other in neighbours if other.unknown]
     effect.user = accounts.leaving_user(s, effect.deleted)
     return effect
 
@@ -116,16 +116,17 @@ def check_hooks(s: Situation, step: Step, hooks: Hooks) -> Step:
         if users := [other.key for other in neighbours if obj.ref in other.stored | other.rendered] + staying + going:
             reason = f"its hook would delete {obj.ref}, which {users[0].release_name} needs; give the hook another name"
             return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(users[0],)))
-    if not (step := _while_unknown(s, step, [obj.ref for obj in at_stake], [n for n in neighbours if n.unknown])).acts:
+    if not (step := _while_unknown(s, step, [obj.ref for obj in at_stake], neighbours)).acts:
         return step
     if hooks.stale:
         step = replace(step, reason=f"{step.reason}; deletes the old hook {listing(obj.ref for obj in hooks.stale)}")
     return replace(step, clears=hooks.stale, lingers=step.lingers or hooks.run_pods)
 
 
-def _while_unknown(s: Situation, step: Step, deleted: list[Ref], unknown: list[Neighbour]) -> Step:
+def _while_unknown(s: Situation, step: Step, deleted: list[Ref], neighbours: list[Neighbour]) -> Step:
     """Delays a deletion for as long as it cannot be told whether another release needs the objects."""
-    if not (deleted and unknown) or s.cluster.deleting:
+    unknown = [other for other in neighbours if other.unknown and tenancy.may_need_any(s, other.key, deleted)]
+    if not unknown or s.cluster.deleting:
         return step
     what = f"waits to delete {listing(deleted)} until it is known what {unknown[0].key.release_name} needs"
     wake = Wake(at=s.now + _LOOK_AGAIN, keys=tuple(other.key for other in unknown), objects=True)

@@ -192,6 +192,7 @@ class Neighbour:
     rendered: frozenset[Ref] = frozenset()  # only if it is wanted, is out of date, and can be rendered
     unrenderable: bool = False  # it is wanted and out of date, and cannot be deployed until it is mended
     unknown: str | None = None  # why its objects cannot be told just now, although it may have any
+    unread: bool = False  # that goes for what it runs, too
     brings: frozenset[tuple[str, str]] = frozenset()  # the API version and kind of each that its next CRDs serve
 
 

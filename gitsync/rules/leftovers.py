@@ -1,4 +1,4 @@
-"""Objects that only failed or interrupted revisions had. They go once a later one is in sync, and hold nothing up."""
+"""Objects that only failed or interrupted revisions had. They go once a later one is in sync, and need no approval."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -11,8 +11,13 @@ from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
 
-def swept(s: Situation, step: Step, objects: Iterable[LiveObject], wanted: Collection[Ref]) -> Step:
-    """Adds to the step the deletion of those `objects` that are not `wanted`, and a warning for each that stays."""
+def swept(
+    s: Situation, step: Step, objects: Iterable[LiveObject], wanted: Collection[Ref]
+) -> tuple[Step, effect.Effect]:
+    """Adds to the step the deletion of those `objects` that are not `wanted`, and a warning for each that stays.
+
+    The effect has yet to be asked whether it is known.
+    """
     left = [obj for obj in objects if obj.ref not in wanted]
     reasons = {obj.ref: why for obj in left if (why := _why_it_stays(s, obj))}
     outcome = effect.of_dropping(s, left, reasons, wanted)
@@ -20,16 +25,14 @@ def swept(s: Situation, step: Step, objects: Iterable[LiveObject], wanted: Colle
     if outcome.unrenderable:
         why = "a release that cannot be rendered may need it"
         reasons |= {ref: why for ref in outcome.deleted if effect.holds_data(ref)}
-    if outcome.unknown:
-        why = f"it is not known whether {outcome.unknown[0].key.release_name} needs it; delete it by hand if not"
-        reasons |= dict.fromkeys(outcome.deleted, why)
     outcome.kept += reasons
     outcome.deleted = [ref for ref in outcome.deleted if ref not in reasons]
     step = outcome.added_to(step)
     if outcome.deleted:
         step = replace(step, reason=f"{step.reason}; deletes {listing(outcome.deleted)}, left by an earlier revision")
     unexpected = (obj.ref for obj in left if obj.ref in reasons and not obj.taken and not _kept_on_purpose(obj))
-    return step.warning(*(f"{ref} is left by an earlier revision, and stays, as {reasons[ref]}" for ref in unexpected))
+    warnings = (f"{ref} is left by an earlier revision, and stays, as {reasons[ref]}" for ref in unexpected)
+    return step.warning(*warnings), outcome
 
 
 def _why_it_stays(s: Situation, obj: LiveObject) -> str | None:

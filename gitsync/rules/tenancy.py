@@ -1,7 +1,9 @@
 """What a tenant's release may bear on: nothing of the platform's or of another tenant's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from gitsync.fleet.snapshot import Key
 from gitsync.objects.manifests import Ref
 from gitsync.rules.facts import Neighbour
 from gitsync.rules.situation import Situation
@@ -13,15 +15,29 @@ def may_bear_on(one: Situation, other: Situation) -> bool:
     return one.tenant_name is None or (one.tenant_name == other.tenant_name and not is_yet_to_be_won)
 
 
+def may_need_any(s: Situation, key: Key, refs: list[Ref]) -> bool:
+    """Whether a release of which nothing is known may need one of these. A tenant's needs no other's namespace."""
+    other = s.of(key)
+    if may_bear_on(other, s):
+        return bool(refs)
+    tenant = s.snapshot.tenants.get(other.tenant_name or "")
+    namespaces = {ref.name if ref.is_namespace else ref.namespace for ref in refs} - {""}
+    has_one = key.namespace in namespaces or bool(tenant and any(map(tenant.has_namespace, namespaces)))
+    return has_one or any(ref.is_crd for ref in refs)
+
+
 def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbour]:
     """Limits what other tenants' releases can do to this one.
 
-    Only their objects in their own namespaces count as needed, and one that cannot be read or rendered delays nothing.
+    Only their objects in their own namespaces count as needed, and one that cannot be rendered delays nothing.
+    No tenant is told the errors of what is not its own, since it can read its Events.
     """
 
     def confined(neighbour: Neighbour) -> Neighbour:
         other = s.of(neighbour.key)
-        if may_bear_on(other, s):
+        if neighbour.unknown and s.tenant_name not in (None, other.tenant_name):
+            neighbour = replace(neighbour, unknown="it cannot be read just now; ask whoever runs the platform")
+        if may_bear_on(other, s) or neighbour.unread:
             return neighbour
         tenant = s.snapshot.tenants.get(other.tenant_name or "")
 

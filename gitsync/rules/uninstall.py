@@ -23,7 +23,7 @@ def check(s: Situation, step: Step) -> Step:
     running = inspection.deployed if last_deployed(s.history).succeeded else ()
     objects = list({obj.ref: obj for obj in running + inspection.newest}.values())
     outcome = effect.of_dropping(s, objects, {obj.ref for obj in objects if obj.kept_stored}, ())
-    step = leftovers.swept(s, outcome.added_to(step), inspection.besides(objects), ())
+    step, left = leftovers.swept(s, outcome.added_to(step), inspection.besides(objects), ())
     step = _without_hooks(s, replace(step, no_hooks=_has_been_replaced(s, inspection, outcome)))
     slow_to_go = {obj.ref for obj in objects if obj.finalizers or obj.ref.is_namespace or obj.ref.is_crd}
     step = replace(step, lingers=s.options.wait and not slow_to_go.isdisjoint(outcome.deleted))
@@ -36,6 +36,7 @@ def check(s: Situation, step: Step) -> Step:
         lambda step: effect.check_hooks(s, step, hooks),
         lambda step: _successor_failed(s, step, coming),
         lambda step: outcome.check_known(s, step),
+        lambda step: left.check_known(s, step),
         lambda step: _confirmed(s, step, deleted) if s.cluster.deleting else _approved(s, step, deleted),
         lambda step: _successor_coming(s, step, coming, outcome),
         lambda step: step if approvals.for_the_uninstall(s) else botched_moves.check_move(s, step, outcome),

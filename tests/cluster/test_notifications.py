@@ -2,6 +2,7 @@
 
 import pytest
 
+from gitsync.rules.backoff import Schedule
 from gitsync.sandbox.controlplane import free_port
 from tests.support import forges
 from tests.support.cluster import REFUSED, VOLUMES, volume
@@ -65,6 +66,14 @@ def test_message_that_was_not_delivered_when_the_daemon_stopped_is_sent_by_the_n
     daemon.stop()
     chat.faults.clear()
     start().until(lambda: titles(chat) == [f"{fleet.name}/app failed on dev"])
+
+
+def test_message_that_is_never_taken_is_given_up(fleet, dev, chat, start):
+    fleet.conditions.timers["gitsync.notify.notifier._RETRY"] = Schedule(0.01, 0.01)
+    fleet.sync_app(REFUSED, expect=1)
+    chat.faults += [(503,)] * 100
+    start().says(f"is given up: .*{fleet.name}/app failed", 2)
+    assert len(chat.faults) == 100 - 8
 
 
 def test_hold_drift_and_ill_health_are_told_and_so_is_their_end(fleet, dev, chat, start):

@@ -112,6 +112,29 @@ def test_deletions_wait_for_a_record_that_cannot_be_decoded_and_name_it(fleet, d
     assert not (dev.uid("dropped") or dev.uid("leaves"))
 
 
+@pytest.mark.parametrize("greeting", ["good", "mended"])
+def test_what_a_rollback_leaves_in_doubt_is_deleted_once_that_is_over(fleet, dev, greeting):
+    fleet.profile(fleet.release(greeting="good"), damaged := fleet.release("damaged"))
+    fleet.sync()
+    record = "sh.helm.release.v1.damaged.v1"
+    whole = dev.get(record, "secrets")["data"]
+    dev.patch(record, {"data": {"release": "AAAA"}}, "secrets")
+    fleet.profile(fleet.release(greeting="bad", objects=[config_map("added"), REFUSED]), damaged)
+    assert "repair rollback app" in fleet.sync(expect=1).steps and dev.greeting() == "good"
+    fleet.profile(fleet.release(greeting=greeting), damaged)
+    assert fleet.sync(expect=3).steps == ["wait neighbour-unknown app"] and dev.uid("added")
+    dev.patch(record, {"data": whole}, "secrets")
+    fleet.sync()
+    assert (dev.greeting(), dev.uid("added")) == (greeting, None)
+
+
+def test_deletion_does_not_wait_for_a_neighbour_whose_chart_is_at_fault(fleet, dev):
+    fleet.sync_app(config_map("dropped"))
+    nameless = config_map("") | {"metadata": {"labels": {"a": "b"}}}
+    fleet.profile(fleet.release(), fleet.release("bad", objects=[nameless]))
+    assert "upgrade values-changed app" in fleet.sync(expect=1).steps and dev.uid("dropped") is None
+
+
 def test_drift_repair_stops_when_the_lease_is_lost(fleet, dev):
     names = "first", "second", "third"
     fleet.sync_app(*(config_map(name, a="git") for name in names), drift="correct")

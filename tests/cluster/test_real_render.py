@@ -141,6 +141,7 @@ ENDINGS = {
     "stripped": "|-\n    text\n",
     "kept": "|+\n    text\n\n",
     "kept-one": "|+\n    text\n",
+    "commented": "| # why\n    text",
     "folded": ">\n    two\n    words\n",
     "odd": "|\n    a\ttab, a space \n    and \N{GRINNING FACE}\n",
     "quoted": '"two\\nlines"\n',

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gitsync.sandbox.controlplane import free_port
 from tests.support.cluster import CRDS, Cluster, config_map, crd, hook, in_namespace, rule, secret, service, widget
 from tests.support.tools import program
 
@@ -299,3 +300,29 @@ def test_example_team_deploys_with_the_examples_role(fleet, planes):
     fleet.write("fleet.yaml", re.sub(r"https://\S+", team.url, (example / "fleet.yaml").read_text()))
     fleet.connect("prod", planes(1).context)
     assert fleet.sync().steps == ["install not-installed access", "install not-installed web"]
+
+
+def test_its_damaged_record_delays_the_deletion_of_a_crd_and_of_nothing_else(fleet, dev, shop):
+    own, name = shop.on(dev), f"widgets.{fleet.group}"
+    shop.push()
+    fleet.profile(fleet.release("operator", objects=[crd(fleet.group)]), fleet.release(objects=[config_map("old")]))
+    fleet.sync()
+    shop.push(shop.release("theirs", objects=[widget(fleet.group)]))
+    fleet.sync()
+    own.patch("sh.helm.release.v1.theirs.v1", {"data": {"release": "AAAA"}}, "secrets")
+    approval = {"release": fleet.key("operator"), "objects": [f"CustomResourceDefinition/{name}"]}
+    fleet.settings(include=[shop.include], allowDelete=[approval])
+    fleet.profile(fleet.release("operator"), fleet.release())
+    assert sorted(fleet.sync(expect=3).steps) == ["upgrade values-changed app", "wait neighbour-unknown operator"]
+    assert dev.uid(name, CRDS) and not dev.uid("old")
+
+
+def test_it_is_not_told_the_errors_of_the_platforms_releases(fleet, dev, shop):
+    shop.on(dev)
+    shop.push(shop.release(objects=[config_map("dropped")]))
+    fleet.sync()
+    shop.push(shop.release())
+    away = {"repo": f"http://127.0.0.1:{free_port()}/internal", "name": "app", "version": "1.0.0"}
+    fleet.profile(fleet.release("platform", chart=away))
+    (step,) = (step for step in fleet.sync(expect=1).json["steps"] if step["name"] == "app")
+    assert step["code"] == "neighbour-unknown" and "internal" not in step["reason"]

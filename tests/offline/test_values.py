@@ -59,6 +59,7 @@ TEXTS = [
     "flow: {image: nginx:1.2, url: http://example.com/a}\nlist: [a:b]",
     "keep: ${HOME} {{ .Values.x }}\nempty: {}\nnone: []\nnothing:",
     r"""{escaped: "it\'s \\'", single: 'a\', plain: b\'c, addresses: [fe80::, a::], in-text: ":] \\ud83d"}""",
+    '{"empty":,"last":}',
     "a: {b: 1, c: 1}\n---\n# nothing\n---\na: {c: 2}\nd: 3",
 ]
 
