@@ -87,7 +87,7 @@ GUARDS = {
 SEEDS = {
     "unfinished adoption": 7, "its volumes": 2, "unreadable profile": 1, "unreadable cluster": 2, "maxParallel": 1,
     "back-off after an error": 1, "back-off after a revision": 1, "unmarked": 3, "stale repository": 1, "cycles": 17,
-    "maxUninstalls": 6, "rollback's volumes": 15, "readiness": 1, "another fleet": 1, "dependencies": 3,
+    "maxUninstalls": 19, "rollback's volumes": 15, "readiness": 1, "another fleet": 1, "dependencies": 2,
 }  # fmt: skip
 OBJECT_GUARDS = {
     "needed elsewhere": ([(effect, "_heir", nothing)], "object that a release renders"),

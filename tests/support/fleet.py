@@ -88,7 +88,6 @@ class Fleet(Repo):
             "GITSYNC_LISTEN": "127.0.0.1:0",
             "GIT_CONFIG_SYSTEM": str(GIT_CONFIG),
             "GOMAXPROCS": "1",  # the cores are busy with other tests, and idle Go threads spin
-            "GOGC": "400",  # no helm lives long enough to gain from collecting often
         }
         self.settings()
         self.chart()
