@@ -195,7 +195,7 @@ class FactReader(ABC):
         unknown = schemas.unknown_fields(changed | rendered.hooks, rendered.crds | crds, self.schema)
         trial = self.tried(s, rendered, verbs[0], s.inspection.besides(()) if s.inspection else (), new)
         return Preview(
-            objects=_api_versions(rendered.objects),
+            objects=frozenset(rendered.objects),
             crds=frozenset(rendered.crds),
             hooks=self._hooks(s, rendered, *verbs),
             adoptions=adoptions,
@@ -219,14 +219,14 @@ class FactReader(ABC):
         known_to_helm = newest.objects.keys() | deployed.rendered.objects.keys()
 
         def existing(objects: Objects) -> tuple[LiveObject, ...]:
-            versions = _api_versions(objects).items()
+            versions = ((ref, str(obj.get("apiVersion"))) for ref, obj in objects.items())
             return tuple(replace(live[ref], api_version=version) for ref, version in versions if ref in live)
 
         inspection = Inspection(
             chart=deployed.chart,
             newest=existing(newest.objects),
             deployed=existing(deployed.rendered.objects),
-            good=_api_versions(good.objects),
+            good=frozenset(good.objects),
             uninstall_hooks=self._hooks(s, newest, "delete"),
             rollback_hooks=self._hooks(s, good, "rollback"),
             has_post_rollback_hook=good.has_hook_after("rollback"),
@@ -349,10 +349,6 @@ class FactReader(ABC):
         return sorted(
             _name(obj) for version in manifests.served_versions(crd)[:1] for obj in self.instances(s, crd, version)
         )
-
-
-def _api_versions(objects: Objects) -> dict[Ref, str]:
-    return {ref: str(obj.get("apiVersion")) for ref, obj in objects.items()}
 
 
 def _name(obj: Json) -> str:

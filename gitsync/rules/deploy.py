@@ -44,7 +44,7 @@ def check(s: Situation, step: Step) -> Step:
     inspection = s.need(Inspect(s.key)) if s.installed else Inspection("")
     deployed = inspection.deployed if s.upgrades and last_deployed(s.history).succeeded else ()
     step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
-    step, left = leftovers.swept(s, step, inspection.besides(deployed), preview.objects.keys() | preview.crds)
+    step, left = leftovers.swept(s, step, inspection.besides(deployed), preview.objects | preview.crds)
     found = [adoption.obj for adoption in preview.adoptions]
     step = takeover.as_an_adoption(step, found) if s.options.take_ownership else step
     hooks = Hooks() if step.no_hooks else preview.hooks

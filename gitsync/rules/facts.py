@@ -103,7 +103,7 @@ class Inspection:
     chart: str
     newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
     deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
-    good: Mapping[Ref, str] = field(default_factory=dict)  # of the revision to roll back to, with their API versions
+    good: frozenset[Ref] = frozenset()  # of the revision to roll back to
     uninstall_hooks: Hooks = field(default_factory=Hooks)
     rollback_hooks: Hooks = field(default_factory=Hooks)
     has_post_rollback_hook: bool = False
@@ -146,7 +146,7 @@ class CrdChange:
 class Preview:
     """What the wanted release renders to, beside what exists."""
 
-    objects: Mapping[Ref, str] = field(default_factory=dict)  # with their API versions
+    objects: frozenset[Ref] = frozenset()
     crds: frozenset[Ref] = frozenset()
     hooks: Hooks = field(default_factory=Hooks)
     adoptions: tuple[Adoption, ...] = ()

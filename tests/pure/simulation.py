@@ -174,14 +174,14 @@ class World:
         if isinstance(need, ReadNeighbours):  # here releases share nothing; in `object_world.py` they do
             return s.knowing(need, ())
         if isinstance(need, Render):
-            return s.knowing(need, Preview(_objects(_values(s))))
+            return s.knowing(need, Preview(frozenset(_objects(_values(s)))))
         release = self.releases[s.key]
         if isinstance(need, CheckHealth):
             return s.knowing(need, Health(need.version, () if release.is_ready(self.now) else (Unready(MAP, "slow"),)))
         values = release.values[s.record.copy_of or s.record.version]
         objects = tuple(LiveObject(ref, release.annotation, api_version="v1") for ref in _objects(values))
-        good = _objects(release.values[s.rollback_target]) if s.rollback_target else {}
-        return s.knowing(need, Inspection("app", objects, objects, good))
+        good = _objects(release.values[s.rollback_target]) if s.rollback_target else ()
+        return s.knowing(need, Inspection("app", objects, objects, frozenset(good)))
 
     # The daemon
 
@@ -384,4 +384,4 @@ def _values(s):
 
 
 def _objects(values):
-    return dict.fromkeys([MAP, VOLUME] if values.get("volume") else [MAP], "v1")
+    return [MAP, VOLUME] if values.get("volume") else [MAP]

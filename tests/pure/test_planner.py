@@ -79,7 +79,7 @@ def situation(
     if history and inspected:
         facts[Inspect(KEY)] = Inspection("app", live, live)
     if renders is not None:
-        facts[Render(KEY)] = Preview(dict.fromkeys(renders, "v1"))
+        facts[Render(KEY)] = Preview(frozenset(renders))
     facts[ReadNeighbours(KEY, 0, everyone=False)] = ()
     state = ClusterState({KEY.release: history}, {KEY.release: entry}, access=access)
     return Situation(KEY, snapshot, state, NOW, Mode(**mode), facts=facts)
