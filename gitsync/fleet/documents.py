@@ -3,8 +3,7 @@
 import difflib
 import posixpath
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -40,7 +39,7 @@ class Document(Generic[M]):
     file: str
     line: int
     release_lines: tuple[int, ...] = ()
-    field_lines: Mapping[str, int] = field(default_factory=dict)  # of those at its top
+    strict_line: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +71,8 @@ def read_documents(content: bytes, file: str, model: type[M]) -> ParsedFile[M]:
         else:
             releases = range(len(getattr(parsed, "releases", ())))
             lines = tuple(goyaml.line_of(node, ("releases", index)) for index in releases)
-            field_lines = {name: goyaml.line_of(node, (name,)) for name in data}
-            documents.append(Document(parsed, file, goyaml.line_of(node, ()), lines, field_lines))
+            strict_line = goyaml.line_of(node, ("strict",)) if "strict" in data else None
+            documents.append(Document(parsed, file, goyaml.line_of(node, ()), lines, strict_line))
     return ParsedFile(tuple(documents), tuple(problems))
 
 
@@ -125,10 +124,10 @@ def _known(model: type[Model], path: goyaml.Path) -> list[str]:
     for part in path[:-1]:
         if part in ("selector", "clusters"):
             return ["key", "operator", "values"] if "matchExpressions" in path else ["matchLabels", "matchExpressions"]
-        for known in model.model_fields.values():
-            if known.alias == part:
-                model = _model_in(known.annotation) or model
-    return [known.alias or name for name, known in model.model_fields.items()]
+        for field in model.model_fields.values():
+            if field.alias == part:
+                model = _model_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _model_in(annotation: Any) -> type[Model] | None:

@@ -246,10 +246,9 @@ class Loader:
 
 
 def _needless_lines(fleet_file: Document[Fleet]) -> tuple[Problem, ...]:
-    line = fleet_file.field_lines.get("strict")
-    return (
-        (Problem(fleet_file.file, line, "strict has no effect, as it is always on; this line can go"),) if line else ()
-    )
+    if not (line := fleet_file.strict_line):
+        return ()
+    return (Problem(fleet_file.file, line, "strict has no effect, as it is always on; this line can go"),)
 
 
 def _other_tenants(fleet: Fleet, review: Review) -> tuple[Tenant, ...]:

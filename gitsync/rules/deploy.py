@@ -76,15 +76,15 @@ def check_rollback(s: Situation, step: Step) -> Step | None:
     """The rollback with what it must keep, or None if it would delete what may not be ours to delete."""
     assert s.entry.failure
     inspection = s.need(Inspect(s.key))
-    _, outcome = _going_back(s, step, inspection, frozenset())
-    # It does not wait to learn what another release needs: it leaves what is in doubt to the next revision.
-    in_doubt = () if outcome.check_known(s, step).acts else outcome.deleted
-    step, outcome = _going_back(s, step, inspection, frozenset(in_doubt))
+    rollback, outcome = _going_back(s, step, inspection, frozenset())
+    if not outcome.check_known(s, rollback).acts:
+        # It does not wait to learn what another release needs: it leaves what is in doubt to the next revision.
+        rollback, outcome = _going_back(s, step, inspection, frozenset(outcome.deleted))
     if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
         return None
     if outcome.deleted and s.entry.failure.took_ownership:
         return None
-    if not (step := effect.check_hooks(s, step, inspection.rollback_hooks)).acts:
+    if not (step := effect.check_hooks(s, rollback, inspection.rollback_hooks)).acts:
         return None
     # Where an object cannot go back, helm still takes back the others.
     recreating = immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good)

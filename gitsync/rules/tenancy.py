@@ -20,10 +20,8 @@ def may_need_any(s: Situation, key: Key, refs: list[Ref]) -> bool:
     other = s.of(key)
     if may_bear_on(other, s):
         return bool(refs)
-    tenant = s.snapshot.tenants.get(other.tenant_name or "")
-    namespaces = {ref.name if ref.is_namespace else ref.namespace for ref in refs} - {""}
-    has_one = key.namespace in namespaces or bool(tenant and any(map(tenant.has_namespace, namespaces)))
-    return has_one or any(ref.is_crd for ref in refs)
+    namespaces = {ref.name if ref.is_namespace else ref.namespace for ref in refs}
+    return bool(_own_among(other, namespaces)) or any(ref.is_crd for ref in refs)
 
 
 def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbour]:
@@ -39,10 +37,7 @@ def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbo
             neighbour = replace(neighbour, unknown="it cannot be read just now; ask whoever runs the platform")
         if may_bear_on(other, s) or neighbour.unread:
             return neighbour
-        tenant = s.snapshot.tenants.get(other.tenant_name or "")
-
-        namespaces = {ref.namespace for ref in neighbour.stored | neighbour.rendered if ref.namespace}
-        allowed = {other.key.namespace, *(filter(tenant.has_namespace, namespaces) if tenant else ())}
+        allowed = _own_among(other, {ref.namespace for ref in neighbour.stored | neighbour.rendered})
 
         def own(refs: frozenset[Ref]) -> frozenset[Ref]:
             return frozenset(ref for ref in refs if ref.namespace in allowed)
@@ -50,3 +45,9 @@ def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbo
         return Neighbour(neighbour.key, own(neighbour.stored), own(neighbour.rendered), brings=neighbour.brings)
 
     return list(map(confined, neighbours))
+
+
+def _own_among(s: Situation, namespaces: set[str]) -> set[str]:
+    """Those that are the release's own or its tenant's."""
+    tenant = s.snapshot.tenants.get(s.tenant_name or "")
+    return {name for name in namespaces - {""} if name == s.key.namespace or (tenant and tenant.has_namespace(name))}
