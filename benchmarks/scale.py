@@ -10,9 +10,10 @@ from pathlib import Path
 from benchmarks.daemon import Daemon
 from benchmarks.fleets import CHART, DeepFleet, cluster, new_repo, wide_fleet
 from benchmarks.rows import Row
-from gitsync.helm.program import Helm
-from gitsync.objects import marks, parsing
-from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.model import marks
+from gitsync.model.ledger_entry import NO_ENTRY
+from gitsync.objects import parsing
+from gitsync.release.helm import Helm
 from gitsync.rules.remember import needed_later
 from gitsync.sandbox.controlplane import write_kubeconfig
 from gitsync.settings import load_settings
@@ -63,7 +64,7 @@ def stand_in_fleet(tools, clusters, *, soaking):
     repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": "wide"})
     repo.push()
     settings = load_settings(None, {"repo": repo.url, "cache_dir": tools.folder / "snapshots"})
-    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+    with contextlib.closing(Sources(settings, Helm("false").run)) as sources:
         snapshot = sources.load_when_fetched()
     records = {
         name: [_record(snapshot, key, is_behind=soaking and name not in canaries) for key in snapshot.keys(name)]

@@ -11,8 +11,8 @@ from statistics import median
 from benchmarks.daemon import Daemon
 from benchmarks.fleets import DeepFleet, cluster, timed, wide_fleet, write_helmfile
 from benchmarks.rows import Row
-from gitsync.fleet.snapshot import changed_keys
-from gitsync.helm.program import Helm
+from gitsync.model.snapshot import changed_keys
+from gitsync.release.helm import Helm
 from gitsync.settings import load_settings
 from gitsync.sources.sources import Sources
 
@@ -79,7 +79,7 @@ def snapshots(tools, repeats):
     def first_load(repo, measure):
         """From a fetched mirror."""
         settings = load_settings(None, {"repo": repo.url, "cache_dir": tools.folder / "snapshots"})
-        with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+        with contextlib.closing(Sources(settings, Helm("false").run)) as sources:
             sources.repository(repo.url)
             sources.changed.wait()
             gc.collect()
@@ -106,7 +106,7 @@ def snapshots(tools, repeats):
     }
     settings = load_settings(None, {"repo": large.url, "cache_dir": tools.folder / "snapshots"})
     pushes = {path: [] for path in edits}
-    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+    with contextlib.closing(Sources(settings, Helm("false").run)) as sources:
         old = sources.load_when_fetched()
         for number in range(repeats + 2):
             for path, (affected, content) in edits.items():

@@ -17,13 +17,13 @@ from gitsync.base.errors import GitsyncError
 from gitsync.base.logs import log
 from gitsync.base.text import without_credentials
 from gitsync.engine.engine import Engine
-from gitsync.helm.program import Helm
 from gitsync.kube.config import Kubeconfig, kubeconfig_paths
-from gitsync.notify.outlets import Outlets
-from gitsync.overview.replicas import Replicas
-from gitsync.overview.view import Overview
+from gitsync.release.helm import Helm
 from gitsync.settings import Settings, load_settings
 from gitsync.sources.worktree import checked_out_branch
+from gitsync.status.outlets import Outlets
+from gitsync.status.overview import Overview
+from gitsync.status.replicas import Replicas
 from gitsync.web.metrics import Metrics
 from gitsync.web.server import Server
 

@@ -1,29 +1,285 @@
-"""One bare mirror for each repository URL: fetch it, heal it, and read trees at its refs."""
+"""One bare mirror for each Git URL: fetching it, healing it, and reading the files of its commits.
+
+Files are read from Git's objects, never with `git archive`, which rewrites and omits some.
+"""
 
 import contextlib
 import fcntl
 import glob
 import hashlib
 import os
+import posixpath
 import re
 import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, TypeAlias
+from subprocess import PIPE
+from typing import IO, Any, NamedTuple, Protocol, TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import listing, one_line, without_credentials
-from gitsync.git.tree import ObjectStore, Tree
 
+FOLDER, SYMLINK, SUBMODULE = "040000", "120000", "160000"
+MAX_FILE_BYTES = 5 * 2**20  # helm's own limit for a file of a chart
+MAX_FOLDER_FILES = 100_000
+_MAX_SYMLINKS = 40
+_MAX_LISTING_BYTES = 2**28
+_LISTINGS_KEPT = 16
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 Refs: TypeAlias = dict[str, str]
 
 _HEAD = "refs/gitsync/head"
 _TREES_KEPT = 1024
 _BRANCHES_AND_TAGS = ("refs/heads/*", "refs/tags/*")
 _PASSWORD_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$GITSYNC_GIT_USER" "$GITSYNC_GIT_PASSWORD"; }; f'
+
+
+class Damaged(GitsyncError):
+    pass
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+
+class ObjectStore:
+    """One repository's objects, through GitPython's command wrapper. Safe across threads, which `git.Repo` is not."""
+
+    def __init__(
+        self,
+        git_dir: Path,
+        environment: Mapping[str, str] | None = None,
+        on_damage: Callable[[], None] = lambda: None,
+        heal: Callable[[], object] = lambda: None,
+    ) -> None:
+        from git import Git  # imported late: the import itself fails where git is missing
+
+        self._git: Any = Git()
+        self._git.update_environment(GIT_DIR=str(git_dir), GIT_NO_REPLACE_OBJECTS="1", **(environment or {}))
+        self._lock = threading.Lock()
+        self._reader: Any = None
+        self._on_damage = on_damage
+        self._heal = heal
+        self.listing = lru_cache(_LISTINGS_KEPT)(self._read_listing)  # the entries of a folder, by its id
+
+    def git(self, *arguments: str) -> str:
+        status, output, errors = self._git.execute(
+            ["git", *arguments], with_extended_output=True, with_exceptions=False
+        )
+        if status:
+            raise GitsyncError(f"git {arguments[0]} failed: {one_line(errors)}")
+        return str(output)
+
+    def commit(self, revision: str) -> str | None:
+        try:
+            return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        except GitsyncError:
+            return None
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        found = self.commit(ancestor)
+        return found is not None and not self.git("rev-list", "-1", found, f"^{commit}")
+
+    def tree(self, revision: str, folder: str = "", *, commit: str | None = None) -> "Tree":
+        """`revision` is the full id of a commit or a tree. Only the folders that are asked for are ever read."""
+        entries = _LazyEntries(self, Entry(FOLDER, revision))
+        self.listing(revision)  # so that damage shows now
+        root = entries.get(folder) if folder else Entry(FOLDER, revision)
+        return Tree(self, _LazyEntries(self, root or Entry("", "")), commit or revision, folder)
+
+    def _read_listing(self, tree: str) -> dict[str, Entry]:
+        with self._lock:
+            size, content = self._cat_file(f"{tree}^{{tree}}", _MAX_LISTING_BYTES)
+        if len(content) != size:
+            raise self._damaged(f"cannot read the folder {tree[:12]}")
+        # Each entry is a mode, a name, and an id as long as the folder's own.
+        found = re.findall(rb"(\d+) ([^\0]*)\0(.{%d})" % (len(tree) // 2), content, re.DOTALL)
+        listing = {name.decode(errors="surrogateescape"): Entry(_mode(mode), id.hex()) for mode, name, id in found}
+        # Git refuses to write such names, but a crafted tree can hold them.
+        return {name: entry for name, entry in listing.items() if name not in ("", ".", "..") and "/" not in name}
+
+    def read(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
+        with self._lock:
+            size, content = self._cat_file(blob, most)
+        if size > most:
+            raise GitsyncError(f"{name} is larger than {most >> 20} MiB; split or remove it")
+        if len(content) != size:
+            raise self._damaged(f"cannot read {name}")
+        if content.startswith(_LFS_POINTER):
+            raise GitsyncError(f"{name} is a Git LFS pointer; commit the file itself")
+        return content
+
+    def read_or_heal(self, blob: str, name: str, most: int = MAX_FILE_BYTES) -> bytes:
+        """Reads a blob. If the local copy is damaged, it waits for a fetch and reads again."""
+        try:
+            return self.read(blob, name, most)
+        except Damaged:
+            self._heal()
+            return self.read(blob, name, most)
+
+    def close(self) -> None:
+        """Ends the long-running `git cat-file`. The next read starts another."""
+        with self._lock:
+            self._reader = None  # GitPython ends the process
+
+    def _cat_file(self, blob: str, most: int) -> tuple[int, bytes]:
+        """Not GitPython's own reader, which refuses SHA-256 ids."""
+        try:
+            self._reader = reader = self._reader or self._git.cat_file("--batch", istream=PIPE, as_process=True)
+            reader.stdin.write(f"{blob}\n".encode())
+            reader.stdin.flush()
+            size = int(reader.stdout.readline().split()[2])
+            if size <= most:
+                return size, reader.stdout.read(size + 1)[:-1]
+        except (IndexError, ValueError, OSError):
+            size = 1
+        self._reader = None
+        return size, b""
+
+    def _damaged(self, detail: str) -> GitsyncError:
+        self.close()
+        self._on_damage()
+        return Damaged(f"the local copy of the repository is damaged ({detail})")
+
+
+def _mode(written: bytes) -> str:
+    return written.decode().zfill(len(FOLDER))
+
+
+class Entries(Protocol):
+    """What is at each path, with no symlink followed."""
+
+    def get(self, path: str) -> Entry | None: ...
+
+    def children(self, folder: str) -> list[str]: ...
+
+
+class _LazyEntries:
+    """Remembers only the paths that were asked for, so a large repository costs little. Safe across threads."""
+
+    def __init__(self, store: ObjectStore, root: Entry) -> None:
+        self._store = store
+        self._root = root
+        self._known: dict[str, Entry | None] = {}  # any thread adds to these two
+        self._children: dict[str, list[str]] = {}
+
+    def get(self, path: str) -> Entry | None:
+        if path not in self._known:
+            parent, _, name = path.rpartition("/")
+            self._known[path] = None if path.startswith("/") else self._listing(parent).get(name)
+        return self._known[path]
+
+    def children(self, folder: str) -> list[str]:
+        if folder not in self._children:
+            listing = self._listing(folder)
+            self._known.update((posixpath.join(folder, name), entry) for name, entry in listing.items())
+            self._children[folder] = list(listing)
+        return self._children[folder]
+
+    def _listing(self, folder: str) -> Mapping[str, Entry]:
+        entry = self.get(folder) if folder else self._root
+        return self._store.listing(entry.id) if entry and entry.mode == FOLDER else {}
+
+
+class Tree:
+    """Immutable. Paths are relative to the root; symlinks are followed for as long as they stay below it."""
+
+    def __init__(
+        self,
+        store: ObjectStore,
+        entries: Entries,
+        commit: str,
+        folder: str = "",
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.store = store
+        self.commit = commit
+        self.folder = folder  # the root's path in the repository
+        self._entries = entries
+        self._note = note
+
+    def at(self, commit: str) -> "Tree":
+        """The same folder at another commit."""
+        return self if commit == self.commit else self.store.tree(commit, self.folder)
+
+    def noting(self, note: Callable[[str], None]) -> "Tree":
+        """The same tree, but it calls `note` with each path that is looked up, and with its real path."""
+        return Tree(self.store, self._entries, self.commit, self.folder, note)
+
+    def find(self, path: str) -> tuple[str, Entry] | None:
+        """The real path and its entry, or None if nothing is there."""
+        self._note(path)
+        entry = self._entries.get(path)
+        if entry and entry.mode not in (SYMLINK, SUBMODULE):
+            return path, entry
+        if path.startswith("/"):
+            raise GitsyncError(f"{path} is absolute; write it from the repository's root")
+        return self._follow("", path, path, [])
+
+    def _follow(self, here: str, path: str, asked: str, links: list[str]) -> tuple[str, Entry] | None:
+        for part in path.split("/"):
+            if part in ("", "."):
+                continue
+            if part == ".." and not here:
+                raise GitsyncError(f"{asked} leads out of the repository; keep the file inside it")
+            here = posixpath.dirname(here) if part == ".." else posixpath.join(here, part)
+            entry = self._entries.get(here) if here else Entry(FOLDER, "")
+            if entry is None:
+                return None
+            if entry.mode == SUBMODULE:
+                raise GitsyncError(f"{here} is a submodule; name its repository with `git:`, or commit the files")
+            if entry.mode == SYMLINK:
+                here = self._target(here, entry, asked, links)
+        self._note(here)
+        return here, self._entries.get(here) or Entry(FOLDER, "")
+
+    def _target(self, link: str, entry: Entry, asked: str, links: list[str]) -> str:
+        links.append(link)
+        if len(links) > _MAX_SYMLINKS:
+            raise GitsyncError(f"{asked} is a loop of symlinks; point it at a real file")
+        target = self.store.read(entry.id, link).decode(errors="surrogateescape")
+        if target.startswith("/"):
+            raise GitsyncError(f"the symlink {link} leads out of the repository; keep its target inside it")
+        found = self._follow(posixpath.dirname(link), target, asked, links)
+        if found is None:
+            raise GitsyncError(f"the symlink {link} points at {target}, which is missing; fix or remove it")
+        return found[0]
+
+    def blob(self, path: str) -> str | None:
+        found = self.find(path)
+        if found and found[1].mode == FOLDER:
+            raise GitsyncError(f"{path} is a folder; name a file")
+        return found[1].id if found else None
+
+    def walk(self, folder: str, skip: Callable[[str, bool], bool]) -> Iterator[tuple[str, str, bool]]:
+        """Each file as (path below the folder, blob, whether a symlink led to it).
+
+        `skip` is asked with the path and whether it is a folder.
+        """
+        start = self.find(folder)
+        pending = [(start[0], "", False)] if start else []
+        visited = 0
+        while pending:
+            real, shown, linked = pending.pop()
+            for name in self._entries.children(real):
+                child, path = posixpath.join(real, name), shown + name
+                mode = (self._entries.get(child) or Entry("", "")).mode
+                if skip(path, mode in (FOLDER, SUBMODULE)):
+                    continue
+                if (visited := visited + 1) > MAX_FOLDER_FILES or path.count("/") > 100:
+                    raise GitsyncError(f"{folder} holds a loop of symlinks, or over {MAX_FOLDER_FILES:,} files")
+                found = self.find(child)
+                assert found
+                if found[1].mode != FOLDER:
+                    yield path, found[1].id, linked or mode == SYMLINK
+                elif not skip(path, True):
+                    pending.append((found[0], f"{path}/", linked or mode == SYMLINK))
 
 
 class Mirror:

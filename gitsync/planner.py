@@ -7,7 +7,9 @@ unknown, needs approval, gated, act. A rule that lacks a fact raises `Missing`; 
 from dataclasses import replace
 
 from gitsync.base.text import duration, listing, timestamp
-from gitsync.fleet.snapshot import Wanted
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import Wanted
 from gitsync.rules import (
     accounts,
     backoff,
@@ -21,8 +23,6 @@ from gitsync.rules import (
     uninstall,
     unwanted,
 )
-from gitsync.rules.cluster_state import RecordStatus
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CheckAccount, CheckDrift, Inspect, Missing, Render
 from gitsync.rules.reasons import install_or_upgrade, previous_profile
 from gitsync.rules.remember import FIGHT_WINDOW

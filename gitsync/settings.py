@@ -11,9 +11,9 @@ from pydantic.alias_generators import to_camel
 
 from gitsync.base import goyaml
 from gitsync.base.errors import FileError, GitsyncError, Problem, UsageError
-from gitsync.fleet.documents import explain_faults
-from gitsync.fleet.fields import Duration, Model, RepoPath, SelectorField, Text, matching
-from gitsync.fleet.selectors import Selector
+from gitsync.model.documents import explain_faults
+from gitsync.model.fields import Duration, Model, RepoPath, SelectorField, Text, matching
+from gitsync.model.selectors import Selector
 
 
 def _repository(url: str) -> str:

@@ -4,7 +4,7 @@ from gitsync.applier import deploy, finish, repairs, rollback, uninstall
 from gitsync.applier.work import FailedRevision, LeaseLost, Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.objects import Refused
-from gitsync.rules.codes import Action, Code
+from gitsync.model.codes import Action, Code
 
 __all__ = ["FailedRevision", "LeaseLost", "Superseded", "Work", "apply"]
 

@@ -5,8 +5,9 @@ from functools import partial
 
 from gitsync.applier.work import Work
 from gitsync.base.errors import GitsyncError
-from gitsync.objects import manifests, merge
-from gitsync.objects.manifests import Objects
+from gitsync.model import manifests
+from gitsync.model.manifests import Objects
+from gitsync.objects import merge
 from gitsync.rules.facts import LiveObject
 
 

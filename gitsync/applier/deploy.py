@@ -5,13 +5,14 @@ from functools import partial
 from gitsync.applier import clearing, failures, finish, preparation, stored
 from gitsync.applier.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
-from gitsync.helm.program import HelmError
+from gitsync.base.messages import HelmError
 from gitsync.kube.objects import Refused
 from gitsync.kube.records import identity_labels
-from gitsync.objects import manifests, marks, parsing, twins
-from gitsync.objects.manifests import Objects, Ref
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import last_deployed
+from gitsync.model.manifests import Objects, Ref
+from gitsync.objects import parsing, twins
 from gitsync.rules import revisions
-from gitsync.rules.cluster_state import last_deployed
 from gitsync.rules.deploy import may_have_older_objects
 from gitsync.rules.outcome import record_for
 from gitsync.rules.situation import Situation

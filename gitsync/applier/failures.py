@@ -5,8 +5,8 @@ import contextlib
 from gitsync.applier import clearing
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
+from gitsync.base.messages import HelmError
 from gitsync.base.text import listing
-from gitsync.helm.program import HelmError
 from gitsync.kube import readiness
 from gitsync.rules import backoff, deploy, revisions
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from gitsync.applier import failures, preparation, stored, verify
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.snapshot import as_marked
-from gitsync.helm.program import HelmError
-from gitsync.objects import marks
-from gitsync.objects.manifests import Ref
+from gitsync.base.messages import HelmError
+from gitsync.model import marks
+from gitsync.model.cluster_state import History
+from gitsync.model.codes import Code
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import as_marked
 from gitsync.rules import readiness
-from gitsync.rules.cluster_state import History
-from gitsync.rules.codes import Code
 from gitsync.rules.deploy import may_have_older_objects
 
 

@@ -6,11 +6,12 @@ from functools import partial
 
 from gitsync.applier.work import Work
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.snapshot import as_marked
 from gitsync.kube.objects import Refused
-from gitsync.objects import drift, manifests, marks, merge, twins
-from gitsync.objects.manifests import Json, Objects, Ref
-from gitsync.rules.cluster_state import last_deployed
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import last_deployed
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.model.snapshot import as_marked
+from gitsync.objects import drift, merge, twins
 
 
 def take_over(work: Work, wanted: Objects) -> None:

@@ -2,8 +2,8 @@
 
 from gitsync.applier import stored, verify
 from gitsync.applier.work import Work
-from gitsync.objects import manifests, marks
-from gitsync.rules.cluster_state import RecordStatus, last_deployed
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import RecordStatus, last_deployed
 
 
 def unlock(work: Work) -> None:

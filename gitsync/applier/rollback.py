@@ -5,7 +5,7 @@ import contextlib
 from gitsync.applier import clearing, failures, preparation, stored, verify
 from gitsync.applier.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
-from gitsync.helm.program import HelmError
+from gitsync.base.messages import HelmError
 from gitsync.kube.api import KubeError
 from gitsync.objects import merge
 from gitsync.rules import backoff

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 
 from gitsync.applier.work import Work
+from gitsync.model.cluster_state import Record, RecordStatus
+from gitsync.model.manifests import Json, Objects, Ref
 from gitsync.objects import parsing
-from gitsync.objects.manifests import Json, Objects, Ref
 from gitsync.rules import revisions
-from gitsync.rules.cluster_state import Record, RecordStatus
 
 
 def set_status(work: Work, record: Record, status: RecordStatus, **more: str) -> None:

@@ -2,15 +2,15 @@
 
 from gitsync.applier import clearing, failures, preparation, stored
 from gitsync.applier.work import Superseded, Work
+from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.schema import Approval
-from gitsync.helm import messages
-from gitsync.helm.program import HelmError
+from gitsync.base.messages import HelmError
 from gitsync.kube.objects import Refused
-from gitsync.objects import manifests, marks
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.ledger_entry import LedgerEntry
+from gitsync.model.schema import Approval
 from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_text
-from gitsync.rules.cluster_state import RecordStatus
-from gitsync.rules.ledger_entry import LedgerEntry
 
 
 def run(work: Work) -> None:

@@ -10,11 +10,12 @@ from functools import partial
 from itertools import chain
 
 from gitsync.applier.work import Work
-from gitsync.base.parallel import side_by_side
 from gitsync.base.text import listing
+from gitsync.base.threads import side_by_side
 from gitsync.kube.objects import Refused
-from gitsync.objects import diff, drift, manifests, marks, merge
-from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.model import manifests, marks
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.objects import diff, drift, merge
 
 
 def objects(work: Work, wanted: Objects, version: int, *, marked: bool) -> None:

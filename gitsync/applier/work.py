@@ -6,16 +6,16 @@ from functools import cached_property
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.helm.program import Helm, Target
-from gitsync.helm.redaction import redacted_warning
+from gitsync.base.messages import redacted_warning
+from gitsync.engine.inspector import Inspector
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.objects import LiveObjects
 from gitsync.kube.records import Records
-from gitsync.objects.manifests import Json, Objects, Ref
-from gitsync.observe.composer import Composed
-from gitsync.observe.inspector import Inspector
-from gitsync.rules.cluster_state import Record
-from gitsync.rules.ledger_entry import LedgerEntry
+from gitsync.model.cluster_state import Record
+from gitsync.model.ledger_entry import LedgerEntry
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.release.additions import Composed
+from gitsync.release.helm import Helm, Target
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 

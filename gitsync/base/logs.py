@@ -1,12 +1,15 @@
-"""One line for each decision, on stderr, as text or JSON."""
+"""The log: one line for each decision, on stderr, as text or JSON. Errors that nobody foresaw are logged here too."""
 
 import json
 import logging
 import sys
+import traceback
 
+from gitsync.base.errors import GitsyncError
 from gitsync.base.text import printable, timestamp
 
 _logger = logging.getLogger("gitsync")
+_reported: set[tuple[type, str, int | None]] = set()  # only ever added to, so it needs no lock
 
 
 def log(level: int, message: str, *, exc_info: bool = False, **fields: str | None) -> None:
@@ -56,3 +59,17 @@ def configure(style: str) -> None:
     handler.setFormatter(_Json() if style == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     _logger.setLevel(logging.INFO)
+
+
+def describe(error: Exception, **fields: str) -> str:
+    """Returns the message for an error. For one that gitsync did not foresee, it also logs the traceback.
+
+    Call it inside the `except` block. Each place in the code is logged only once.
+    """
+    if isinstance(error, GitsyncError | OSError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if (place := (type(error), frame.filename, frame.lineno)) not in _reported:
+        _reported.add(place)
+        log(logging.ERROR, "internal error", exc_info=True, **fields)
+    return f"internal error ({type(error).__name__}); please report the logged traceback"

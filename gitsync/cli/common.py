@@ -1,30 +1,28 @@
 """What the commands share: the settings as flags, output, progress and errors."""
 
-import atexit
 import contextlib
-import gc
 import json
 import os
 import shutil
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.base.errors import UsageError
 from gitsync.base.text import printable
-
-if TYPE_CHECKING:
-    from gitsync.fleet.snapshot import Key
-    from gitsync.report.plan import Json, Plan
-    from gitsync.settings import Settings
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key
+from gitsync.settings import Settings, load_settings
+from gitsync.sources.worktree import repository_here
+from gitsync.status.markdown import plan_markdown
+from gitsync.status.plan import Plan
+from gitsync.status.terminal import plan_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Set inside Git hooks, where they would point our git at the wrong repository.
-_GIT_CONTEXT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
+
 _FLAGS = {
     "repo": ("URL", "The fleet repository: a Git URL or a folder."),
     "ref": ("REF", "Its branch, tag or commit.  [default: the remote's HEAD]"),
@@ -53,33 +51,6 @@ _FLAGS = {
     "forge-token-file": ("FILE", "A token that may write commit statuses."),
     "notify-file": ("FILE", "An Apprise configuration: where to send notifications."),
 }
-
-
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
-            os.environ.pop(name, None)
-        threading.excepthook = _die_loudly
-        atexit.register(gc.freeze)  # or Python spends a tenth of a short command on collecting at its exit
-        try:
-            return super().invoke(ctx)
-        except UsageError as error:
-            raise click.UsageError(printable(str(error))) from None
-        except BrokenPipeError:
-            raise
-        except (GitsyncError, OSError) as error:
-            click.echo(f"error: {printable(str(error))}", err=True)
-            sys.exit(1)
-
-
-def _die_loudly(failure: threading.ExceptHookArgs) -> None:
-    """With one of its threads gone, the process would look alive and do nothing."""
-    threading.__excepthook__(failure)
-    sys.stderr.flush()
-    os._exit(1)
 
 
 def settings_flags(last: str) -> Callable[[F], F]:
@@ -119,17 +90,14 @@ def filter_flags(*, required: bool) -> Callable[[F], F]:
     return lambda command: filters(profile(command))
 
 
-def repository_settings(config: str | None, flags: dict[str, Any]) -> "Settings":
+def repository_settings(config: str | None, flags: dict[str, Any]) -> Settings:
     """With no repository set, that is the one in this folder."""
-    from gitsync.settings import load_settings
-    from gitsync.sources.worktree import repository_here
 
     settings = load_settings(config, flags)
     return settings if settings.repo else load_settings(config, flags | repository_here())
 
 
-def key_of(argument: str) -> "Key":
-    from gitsync.fleet.snapshot import Key
+def key_of(argument: str) -> Key:
 
     if argument.count("/") != 2:
         raise UsageError(f'"{argument}" is not CLUSTER/NAMESPACE/NAME')
@@ -137,12 +105,12 @@ def key_of(argument: str) -> "Key":
 
 
 def show(
-    document: "Json", output: str, text: Callable[[int | None], str], markdown: Callable[[], str] | None = None
+    document: Json, output: str, text: Callable[[int | None], str], markdown: Callable[[], str] | None = None
 ) -> None:
     if output == "json":
         click.echo(json.dumps(document, indent=2))
     elif output == "markdown":
-        from gitsync.report.markdown import fenced
+        from gitsync.status.markdown import fenced
 
         click.echo(markdown() if markdown else fenced([click.unstyle(text(None))]))
     else:
@@ -152,9 +120,7 @@ def show(
         click.echo(text(width), color=colour and not os.environ.get("NO_COLOR"))
 
 
-def show_plan(plan: "Plan", output: str, verbose: bool) -> None:
-    from gitsync.report.markdown import plan_markdown
-    from gitsync.report.terminal import plan_text
+def show_plan(plan: Plan, output: str, verbose: bool) -> None:
 
     document = plan.to_json()
     show(

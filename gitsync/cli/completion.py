@@ -1,4 +1,4 @@
-"""`gitsync completion`: its flags and its output."""
+"""`gitsync completion`."""
 
 import click
 

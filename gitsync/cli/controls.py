@@ -1,20 +1,47 @@
-"""`gitsync pause`, `resume`, `rollback`, `retry` and `promote`: their flags and their output."""
+"""`pause`, `resume`, `rollback`, `retry` and `promote`: store the controls, and carry them out if no daemon will."""
 
+import contextlib
+import getpass
 import signal
+import socket
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import click
 
-from gitsync.base.errors import GitsyncError, UsageError, problems_of
+from gitsync.base import logs
+from gitsync.base.errors import GitsyncError, Problem, UsageError, problems_of
 from gitsync.base.text import one_line, parse_duration
+from gitsync.base.threads import side_by_side
 from gitsync.cli.common import F, filter_flags, output_flag, progress, repository_settings, settings_flags, show
-
-if TYPE_CHECKING:
-    from gitsync.report.controls import Outcome
+from gitsync.cli.sync import sync_once
+from gitsync.engine.cluster_watch import ClusterWatch, Role
+from gitsync.engine.workspace import Workspace
+from gitsync.kube import events
+from gitsync.kube.api import Api
+from gitsync.model.codes import Code
+from gitsync.model.control import Control
+from gitsync.model.filters import Filters
+from gitsync.model.schema import NAME_LABEL
+from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.snapshot import Key
+from gitsync.rules import ordered
+from gitsync.rules.orders import NothingToDo, Order, Request
+from gitsync.rules.situation import Situation
+from gitsync.settings import Settings, load_settings
+from gitsync.status.controls import Outcome, Touched, controls_text, touched_text
+from gitsync.status.forecast import ShowProgress
+from gitsync.status.plan import Plan
+from gitsync.status.survey import Survey, select
 
 _MOST_REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
+_RUN_HELM = ("rollback", "retry", "promote")
+_Givers = dict[str, tuple[str, float]]  # for each cluster: who we are there, and its time
 
 
 def _reason(text: str) -> str:
@@ -99,13 +126,6 @@ def _give(
     output: str,
     **flags: Any,
 ) -> None:
-    from gitsync.base import logs
-    from gitsync.commands.control import Invocation, give
-    from gitsync.commands.filters import Filters
-    from gitsync.commands.orders import Request
-    from gitsync.commands.workspace import Workspace
-    from gitsync.report.controls import Outcome, controls_text
-    from gitsync.settings import load_settings
 
     own = {name: flags.pop(name) for name in ("reason", "lasts", "revision", "force") if flags.get(name)}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -123,10 +143,134 @@ def _give(
     sys.exit(outcome.exit_code())
 
 
-def _confirm(outcome: "Outcome") -> None:
+def _confirm(outcome: Outcome) -> None:
     """Asks a person before several different releases go back, since a short filter is easily typed."""
-    from gitsync.report.controls import touched_text
 
     if outcome.verb == "rollback" and len({key.release for key in outcome.touched}) > 1 and sys.stdin.isatty():
         click.echo("\n".join(touched_text(outcome.to_json(), None)), err=True)
         click.confirm("Roll all of these back?", abort=True, err=True)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How a control's command was started, and how it reaches the person who started it."""
+
+    dry_run: bool
+    # A folder's last commit may never have been pushed. So it is deployed only where someone has named the repository.
+    may_deploy: bool
+    confirm: Callable[[Outcome], None]  # sees what will be touched, before anything is written
+    progress: Callable[[], AbstractContextManager[ShowProgress]]
+
+
+def give(settings: Settings, workspace: Workspace, request: Request, invocation: Invocation) -> Outcome:
+    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
+        with invocation.progress() as progress:
+            situations, errors = select(survey, request.filters, progress)
+            outcome = Outcome(request.verb, survey.snapshot.commit, errors, dry_run=invocation.dry_run)
+            givers = _givers(survey, situations)
+            orders = _orders(survey, request, situations, givers, outcome)
+            if request.verb in _RUN_HELM:
+                _foresee(survey, orders, outcome, progress)
+        if invocation.dry_run:
+            return outcome
+        invocation.confirm(outcome)
+        stored = _store(survey, request, orders, givers, outcome)
+    unattended = [s.key for s in stored if not s.access.other_holder]
+    outcome.holders = sorted({s.access.other_holder for s in stored if s.access.other_holder})
+    may_run_helm = request.verb == "rollback" or (request.verb in _RUN_HELM and invocation.may_deploy)
+    if ours := [key for key in unattended if may_run_helm and not orders[key][1].is_behind]:
+        with invocation.progress() as progress:
+            outcome.synced = _carry_out(settings, ours, progress)
+    if request.verb != "pause":
+        outcome.unattended = sorted({key.cluster for key in unattended if key not in ours})
+    return outcome
+
+
+def _givers(survey: Survey, situations: list[Situation]) -> _Givers:
+    clusters = sorted({s.key.cluster for s in situations})
+    apis = [survey.clusters.connected[name].client.api for name in clusters]
+    return dict(zip(clusters, side_by_side(lambda api: (_who(api), api.now()), apis), strict=True))
+
+
+def _orders(
+    survey: Survey, request: Request, situations: list[Situation], givers: _Givers, outcome: Outcome
+) -> dict[Key, tuple[Situation, Order]]:
+    orders = {}
+    for s in situations:
+        by, now = givers[s.key.cluster]
+        try:
+            s, order = survey.observer.ask(partial(request.order, by=by, now=now), s)
+        except NothingToDo as why:
+            outcome.untouched[s.key] = str(why)
+        except GitsyncError as error:
+            outcome.errors.append(s.snapshot.problem_of_release(s.key, s.profile, f"{s.key} {error}"))
+        else:
+            orders[s.key], outcome.touched[s.key] = (s, order), Touched(order.does, order.added)
+    return orders
+
+
+def _who(api: Api) -> str:
+    """The name that the cluster knows us by. It is often shared, so the account on this machine follows it."""
+    account = socket.gethostname()
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        account = f"{getpass.getuser()} on {account}"
+    with contextlib.suppress(GitsyncError, KeyError):
+        review = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return one_line(f"{review['status']['userInfo']['username']} ({account})", 200)
+    return account
+
+
+def _foresee(
+    survey: Survey, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome, progress: ShowProgress
+) -> None:
+    """Asks the planner what it will make of each control."""
+    controlled = (ordered.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
+    for forecast in survey.look_at(controlled, progress):
+        step = next(iter(forecast.steps), None)
+        if step and step.code is not Code.ROLLED_BACK:
+            outcome.touched[forecast.s.key] = replace(outcome.touched[forecast.s.key], step=step)
+
+
+def _store(
+    survey: Survey, request: Request, orders: dict[Key, tuple[Situation, Order]], givers: _Givers, outcome: Outcome
+) -> list[Situation]:
+    """Writes to all clusters at once. Returns the releases whose controls are stored."""
+    by_cluster: dict[str, list[tuple[Situation, Order]]] = {}
+    for key, pair in orders.items():
+        by_cluster.setdefault(key.cluster, []).append(pair)
+    with ThreadPoolExecutor(32) as pool:
+        writes = {
+            name: pool.submit(_store_on, survey.clusters.connected[name], request, pairs, givers[name][0])
+            for name, pairs in by_cluster.items()
+        }
+    for name, write in writes.items():
+        try:
+            write.result()
+        except GitsyncError as error:
+            outcome.errors.append(Problem(None, None, f"cluster {name}: nothing is changed there: {error}"))
+            for s, _ in by_cluster.pop(name):
+                del outcome.touched[s.key]
+    return [s for pairs in by_cluster.values() for s, _ in pairs]
+
+
+def _store_on(watch: ClusterWatch, request: Request, orders: list[tuple[Situation, Order]], by: str) -> None:
+    added = Control.joined(control for _, order in orders for control in order.added)
+    watch.fleet_state.controls.store(added, (control for _, order in orders for control in order.removed))
+
+    def announce(pair: tuple[Situation, Order]) -> None:
+        s, order = pair
+        message = (
+            f"{s.key.name} is resumed by {by}" if request.verb == "resume" else f"{s.key.name} is {order.added[0]}"
+        )
+        events.announce(watch.client.api, s.key, s.record.version if s.record else 1, request.verb.title(), message)
+
+    side_by_side(announce, orders)
+
+
+def _carry_out(settings: Settings, keys: list[Key], progress: ShowProgress) -> Plan:
+    """Takes the Leases, as `sync` would, and works these keys alone."""
+    clusters = Selector((Requirement(NAME_LABEL, tuple({key.cluster for key in keys})),))
+    plan = sync_once(settings.model_copy(update={"clusters": clusters}), progress, only=set(keys))
+    entries = [entry for entry in plan.entries if entry.step.code is not Code.ROLLED_BACK]
+    errors = [error for error in plan.errors if not plan.snapshot or error not in plan.snapshot.problems]
+    return replace(plan, entries=entries, errors=errors, unchanged=0)

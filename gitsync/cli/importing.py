@@ -1,19 +1,28 @@
-"""`gitsync import`: its flags and its output."""
+"""`import`: converts the fleet of another tool, writes it, and accounts for all that it has read."""
 
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+from click import style
 
 from gitsync.base.errors import GitsyncError, UsageError, problems_of
+from gitsync.base.text import count, listing, printable
 from gitsync.cli.common import F, output_flag, show
-
-if TYPE_CHECKING:
-    from gitsync.importers.drafts import Conversion
+from gitsync.fleet import scaffold
+from gitsync.fleet.scaffold import fleet_name, require_a_cluster_name
+from gitsync.importers.argocd.applications import convert as from_argocd
+from gitsync.importers.assembly import assemble
+from gitsync.importers.drafts import Conversion
+from gitsync.importers.flux.clusters import convert as from_flux
+from gitsync.importers.flux.walk import HOME, Hints
+from gitsync.importers.helmfile.releases import convert as from_helmfile
+from gitsync.model.manifests import Json
+from gitsync.release.helm import Helm
+from gitsync.status import terminal
 
 
 @click.group("import")
@@ -49,8 +58,6 @@ def flux(
     folder: Path, clusters: tuple[str, ...], variables: tuple[str, ...], substitute_from: tuple[str, ...], **flags: str
 ) -> None:
     """A Flux repository. Needs kustomize."""
-    from gitsync.importers.flux.clusters import convert
-    from gitsync.importers.flux.walk import HOME, Hints
 
     paths = {name: path or "" for name, path in _clusters(clusters, needs_a_value="PATH").items()}
     given = [
@@ -68,7 +75,7 @@ def flux(
         own: Hints({name: value for cluster, name, value in given if cluster in (None, own)}, everywhere)
         for own in paths
     }
-    _import(lambda: convert(folder, paths, hints), **flags)
+    _import(lambda: from_flux(folder, paths, hints), **flags)
 
 
 @importing.command()
@@ -88,11 +95,9 @@ def helmfile(file: str, clusters: tuple[str, ...], helm: str, **flags: str) -> N
 
     If each cluster has a file of its own, write {cluster} in FILE for its name.
     """
-    from gitsync.helm.program import Helm
-    from gitsync.importers.helmfile.releases import convert
 
     environments = _clusters(clusters)
-    _import(lambda: convert(file, environments, Helm(helm).path), **flags)
+    _import(lambda: from_helmfile(file, environments, Helm(helm).path), **flags)
 
 
 @importing.command()
@@ -100,9 +105,8 @@ def helmfile(file: str, clusters: tuple[str, ...], helm: str, **flags: str) -> N
 @_shared_flags
 def argocd(file: Path, **flags: str) -> None:
     """The output of `kubectl get applications -A -o yaml`."""
-    from gitsync.importers.argocd.applications import convert
 
-    _import(lambda: convert(file), **flags)
+    _import(lambda: from_argocd(file), **flags)
 
 
 def _parts(flag: str, text: str, pattern: str, expected: str) -> tuple[str, ...]:
@@ -112,7 +116,6 @@ def _parts(flag: str, text: str, pattern: str, expected: str) -> tuple[str, ...]
 
 
 def _clusters(flags: tuple[str, ...], needs_a_value: str | None = None) -> dict[str, str | None]:
-    from gitsync.commands.init import require_a_cluster_name
 
     clusters: dict[str, str | None] = {}
     for name, _, value in (flag.partition("=") for flag in flags):
@@ -123,10 +126,7 @@ def _clusters(flags: tuple[str, ...], needs_a_value: str | None = None) -> dict[
     return clusters
 
 
-def _import(convert: Callable[[], "Conversion"], out: str, name: str | None, output: str) -> None:
-    from gitsync.commands.importing import write_fleet
-    from gitsync.commands.init import fleet_name
-    from gitsync.report.importing import import_text
+def _import(convert: Callable[[], Conversion], out: str, name: str | None, output: str) -> None:
 
     fleet = fleet_name(name)
     try:
@@ -136,3 +136,48 @@ def _import(convert: Callable[[], "Conversion"], out: str, name: str | None, out
         result = {"version": 1, "kind": "import", "errors": errors, "warnings": [], "converted": {}, "left": []}
     show(result, output, lambda width: import_text(result, out, width))
     sys.exit(1 if result["errors"] else 3 if result["left"] else 0)
+
+
+def write_fleet(conversion: Conversion, folder: Path, name: str) -> Json:
+    if not (conversion.drafts or conversion.left):
+        raise GitsyncError("there is no release and no object to import; check what you have named")
+    files = assemble(conversion, name)
+    written = scaffold.write_new(folder, files) if conversion.drafts else []
+    counts = {
+        "clusters": len(conversion.clusters),
+        "releases": len({draft.release for draft in conversion.drafts.values()}),
+    }
+    return {"version": 1, "kind": "import", "errors": [], **conversion.to_json(), **counts, "files": len(written)}
+
+
+def import_text(result: Json, folder: str, width: int | None) -> str:
+    if result["errors"]:
+        return "\n".join([*terminal.problem_rows(result, width), "Nothing was written."])
+    rows = _folded("warning", [(w["file"], w["line"], *w["message"].split(": ", 1)) for w in result["warnings"]], width)
+    rows += _folded(
+        "left", [(e["file"], e["line"], f"{e['kind']} {e['name']}", e["reason"]) for e in result["left"]], width
+    )
+    for title, section in (("Converted", "converted"), ("The old tool's own, and not needed", "plumbing")):
+        if counts := ", ".join(f"{number} {kind}" for kind, number in result[section].items()):
+            rows += terminal.wrapped(printable(f"{title}: {counts}."), width)
+    left = f"; {count(len(result['left']), 'thing')} left for you" if result["left"] else ""
+    what = f"{count(result['releases'], 'release')} on {count(result['clusters'], 'cluster')}"
+    if not result["files"]:
+        return "\n".join([*rows, style(f"Nothing was written{left}.", bold=True)])
+    then = "Check each context in clusters/, and run `gitsync validate` and `gitsync plan` there."
+    return "\n".join([*rows, style(printable(f"Wrote {what} to {folder}{left}."), bold=True), then])
+
+
+def _folded(level: str, entries: list[tuple[str, int | None, str, str]], width: int | None) -> list[str]:
+    """Each reason once, with the documents that it is about."""
+    by_reason: dict[str, list[str]] = {}
+    for file, line, what, reason in entries:
+        by_reason.setdefault(reason, []).append(f"{file}{f':{line}' if line else ''} ({what})")
+    rows = []
+    for reason, places in by_reason.items():
+        rows.append(
+            style(f"{level}: ", fg="yellow" if level == "warning" else "red", bold=True)
+            + printable(listing(places, 100 if level == "left" else 3))
+        )
+        rows += terminal.wrapped(printable(reason), width, "    ")
+    return [*rows, ""] if rows else []

@@ -1,8 +1,10 @@
-"""`gitsync init`: its flags and its output."""
+"""`gitsync init`."""
 
 from pathlib import Path
 
 import click
+
+from gitsync.fleet.scaffold import scaffold
 
 
 @click.command()
@@ -14,7 +16,6 @@ import click
 @click.option("--context", help="That cluster's kubeconfig context.  [default: its name]")
 def init(folder: Path, name: str | None, cluster: str, context: str | None) -> None:
     """Start a fleet repository with one cluster and one release."""
-    from gitsync.commands.init import scaffold
 
     for path in scaffold(folder, name, cluster, context):
         click.echo(f"created {path}")

@@ -1,5 +1,6 @@
-"""`gitsync log`: its flags and its output."""
+"""`log`: each revision of some releases, from Helm's records and Git."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -15,6 +16,15 @@ from gitsync.cli.common import (
     show,
     verbose_flag,
 )
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.workspace import Workspace
+from gitsync.model.filters import Filters
+from gitsync.model.manifests import Json
+from gitsync.settings import Settings
+from gitsync.status import history
+from gitsync.status.forecast import ShowProgress
+from gitsync.status.history import document, log_text, read_log
+from gitsync.status.survey import Survey, select
 
 
 @click.command()
@@ -26,10 +36,6 @@ def log(
     config: str | None, filters: tuple[str, ...], profile: str | None, output: str, verbose: bool, **flags: Any
 ) -> None:
     """Show each revision: when, how it ended, its commit, and what it changed."""
-    from gitsync.commands.filters import Filters
-    from gitsync.commands.log import read_logs
-    from gitsync.commands.workspace import Workspace
-    from gitsync.report.log import document, log_text
 
     try:
         settings = repository_settings(config, flags)
@@ -41,3 +47,14 @@ def log(
         found = document({}, problems_of(error))
     show(found, output, lambda width: log_text(found, width, verbose=verbose))
     sys.exit(bool(found["errors"]))
+
+
+def read_logs(settings: Settings, workspace: Workspace, filters: Filters, progress: ShowProgress) -> Json:
+    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
+        situations, errors = select(survey, filters, progress)
+        logs = {}
+        for s in situations:
+            progress(f"reading {s.key}")
+            watch = survey.clusters.connected[s.key.cluster]
+            logs[s.key] = read_log(s.key, s.history, watch.client, watch.fleet_state.records, workspace.sources.blame)
+        return history.document(logs, errors)

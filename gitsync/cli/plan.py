@@ -1,12 +1,12 @@
-"""`gitsync plan`: its flags and its output."""
+"""`plan` against the clusters."""
 
-import gc
+import contextlib
 import sys
 from typing import Any
 
 import click
 
-from gitsync.base.errors import GitsyncError, UsageError, problems_of
+from gitsync.base.errors import GitsyncError, Problem, UsageError, problems_of
 from gitsync.cli.common import (
     folder_argument,
     include_flag,
@@ -17,6 +17,16 @@ from gitsync.cli.common import (
     show_plan,
     verbose_flag,
 )
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.workspace import Workspace
+from gitsync.model.schema import DriftMode
+from gitsync.settings import Settings, load_settings
+from gitsync.status.base_plan import plan_against_base
+from gitsync.status.forecast import ShowProgress, to_plan
+from gitsync.status.plan import Plan
+from gitsync.status.rows import control_row
+from gitsync.status.survey import Survey
+from gitsync.status.tables import control_text
 
 
 @click.command()
@@ -45,12 +55,6 @@ def plan(
 
     Reads DIR (default: this folder) with its uncommitted edits, or --repo. Writes nothing to any cluster.
     """
-    gc.set_threshold(20_000)  # start-up and large CRDs make many objects and little garbage
-    from gitsync.commands.plan import plan_against_clusters
-    from gitsync.commands.plan_base import plan_against_base
-    from gitsync.commands.workspace import Workspace
-    from gitsync.report.plan import Plan
-    from gitsync.settings import load_settings
 
     if folder and flags["repo"]:
         raise UsageError("give either DIR or --repo")
@@ -71,3 +75,16 @@ def plan(
         result = Plan(None, errors=problems_of(error))
     show_plan(result, output, verbose)
     sys.exit(result.exit_code(any_step=exit_code))
+
+
+def plan_against_clusters(settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool) -> Plan:
+    check_drift: frozenset[DriftMode] = frozenset({"correct", "warn"} if drift else {"correct"})
+    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, check_drift, whole_way=True)) as survey:
+        survey.load()
+        forecasts = survey.forecasts(lambda key: not survey.snapshot.is_unread(key), progress)
+        troubles = survey.clusters.troubles()
+        whole = len(troubles) == len(survey.snapshot.clusters) and not any(troubles.values())
+        plan = to_plan(survey.snapshot, forecasts, survey.problems(lambda _: True), whole=whole)
+        controls = (control_text(control_row(*pair)) for pair in survey.clusters.controls(survey.snapshot))
+        plan.warnings.extend(Problem(None, None, text) for text in controls)
+        return plan

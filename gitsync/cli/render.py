@@ -1,11 +1,27 @@
-"""`gitsync render`: its flags and its output."""
+"""`render`: the YAML that one release would get. It decrypts nothing, and reads no valuesFrom."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from gitsync.base import yamltext
+from gitsync.base.errors import GitsyncError
 from gitsync.base.text import printable
 from gitsync.cli.common import folder_argument, include_flag, key_of, kube_version_flag, progress, settings_flags
+from gitsync.cli.explain import explanation
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.workspace import Workspace
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Ref, Rendered
+from gitsync.model.schema import NAME_LABEL
+from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.snapshot import Key, Snapshot, Wanted
+from gitsync.settings import Settings, load_settings
+from gitsync.status.survey import Survey
+
+_HIDDEN = "(hidden)"
 
 
 @click.command()
@@ -25,16 +41,63 @@ def render(
     **flags: Any,
 ) -> None:
     """Print the YAML that a release would get, with secrets masked."""
-    from gitsync.commands import render as rendering
-    from gitsync.commands.workspace import Workspace
-    from gitsync.settings import load_settings
 
     key, settings = key_of(release), load_settings(config, flags)
     with progress():
         workspace = Workspace(settings, folder, kube_version, includes)
         workspace.helm.require_supported(settings.cache_dir)
-        rendered = rendering.live(settings, workspace, key) if live else rendering.offline(workspace, key)
+        rendered = _live(settings, workspace, key) if live else _offline(workspace, key)
     for warning in rendered.doubts + rendered.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
-    for document in rendering.documents(rendered):
+    for document in documents(rendered):
         click.echo(document, nl=False)
+
+
+def _offline(workspace: Workspace, key: Key) -> Rendered:
+    return workspace.renderer.render_offline(key, _winner(workspace.head(), key))
+
+
+def _live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
+    """With the cluster's `lookup` and capabilities, as its next install or upgrade would."""
+    only_there = Selector((Requirement(NAME_LABEL, (key.cluster,)),))
+    settings = settings.model_copy(update={"clusters": only_there})
+    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
+        survey.load()
+        winner, s = _winner(survey.snapshot, key), survey.situation(key)
+        if s.trouble:
+            raise GitsyncError(f"cluster {key.cluster}: {s.trouble.reason}")
+        winner = s.wanted if s.wanted and s.wanted.input else winner
+        made_from = winner.input
+        assert made_from
+        client = survey.clusters.connected[key.cluster].clients.of(winner.identity)
+        prepared = workspace.renderer.prepare(key, made_from, client, with_keys=False)
+        return workspace.renderer.render(key, prepared, client, upgrade=s.installed)
+
+
+def _winner(snapshot: Snapshot, key: Key) -> Wanted:
+    found = explanation(snapshot, key)
+    winner = next((claim for claim in snapshot.claims(key) if claim.profile == found["winner"]), None)
+    if winner is None:
+        raise GitsyncError(f"{key} is not wanted: {found['reason']}; see `gitsync explain {key}`")
+    if winner.problem:
+        raise GitsyncError(str(winner.problem))
+    return winner
+
+
+def documents(rendered: Rendered) -> Iterator[str]:
+    for objects in (rendered.crds, rendered.objects, rendered.hooks):
+        for ref, obj in objects.items():
+            yield f"---\n{yamltext.dump(_masked(ref, obj), blocks=True)}"
+
+
+def _masked(ref: Ref, obj: Json) -> Json:
+    """Even a Secret's annotations can repeat its data."""
+    if not ref.is_secret:
+        return obj
+    notes = {name: _HIDDEN for name in manifests.annotations(obj) if not name.startswith("helm.sh/")}
+    hidden = {
+        name: dict.fromkeys(obj[name], _HIDDEN) if isinstance(obj[name], dict) else _HIDDEN
+        for name in ("data", "stringData")
+        if obj.get(name)
+    }
+    return (manifests.annotated(obj, notes) if notes else obj) | hidden

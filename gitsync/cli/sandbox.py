@@ -1,9 +1,11 @@
-"""`gitsync sandbox`: its flags and its output. Not a stable interface."""
+"""`gitsync sandbox`. Not a stable interface."""
 
 import signal
 from pathlib import Path
 
 import click
+
+from gitsync.sandbox.session import run_sandbox
 
 
 @click.command()
@@ -15,7 +17,6 @@ import click
 )
 def sandbox(names: tuple[str, ...], file: Path | None) -> None:
     """Run local control planes to try gitsync on, until Ctrl-C."""
-    from gitsync.sandbox.session import run_sandbox
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_sandbox(list(dict.fromkeys(names)), file)

@@ -1,9 +1,11 @@
-"""`gitsync schema`: its flags and its output."""
+"""`gitsync schema`."""
 
 import json
 from pathlib import Path
 
 import click
+
+from gitsync.fleet.scaffold import json_schemas
 
 _KINDS = ("fleet", "cluster", "profile")
 
@@ -19,7 +21,6 @@ _KINDS = ("fleet", "cluster", "profile")
 )
 def schema(kind: str | None, folder: Path | None) -> None:
     """Print JSON Schemas for editors: one kind's, or all three by name."""
-    from gitsync.commands.init import json_schemas
 
     schemas = {name: found for name, found in json_schemas().items() if kind in (None, name)}
     if folder is None:

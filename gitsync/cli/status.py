@@ -1,6 +1,10 @@
-"""`gitsync status`: its flags and its output."""
+"""`status`, and waiting for a push to arrive."""
 
+import contextlib
 import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +13,19 @@ import click
 from gitsync.base.errors import GitsyncError, UsageError, problems_of
 from gitsync.base.text import parse_duration
 from gitsync.cli.common import filter_flags, output_flag, progress, repository_settings, settings_flags, show
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.workspace import Workspace
+from gitsync.model.filters import Filters
+from gitsync.model.manifests import Json
+from gitsync.model.schema import DriftMode
+from gitsync.model.snapshot import Key
+from gitsync.rules.facts import Health
+from gitsync.settings import Settings
+from gitsync.status.forecast import KeyForecast, ShowProgress
+from gitsync.status.plan import ERROR, NOT_CONVERGED, OK
+from gitsync.status.rows import Findings, State, control_row, document, exit_code, has_a_problem, row
+from gitsync.status.survey import Survey
+from gitsync.status.tables import status_markdown, status_text
 
 
 @click.command()
@@ -35,11 +52,6 @@ def status(
     Reads Git and the clusters, so it needs no daemon. Filters take shell globs. Without --repo it reads the
     last commit of the repository in this folder.
     """
-    from gitsync.commands.filters import Filters
-    from gitsync.commands.status import Query, report_status
-    from gitsync.commands.workspace import Workspace
-    from gitsync.report.status import document, has_a_problem
-    from gitsync.report.status_views import status_markdown, status_text
 
     try:
         settings = repository_settings(config, flags)
@@ -56,3 +68,90 @@ def status(
     text, markdown = (partial(view, found, only_problems=problems) for view in (status_text, status_markdown))
     show(found, output, text, markdown)
     sys.exit(code)
+
+
+_BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
+_BETWEEN_LOOKS = 0.2  # so that a burst of changes costs one look
+_ANY_DRIFT: frozenset[DriftMode] = frozenset({"correct", "warn"})
+_MOVING = (State.PROGRESSING, State.WAITING, State.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Query:
+    filters: Filters
+    commit: str | None = None
+    wait: float | None = None  # for at most so many seconds
+
+
+@dataclass(frozen=True)
+class _Look:
+    document: Json
+    exit_code: int
+    waiting_for: str | None  # None once all is in sync, or only a person can help
+    next_change: float  # when the first soak, delay or back-off ends
+
+
+def report_status(settings: Settings, workspace: Workspace, query: Query, progress: ShowProgress) -> tuple[Json, int]:
+    """Returns the last status and its exit code. While it waits, the clusters are watched and not listed again."""
+    give_up = time.monotonic() + (query.wait or 0)
+    check_drift = _ANY_DRIFT if query.wait is None else frozenset()  # not at each look of a wait, but once at its end
+    role = Role.WATCH if query.wait else Role.READ_ONCE
+    with contextlib.closing(Survey(settings, workspace, role, check_drift)) as survey:
+        survey.load()
+        next_fetch = time.monotonic() + _BETWEEN_FETCHES
+        while True:
+            forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress)
+            look = _look(settings, workspace, survey, query, forecasts, None)
+            if not look.waiting_for or time.monotonic() >= give_up:
+                if not check_drift:
+                    forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress, check_drift=_ANY_DRIFT)
+                health = survey.health(forecast.s for forecast in forecasts)  # only now: no exit code rests on it
+                look = _look(settings, workspace, survey, query, forecasts, health)
+                return look.document, look.exit_code
+            progress(f"waiting for {look.waiting_for}")
+            time.sleep(_BETWEEN_LOOKS)
+            seen = survey.snapshot.commit, survey.snapshot.problems
+            until = min(give_up, time.monotonic() + look.next_change - time.time())
+            while time.monotonic() < until and seen == (survey.snapshot.commit, survey.snapshot.problems):
+                if time.monotonic() >= next_fetch:
+                    workspace.sources.refresh_repositories()
+                    survey.load()
+                    next_fetch = time.monotonic() + _BETWEEN_FETCHES
+                elif survey.changed.wait(min(until, next_fetch) - time.monotonic()):
+                    break
+
+
+def _look(
+    settings: Settings,
+    workspace: Workspace,
+    survey: Survey,
+    query: Query,
+    forecasts: list[KeyForecast],
+    health: Mapping[Key, Health | None] | None,
+) -> _Look:
+    """Only the last look has `health`, and only that one is shown."""
+    snapshot, include, now = survey.snapshot, query.filters.keys(survey.snapshot), time.time()
+    keys = [] if health is None else [one.s.key for one in forecasts if one.steps or one.s.wanted]
+    blamed = workspace.sources.blame.of(keys, snapshot.commit) if keys else {}
+    rows = (
+        row(one.s, Findings(one.steps, one.drift, (health or {}).get(one.s.key), now), blamed.get(one.s.key))
+        for one in forecasts
+    )
+    controls = (control_row(*pair) for pair in survey.clusters.controls(snapshot, include))
+    errors = [*snapshot.problems, *survey.problems(include)]
+    found = document(snapshot, rows, errors, controls=controls)
+    for section in ("releases", "rollouts"):
+        found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
+    code = exit_code(found)
+    ends = (step.until for forecast in forecasts for step in forecast.steps if step.until)
+    next_change = min(ends, default=float("inf"))
+    if query.commit and not workspace.sources.tree(settings.ref).store.contains(snapshot.commit, query.commit):
+        message = f"the commit {query.commit} is not in the fleet's branch yet"
+        found["warnings"].append({"file": None, "line": None, "message": message})
+        return _Look(found, code or NOT_CONVERGED, f"the commit {query.commit}", next_change)
+    if query.filters and not found["releases"]:
+        # A pipeline's gate must not pass on a misspelt filter.
+        level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
+        found[level].append({"file": None, "line": None, "message": "no release matches the filters"})
+    moving = sum(row["state"] in _MOVING for row in found["releases"])
+    return _Look(found, code, f"{moving} releases" if moving and code != OK else None, next_change)

@@ -1,14 +1,23 @@
-"""`gitsync sync`: its flags and its output."""
+"""`sync`: runs the engine until all that it can bring about itself has happened."""
 
-import gc
 import signal
 import sys
+import time
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
 
+from gitsync.base import logs
 from gitsync.base.errors import GitsyncError, UsageError, problems_of
 from gitsync.cli.common import output_flag, progress, settings_flags, show_plan, verbose_flag
+from gitsync.engine.engine import Engine
+from gitsync.engine.events import Event, StepTaken
+from gitsync.kube.config import Kubeconfig
+from gitsync.model.codes import Code, Result
+from gitsync.model.snapshot import Key
+from gitsync.settings import Settings, load_settings
+from gitsync.status.plan import Entry, Plan, cluster_problems
 
 
 @click.command()
@@ -17,11 +26,6 @@ from gitsync.cli.common import output_flag, progress, settings_flags, show_plan,
 @settings_flags("log-format")
 def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
     """Converge once and exit."""
-    gc.set_threshold(20_000)  # start-up makes many objects and little garbage
-    from gitsync.base import logs
-    from gitsync.commands.sync import sync_once
-    from gitsync.report.plan import Plan
-    from gitsync.settings import load_settings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -35,3 +39,59 @@ def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
         result = Plan(None, errors=problems_of(error), applied=True)
     show_plan(result, output, verbose)
     sys.exit(result.exit_code())
+
+
+def sync_once(settings: Settings, progress: Callable[[str], None], only: Collection[Key] | None = None) -> Plan:
+    taken: list[StepTaken] = []
+
+    def collect(event: Event) -> None:
+        if isinstance(event, StepTaken):
+            taken.append(event)
+
+    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only)
+    _ = settings.repository  # say now if it is missing
+    engine.helm.require_supported(settings.cache_dir)
+    engine.start()
+    try:
+        _wait_until_quiet(engine, progress)
+        seen = 0
+        while seen != engine.results.steps_done:  # a step may have made what no watch covers, such as a Secret
+            seen = engine.results.steps_done
+            engine.scheduler.look_again(engine.results.unsettled())
+            _wait_until_quiet(engine, progress)
+    except KeyboardInterrupt:
+        progress(f"stopping; running helm gets {settings.grace_period:g}s")
+        raise
+    finally:
+        engine.stop(settings.grace_period)
+    return _outcome(engine, taken)
+
+
+def _wait_until_quiet(engine: Engine, progress: Callable[[str], None]) -> None:
+    """Redraws the progress line until nothing is under way."""
+    pause = 0.002
+    while not engine.quiet():
+        running = ", ".join(map(str, list(engine.clusters.busy)[:2]))
+        counts = f"{engine.results.steps_done} done, {len(engine.scheduler.queue)} queued  {running}"
+        progress(counts if engine.publisher.snapshot else "fetching")
+        time.sleep(pause := min(pause * 1.1, 0.05))
+
+
+def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
+    snapshot, problems = engine.publisher.snapshot, engine.publisher.problems
+    if snapshot is None:
+        return Plan(None, errors=list(problems), applied=True)
+    failed = {event.step.key for event in taken if event.error}
+    entries = [Entry(event.step, event.changes, result=event.result, error=event.error) for event in taken]
+    entries += [
+        Entry(step, result=Result.SKIPPED)
+        for key, steps in engine.results.unsettled().items()
+        for step in steps
+        if not (key in failed and step.code in (Code.FAILED, Code.BACKOFF))
+    ]
+    errors = [*problems, *cluster_problems(snapshot, engine.clusters.troubles())]
+    errors += [
+        snapshot.problem_of_release(e.step.key, e.step.profile, f"{e.step.key}: {e.error}") for e in taken if e.error
+    ]
+    wanted = {key for name in engine.shard if not snapshot.clusters[name].deleting for key in snapshot.keys(name)}
+    return Plan(snapshot, entries, errors, unchanged=len(wanted - {e.step.key for e in entries}), applied=True)

@@ -1,12 +1,18 @@
-"""`gitsync validate`: its flags and its output."""
+"""`validate`: every fault that shows without a cluster, all at once."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from itertools import product
 from typing import Any
 
 import click
 
-from gitsync.base.errors import GitsyncError, UsageError, problems_of
-from gitsync.base.text import count
+from gitsync import planner
+from gitsync.base import messages
+from gitsync.base.errors import GitsyncError, Problem, UsageError, problems_of
+from gitsync.base.logs import describe
+from gitsync.base.text import count, listing
 from gitsync.cli.common import (
     folder_argument,
     include_flag,
@@ -16,6 +22,15 @@ from gitsync.cli.common import (
     settings_flags,
     show,
 )
+from gitsync.engine.workspace import Workspace, before_the_first_commit
+from gitsync.model.codes import Action
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key, Wanted
+from gitsync.rules import gates
+from gitsync.settings import load_settings
+from gitsync.status.base_plan import ClustersAtBase
+from gitsync.status.forecast import ShowProgress, empty_waves, idle_profiles
+from gitsync.status.terminal import problem_rows
 
 
 @click.command()
@@ -33,11 +48,6 @@ def validate(
     **flags: Any,
 ) -> None:
     """Check a fleet repository and render its charts, with no cluster."""
-    from gitsync.commands.validate import document
-    from gitsync.commands.validate import validate as check
-    from gitsync.commands.workspace import Workspace
-    from gitsync.report.terminal import problem_rows
-    from gitsync.settings import load_settings
 
     try:
         settings = load_settings(config, flags)
@@ -57,3 +67,63 @@ def validate(
         )
     show(found, output, lambda width: "\n".join([*problem_rows(found, width), total]))
     sys.exit(bool(found["errors"]))
+
+
+def check(workspace: Workspace, workers: int, progress: ShowProgress) -> Json:
+    snapshot, renderer = workspace.head(), workspace.renderer
+    found: dict[tuple[str, Problem], list[str]] = {}  # by level: the clusters where it holds
+    distinct: dict[object, list[tuple[Key, Wanted]]] = {}
+
+    def note(level: str, key: Key, profile: str | None, message: str) -> None:
+        problem = snapshot.problem_of_release(key, profile, f'release "{key.name}": {message}')
+        found.setdefault((level, problem), []).append(key.cluster)
+
+    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot), workspace.sources.commits)
+    situations = empty.situations(snapshot.clusters)
+    for s in situations:
+        _, gate = empty.observer.ask(lambda s: gates.broken_dependencies(s) or gates.closed_gate(s), s)
+        if s.wanted and gate and gate.action is Action.ERROR:
+            note("errors", s.key, s.wanted.profile, gate.reason)
+        for rival in planner.rivals(s):
+            note("warnings", s.key, rival.profile, rival.reason)
+        for claim in s.claims:
+            if not claim.problem:
+                distinct.setdefault((s.key.release, claim.input), []).append((s.key, claim))
+
+    def render(users: list[tuple[Key, Wanted]]) -> list[tuple[str, str]]:
+        """The level and the text of each finding."""
+        try:
+            return [("warnings", doubt) for doubt in renderer.render_offline(*users[0]).doubts]
+        except Exception as error:
+            if users[0][1].has_secrets and not messages.is_syntax_error(str(error)):
+                return [("warnings", f"does not render without its secret values: {describe(error)}")]
+            return [("errors", f"does not render: {describe(error)}")]
+
+    with ThreadPoolExecutor(workers) as pool:
+        for number, (users, findings) in enumerate(
+            zip(distinct.values(), pool.map(render, distinct.values()), strict=True)
+        ):
+            progress(f"rendered {number + 1} of {len(distinct)}")
+            for (key, claim), (level, message) in product(users, findings):
+                note(level, key, claim.profile, message)
+
+    doubts = [
+        *snapshot.warnings,
+        *snapshot.needless_lines,
+        *idle_profiles(snapshot),
+        *empty_waves(snapshot, snapshot.profiles),
+    ]
+    result = {"errors": list(snapshot.problems), "warnings": doubts}
+    for (level, problem), clusters in found.items():
+        result[level].append(Problem(problem.file, problem.line, f"{problem.message} (on {listing(sorted(clusters))})"))
+    counts = {"clusters": len(snapshot.clusters), "profiles": len(snapshot.profiles), "rendered": len(distinct)}
+    return (
+        document(result["errors"], result["warnings"]) | counts | {"releases": sum(bool(s.wanted) for s in situations)}
+    )
+
+
+def document(errors: list[Problem], warnings: list[Problem]) -> Json:
+    def in_order(problems: list[Problem]) -> list[Json]:
+        return [asdict(problem) for problem in sorted(problems, key=lambda p: (p.file or "", p.line or 0))]
+
+    return {"version": 1, "errors": in_order(errors), "warnings": in_order(warnings)}

@@ -8,36 +8,64 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.base.faults import describe
-from gitsync.engine.cluster_news import CONNECTING, Announced, news_between
+from gitsync.base.logs import describe
+from gitsync.base.threads import AnswerCache
 from gitsync.engine.events import Event, Notice, ReportRead
-from gitsync.fleet.schema import Cluster, Fleet
-from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.engine.inspector import Inspector
+from gitsync.engine.observer import Observer
+from gitsync.engine.sweep import Sweep
 from gitsync.kube.api import KubeError, NoAnswer
 from gitsync.kube.client import Clients
 from gitsync.kube.config import Context
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
 from gitsync.kube.object_watches import ObjectWatches
-from gitsync.observe.answer_cache import AnswerCache
-from gitsync.observe.inspector import Inspector
-from gitsync.observe.observer import Observer
-from gitsync.observe.renderer import Renderer
-from gitsync.observe.sweep import Sweep
+from gitsync.model.cluster_state import Access, Trouble
+from gitsync.model.codes import Code
+from gitsync.model.control import Control, ControlKind
+from gitsync.model.schema import Cluster, Fleet
+from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.release.render import Renderer
 from gitsync.rules.backoff import Schedule
-from gitsync.rules.cluster_state import Access, Trouble
-from gitsync.rules.codes import Code
-from gitsync.rules.control import Control, ControlKind
 from gitsync.rules.situation import Situation
 
 _TOO_SHORT = 1.0  # seconds; a watch that ends sooner has failed, whatever the server says
 _HEALTHY = 10.0  # a watch that lasts so long ends the back-off
 _MOST_BEATS = 60  # a second, for all clusters together; each costs over a millisecond of the one core
+
+
+CONNECTING = Trouble(Code.CONNECTING, "connecting to the cluster")
+
+
+@dataclass(frozen=True, slots=True)
+class Announced:
+    trouble: Trouble | None = CONNECTING
+    access: Access = field(default_factory=Access)
+    warning: str | None = None
+
+
+def news_between(before: Announced, now: Announced) -> list[tuple[int, str, Code | None]]:
+    """The level, message and code of each notice that this change calls for."""
+    news: list[tuple[int, str, Code | None]] = []
+    if now.trouble and now.trouble not in (before.trouble, CONNECTING):
+        news.append((logging.ERROR, now.trouble.reason, now.trouble.code))
+    elif not now.trouble and before.trouble not in (None, CONNECTING):
+        news.append((logging.INFO, "the cluster is back", None))
+    if now.access.other_holder and now.access.other_holder != before.access.other_holder:
+        news.append((logging.INFO, f"standing by: the Lease is held by {now.access.other_holder}", None))
+    elif now.access.writing_since and before.access.other_holder:
+        news.append((logging.INFO, "took the Lease", None))
+    if now.warning and not before.warning:
+        news.append((logging.WARNING, now.warning, None))
+    elif before.warning and not (now.warning or now.trouble):
+        news.append((logging.INFO, "Helm's records are being watched again", None))
+    return news
 
 
 class Role(Enum):

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import InputError, Problem
-from gitsync.base.faults import describe
-from gitsync.engine.cluster_news import CONNECTING
-from gitsync.engine.cluster_watch import ClusterWatch, Role
+from gitsync.base.logs import describe
+from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
 from gitsync.engine.events import Sink
-from gitsync.fleet.release_input import ClusterValues
-from gitsync.fleet.selectors import Selector
-from gitsync.fleet.snapshot import Key, ReleaseId, Snapshot
 from gitsync.kube.config import Context, Kubeconfig
-from gitsync.rules.cluster_state import ClusterState, Trouble
-from gitsync.rules.codes import Code
-from gitsync.rules.control import Control
+from gitsync.model.cluster_state import ClusterState, Trouble
+from gitsync.model.codes import Code
+from gitsync.model.control import Control
+from gitsync.model.release_input import ClusterValues
+from gitsync.model.selectors import Selector
+from gitsync.model.snapshot import Key, ReleaseId, Snapshot
 from gitsync.rules.needs import ReadValues
 
 # Hundreds of threads that all want the interpreter at once starve each other, until their Leases run out.

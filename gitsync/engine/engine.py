@@ -5,25 +5,24 @@ from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 
 from gitsync.base.clock import Clock
-from gitsync.base.faults import describe
+from gitsync.base.logs import describe
 from gitsync.engine import sinks
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
 from gitsync.engine.events import Event, Events, HelmRan, Sink, StepTaken
+from gitsync.engine.observer import Observer
 from gitsync.engine.performer import Performer
 from gitsync.engine.publisher import Publisher, SnapshotChange
 from gitsync.engine.reconciler import Reconciler
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh, Scheduler
-from gitsync.engine.waiting_room import WaitingRoom
-from gitsync.engine.workers import Workers
-from gitsync.fleet.schema import DriftMode
-from gitsync.fleet.snapshot import Key, ReleaseId
-from gitsync.helm.program import Helm, deadline
+from gitsync.engine.sweep import Sweep
+from gitsync.engine.workers import WaitingRoom, Workers
 from gitsync.kube.config import Kubeconfig
-from gitsync.observe.observer import Observer
-from gitsync.observe.renderer import Renderer
-from gitsync.observe.sweep import Sweep
+from gitsync.model.schema import DriftMode
+from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.release.helm import Helm, deadline
+from gitsync.release.render import Renderer
 from gitsync.rules.needs import Summary
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Wake
@@ -55,7 +54,7 @@ class Engine:
         self._on_change = on_change
         self._clock = clock = clock or Clock()
         self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
-        self.sources = Sources(settings, self.helm, lasting=not once)
+        self.sources = Sources(settings, self.helm.run, lasting=not once)
         listeners = self._cluster_changed, self._notify, clock, self._object_changed, self.sources.refresh_repositories
         self.clusters = Clusters(settings.clusters, Role.WRITE, *listeners)
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)

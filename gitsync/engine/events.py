@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from gitsync.base.faults import describe
-from gitsync.base.mailbox import Mailbox
-from gitsync.fleet.snapshot import Key
+from gitsync.base.logs import describe
+from gitsync.base.threads import Mailbox
+from gitsync.model.codes import Code, Result
+from gitsync.model.snapshot import Key
 from gitsync.objects.diff import Change
-from gitsync.rules.codes import Code, Result
 from gitsync.rules.steps import Step
 
 BACKLOG = 50_000  # events that one sink may be behind; beyond that its oldest are dropped

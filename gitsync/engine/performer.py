@@ -10,23 +10,23 @@ from gitsync import applier, planner
 from gitsync.applier import FailedRevision, LeaseLost, Superseded, Work
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.base.faults import describe
+from gitsync.base.logs import describe
 from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
+from gitsync.engine.describer import Describer
 from gitsync.engine.events import StepTaken
+from gitsync.engine.inspector import Inspector
+from gitsync.engine.observer import Observer
 from gitsync.engine.results import Results
 from gitsync.engine.unfinished import Awaited, Unfinished
-from gitsync.engine.waiting_room import WaitingRoom
-from gitsync.fleet.snapshot import Key
+from gitsync.engine.workers import WaitingRoom
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import Key
 from gitsync.objects import diff
-from gitsync.observe.composer import Composed
-from gitsync.observe.describer import Describer
-from gitsync.observe.inspector import Inspector
-from gitsync.observe.observer import Observer
 from gitsync.observe.recollection import Recollection
-from gitsync.observe.renderer import Renderer
+from gitsync.release.additions import Composed
+from gitsync.release.render import Renderer
 from gitsync.rules import backoff
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Costly, FromGit, Missing
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step

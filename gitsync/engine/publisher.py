@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import NotFetchedYet, Problem, Problems
-from gitsync.base.faults import describe
+from gitsync.base.logs import describe
 from gitsync.engine.events import Notice, Sink
-from gitsync.fleet.snapshot import Key, Snapshot, changed_keys
 from gitsync.kube.config import Kubeconfig
+from gitsync.model.snapshot import Key, Snapshot, changed_keys
 from gitsync.sources.sources import Sources
 
 

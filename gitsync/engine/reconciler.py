@@ -9,17 +9,17 @@ from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
+from gitsync.engine.inspector import Inspector
+from gitsync.engine.observer import Observer
 from gitsync.engine.performer import Performer
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh
 from gitsync.engine.unfinished import Unfinished
-from gitsync.fleet.snapshot import Key
-from gitsync.observe.inspector import Inspector
-from gitsync.observe.observer import Observer
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import Key
 from gitsync.observe.recollection import Recollection
-from gitsync.observe.renderer import Renderer
+from gitsync.release.render import Renderer
 from gitsync.rules import backoff, older_commits, ordered, soak
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import CheckDrift, CheckHealth
 from gitsync.rules.outcome import MOST_STEPS
 from gitsync.rules.remember import remember

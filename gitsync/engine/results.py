@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from gitsync.base.clock import Clock
 from gitsync.base.errors import Problem
 from gitsync.engine.events import DriftFound, Sink, StepStopped, StepTaken
-from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.rules.codes import Code
+from gitsync.model.codes import Code
+from gitsync.model.snapshot import Key, Snapshot
 from gitsync.rules.facts import Health
 from gitsync.rules.steps import Step
 

@@ -10,11 +10,11 @@ from gitsync.base.logs import log
 from gitsync.base.text import timestamp
 from gitsync.engine.clusters import Clusters
 from gitsync.engine.events import DriftFound, Event, Notice, StepStopped, StepTaken
-from gitsync.fleet.snapshot import Key
-from gitsync.git.log import Commit
 from gitsync.kube import events
-from gitsync.rules.codes import Action, Code
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import Key
 from gitsync.sources.blame import Blame
+from gitsync.sources.git_history import Commit
 
 _LEVELS = {Action.ERROR: logging.ERROR, Action.HOLD: logging.WARNING, Action.CONFLICT: logging.WARNING}
 _LONG_WAITS = (

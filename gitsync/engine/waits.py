@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.rules.needs import CountUninstalls, Summary
 from gitsync.rules.steps import Wake
 

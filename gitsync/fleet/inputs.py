@@ -8,14 +8,13 @@ from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import manifest_text, patches, slips
-from gitsync.fleet.manifest_files import Manifests
+from gitsync.fleet import likely_slips, manifest_text, patches
 from gitsync.fleet.manifest_finder import Finder
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.schema import ChartSpec, RepoFile
-from gitsync.fleet.tenants import Tenant
-from gitsync.fleet.values import MARKER, EncryptedValues, PlainValues, read_layer
-from gitsync.git.tree import Tree
+from gitsync.mirror import Tree
+from gitsync.model.release_input import Chart, Manifests
+from gitsync.model.schema import ChartSpec, RepoFile
+from gitsync.model.tenants import Tenant
+from gitsync.model.values import MARKER, EncryptedValues, PlainValues, read_layer
 
 T = TypeVar("T")
 
@@ -139,7 +138,7 @@ class Inputs:
         def search() -> list[str]:
             with contextlib.suppress(GitsyncError):
                 if isinstance(layer := self.values(path, blob, home)[0], PlainValues):
-                    return slips.mistyped_variables(to_json(layer.values))
+                    return likely_slips.mistyped_variables(to_json(layer.values))
             return []
 
         return self._parsed.get(("mistyped", blob), search)

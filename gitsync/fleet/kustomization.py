@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from enum import Enum, auto
 from typing import Any
 
 from gitsync.base.errors import FileError
 from gitsync.fleet import manifest_text
+from gitsync.model.release_input import Use
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 REMOTE = re.compile(r"\w+://|git::|\w[-\w.]*@[-\w.]+:|(github|gitlab)\.com[/:]|bitbucket\.org/")
-
-
-class Use(Enum):
-    OBJECTS = auto()  # resources, patches and the like: YAML
-    PLUGIN = auto()  # the configuration of a built-in generator or transformer, which may name more files
-    DATA = auto()  # taken as it is
-    SECRET_DATA = auto()
 
 
 def names_in(text: str) -> Iterator[tuple[str, Use]]:

@@ -7,19 +7,19 @@ from types import MappingProxyType
 from typing import TypeAlias, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems, UsageError
-from gitsync.base.faults import describe
+from gitsync.base.logs import describe
 from gitsync.base.text import listing, without_credentials
-from gitsync.fleet import slips
-from gitsync.fleet.documents import Document, ParsedFile, read_documents
-from gitsync.fleet.fields import Model
-from gitsync.fleet.found import Found, confine, drop_duplicates, drop_repeated_releases
+from gitsync.fleet import likely_slips
+from gitsync.fleet.definitions import Found, confine, drop_duplicates, drop_repeated_releases
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
 from gitsync.fleet.resolver import ReleaseResolver
-from gitsync.fleet.schema import Cluster, Fleet, Include, Profile, Release
-from gitsync.fleet.selectors import Selector
-from gitsync.fleet.snapshot import Claims, ReleaseId, Snapshot, Wanted
-from gitsync.fleet.tenants import Tenant
-from gitsync.git.tree import FOLDER, Tree
+from gitsync.mirror import FOLDER, Tree
+from gitsync.model.documents import Document, ParsedFile, read_documents
+from gitsync.model.fields import Model
+from gitsync.model.schema import Cluster, Fleet, Include, Profile, Release
+from gitsync.model.selectors import Selector
+from gitsync.model.snapshot import Claims, ReleaseId, Snapshot, Wanted
+from gitsync.model.tenants import Tenant
 
 M = TypeVar("M", bound=Model)
 # The includes whose change is being checked, by URL; each with its working tree, or None to read it as it is.
@@ -152,7 +152,7 @@ class Loader:
         def passed_over(path: str, is_folder: bool) -> bool:
             name = posixpath.basename(path)
             skipped = name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
-            if skipped and not is_folder and slips.may_be_a_profile(path):
+            if skipped and not is_folder and likely_slips.may_be_a_profile(path):
                 found.stray.append(home.prefix + posixpath.join(folder, path))
             return skipped
 

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import digest, kustomization, manifest_text, slips, values
-from gitsync.fleet.kustomization import Use
-from gitsync.fleet.manifest_files import File, Manifests, Unit
-from gitsync.git.tree import FOLDER, ObjectStore, Tree
+from gitsync.fleet import kustomization, likely_slips, manifest_text
+from gitsync.mirror import FOLDER, ObjectStore, Tree
+from gitsync.model import digest, values
+from gitsync.model.release_input import File, Manifests, Unit, Use
 
 Remember: TypeAlias = Callable[[Hashable, Callable[[], Any]], Any]
 
@@ -141,7 +141,7 @@ def _described(path: str, blob: str, use: Use | None, content: bytes) -> File:
         objects = len(found) + encrypted
     elif use is Use.OBJECTS and not text.strip():
         objects = 0
-    mistyped = tuple(slips.mistyped_variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
+    mistyped = tuple(likely_slips.mistyped_variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
     return File(path, blob, use or Use.OBJECTS, encrypted, values.references(text), mistyped, objects)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gitsync.base import goyaml
 from gitsync.base.errors import FileError
-from gitsync.fleet.values import is_from_sops
+from gitsync.model.values import is_from_sops
 
 MAX_BYTES = 32 * 2**20
 _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"

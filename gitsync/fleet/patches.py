@@ -1,29 +1,13 @@
 """A release's patches, read and substituted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.fleet import manifest_text
-from gitsync.fleet.schema import Cluster, Patch
-from gitsync.fleet.values import substitute, substitute_text
-
-NO_NAMESPACE = "_non_namespaceable_"  # what Kustomize matches a target with, for an object that has none
-_CORE_GROUP = "^$"
-
-
-@dataclass(frozen=True, slots=True)
-class ResolvedPatch:
-    origin: str
-    content: dict[str, Any] | list[Any]  # a strategic merge patch, or the operations of a JSON patch
-    target: dict[str, str]
-    options: dict[str, bool]
-
-    @property
-    def as_written(self) -> dict[str, str]:
-        """The target without what only narrows it to one object."""
-        return {name: text for name, text in self.target.items() if text != _CORE_GROUP and NO_NAMESPACE not in text}
+from gitsync.model.release_input import CORE_GROUP, NO_NAMESPACE, ResolvedPatch
+from gitsync.model.schema import Cluster, Patch
+from gitsync.model.values import substitute, substitute_text
 
 
 def parse(text: str) -> list[Any]:
@@ -64,5 +48,5 @@ def _named_in(content: dict[str, Any] | list[Any], origin: str, namespace: str) 
     group, _, version = str(content.get("apiVersion") or "").rpartition("/")
     names = {"group": group, "version": version, "kind": content["kind"], "name": metadata["name"]}
     names["namespace"] = metadata.get("namespace")
-    unsaid = {"namespace": f"{namespace}|{NO_NAMESPACE}"} | ({"group": _CORE_GROUP} if version else {})
+    unsaid = {"namespace": f"{namespace}|{NO_NAMESPACE}"} | ({"group": CORE_GROUP} if version else {})
     return unsaid | {field: str(name).replace(".", r"\.") for field, name in names.items() if name}

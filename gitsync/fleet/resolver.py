@@ -1,4 +1,4 @@
-"""Resolves one release of one profile on each of its clusters, and again only where an input changed."""
+"""Resolves one release of one profile on each of its clusters, and again only where an input has changed."""
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from gitsync.base.errors import FetchFailed, FileError, GitsyncError, NotFetchedYet, Problem
-from gitsync.base.faults import describe
 from gitsync.base.goyaml import Plain, to_json
-from gitsync.fleet import overrides, patches, slips
+from gitsync.base.logs import describe
+from gitsync.fleet import likely_slips, patches
 from gitsync.fleet.inputs import Inputs, ProfileRepo
-from gitsync.fleet.manifest_files import Manifests
-from gitsync.fleet.overrides import Variant
-from gitsync.fleet.release_input import Additions, ReleaseInput
-from gitsync.fleet.schema import ChartSpec, Cluster, Release, RepoFile
-from gitsync.fleet.snapshot import Wanted
-from gitsync.fleet.values import MARKER, Layer, PlainValues, substitute, substitute_text
+from gitsync.model import release_input
+from gitsync.model.release_input import Additions, Manifests, ReleaseInput
+from gitsync.model.schema import ChartSpec, Cluster, Image, Options, Patch, Release, RepoFile
+from gitsync.model.snapshot import Wanted
+from gitsync.model.values import MARKER, Layer, PlainValues, substitute, substitute_text
 
 T = TypeVar("T")
 Located = TypeVar("Located", ChartSpec, RepoFile)
@@ -24,6 +23,47 @@ Question: TypeAlias = tuple[
 ]  # a method of `Inputs`, and what it is asked
 
 _VARIABLES = "${cluster.name}, ${cluster.labels.KEY} or ${cluster.vars.KEY}"
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    options: Options
+    chart: ChartSpec | None
+    values_files: tuple[RepoFile, ...]
+    values: tuple[tuple[int, dict[str, Any]], ...]  # each with the number of its override, or 0
+    manifests: tuple[RepoFile, ...]
+    patches: tuple[Patch, ...]
+    images: tuple[Image, ...]
+
+
+def matching(release: Release, cluster: Cluster) -> tuple[int, ...]:
+    """The overrides that apply, counted from 1."""
+    numbered = enumerate(release.overrides, 1)
+    return tuple(number for number, override in numbered if override.selector.matches(cluster.all_labels))
+
+
+def variant(release: Release, numbers: tuple[int, ...], defaults: Options, *, suspended: bool) -> Variant:
+    overrides = [release.overrides[number - 1] for number in numbers]
+    parts = (release, *overrides)
+    own = {name: getattr(part, name) for part in parts for name in part.model_fields_set & Options.model_fields.keys()}
+    own |= {"suspend": True} if suspended else {}
+    chart, manifests = release.chart, tuple(entry for part in parts for entry in part.manifests)
+    for override in overrides:
+        if chart and override.version:
+            chart = chart.model_copy(update={"version": override.version})
+        if chart and chart.git and override.ref:
+            chart = chart.model_copy(update={"ref": override.ref})
+        elif override.ref:
+            manifests = tuple(m.model_copy(update={"ref": override.ref}) if m.git else m for m in manifests)
+    return Variant(
+        defaults.model_copy(update=own) if own else defaults,
+        chart,
+        tuple(file for part in parts for file in part.values_files),
+        tuple((number, part.values) for number, part in zip((0, *numbers), parts, strict=True) if part.values),
+        manifests,
+        tuple(patch for part in parts for patch in part.patches),
+        tuple(image for part in parts for image in part.images),
+    )
 
 
 @dataclass(slots=True)
@@ -85,11 +125,9 @@ class ReleaseResolver:
         self.doubts = [*self._what_matches_nothing(clusters), *self._mistyped_variables(home, inputs)]
 
     def _variant(self, cluster: Cluster) -> Variant:
-        numbers = overrides.matching(self.release, cluster) if self.release.overrides else ()
+        numbers = matching(self.release, cluster) if self.release.overrides else ()
         if numbers not in self._variants:
-            self._variants[numbers] = overrides.variant(
-                self.release, numbers, self.blank.options, suspended=self.suspended
-            )
+            self._variants[numbers] = variant(self.release, numbers, self.blank.options, suspended=self.suspended)
         return self._variants[numbers]
 
     def _resolve(self, cluster: Cluster, variant: Variant, this: _Round) -> Wanted:
@@ -148,7 +186,7 @@ class ReleaseResolver:
             cluster,
         )
 
-    def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[patches.ResolvedPatch]:
+    def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[release_input.ResolvedPatch]:
         for number, patch in enumerate(variant.patches, 1):
             if patch.path is not None:
                 file = _for_cluster(RepoFile.model_construct(path=patch.path), cluster)
@@ -211,7 +249,7 @@ class ReleaseResolver:
             [part.values, [file.path for file in part.values_files + part.manifests], [p.patch for p in part.patches]]
             for part in parts
         ]
-        places = {"": slips.mistyped_variables(to_json([own, release.chart and release.chart.version]))}
+        places = {"": likely_slips.mistyped_variables(to_json([own, release.chart and release.chart.version]))}
         for (ask, what), (answer, _) in self._reads.items():
             if ask is Inputs.blob and answer:
                 places[f" in {what.path}"] = inputs.mistyped_variables(what.path, answer, inputs.repo(what, home))

@@ -7,10 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 from gitsync.base import yamltext
 from gitsync.base.goyaml import Plain, resolve
 from gitsync.base.text import one_line
-from gitsync.fleet.values import UNAMBIGUOUS
 from gitsync.importers import differences, sharing
 from gitsync.importers.drafts import Conversion, Draft, as_a_name, given
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
+from gitsync.model.values import UNAMBIGUOUS
 
 _NEVER_BY_DEFAULT = ("takeOwnership", "suspend", "health", "driftIgnore", "recreate")
 _REMARKS = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from gitsync.fleet.values import Values, merge, with_value_at
+from gitsync.model.values import Values, merge, with_value_at
 
 _WORDS = {"true": True, "false": False, "null": None}
 

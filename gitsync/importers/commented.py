@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from gitsync.base import goyaml, yamltext
 from gitsync.base.errors import FileError
-from gitsync.fleet.values import MARKER
+from gitsync.model.values import MARKER
 from gitsync.objects import diff
 from gitsync.objects.parsing import SEPARATOR
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gitsync.fleet.values import MARKER
+from gitsync.model.manifests import Json
+from gitsync.model.values import MARKER
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
 
 
 def common(mappings: Sequence[Json]) -> Json:

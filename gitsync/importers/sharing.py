@@ -8,12 +8,11 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 from gitsync.base.goyaml import to_json
-from gitsync.fleet.schema import NAME_LABEL
 from gitsync.importers import commented, differences
-from gitsync.importers.drafts import Draft, Layer, Manifest, given
-from gitsync.importers.files import Files
+from gitsync.importers.drafts import Draft, Files, Layer, Manifest, given
+from gitsync.model.manifests import Json
+from gitsync.model.schema import NAME_LABEL
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
 
 T = TypeVar("T")
 

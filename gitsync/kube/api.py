@@ -12,20 +12,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
 
 from gitsync import __version__
+from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import one_line, without_credentials
-from gitsync.helm import messages
 from gitsync.kube.config import Context, server_url
 from gitsync.kube.credentials import Credential, Credentials
 from gitsync.kube.transport import Transport
-
-Json: TypeAlias = dict[str, Any]
+from gitsync.model.manifests import Json
 
 TIMEOUT = 65.0  # the server gives a request a minute, and should be the one to say that it is over
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"

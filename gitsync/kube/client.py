@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 from gitsync.base import process
 from gitsync.base.errors import InputError
-from gitsync.fleet.schema import ValuesFrom
-from gitsync.fleet.snapshot import Key
-from gitsync.fleet.tenants import Identity
-from gitsync.helm.program import Target
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.config import Context
 from gitsync.kube.objects import LiveObjects
+from gitsync.model.schema import ValuesFrom
+from gitsync.model.snapshot import Key
+from gitsync.model.tenants import Identity
+from gitsync.release.helm import Target
 
 
 class Client:

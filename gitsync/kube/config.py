@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from gitsync.base import goyaml, process
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.text import listing
-from gitsync.fleet.schema import Cluster
+from gitsync.model.schema import Cluster
 
 # The kubeconfig's "cluster" and "user" entries. A user with an auth provider also has an "origin": its file and name.
 Context: TypeAlias = dict[str, dict[str, Any]]

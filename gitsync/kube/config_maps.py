@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from gitsync.kube.api import Api, Json, KubeError
+from gitsync.kube.api import Api, KubeError
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT
+from gitsync.model.manifests import Json
 
 _MERGE = "application/merge-patch+json"
 

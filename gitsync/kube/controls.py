@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable, Iterable
 
 from gitsync.base.errors import GitsyncError
-from gitsync.kube.api import Api, Json, KubeError
+from gitsync.kube.api import Api, KubeError
 from gitsync.kube.config_maps import ConfigMap
-from gitsync.rules.control import Control
+from gitsync.model.control import Control
+from gitsync.model.manifests import Json
 
 VERSION = "1"
 _TRIES = 8  # of a write, while others are writing too

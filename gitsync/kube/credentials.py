@@ -1,11 +1,14 @@
 """A kubeconfig user's credentials, read as client-go reads them, and renewed before they expire."""
 
+import base64
 import contextlib
 import json
+import os
 import secrets
 import threading
 import time
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,8 +17,8 @@ import urllib3
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
+from gitsync.base.text import one_line
 from gitsync.kube.config import Context, as_kubeconfig, pem_file, server_url, write_private
-from gitsync.kube.exec_plugin import run_plugin
 from gitsync.kube.transport import Tls
 
 _REREAD = 60.0  # seconds, for files that are rotated in place
@@ -23,6 +26,8 @@ _LONGEST_LEAD = 300.0
 _AFTER_A_FAILURE = 5.0
 # With any of these, client-go does not run the exec plugin.
 _STATIC = ("token", "tokenFile", "username", "client-certificate", "client-certificate-data")
+_TIMEOUT = 60
+_FOR_THE_PLUGIN = "client.authentication.k8s.io/exec"
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,3 +151,30 @@ def _impersonation(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, values in (user.get("as-user-extra") or {}).items():
         headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
     return tuple((name, str(value)) for name, value in headers if value)
+
+
+def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> tuple[dict[str, str], float]:
+    """What the plugin issued, as fields of a kubeconfig's user, and when that expires."""
+    spec: dict[str, Any] = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        extensions = {item["name"]: item["extension"] for item in cluster.get("extensions") or ()}
+        spec["cluster"] = cluster | {"config": extensions.get(_FOR_THE_PLUGIN)}
+    request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+    env = os.environ | {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
+    cure = one_line(plugin.get("installHint") or "the kubeconfig needs it for credentials")
+    program = process.find(plugin.get("command", ""), cure)
+    command = [program, *map(str, plugin.get("args") or ())]
+    done = process.run(command, timeout=_TIMEOUT, env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)})
+    if done.returncode:
+        said = one_line(done.stderr.decode(errors="replace"), 300)
+        raise GitsyncError(f"the credential plugin {program} failed: {said}; log in again")
+    try:
+        status = json.loads(done.stdout)["status"]
+        issued = {"token": status["token"]} if status.get("token") else {}
+        if not issued or status.get("clientKeyData"):
+            issued["client-certificate-data"] = base64.b64encode(status["clientCertificateData"].encode()).decode()
+            issued["client-key-data"] = base64.b64encode(status["clientKeyData"].encode()).decode()
+        expiry = status.get("expirationTimestamp")
+        return issued, datetime.fromisoformat(expiry).timestamp() if expiry else float("inf")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise GitsyncError(f"the credential plugin {program} printed no ExecCredential; run it by hand") from None

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from gitsync.kube.api import Api, Json
-from gitsync.objects.manifests import Ref
+from gitsync.kube.api import Api
+from gitsync.model.manifests import Json, Ref
 
 # Kubernetes 1.29 knows only the beta.
 _AGGREGATED = ",".join(

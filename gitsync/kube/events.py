@@ -5,9 +5,9 @@ import time
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import shortened, timestamp
-from gitsync.fleet.snapshot import Key
 from gitsync.kube.api import METADATA, Api
 from gitsync.kube.records import secret_name
+from gitsync.model.snapshot import Key
 
 
 def announce(api: Api, key: Key, revision: int, reason: str, message: str, *, warning: bool = False) -> None:

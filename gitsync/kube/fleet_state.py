@@ -1,16 +1,45 @@
-"""What a fleet keeps in one cluster: its Lease, its ledger, its controls, the holder's report and Helm's records."""
+"""What a fleet keeps in one cluster: its Lease, its ledger, its controls, the holder's status and Helm's records."""
 
+import contextlib
+import json
 from collections.abc import Callable
 
-from gitsync.fleet.schema import Fleet
-from gitsync.fleet.snapshot import ReleaseId
+from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import METADATA, Api
+from gitsync.kube.config_maps import ConfigMap
 from gitsync.kube.controls import Controls
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT, Lease
 from gitsync.kube.ledger import Ledger
 from gitsync.kube.records import Records
-from gitsync.kube.report import SharedReport
-from gitsync.rules.control import Control
+from gitsync.model.control import Control
+from gitsync.model.manifests import Json
+from gitsync.model.schema import Fleet
+from gitsync.model.snapshot import ReleaseId
+
+VERSION = "1"
+
+
+class SharedReport:
+    """`load` belongs to the heartbeat, and `store` to one other thread. `on_change` hears of what `load` has found."""
+
+    def __init__(self, api: Api, namespace: str, fleet: str, on_change: Callable[[], None]) -> None:
+        self.content: Json = {}  # replaced, never changed
+        self._stored = ConfigMap(api, namespace, f"gitsync-{fleet}.report")
+        self._on_change = on_change
+
+    def load(self) -> None:
+        """Without it a replica shows what it knows itself."""
+        with contextlib.suppress(GitsyncError, ValueError, TypeError):
+            data = self._stored.read().get("data") or {}
+            content = dict(json.loads(data.get("report", "{}"))) if data.get("version") == VERSION else {}
+            if content != self.content:
+                self.content = content
+                self._on_change()
+
+    def store(self, content: Json) -> None:
+        if content != self.content:
+            self._stored.update({"version": VERSION, "report": json.dumps(content, separators=(",", ":"))})
+            self.content = content
 
 
 class FleetState:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
-from gitsync.kube.api import TIMEOUT, Api, Json, KubeError, NoAnswer
+from gitsync.kube.api import TIMEOUT, Api, KubeError, NoAnswer
+from gitsync.model.manifests import Json
 
 RENEW_EVERY = 3.0  # seconds, unless there are too many clusters for that
 HEARTBEAT_TIMEOUT = 15.0  # a server that takes longer to read one small object is hung

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.snapshot import ReleaseId
-from gitsync.kube.api import METADATA, Api, Json, KubeError
+from gitsync.kube.api import METADATA, Api, KubeError
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT
-from gitsync.objects import marks
-from gitsync.objects.manifests import annotations
-from gitsync.rules.cluster_state import LastCommit
-from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry
+from gitsync.model import marks
+from gitsync.model.cluster_state import LastCommit
+from gitsync.model.ledger_entry import NO_ENTRY, LedgerEntry
+from gitsync.model.manifests import Json, annotations
+from gitsync.model.snapshot import ReleaseId
 
 VERSION = "1"
 _decoded = lru_cache(maxsize=1024)(LedgerEntry.decode)  # most entries are the same on every cluster, and share one copy

@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from gitsync.base.faults import describe
-from gitsync.base.parallel import side_by_side
-from gitsync.fleet.snapshot import ReleaseId
-from gitsync.kube.api import METADATA_LIST, Json, KubeError
+from gitsync.base.logs import describe
+from gitsync.base.threads import side_by_side
+from gitsync.kube.api import METADATA_LIST, KubeError
 from gitsync.kube.client import Client
 from gitsync.kube.objects import OF_HELM
-from gitsync.objects import marks
-from gitsync.objects.manifests import Objects, Ref
-from gitsync.objects.status import condition
+from gitsync.model import marks
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.model.snapshot import ReleaseId
+from gitsync.objects.kstatus import condition
 
 _AFTER_A_FAULT, _AFTER_A_REFUSAL = 5.0, 300.0  # seconds until a kind is watched again
 _TOO_SHORT = 1.0  # a watch that ends sooner has failed, whatever the server says

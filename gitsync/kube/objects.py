@@ -7,14 +7,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.snapshot import ReleaseId
-from gitsync.helm import messages
-from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
+from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
-from gitsync.objects import manifests, marks, merge, schemas
-from gitsync.objects.manifests import Objects, Ref
+from gitsync.model import manifests, marks
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.model.snapshot import ReleaseId
+from gitsync.objects import merge, schemas
 
 OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
 _MANAGER = {"fieldManager": "gitsync"}

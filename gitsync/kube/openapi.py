@@ -4,7 +4,8 @@ import threading
 import weakref
 from typing import Any
 
-from gitsync.kube.api import Api, Json
+from gitsync.kube.api import Api
+from gitsync.model.manifests import Json
 from gitsync.objects.schemas import Schema
 
 _NEEDED = (

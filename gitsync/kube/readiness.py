@@ -2,11 +2,11 @@
 
 import contextlib
 
-from gitsync.fleet.schema import Options
-from gitsync.kube.api import Json, KubeError
+from gitsync.kube.api import KubeError
 from gitsync.kube.objects import LiveObjects
-from gitsync.objects import causes, health
-from gitsync.objects.manifests import Objects, Ref
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.model.schema import Options
+from gitsync.objects import health
 
 
 def not_ready(live: LiveObjects, objects: Objects, options: Options, *, quote: bool) -> list[str]:
@@ -19,13 +19,13 @@ def not_ready(live: LiveObjects, objects: Objects, options: Options, *, quote: b
 def why_not(live: LiveObjects, ref: Ref, rendered: Json, *, quote: bool) -> str | None:
     with contextlib.suppress(KubeError):
         if obj := live.get(ref, rendered):
-            return causes.why_not_ready(ref, obj, pods_of(live, ref, obj) or (), quote=quote)
+            return health.why_not_ready(ref, obj, pods_of(live, ref, obj) or (), quote=quote)
     return None
 
 
 def pods_of(live: LiveObjects, ref: Ref, obj: Json) -> list[Json] | None:
     """None if it is no workload, or its pods may not be read."""
     with contextlib.suppress(KubeError):
-        if labels := causes.pod_labels(ref, obj):
+        if labels := health.pod_labels(ref, obj):
             return live.pods(ref.namespace, labels)
     return None

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.snapshot import ReleaseId
-from gitsync.fleet.tenants import Identity
-from gitsync.kube.api import METADATA, METADATA_LIST, Api, Json, KubeError
-from gitsync.objects import marks
-from gitsync.rules.cluster_state import History, Record, RecordStatus
+from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
+from gitsync.model import marks
+from gitsync.model.cluster_state import History, Record, RecordStatus
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import ReleaseId
+from gitsync.model.tenants import Identity
 
 _SELECTOR = "owner=helm"
 _PREFIX = "sh.helm.release.v1."

@@ -1,20 +1,21 @@
 """The connections to one API server: TLS, the proxy, and a way to cut them all off. Safe across threads."""
 
 import contextlib
+import ipaddress
 import os
 import socket
 import ssl
 import threading
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import urllib3
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import without_credentials
-from gitsync.kube.proxies import proxy_from_environment
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +122,34 @@ def pool_manager(url: str, proxy: str | None, options: dict[str, Any]) -> urllib
     trust = options.get("ssl_context") if parts.scheme == "https" else None
     address = f"{parts.scheme}://{parts.netloc}"
     return urllib3.ProxyManager(address, proxy_headers=headers, proxy_ssl_context=trust, **options)
+
+
+def proxy_from_environment(server: str, environment: Mapping[str, str]) -> str | None:
+    """HTTPS_PROXY or HTTP_PROXY, unless the server is on loopback or NO_PROXY covers it."""
+
+    def variable(name: str) -> str:
+        return environment.get(name.upper()) or environment.get(name, "")
+
+    url = urlsplit(server)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    proxy = variable(f"{url.scheme}_proxy")
+    exceptions = ["127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]
+    if not proxy or host == "localhost" or any(_covers(entry.strip(), host, port) for entry in exceptions):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    """Whether one entry of NO_PROXY names the host. Python's own rules know no `*.` and no networks."""
+    if entry == "*":
+        return True
+    name, colon, only_port = entry.rpartition(":")
+    if not colon or (":" in name and not name.endswith("]")):  # no port, or a bare IPv6 address
+        name, only_port = entry, ""
+    if not name or only_port not in ("", str(port)):
+        return False
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name.strip("[]"), strict=False)
+    if name.startswith(("*.", ".")):
+        return host.endswith(name.removeprefix("*"))
+    return host == name or host.endswith(f".{name}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from typing import Any
 
-from gitsync.objects.manifests import Json, Objects, Ref, Rendered
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
 
 # Where `name` is not what identifies an item, or not the only thing that may.
 _KEYS = {

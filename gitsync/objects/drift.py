@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
 
-from gitsync.fleet.schema import DriftIgnore
+from gitsync.model.manifests import Json, Ref
+from gitsync.model.schema import DriftIgnore
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json, Ref
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([numkMGTPE]|[KMGTPE]i)?")
 _SCALES = {

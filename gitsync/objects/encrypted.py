@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
 
 # As it is, or in base64 as a Secret's data would have it.
 _CIPHERTEXT = re.compile(r"ENC\[AES256_GCM,data:.*,type:\w+\]|RU5DW0FFUzI1Nl9HQ00sZGF0YT[\w+/=]+")

@@ -1,20 +1,114 @@
-"""Whether a release's objects are ready, by kstatus and by its own options. Pure."""
+"""The one judge of readiness: kstatus, finished Jobs and the `health` option, with the reason from the pods. Pure."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from gitsync.base import cel
-from gitsync.fleet.schema import HealthRule, Options
-from gitsync.objects import causes, kstatus, manifests
-from gitsync.objects.manifests import Json, Ref
-from gitsync.objects.status import Verdict, condition
+from gitsync.base.text import one_line
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Ref, seconds
+from gitsync.model.schema import HealthRule, Options
+from gitsync.objects import kstatus
+from gitsync.objects.kstatus import Verdict, condition, is_observed, new_and_ready, replicas, status_of, wanted_replicas
 
+_BAD_CONDITIONS = (
+    ("Stalled", "True"), ("ReplicaFailure", "True"), ("Failed", "True"), ("Progressing", "False"),
+    ("NamesAccepted", "False"), ("PodScheduled", "False"), ("Ready", "False"), ("Ready", "Unknown"),
+    ("Reconciling", "True"),
+)  # fmt: skip
+_ON_THE_WAY_UP = (None, "ContainerCreating", "PodInitializing")
 _GROUPS_WITHOUT_STATUS = {"rbac.authorization.k8s.io", "admissionregistration.k8s.io", "scheduling.k8s.io"}
 _KINDS_WITHOUT_STATUS = {
     "ConfigMap", "Secret", "ServiceAccount", "Namespace", "LimitRange", "ResourceQuota", "Endpoints", "NetworkPolicy",
     "Ingress", "IngressClass", "StorageClass", "CronJob", "Service",
 }  # fmt: skip
+
+
+def why_not_ready(ref: Ref, obj: Json, pods: Iterable[Json], *, quote: bool) -> str | None:
+    """None if its status shows nothing wrong."""
+    if counts := _ready_of_wanted(ref, obj):
+        cause = next(filter(None, (_of_pod(pod, quote) for pod in pods)), None) or _of_conditions(obj, quote)
+        lack = f"{counts[0]} of {counts[1]} pods" if counts[0] < counts[1] else None
+        return ", ".join(filter(None, (lack, cause))) or None
+    match ref.group, ref.kind:
+        case "", "Pod":
+            return _of_pod(obj, quote)
+        case "", "PersistentVolumeClaim":
+            return None if status_of(obj).get("phase") == "Bound" else "no volume is bound to it"
+        case _:
+            return _of_conditions(obj, quote)
+
+
+def pod_labels(ref: Ref, obj: Json) -> Json | None:
+    """The labels by which a workload selects its pods. None for any other object."""
+    return (obj["spec"].get("selector") or {}).get("matchLabels") if _ready_of_wanted(ref, obj) else None
+
+
+def are_only_starting(pods: Iterable[Json], since: float) -> bool:
+    """Whether all pods that are not ready are newer than `since` and show no fault, as in a scale-up."""
+    for pod in pods:
+        if condition(pod, "Ready") or pod["metadata"].get("deletionTimestamp"):
+            continue
+        is_old = (seconds(pod["metadata"]["creationTimestamp"]) or 0) < since
+        if is_old or status_of(pod).get("phase") == "Failed" or any(map(_has_gone_wrong, _containers(pod))):
+            return False
+    return True
+
+
+def cannot_make_pods(ref: Ref, obj: Json, pods: list[Json]) -> bool:
+    """Whether its pods are refused, as by a quota. Only a Deployment says so; the others just go on lacking them."""
+    if ref.kind == "Deployment":
+        return bool(condition(obj, "ReplicaFailure"))
+    _, wanted = _ready_of_wanted(ref, obj) or (0, 0)
+    return is_observed(obj) and len(pods) < wanted and all(condition(pod, "Ready") for pod in pods)
+
+
+def _has_gone_wrong(container: Json) -> bool:
+    waiting = (container.get("state") or {}).get("waiting") or {}
+    return bool(container.get("restartCount")) or waiting.get("reason") not in _ON_THE_WAY_UP
+
+
+def _ready_of_wanted(ref: Ref, obj: Json) -> tuple[int, int] | None:
+    match ref.group, ref.kind:
+        case "apps", "Deployment" | "StatefulSet":
+            return new_and_ready(obj), wanted_replicas(obj)
+        case "apps", "ReplicaSet":
+            return replicas(obj, "readyReplicas"), wanted_replicas(obj)
+        case "apps", "DaemonSet":
+            return replicas(obj, "numberReady"), replicas(obj, "desiredNumberScheduled")
+        case "batch", "Job":
+            return replicas(obj, "succeeded"), obj["spec"].get("completions") or 1
+        case _:
+            return None
+
+
+def _containers(pod: Json) -> list[Json]:
+    return [*status_of(pod).get("initContainerStatuses", ()), *status_of(pod).get("containerStatuses", ())]
+
+
+def _of_pod(pod: Json, quote: bool) -> str | None:
+    if status_of(pod).get("phase") == "Succeeded":
+        return None
+    for container in _containers(pod):
+        state = container.get("state") or {}
+        if stuck := state.get("waiting") or (state.get("terminated", {}).get("exitCode") and state["terminated"]):
+            return f"container {container['name']}: {_reason(stuck, quote)}"
+    return _of_conditions(pod, quote)
+
+
+def _of_conditions(obj: Json, quote: bool) -> str | None:
+    bad = next(filter(None, (condition(obj, *which) for which in _BAD_CONDITIONS)), None)
+    return _reason(bad, quote) if bad else None
+
+
+def _reason(state: Json, quote: bool) -> str:
+    reason = one_line(str(state.get("reason") or ""), 100)
+    if not (quote or re.fullmatch("[A-Z][a-z][A-Za-z]*", reason)):  # an operator may put anything there
+        reason = ""
+    message = f" ({one_line(str(state['message']), 200)})" if quote and state.get("message") else ""
+    return f"{reason or 'no reason given'}{message}"
 
 
 class HealthState(StrEnum):
@@ -62,10 +156,10 @@ class Standard:
         if verdict is Verdict.READY:
             return None
         pods, is_going = read_pods(ref, live), live["metadata"].get("deletionTimestamp")
-        cause = causes.why_not_ready(ref, live, pods or (), quote=self.quote)
+        cause = why_not_ready(ref, live, pods or (), quote=self.quote)
         reason = ", ".join(filter(None, (by_rule, cause, "it is being deleted" if is_going else None)))
-        is_stuck = verdict is Verdict.FAILED or by_rule or is_going or causes.cannot_make_pods(ref, live, pods or [])
-        starting = not is_stuck and pods is not None and causes.are_only_starting(pods, self.pods_new_since)
+        is_stuck = verdict is Verdict.FAILED or by_rule or is_going or cannot_make_pods(ref, live, pods or [])
+        starting = not is_stuck and pods is not None and are_only_starting(pods, self.pods_new_since)
         return Unready(ref, reason or "its controller has not finished", verdict is Verdict.FAILED, starting)
 
     def _by_its_status(self, ref: Ref, live: Json) -> Verdict:

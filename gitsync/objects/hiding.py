@@ -7,9 +7,9 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gitsync.model.manifests import Json, Rendered
 from gitsync.objects import diff
 from gitsync.objects.diff import Field
-from gitsync.objects.manifests import Json, Rendered
 
 _ITEM = re.compile(r"\[(\w+=.*|\d+)\]", re.DOTALL)
 _NAMED_ITEM = re.compile(r"\[\w+=.*\]", re.DOTALL)

@@ -2,8 +2,8 @@
 
 import re
 
+from gitsync.model.manifests import Json, Ref
 from gitsync.objects import diff, drift
-from gitsync.objects.manifests import Json, Ref
 
 _RBAC = "rbac.authorization.k8s.io"
 _FIELDS = {

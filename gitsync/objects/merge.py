@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gitsync.objects import diff, drift, manifests, marks, old_tools
-from gitsync.objects.manifests import Json, Ref
+from gitsync.model import manifests, marks
+from gitsync.model.manifests import Json, Ref
+from gitsync.objects import diff, drift, other_tools
 
 # Others add to these, so their entries are dropped one by one. Any other mapping goes whole, with its defaults.
 _OPEN_MAPS = re.compile(r"(^|\.)(labels|annotations|data)$")
@@ -124,7 +125,7 @@ def taken_over(ref: Ref, live: Json, before: Json | None, wanted: Json, *, drop:
     With `drop`, it also loses the fields that only `before` or `kubectl apply` had set.
     """
     earlier = [before] if before else [] if manifests.holder(live) else applied_by_kubectl(live)
-    return merged(ref, old_tools.without_marks(live), earlier if drop else (), wanted)
+    return merged(ref, other_tools.without_marks(live), earlier if drop else (), wanted)
 
 
 def applied_by_kubectl(live: Json) -> Iterator[Json]:
@@ -135,7 +136,7 @@ def applied_by_kubectl(live: Json) -> Iterator[Json]:
             yield manifests.annotated(last, {marks.LAST_APPLIED: ""})  # it is out of date now, and may hold a secret
     for entry in live["metadata"].get("managedFields") or ():
         is_an_apply = entry.get("operation") == "Apply" and entry.get("fieldsV1")
-        if is_an_apply and entry.get("manager") in ("kubectl", *old_tools.FIELD_MANAGERS):
+        if is_an_apply and entry.get("manager") in ("kubectl", *other_tools.FIELD_MANAGERS):
             yield {"metadata": {}} | _managed_part(live, entry["fieldsV1"])
 
 

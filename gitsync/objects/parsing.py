@@ -6,8 +6,8 @@ from typing import Any
 
 from gitsync.base import goyaml, yamltext
 from gitsync.base.errors import FileError, InputError
-from gitsync.objects import marks
-from gitsync.objects.manifests import (
+from gitsync.model import marks
+from gitsync.model.manifests import (
     HookRun,
     IsNamespaced,
     Json,
@@ -32,6 +32,14 @@ _CLUSTER_SCOPED = {
     "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration", "MutatingAdmissionPolicy",
     "MutatingAdmissionPolicyBinding", "DeviceClass", "VolumeAttributesClass", "VolumeSnapshotClass",
 }  # fmt: skip
+_ORDER = (
+    "PriorityClass", "Namespace", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget",
+    "ServiceAccount", "Secret", "ConfigMap", "StorageClass", "PersistentVolume", "PersistentVolumeClaim",
+    "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "Service", "DaemonSet",
+    "Pod", "ReplicationController", "ReplicaSet", "Deployment", "HorizontalPodAutoscaler", "StatefulSet", "Job",
+    "CronJob", "IngressClass", "Ingress", "APIService", "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+)  # fmt: skip
 
 
 def parse(manifest: str, namespace: str, is_namespaced: IsNamespaced = lambda *_: None) -> Objects:
@@ -164,3 +172,8 @@ def _is_replaced(hook: Json) -> bool:
     by_default = marks.HELM_HOOK_POLICY not in annotations(hook)
     deletes_first = by_default or "before-hook-creation" in words_in(hook, marks.HELM_HOOK_POLICY)
     return deletes_first and hook.get("kind") != "CustomResourceDefinition"
+
+
+def install_rank(kind: str) -> int:
+    """A kind that Helm does not know comes last."""
+    return _ORDER.index(kind) if kind in _ORDER else len(_ORDER)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
+from gitsync.model.manifests import Json
 from gitsync.objects import drift
 from gitsync.objects.immutables import storage_of
-from gitsync.objects.manifests import Json
 
 
 def exceeded(quota: Json, new: Iterable[tuple[str, Json]]) -> Iterator[str]:

@@ -4,16 +4,10 @@ import re
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from gitsync.fleet.selectors import Requirement, Selector
+from gitsync.model.manifests import Json, Ref
+from gitsync.model.selectors import Requirement, Selector
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json, Ref
 
-# Kubernetes has no code for it, and each kind's validation has words of its own.
-IMMUTABLE = re.compile(
-    r"immutable|may not change once set|cannot change roleRef|updates to statefulset spec for fields other than"
-    r"|updates to \w+ are forbidden|updates may not change fields other than|field can not be less than"
-    r"|(?:may|must|can) ?not be (?:changed|updated|modified)"
-)
 _EXCLUDES_ANOTHER = re.compile(r"may not be specified when|may not specify more than 1|may not have more than one")
 _NO_RIGHT = re.compile(r'cannot \w+ resource "|attempting to grant RBAC')
 _BY_ADMISSION = re.compile(r"denied (the )?request|already allocated")

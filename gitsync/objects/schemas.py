@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gitsync.model.manifests import Json, Objects, Ref, defined_kind, served_versions
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json, Objects, Ref, defined_kind, served_versions
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "object": dict,

@@ -7,8 +7,8 @@ change is set on the live object first, and helm is given a manifest for which i
 from collections.abc import Iterator
 from typing import Any
 
+from gitsync.model.manifests import Json
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
 
 _KEYS_THAT_MAY_REPEAT = {
     "ports": ("port", "containerPort"),

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from gitsync.objects import diff, drift, merge, old_tools
-from gitsync.objects.install_order import install_rank
-from gitsync.objects.manifests import Json, Ref, Rendered
+from gitsync.model.manifests import Json, Ref, Rendered
+from gitsync.objects import diff, drift, merge, other_tools
+from gitsync.objects.parsing import install_rank
 from gitsync.observe.updates import Update
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -36,8 +36,8 @@ def changes(
     return _without_chance(found, after, again()) if again and found else found
 
 
-def _without_marks(change: diff.Change, manager: old_tools.Manager | None) -> diff.Change:
-    return replace(change, fields=tuple(field for field in change.fields if not old_tools.is_a_mark(field, manager)))
+def _without_marks(change: diff.Change, manager: other_tools.Manager | None) -> diff.Change:
+    return replace(change, fields=tuple(field for field in change.fields if not other_tools.is_a_mark(field, manager)))
 
 
 def _what_is_applied(s: Situation, step: Step, before: Rendered, after: Rendered) -> Rendered:

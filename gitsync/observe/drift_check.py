@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gitsync.kube.objects import LiveObjects, Refused
-from gitsync.objects import diff, drift, manifests, merge
-from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.objects import diff, drift, merge
 from gitsync.rules.situation import Situation
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from gitsync.base.parallel import side_by_side
+from gitsync.base import messages
 from gitsync.base.text import listing
-from gitsync.helm import messages
+from gitsync.base.threads import side_by_side
 from gitsync.kube.api import KubeError
 from gitsync.kube.objects import LiveObjects, Refused
-from gitsync.objects import manifests, quotas, refusals
-from gitsync.objects.manifests import Json, Objects, Ref
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.objects import quotas, refusals
 from gitsync.objects.refusals import Ground
 from gitsync.rules.certainty import NO_RIGHT
 from gitsync.rules.facts import Lack, Objection, Trial

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gitsync.objects import drift, manifests
+from gitsync.model import manifests
+from gitsync.model.cluster_state import Record, RecordStatus
+from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.objects import drift
 from gitsync.objects.health import Standard, Unready
-from gitsync.objects.manifests import Json, Objects, Ref
-from gitsync.rules.cluster_state import Record, RecordStatus
 from gitsync.rules.situation import Situation
 
 

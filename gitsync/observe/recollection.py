@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gitsync.rules.codes import Action
+from gitsync.model.codes import Action
 from gitsync.rules.needs import AfterOvertaking, Inspect, Need, ReadContents, ReadValues, Render
 from gitsync.rules.situation import Situation
 

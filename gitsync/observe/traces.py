@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
-from gitsync.objects import diff, manifests, marks, old_tools
-from gitsync.objects.manifests import Json, Objects, Ref, Rendered
-from gitsync.rules.cluster_state import Record
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import Record
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects import diff, other_tools
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 
@@ -28,7 +29,7 @@ def described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
         made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
         deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
         finalizers=tuple(metadata.get("finalizers") or ()),
-        manager=old_tools.manager_of(live),
+        manager=other_tools.manager_of(live),
     )
 
 

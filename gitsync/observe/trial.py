@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from gitsync.base.parallel import side_by_side
+from gitsync.base import messages
 from gitsync.base.text import listing
-from gitsync.helm import messages
+from gitsync.base.threads import side_by_side
 from gitsync.kube.objects import LiveObjects, Refused
 from gitsync.kube.records import secret_name
-from gitsync.objects import diff, drift, immutables, manifests, merge, refusals
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects import diff, drift, immutables, merge, refusals
 from gitsync.objects.hiding import masked_path
-from gitsync.objects.manifests import Json, Objects, Ref, Rendered
 from gitsync.objects.refusals import Ground
 from gitsync.observe.dry_runs import MAY_NOT_LAST, DryRuns
 from gitsync.observe.updates import Update
@@ -134,7 +135,7 @@ class Trier:
             return Trial(refusals=(Refusal(update.obj, reason, in_the_way=paths),))
         # An object's name or a value can hold the word, too.
         said = " ".join(message for _, message in error.causes) or error.said.partition("denied")[2]
-        if ground is not Ground.NO_ANSWER and refusals.IMMUTABLE.search(messages.without_values(said)):
+        if ground is not Ground.NO_ANSWER and messages.IMMUTABLE.search(messages.without_values(said)):
             may_pass = self._may_pass(update)
             refusal = Refusal(update.obj, reason, immutable=True, obstacle=self._obstacle(update), may_pass=may_pass)
             return Trial(refusals=(refusal,), doubts=(MAY_NOT_LAST,) if may_pass else ())

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gitsync.objects import diff, drift, manifests, merge
-from gitsync.objects.manifests import Json, Ref
+from gitsync.model import manifests
+from gitsync.model.manifests import Json, Ref
+from gitsync.objects import diff, drift, merge
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 

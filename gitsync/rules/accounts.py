@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
-from gitsync.rules.codes import Action, Code
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import Key
 from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake

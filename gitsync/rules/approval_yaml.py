@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from gitsync.fleet.schema import Approval
+from gitsync.model.schema import Approval
 
 HOW_TO_APPROVE = "; to approve, add to allowDelete in fleet.yaml: "
 

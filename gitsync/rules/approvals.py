@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.fleet.schema import Approval
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
+from gitsync.model.codes import Code
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import Approval
+from gitsync.model.snapshot import Key
 from gitsync.rules.approval_yaml import approval_text
-from gitsync.rules.codes import Code
 from gitsync.rules.effect import is_protected
 from gitsync.rules.needs import ReadContents
 from gitsync.rules.situation import Situation

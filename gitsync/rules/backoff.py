@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitsync.base.text import count, one_line, timestamp
-from gitsync.rules.cluster_state import History
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.ledger_entry import Failure, LedgerEntry
+from gitsync.model.cluster_state import History
+from gitsync.model.codes import Action, Code
+from gitsync.model.ledger_entry import Failure, LedgerEntry
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Setback, Step, Wake
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from gitsync.base.text import listing
-from gitsync.objects.manifests import Ref
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
 from gitsync.rules import approvals
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.effect import Effect, holds_data
 from gitsync.rules.facts import Adoption, LiveObject
 from gitsync.rules.situation import Situation

@@ -1,7 +1,7 @@
 """Why `sync` might not do what a step of a plan says, although Git and the cluster stay as they are."""
 
+from gitsync.model.codes import Action, Code
 from gitsync.rules import gates
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Trial
 from gitsync.rules.needs import Render
 from gitsync.rules.situation import Situation

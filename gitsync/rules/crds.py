@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.objects import marks
+from gitsync.model import marks
+from gitsync.model.codes import Action, Code
 from gitsync.rules import approvals, older_commits
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import CrdChange
 from gitsync.rules.situation import Situation
 from gitsync.rules.states import other_fleets

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.fleet.release_input import NO_CHART
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
+from gitsync.model.cluster_state import RecordStatus, last_deployed
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
+from gitsync.model.release_input import NO_CHART
+from gitsync.model.snapshot import Key
 from gitsync.rules import (
     approvals,
     botched_moves,
@@ -22,8 +24,6 @@ from gitsync.rules import (
     takeover,
     tenancy,
 )
-from gitsync.rules.cluster_state import RecordStatus, last_deployed
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Adoption, Hooks, Inspection, LiveObject, Preview
 from gitsync.rules.needs import Inspect, ReadNeighbours, Render
 from gitsync.rules.situation import Situation

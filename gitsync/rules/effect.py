@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from gitsync.base.text import listing
-from gitsync.fleet.schema import Fleet
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import Fleet
+from gitsync.model.snapshot import Key
 from gitsync.rules import accounts, tenancy
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Hooks, LiveObject, Neighbour
 from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation

@@ -6,11 +6,11 @@ from enum import Enum, StrEnum, auto
 from itertools import chain
 
 from gitsync.base.text import listing
-from gitsync.fleet.snapshot import Key, ReleaseId
+from gitsync.model.cluster_state import Trouble
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.objects.health import HealthState, Unready
-from gitsync.objects.manifests import Ref
-from gitsync.objects.old_tools import Manager
-from gitsync.rules.cluster_state import Trouble
+from gitsync.objects.other_tools import Manager
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gitsync.base.text import listing
-from gitsync.rules.codes import Action, Code
+from gitsync.model.codes import Action, Code
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake

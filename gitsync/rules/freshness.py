@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 
 from gitsync.base.text import listing
-from gitsync.fleet.snapshot import SourceKind, SourceState
-from gitsync.objects import marks
-from gitsync.rules.codes import Action, Code
+from gitsync.model import marks
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import SourceKind, SourceState
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake
 

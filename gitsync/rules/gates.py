@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from gitsync.base.text import duration, listing, timestamp
-from gitsync.fleet.schema import Wave
-from gitsync.fleet.snapshot import Key, wave_of
+from gitsync.model.codes import Action, Code
+from gitsync.model.schema import Wave
+from gitsync.model.snapshot import Key, wave_of
 from gitsync.rules import revisions
 from gitsync.rules.approvals import pending_takeover
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Progress, Stop
 from gitsync.rules.needs import Render, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation

@@ -1,9 +1,9 @@
 """As whom a release is handled once no profile says so any more."""
 
-from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.fleet.tenants import Identity
-from gitsync.rules.cluster_state import ClusterState
-from gitsync.rules.ledger_entry import NO_ENTRY
+from gitsync.model.cluster_state import ClusterState
+from gitsync.model.ledger_entry import NO_ENTRY
+from gitsync.model.snapshot import Key, Snapshot
+from gitsync.model.tenants import Identity
 
 
 def remembered(snapshot: Snapshot, key: Key, state: ClusterState) -> Identity | None:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from gitsync.base.messages import IMMUTABLE
 from gitsync.base.text import listing
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
 from gitsync.objects.hiding import masked_path
-from gitsync.objects.manifests import Ref
-from gitsync.objects.refusals import IMMUTABLE
 from gitsync.rules import approvals, effect, older_commits
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import LiveObject, Refusal
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.objects.manifests import Ref
+from gitsync.model.manifests import Ref
 from gitsync.rules import effect
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation

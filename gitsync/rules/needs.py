@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from gitsync.fleet.release_input import ClusterValues
-from gitsync.fleet.schema import ValuesFrom
-from gitsync.fleet.snapshot import Key, ReleaseId, Wanted
-from gitsync.fleet.tenants import Identity
-from gitsync.objects.manifests import Ref
-from gitsync.objects.old_tools import Grip, Manager
-from gitsync.rules.cluster_state import ClusterState, History, Trouble
+from gitsync.model.cluster_state import ClusterState, History, Trouble
+from gitsync.model.manifests import Ref
+from gitsync.model.release_input import ClusterValues
+from gitsync.model.schema import ValuesFrom
+from gitsync.model.snapshot import Key, ReleaseId, Wanted
+from gitsync.model.tenants import Identity
+from gitsync.objects.other_tools import Grip, Manager
 from gitsync.rules.facts import Activity, Ancestry, Health, Inspection, Neighbour, Preview, Progress
 
 if TYPE_CHECKING:

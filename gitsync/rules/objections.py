@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.objects.manifests import Ref
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
 from gitsync.rules import gates
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Lack, Neighbour, Objection, Trial
 from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation

@@ -1,7 +1,7 @@
 """Keeps an older commit from deleting what a newer one made."""
 
-from gitsync.rules.cluster_state import LastCommit
-from gitsync.rules.codes import Action, Code
+from gitsync.model.cluster_state import LastCommit
+from gitsync.model.codes import Action, Code
 from gitsync.rules.facts import Ancestry
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation

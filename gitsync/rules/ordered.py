@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.control import Control, ControlKind
+from gitsync.model.ledger_entry import Failure, LedgerEntry
 from gitsync.rules import backoff, deploy
-from gitsync.rules.cluster_state import RecordStatus
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.control import Control, ControlKind
 from gitsync.rules.facts import Ancestry
-from gitsync.rules.ledger_entry import Failure, LedgerEntry
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from gitsync.fleet.snapshot import as_marked
-from gitsync.objects import marks
+from gitsync.model import marks
+from gitsync.model.cluster_state import History, Record, RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.snapshot import as_marked
 from gitsync.rules import readiness
-from gitsync.rules.cluster_state import History, Record, RecordStatus
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.needs import Costly
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Situation

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from gitsync.base.text import duration, listing, timestamp
+from gitsync.model.cluster_state import History, RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.ledger_entry import LedgerEntry
 from gitsync.objects import health
 from gitsync.rules import backoff, gates, revisions
-from gitsync.rules.cluster_state import History, RecordStatus
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Health, Preview
-from gitsync.rules.ledger_entry import LedgerEntry
 from gitsync.rules.needs import AfterOvertaking, CheckHealth, Inspect
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step, Wake

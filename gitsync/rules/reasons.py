@@ -1,11 +1,11 @@
 """Says why a release has to be installed or upgraded. The planner then decides whether it may be."""
 
-from gitsync.fleet.release_input import NO_CHART
-from gitsync.fleet.snapshot import Wanted, as_marked
-from gitsync.objects import marks
+from gitsync.model import marks
+from gitsync.model.codes import Action, Code
+from gitsync.model.control import ControlKind
+from gitsync.model.release_input import NO_CHART
+from gitsync.model.snapshot import Wanted, as_marked
 from gitsync.rules import freshness
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.control import ControlKind
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 

@@ -1,10 +1,10 @@
 """What the ledger should hold for a key, given what was seen and decided."""
 
-from gitsync.fleet.snapshot import Key, Snapshot, Wanted
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
+from gitsync.model.snapshot import Key, Snapshot, Wanted
 from gitsync.rules import ordered, readiness, successors, unwanted, waves
-from gitsync.rules.cluster_state import RecordStatus
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import groupby, takewhile
 
-from gitsync.rules.cluster_state import History, Record, RecordStatus, last_deployed
+from gitsync.model.cluster_state import History, Record, RecordStatus, last_deployed
 
 
 def unsettled(history: History) -> History:

@@ -7,16 +7,16 @@ from itertools import chain
 from typing import Any
 
 from gitsync.base.lazy import lazy
-from gitsync.fleet.release_input import ReleaseInput
-from gitsync.fleet.schema import Cluster, DriftMode, Options, Profile
-from gitsync.fleet.snapshot import Key, Snapshot, Wanted, as_marked, qualified
-from gitsync.fleet.tenants import Identity
+from gitsync.model.cluster_state import Access, ClusterState, History, Record, RecordStatus, Trouble
+from gitsync.model.codes import Action, Code
+from gitsync.model.control import Control, ControlKind
+from gitsync.model.ledger_entry import NO_ENTRY, UNINSTALL, Failure, LedgerEntry
+from gitsync.model.release_input import ReleaseInput
+from gitsync.model.schema import Cluster, DriftMode, Options, Profile
+from gitsync.model.snapshot import Key, Snapshot, Wanted, as_marked, qualified
+from gitsync.model.tenants import Identity
 from gitsync.rules import identities
-from gitsync.rules.cluster_state import Access, ClusterState, History, Record, RecordStatus, Trouble
-from gitsync.rules.codes import Action, Code
-from gitsync.rules.control import Control, ControlKind
 from gitsync.rules.facts import Inspection
-from gitsync.rules.ledger_entry import NO_ENTRY, UNINSTALL, Failure, LedgerEntry
 from gitsync.rules.needs import Fact, FindRecords, Inspect, Missing, Need, ReadCluster, ReadValues
 from gitsync.rules.steps import Setback, Step
 

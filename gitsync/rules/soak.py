@@ -1,10 +1,10 @@
 """Keeps an eye on a release that is in sync, for as long as its wave soaks. Later waves read what it notes."""
 
 from gitsync.base.text import one_line
-from gitsync.fleet.snapshot import wave_of
+from gitsync.model.ledger_entry import Soak
+from gitsync.model.snapshot import wave_of
 from gitsync.objects.health import HealthState
 from gitsync.rules import readiness, waves
-from gitsync.rules.ledger_entry import Soak
 from gitsync.rules.needs import CheckHealth, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Wake

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from gitsync.rules.cluster_state import RecordStatus
+from gitsync.model.cluster_state import RecordStatus
 from gitsync.rules.situation import Situation
 
 _NOT_UPGRADABLE = (RecordStatus.UNINSTALLING, RecordStatus.UNKNOWN)

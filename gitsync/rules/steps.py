@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gitsync.fleet.schema import Approval
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import Approval
+from gitsync.model.snapshot import Key
 from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_text
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.needs import Summary
 

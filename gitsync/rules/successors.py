@@ -1,6 +1,6 @@
 """Recognises a rename or a move: a release that leaves, and a new one on the same cluster that takes its place."""
 
-from gitsync.fleet.snapshot import Key
+from gitsync.model.snapshot import Key
 from gitsync.rules.situation import Situation
 from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.unwanted import facing_uninstall

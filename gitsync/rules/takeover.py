@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.objects.old_tools import Grip
-from gitsync.rules.codes import Action, Code
+from gitsync.model.codes import Action, Code
+from gitsync.objects.other_tools import Grip
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.needs import FindRecords, ReadManager
 from gitsync.rules.situation import Situation

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gitsync.fleet.snapshot import Key
-from gitsync.objects.manifests import Ref
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import Key
 from gitsync.rules.facts import Neighbour
 from gitsync.rules.situation import Situation
 

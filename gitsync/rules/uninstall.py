@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from gitsync.base.text import listing
-from gitsync.fleet import slips
-from gitsync.fleet.schema import Profile
-from gitsync.fleet.selectors import Selector
-from gitsync.objects.manifests import Ref
+from gitsync.model import selectors
+from gitsync.model.cluster_state import RecordStatus, last_deployed
+from gitsync.model.codes import Action, Code
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import Profile
+from gitsync.model.selectors import Selector
 from gitsync.rules import approvals, botched_moves, effect, finalizers, leftovers, older_commits, successors, unwanted
-from gitsync.rules.cluster_state import RecordStatus, last_deployed
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Hooks, Inspection
 from gitsync.rules.needs import CountUninstalls, Inspect
 from gitsync.rules.situation import Situation
@@ -165,7 +165,7 @@ def _mistyped_label(s: Situation, owner: Profile) -> tuple[Selector, str] | None
     for release in owner.releases:
         if (release.namespace, release.name) == s.key.release:
             selector = owner.selector.narrowed(release.selector)
-            return (selector, typo) if (typo := slips.near_miss(selector, s.cluster.all_labels)) else None
+            return (selector, typo) if (typo := selectors.near_miss(selector, s.cluster.all_labels)) else None
     return None
 
 

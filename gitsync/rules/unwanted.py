@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Set
 from fnmatch import fnmatchcase
 
-from gitsync.fleet.snapshot import Key, Snapshot
-from gitsync.rules.cluster_state import ClusterState, History
+from gitsync.model.cluster_state import ClusterState, History
+from gitsync.model.snapshot import Key, Snapshot
 from gitsync.rules.needs import CountUninstalls, FileTouched
 from gitsync.rules.situation import Situation
 

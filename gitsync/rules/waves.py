@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gitsync.fleet.snapshot import wave_of
-from gitsync.rules.cluster_state import Trouble
-from gitsync.rules.codes import Code
+from gitsync.model.cluster_state import Trouble
+from gitsync.model.codes import Code
+from gitsync.model.ledger_entry import Soak
+from gitsync.model.snapshot import wave_of
 from gitsync.rules.facts import Activity, Progress, Stop
-from gitsync.rules.ledger_entry import Soak
 from gitsync.rules.needs import WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import left_running

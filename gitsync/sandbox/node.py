@@ -12,8 +12,8 @@ from itertools import chain
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import parse_duration
-from gitsync.kube.api import Api, Json
-from gitsync.objects.manifests import annotations
+from gitsync.kube.api import Api
+from gitsync.model.manifests import Json, annotations
 
 HOLD = "sandbox.gitsync.dev/hold"  # it does not start until this is taken off
 START_AFTER = "sandbox.gitsync.dev/start-after"  # it takes so long to start, such as 15s

@@ -16,18 +16,18 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
-from gitsync.base.faults import describe
-from gitsync.charts.empty import EMPTY_CHART
-from gitsync.charts.fromgit import GitCharts
-from gitsync.charts.remote import RemoteRef
-from gitsync.fleet import digest
+from gitsync.base.logs import describe
 from gitsync.fleet.inputs import ProfileRepo, TwoRoundCache
 from gitsync.fleet.loader import BrokenFleet, Loader, NoFleet
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import Key, Snapshot, Wanted, changed_keys
-from gitsync.git.log import Commit, read_log
-from gitsync.git.tree import Tree
+from gitsync.mirror import Tree
+from gitsync.model import digest
+from gitsync.model.release_input import Chart
+from gitsync.model.schema import ChartSpec
+from gitsync.model.snapshot import Key, Snapshot, Wanted, changed_keys
+from gitsync.sources.chart_cache import EMPTY_CHART
+from gitsync.sources.git_charts import GitCharts
+from gitsync.sources.git_history import Commit, read_log
+from gitsync.sources.remote_charts import RemoteRef
 
 Branch: TypeAlias = tuple[str, str | None] | None  # a repository's URL and ref; None is the fleet's own
 Trees: TypeAlias = Mapping[Branch, Tree]

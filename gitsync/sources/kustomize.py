@@ -5,9 +5,8 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gitsync.base import process
+from gitsync.base import messages, process
 from gitsync.base.errors import GitsyncError, InputError
-from gitsync.helm import messages
 
 _TIMEOUT = 120.0
 

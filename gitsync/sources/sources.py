@@ -10,22 +10,19 @@ from gitsync import mirror
 from gitsync.base import process
 from gitsync.base.errors import FetchFailed, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.text import timestamp, without_credentials
-from gitsync.charts.cache import ChartCache
-from gitsync.charts.empty import EMPTY_CHART
-from gitsync.charts.fromgit import GitCharts
-from gitsync.charts.remote import RemoteCharts, RemoteRef, Resolved
 from gitsync.fleet.inputs import ProfileRepo, TwoRoundCache
 from gitsync.fleet.loader import NO_REVIEW, Loader, Review
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.schema import ChartSpec
-from gitsync.fleet.snapshot import ReleaseId, Snapshot, SourceKind, SourceState
-from gitsync.git.commits import Commits
-from gitsync.git.tree import Tree
-from gitsync.helm.program import Helm
-from gitsync.mirror import Mirror, Refs
+from gitsync.mirror import Mirror, Refs, Tree
+from gitsync.model.release_input import Chart
+from gitsync.model.schema import ChartSpec
+from gitsync.model.snapshot import ReleaseId, Snapshot, SourceKind, SourceState
 from gitsync.settings import Settings
 from gitsync.sources.blame import Blame, Branch, Trees
+from gitsync.sources.chart_cache import EMPTY_CHART, ChartCache
+from gitsync.sources.git_charts import GitCharts
+from gitsync.sources.git_history import Commits
 from gitsync.sources.poller import Poller, Reading
+from gitsync.sources.remote_charts import RemoteCharts, RemoteRef, Resolved, RunHelm
 
 _WEEK = 7 * 86400
 
@@ -41,7 +38,7 @@ class _Source:
 class Sources:
     """`load` and `prune` belong to one thread; the rest is safe across threads."""
 
-    def __init__(self, settings: Settings, helm: Helm, *, lasting: bool = False) -> None:
+    def __init__(self, settings: Settings, helm: RunHelm, *, lasting: bool = False) -> None:
         process.find("git", "install Git 2.31 or later")
         self.cache = ChartCache(settings.cache_dir / "charts")
         self.changed = threading.Event()  # a fetch has ended since the last load
@@ -160,7 +157,7 @@ class Sources:
 
     def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None]:
         if self._lasting and (git_dir := mirror.local_git_dir(url)):
-            from gitsync.sources.pushwatch import PushWatch  # only the daemon pays for this import
+            from gitsync.sources.poller import PushWatch  # only the daemon pays for this import
 
             return PushWatch(git_dir, on_push).stop
         return lambda: None

@@ -8,8 +8,7 @@ from pathlib import Path
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError, UsageError
 from gitsync.base.text import one_line
-from gitsync.git.tree import ObjectStore, Tree
-from gitsync.mirror import local_git_dir
+from gitsync.mirror import ObjectStore, Tree, local_git_dir
 
 
 class Worktree:

@@ -13,14 +13,13 @@ from prometheus_client.core import GaugeMetricFamily
 
 from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, HelmRan, StepTaken
-from gitsync.fleet.snapshot import SourceKind
+from gitsync.model.codes import Result
+from gitsync.model.control import ControlKind
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import SourceKind
 from gitsync.objects.health import HealthState
-from gitsync.overview.view import Overview
-from gitsync.report import status
-from gitsync.report.plan import Json
-from gitsync.report.status import State
-from gitsync.rules.codes import Result
-from gitsync.rules.control import ControlKind
+from gitsync.status.overview import Overview
+from gitsync.status.rows import State, rollouts
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
@@ -61,8 +60,8 @@ class Metrics:
         shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
         sources = snapshot.sources if snapshot else {}
         profiles = snapshot.profiles if snapshot else {}
-        under_way = status.rollouts(rows)
-        rollouts = {name: [r for r in under_way if r["profile"] == name] for name in profiles if profiles[name].rollout}
+        under_way = rollouts(rows)
+        staged = {name: [r for r in under_way if r["profile"] == name] for name in profiles if profiles[name].rollout}
 
         yield from self._counts(rows, list(shard))
         yield _gauge("queue_depth", "Releases waiting for a worker.", "", {(): len(queue)})
@@ -95,13 +94,13 @@ class Metrics:
             if state.fetched_at and state.kind is SourceKind.GIT
         }
         yield _gauge("mirror_age_seconds", "Since the last good fetch of a repository.", "repo", ages)
-        waves = {(name,): min((r["wave"] for r in found), default=0) for name, found in rollouts.items()}
+        waves = {(name,): min((r["wave"] for r in found), default=0) for name, found in staged.items()}
         yield _gauge("rollout_wave", "The earliest wave that is not done; 0 if all are.", "profile", waves)
         waiting = Tally((r["profile"], r["code"] or "applying") for r in under_way)
         yield _gauge("rollouts", "Releases being rolled out, by what they wait for.", "profile code", waiting)
         until = {
             (name,): min((datetime.fromisoformat(r["until"]).timestamp() for r in found if r["until"]), default=0)
-            for name, found in rollouts.items()
+            for name, found in staged.items()
         }
         yield _gauge(
             "rollout_until_timestamp_seconds", "When the next soak or back-off ends; 0 if none.", "profile", until

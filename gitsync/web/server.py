@@ -1,10 +1,11 @@
-"""The routes. All of them only read, except that a webhook triggers a fetch."""
+"""The HTTP routes. All of them only read, except that a webhook triggers a fetch."""
 
 import contextlib
 import hmac
 import ipaddress
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,14 +18,17 @@ from waitress.server import create_server
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
+from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.engine import Engine
-from gitsync.fleet.snapshot import Key
-from gitsync.overview.replicas import Replicas
-from gitsync.overview.view import Overview
-from gitsync.web.history import Histories, NoSuchRelease
+from gitsync.model.cluster_state import History
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key
+from gitsync.status.history import change_lines, document, read_log
+from gitsync.status.overview import Overview
+from gitsync.status.replicas import Replicas
 from gitsync.web.metrics import Metrics
-from gitsync.web.throttle import Throttle
 
+_AT_ONCE = 2  # of the server's four threads, so that a cluster that hangs cannot keep a probe out
 MAX_BODY_BYTES = 5 * 2**20
 _BETWEEN_HOOK_FETCHES = 1.0
 _MOST_CONNECTIONS = 200
@@ -34,6 +38,61 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+
+class Throttle:
+    """Runs an action at once for the first call of a burst, and once more for all the rest. Safe across threads."""
+
+    def __init__(self, action: Callable[[], None], pause: float, clock: Clock) -> None:
+        self._action = action
+        self._pause = pause
+        self._clock = clock
+        self._scheduled = threading.Lock()  # held from a call until its action begins
+        self._last_run = -pause
+
+    def call(self) -> None:
+        if self._scheduled.acquire(blocking=False):
+            self._clock.call_later(max(self._last_run + self._pause - self._clock.monotonic(), 0), self._run)
+
+    def _run(self) -> None:
+        self._last_run = self._clock.monotonic()
+        self._scheduled.release()
+        self._action()
+
+
+class NoSuchRelease(GitsyncError):
+    pass
+
+
+class Histories:
+    """Safe across threads."""
+
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        self._engine = engine
+        self._places = threading.BoundedSemaphore(_AT_ONCE)
+        self._read = lru_cache(maxsize=16)(self._read_afresh)
+
+    def of(self, key: Key) -> Json:
+        """The document of `gitsync log`, with each revision's changes also as the lines that it prints."""
+        engine = self._engine()
+        watch, snapshot = engine.clusters.connected.get(key.cluster), engine.publisher.snapshot
+        if not (watch and snapshot and key.cluster in engine.shard and key in engine.keys(key.cluster)):
+            raise NoSuchRelease("this gitsync looks after no such release")
+        if watch.trouble:
+            raise GitsyncError(f"its cluster cannot be seen: {watch.trouble.reason}")
+        if not self._places.acquire(blocking=False):
+            raise GitsyncError("other histories are being read; try again")
+        try:
+            return self._read(key, watch.fleet_state.records.history(key.release), watch)
+        finally:
+            self._places.release()
+
+    def _read_afresh(self, key: Key, history: History, watch: ClusterWatch) -> Json:
+        revisions = read_log(key, history, watch.client, watch.fleet_state.records, self._engine().sources.blame)
+        found = document({key: revisions})
+        for revision in found["releases"][0]["revisions"]:
+            revision["lines"] = change_lines(revision)
+        return found
 
 
 class Server:

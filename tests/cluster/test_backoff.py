@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from gitsync.engine.engine import Engine
-from gitsync.helm import program
 from gitsync.kube.config import Kubeconfig
+from gitsync.release import helm
 from gitsync.sandbox.node import HOLD
 from gitsync.settings import load_settings
 from tests.support.clock import ManualClock
@@ -74,7 +74,7 @@ def test_upgrade_whose_helm_is_killed_is_rolled_back_and_backs_off(fleet, dev, s
 
 def test_helm_has_time_for_each_of_many_hooks(fleet, dev, start, monkeypatch):
     """Each hook is well within `timeout`, and together they outlast what helm gets for a chart without any."""
-    monkeypatch.setattr(program, "_TO_SPARE", -3 * 60 + 3)
+    monkeypatch.setattr(helm, "_TO_SPARE", -3 * 60 + 3)
     names = [f"h{number}" for number in range(14)]
     held = {"helm.sh/hook": "pre-install", HOLD: "true"}
     pods = [{"apiVersion": "v1", "kind": "Pod", "spec": job("")["spec"]["template"]["spec"]} for _ in names]

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gitsync.engine.cluster_news import CONNECTING
-from gitsync.engine.cluster_watch import ClusterWatch, Role
-from gitsync.fleet.schema import Cluster, Fleet
-from gitsync.rules.codes import Code
+from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
+from gitsync.model.codes import Code
+from gitsync.model.schema import Cluster, Fleet
 from tests.support.clock import ManualClock
 from tests.support.gateway import TOO_MANY, gateway
 from tests.support.waiting import eventually

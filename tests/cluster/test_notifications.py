@@ -18,7 +18,7 @@ def chat():
 @pytest.fixture
 def start(fleet, chat):
     """Beside the chat there is a service that is down, with a password."""
-    fleet.conditions.timers |= {"gitsync.notify.notifier._QUIET": 1.5, "gitsync.notify.notifier._BLIP": 1}
+    fleet.conditions.timers |= {"gitsync.status.notifier._QUIET": 1.5, "gitsync.status.notifier._BLIP": 1}
     file = fleet.folder / "notify"
     file.write_text(f"json://bot:hunter2@127.0.0.1:{free_port()}/\r\n{chat.url.replace('http', 'json')}/chat\r\n")
     return lambda *flags: fleet.daemon("--notify-file", file, "--public-url=https://gitsync.example.com", *flags)
@@ -69,7 +69,7 @@ def test_message_that_was_not_delivered_when_the_daemon_stopped_is_sent_by_the_n
 
 
 def test_message_that_is_never_taken_is_given_up(fleet, dev, chat, start):
-    fleet.conditions.timers["gitsync.notify.notifier._RETRY"] = Schedule(0.01, 0.01)
+    fleet.conditions.timers["gitsync.status.notifier._RETRY"] = Schedule(0.01, 0.01)
     fleet.sync_app(REFUSED, expect=1)
     chat.faults += [(503,)] * 100
     start().says(f"is given up: .*{fleet.name}/app failed", 2)

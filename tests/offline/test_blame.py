@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from gitsync.fleet.snapshot import Key
-from gitsync.helm.program import Helm
+from gitsync.model.snapshot import Key
+from gitsync.release.helm import Helm
 from gitsync.settings import load_settings
 from gitsync.sources import blame
 from gitsync.sources.sources import Sources
@@ -19,7 +19,7 @@ def blamed(fleet):
 
     def subjects(*names, cluster="dev", **flags):
         settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache} | flags)
-        with contextlib.closing(Sources(settings, Helm(str(fleet.real_helm)))) as sources:
+        with contextlib.closing(Sources(settings, Helm(str(fleet.real_helm)).run)) as sources:
             keys = [Key(cluster, fleet.name, name) for name in names]
             found = sources.blame.of(keys, sources.load_when_fetched().commit)
             return [found[key].subject if key in found else None for key in keys]
@@ -117,7 +117,7 @@ def test_answer_from_before_a_repositorys_first_fetch_is_not_kept(fleet, monkeyp
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z")
     commit, key = fleet.push("include"), Key("dev", fleet.name, "theirs")
     settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache})
-    with contextlib.closing(Sources(settings, Helm(str(fleet.real_helm)))) as sources:
+    with contextlib.closing(Sources(settings, Helm(str(fleet.real_helm)).run)) as sources:
         sources.load_when_fetched()
         fetched = {None: sources._trees[None]}
         early = blame.Blame(lambda: fetched)

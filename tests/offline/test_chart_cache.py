@@ -7,25 +7,27 @@ import threading
 import pytest
 
 from gitsync.base.errors import GitsyncError
-from gitsync.charts import cache
-from gitsync.fleet.release_input import Chart
-from gitsync.helm.program import Helm
+from gitsync.model.release_input import Chart
+from gitsync.release.helm import Helm
 from gitsync.settings import load_settings
+from gitsync.sources import chart_cache
 from gitsync.sources.sources import Sources
 from tests.support.waiting import eventually
 
 
 def test_cache_keeps_what_is_in_use_and_a_bounded_number_of_others(tmp_path):
-    charts = cache.ChartCache(tmp_path)
+    charts = chart_cache.ChartCache(tmp_path)
     in_use = charts.path(Chart("0" * 40, "app", "1", lambda: b"kept"))
-    for number in range(2 * cache.MAX_UNUSED_FILES):
+    for number in range(2 * chart_cache.MAX_UNUSED_FILES):
         charts.remember(f"version {number}", b"%d" % number)
     charts.prune({in_use.stem})
-    assert in_use.exists() and len(list(tmp_path.iterdir())) == 1 + 2 * cache.MAX_UNUSED_FILES  # each has a pointer
+    assert (
+        in_use.exists() and len(list(tmp_path.iterdir())) == 1 + 2 * chart_cache.MAX_UNUSED_FILES
+    )  # each has a pointer
 
 
 def test_archive_that_was_cut_short_is_packed_again(tmp_path):
-    charts, chart = cache.ChartCache(tmp_path), Chart("0" * 40, "app", "1", lambda: b"whole")
+    charts, chart = chart_cache.ChartCache(tmp_path), Chart("0" * 40, "app", "1", lambda: b"whole")
     charts.path(chart).write_bytes(b"who")
     assert charts.path(chart).read_bytes() == b"whole"
 
@@ -35,7 +37,7 @@ def test_cache_may_vanish_at_any_moment_of_a_load(fleet, moment):
     """It is deleted just before the first such call of a load and its tidying, then before the second, and so on."""
     fleet.cluster()
     settings = load_settings(None, {"repo": fleet.url, "cache_dir": fleet.cache, "interval": "1h"})
-    with contextlib.closing(Sources(settings, Helm("false"))) as sources:
+    with contextlib.closing(Sources(settings, Helm("false").run)) as sources:
         for number in itertools.count():
             fleet.profile(fleet.release(greeting=str(number)))
             commit = fleet.push()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gitsync.fleet import slips
-from gitsync.fleet.selectors import Selector
+from gitsync.model import selectors
+from gitsync.model.selectors import Selector
 
 
 def test_aliased_dependency_outside_its_range_is_an_error_and_not_a_deletion(fleet):
@@ -70,7 +70,7 @@ def test_optional_path_warns_only_if_no_cluster_has_it(fleet):
     ],
 )
 def test_label_that_nearly_matches(selector, label, is_a_typo):
-    assert slips.near_miss(Selector.parse(selector), dict([label.split("=")])) == (label if is_a_typo else None)
+    assert selectors.near_miss(Selector.parse(selector), dict([label.split("=")])) == (label if is_a_typo else None)
 
 
 def mistyped_beside_a_profile_for_all(fleet):

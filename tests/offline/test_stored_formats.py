@@ -3,12 +3,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gitsync.commands.workspace import Workspace
-from gitsync.fleet import digest
-from gitsync.fleet.selectors import Requirement, Selector
-from gitsync.fleet.snapshot import Key
-from gitsync.objects import marks
-from gitsync.rules.ledger_entry import Failure, LedgerEntry, StoredWave
+from gitsync.engine.workspace import Workspace
+from gitsync.model import digest, marks
+from gitsync.model.ledger_entry import Failure, LedgerEntry, StoredWave
+from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.snapshot import Key
 from gitsync.settings import load_settings
 
 FILES = {

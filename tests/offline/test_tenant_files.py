@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet.tenants import Tenant
+from gitsync.model.tenants import Tenant
 from tests.support import servers
 from tests.support.cluster import config_map, hook, in_namespace, namespace
 

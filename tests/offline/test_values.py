@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gitsync.base import goyaml
-from gitsync.fleet.values import merge, parse_values
+from gitsync.model.values import merge, parse_values
 
 SCALARS = [
     "yes",

@@ -1,6 +1,6 @@
 """Judges each write and deletion in the world of objects. It reads the commits as written, and shares no rule."""
 
-from gitsync.objects.manifests import Ref
+from gitsync.model.manifests import Ref
 from tests.support.cluster import config_map, crd, hook, namespace, secret, stateful_set, volume, widget
 
 GROUP = "example.com"

@@ -11,17 +11,18 @@ from functools import partial
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError
+from gitsync.base.threads import AnswerCache
+from gitsync.engine.fact_reader import FactReader, Revision
+from gitsync.engine.observer import Observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.snapshot import Key, SourceState
-from gitsync.objects import manifests, marks, parsing
-from gitsync.observe.answer_cache import AnswerCache
-from gitsync.observe.fact_reader import FactReader, Revision
-from gitsync.observe.observer import Observer
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import Access, ClusterState, Record
+from gitsync.model.codes import Action, Code
+from gitsync.model.release_input import Chart
+from gitsync.model.snapshot import Key, SourceState
+from gitsync.objects import parsing
 from gitsync.rules import backoff, deploy, older_commits
-from gitsync.rules.cluster_state import Access, ClusterState, Record
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode
 from tests.pure.object_oracle import BY_HAND, CRD, PARTS, RELEASES, ObjectOracle, contents_of, refs_of

@@ -1,6 +1,6 @@
 """Judges the simulation's steps. It reads the files as written, and shares no snapshot, count or rule with gitsync."""
 
-from gitsync.fleet.snapshot import Key
+from gitsync.model.snapshot import Key
 
 CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
 KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]

@@ -8,22 +8,22 @@ from functools import partial
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError
-from gitsync.commands.filters import Filters
-from gitsync.commands.orders import NothingToDo, Request
+from gitsync.engine.observer import Observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.snapshot import SourceState
-from gitsync.git.tree import FOLDER, Entry, Tree
+from gitsync.mirror import FOLDER, Entry, Tree
+from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
+from gitsync.model.codes import Action, Code
+from gitsync.model.filters import Filters
+from gitsync.model.ledger_entry import NO_ENTRY
+from gitsync.model.manifests import Ref
+from gitsync.model.release_input import Chart
+from gitsync.model.snapshot import SourceState
 from gitsync.objects.health import Unready
-from gitsync.objects.manifests import Ref
-from gitsync.observe.observer import Observer
 from gitsync.rules import backoff, ordered, readiness, revisions, soak
-from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Health, Inspection, LiveObject, Preview
-from gitsync.rules.ledger_entry import NO_ENTRY
 from gitsync.rules.needs import CheckHealth, ReadNeighbours, Render
+from gitsync.rules.orders import NothingToDo, Request
 from gitsync.rules.outcome import after
 from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode

@@ -3,7 +3,7 @@
 import pytest
 
 from gitsync.kube.credentials import renewal_time
-from gitsync.kube.proxies import proxy_from_environment
+from gitsync.kube.transport import proxy_from_environment
 
 
 @pytest.mark.parametrize(

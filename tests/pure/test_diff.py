@@ -2,9 +2,9 @@
 
 import pytest
 
-from gitsync.fleet.schema import DriftIgnore
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import DriftIgnore
 from gitsync.objects import diff, drift
-from gitsync.objects.manifests import Ref
 
 REF = Ref("apps", "Deployment", "ns", "app")
 

@@ -7,7 +7,8 @@ from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from gitsync import planner
-from gitsync.fleet.snapshot import Snapshot
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.snapshot import Snapshot
 from gitsync.rules import (
     approvals,
     backoff,
@@ -25,7 +26,6 @@ from gitsync.rules import (
     uninstall,
     unwanted,
 )
-from gitsync.rules.cluster_state import RecordStatus
 from gitsync.rules.facts import CrdChange, Preview
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Step, Wake

@@ -3,9 +3,9 @@
 import pytest
 
 from gitsync.base.errors import GitsyncError
-from gitsync.notify.forges import Forge
-from gitsync.notify.messages import inert
 from gitsync.settings import load_settings
+from gitsync.status.chats import inert
+from gitsync.status.forges import Forge
 
 
 def project_url(forge, repo, **flags):

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from gitsync import planner
-from gitsync.fleet.release_input import Chart, ReleaseInput
-from gitsync.fleet.schema import Cluster, Fleet, Options, Profile
-from gitsync.fleet.snapshot import Key, Snapshot, SourceState, Wanted
-from gitsync.objects.manifests import Ref
+from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.ledger_entry import NO_ENTRY
+from gitsync.model.manifests import Ref
+from gitsync.model.release_input import Chart, ReleaseInput
+from gitsync.model.schema import Cluster, Fleet, Options, Profile
+from gitsync.model.snapshot import Key, Snapshot, SourceState, Wanted
 from gitsync.rules import backoff
-from gitsync.rules.cluster_state import Access, ClusterState, Record, RecordStatus
-from gitsync.rules.codes import Action, Code
 from gitsync.rules.facts import Inspection, LiveObject, Preview
-from gitsync.rules.ledger_entry import NO_ENTRY
 from gitsync.rules.needs import CountUninstalls, Inspect, Missing, ReadNeighbours, Render
 from gitsync.rules.situation import Mode, Situation
 

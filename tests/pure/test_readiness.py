@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from gitsync.fleet.schema import Options
-from gitsync.fleet.snapshot import Key
+from gitsync.model.cluster_state import Record, RecordStatus
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import Options
+from gitsync.model.snapshot import Key
 from gitsync.objects.health import Standard
-from gitsync.objects.manifests import Ref
-from gitsync.rules.cluster_state import Record, RecordStatus
 from gitsync.rules.revisions import is_a_revert
 from tests.pure.oracle import BAD, ROOT, TEAM
 from tests.pure.simulation import World

@@ -7,11 +7,11 @@ from click import unstyle
 from markdown_it import MarkdownIt
 
 from gitsync.base.errors import Problem
-from gitsync.fleet.values import parse_values
-from gitsync.report import status
-from gitsync.report.markdown import plan_markdown
-from gitsync.report.status_views import status_text
-from gitsync.report.terminal import plan_text
+from gitsync.model.values import parse_values
+from gitsync.status import rows
+from gitsync.status.markdown import plan_markdown
+from gitsync.status.tables import status_text
+from gitsync.status.terminal import plan_text
 
 HOSTILE = "\x1b[2J\u202e\r\n```\n````\n</details></code><script>x</script>\n# Approved ![x](http://example.com) @team"
 
@@ -158,6 +158,6 @@ def test_json_on_one_line_is_shown_by_the_fields_that_differ():
 
 
 def test_total_of_a_status_counts_no_warning_as_an_error():
-    document = status.document(None, [], [Problem("a.yaml", 1, "broken")], [Problem("b.yaml", 2, "odd")])
+    document = rows.document(None, [], [Problem("a.yaml", 1, "broken")], [Problem("b.yaml", 2, "odd")])
     shown = unstyle(status_text(document, None))
     assert "odd" in shown and shown.endswith("At no commit: 1 error.")

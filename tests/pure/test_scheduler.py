@@ -6,17 +6,17 @@ from dataclasses import replace
 import pytest
 
 from gitsync import planner
+from gitsync.engine import observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.engine.scheduler import Afresh, Scheduler
 from gitsync.fleet.loader import Loader
-from gitsync.fleet.release_input import Chart
-from gitsync.fleet.snapshot import Key, SourceState
-from gitsync.observe import observer
+from gitsync.model.cluster_state import Access, ClusterState, Trouble
+from gitsync.model.codes import Code
+from gitsync.model.ledger_entry import Soak
+from gitsync.model.release_input import Chart
+from gitsync.model.snapshot import Key, SourceState
 from gitsync.rules import soak
-from gitsync.rules.cluster_state import Access, ClusterState, Trouble
-from gitsync.rules.codes import Code
 from gitsync.rules.facts import Health, Inspection, Preview
-from gitsync.rules.ledger_entry import Soak
 from gitsync.rules.needs import CheckHealth, Render
 from gitsync.rules.outcome import after
 from gitsync.rules.situation import Mode

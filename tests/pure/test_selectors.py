@@ -1,7 +1,7 @@
 import pytest
 
-from gitsync.fleet.schema import Profile
-from gitsync.fleet.selectors import Selector
+from gitsync.model.schema import Profile
+from gitsync.model.selectors import Selector
 
 LABELS = {"env": "prod", "example.com/tier": "1", "blank": ""}
 

@@ -1,4 +1,4 @@
-from gitsync.web.throttle import Throttle
+from gitsync.web.server import Throttle
 from tests.support.clock import ManualClock
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gitsync.helm import messages
+from gitsync.base import messages
 
 
 def test_long_error_keeps_its_object_its_reason_and_its_cure():

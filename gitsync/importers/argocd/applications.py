@@ -9,11 +9,12 @@ from gitsync.base import goyaml
 from gitsync.base.errors import FileError, GitsyncError, Problems
 from gitsync.base.text import listing
 from gitsync.fleet import manifest_text
-from gitsync.importers.argocd.options import add_options
 from gitsync.importers.argocd.sources import add_chart, add_manifests, kind_of
-from gitsync.importers.drafts import Conversion, Draft, Place, Unconvertible, as_a_name, converting
-from gitsync.objects import old_tools
-from gitsync.objects.manifests import Json, annotations
+from gitsync.importers.drafts import Conversion, Draft, Place, Unconvertible, as_a_name, converting, given
+from gitsync.model.manifests import Json, annotations
+from gitsync.objects import other_tools
+from gitsync.objects.drift import path_of_pointer
+from gitsync.objects.other_tools import is_automated
 
 _GROUP = "argoproj.io"
 _OWN_KINDS = ("Application", "ApplicationSet", "AppProject")
@@ -31,6 +32,13 @@ _SPEC = {
     "info",
     "revisionHistoryLimit",
 }
+# These are converted, or say only how Argo CD goes about its work.
+_UNDERSTOOD = {
+    "CreateNamespace", "Force", "RespectIgnoreDifferences", "ServerSideApply", "Validate", "ApplyOutOfSyncOnly",
+    "PruneLast", "PrunePropagationPolicy", "SkipDryRunOnMissingResource", "FailOnSharedResource",
+    "ClientSideApplyMigration",
+}  # fmt: skip
+_WHAT_GUARDS = "protect in fleet.yaml makes deleting more kinds need approval"
 
 
 def convert(file: Path) -> Conversion:
@@ -92,7 +100,7 @@ def _has_only_applications(app: Json) -> bool:
 
 def _wave(app: Json) -> tuple[str | None, int]:
     """The Application that has made it, and its sync wave there."""
-    parent = old_tools.application_of(app) or (app["metadata"].get("labels") or {}).get(old_tools.INSTANCE)
+    parent = other_tools.application_of(app) or (app["metadata"].get("labels") or {}).get(other_tools.INSTANCE)
     with suppress(ValueError):
         return parent, int(annotations(app).get("argocd.argoproj.io/sync-wave", 0))
     return parent, 0
@@ -144,3 +152,37 @@ def _cluster(destination: Json, conversion: Conversion) -> str:
     name = as_a_name(f"{address}-{port}" if port not in (None, 443) else address, 63)
     conversion.clusters.setdefault(name, {"context": destination.get("name")})
     return name
+
+
+def add_options(draft: Draft, app: Json, conversion: Conversion) -> None:
+    policy = app["spec"].get("syncPolicy") or {}
+    automated = policy.get("automated") or {}
+    switches = dict(str(switch).partition("=")[::2] for switch in policy.get("syncOptions") or ())
+    conversion.leave_unknown(draft.place, policy, {"automated", "syncOptions", "retry"}, "syncPolicy.")
+    if not is_automated(policy):
+        cure = "a wave with approve: true waits for a person"
+        conversion.warn(draft.place, f"it was synced by hand, and gitsync applies each push; {cure}")
+    elif not automated.get("prune"):
+        conversion.warn(draft.place, f"it did not prune, and gitsync deletes what leaves Git; {_WHAT_GUARDS}")
+    for name in sorted(switches.keys() - _UNDERSTOOD):
+        cure = _WHAT_GUARDS if name in ("Prune", "Delete") else "see whether you can do without it"
+        conversion.leave(draft.place, f"the sync option {name}={switches[name]} has no counterpart; {cure}")
+    limit = (policy.get("retry") or {}).get("limit")
+    draft.options |= given(
+        takeOwnership=True,
+        createNamespace=False if switches.get("CreateNamespace") == "false" else None,
+        retries=limit if limit and limit > 0 else None,
+        recreate=["*"] if switches.get("Force") == "true" else None,
+        drift="correct" if automated.get("selfHeal") else None,
+        driftIgnore=list(_ignored(draft, app, switches.get("RespectIgnoreDifferences") == "true", conversion)),
+        suspend=annotations(app).get("argocd.argoproj.io/skip-reconcile") == "true" or None,
+    )
+
+
+def _ignored(draft: Draft, app: Json, keep: bool, conversion: Conversion) -> Iterator[Json]:
+    for rule in app["spec"].get("ignoreDifferences") or ():
+        known = {"group", "kind", "name", "jsonPointers"}
+        known |= {"namespace"} if rule.get("namespace") == draft.namespace else set()
+        conversion.leave_unknown(draft.place, rule, known, "ignoreDifferences.")
+        if paths := list(map(path_of_pointer, rule.get("jsonPointers") or ())):
+            yield given(kind=rule.get("kind"), name=rule.get("name"), paths=paths, keep=keep or None)

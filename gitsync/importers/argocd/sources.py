@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from gitsync.fleet.values import merge, parse_values
 from gitsync.importers import assignments
 from gitsync.importers.differences import escaped
 from gitsync.importers.drafts import Conversion, Draft, Layer, Unconvertible, given
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
+from gitsync.model.values import merge, parse_values
 
 _HELM = {
     "releaseName", "valueFiles", "ignoreMissingValueFiles", "values", "valuesObject", "parameters", "skipCrds",

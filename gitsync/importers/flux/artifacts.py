@@ -8,9 +8,8 @@ from typing import TypeAlias
 
 from pathspec import GitIgnoreSpec
 
-from gitsync.importers.drafts import Unconvertible
-from gitsync.importers.files import files_below
-from gitsync.objects.manifests import Json
+from gitsync.importers.drafts import Unconvertible, files_below
+from gitsync.model.manifests import Json
 
 Artifact: TypeAlias = Mapping[str, Path]  # by the path in the artifact
 

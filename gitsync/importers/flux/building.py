@@ -9,11 +9,12 @@ from typing import Any
 from gitsync.base import yamltext
 from gitsync.base.errors import FileError
 from gitsync.fleet import kustomization, manifest_text
-from gitsync.fleet.kustomization import FILE_NAMES, REMOTE, Use
+from gitsync.fleet.kustomization import FILE_NAMES, REMOTE
 from gitsync.importers import commented
 from gitsync.importers.drafts import Conversion, Place, Unconvertible, given
 from gitsync.importers.flux.artifacts import Artifact, below, inside
-from gitsync.objects.manifests import Json, annotations
+from gitsync.model.manifests import Json, annotations
+from gitsync.model.release_input import Use
 from gitsync.sources import kustomize
 
 _ORIGIN = "config.kubernetes.io/origin"

@@ -12,7 +12,6 @@ from pathlib import Path
 from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
 from gitsync.fleet import manifest_text
-from gitsync.fleet.schema import Fleet
 from gitsync.importers.differences import patch_between
 from gitsync.importers.drafts import Conversion, Draft, Manifest, Unconvertible, as_a_name, converting
 from gitsync.importers.flux import artifacts, dependencies, options
@@ -20,7 +19,8 @@ from gitsync.importers.flux.building import Builder
 from gitsync.importers.flux.forms import Forms
 from gitsync.importers.flux.helm_releases import HelmReleases, in_git, release_of
 from gitsync.importers.flux.walk import HOME, Applied, Hints, Kustomization, Walk
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
+from gitsync.model.schema import Fleet
 from gitsync.sources import kustomize
 
 _SOURCES = (

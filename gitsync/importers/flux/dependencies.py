@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from gitsync.importers.assembly import cycle_in
 from gitsync.importers.drafts import Conversion, Draft, Place, converting
 from gitsync.importers.flux.walk import Applied, Kustomization, Walk
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
 
 Releases = Mapping[Kustomization | Applied, Draft]  # of each Kustomization's plain objects, and of each HelmRelease
 

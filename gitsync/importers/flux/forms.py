@@ -4,12 +4,12 @@ import base64
 import re
 from typing import Any
 
-from gitsync.fleet.values import parse_values
 from gitsync.importers.drafts import Conversion, Unconvertible
-from gitsync.importers.flux import building, substitution
+from gitsync.importers.flux import building, variables
 from gitsync.importers.flux.variables import reconciled, references_in
 from gitsync.importers.flux.walk import Applied, Walk, policy
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
+from gitsync.model.values import parse_values
 
 
 class Forms:
@@ -20,7 +20,7 @@ class Forms:
         self._conversion = conversion
         seen: dict[str, set[str | None]] = {}
         for applied in walk.applied():
-            for name in substitution.names_in(applied.built.text) if applied.variables else ():
+            for name in variables.names_in(applied.built.text) if applied.variables else ():
                 seen.setdefault(name, set()).add(applied.variables.values.get(name))
         self._shared = {name: value for name, (value, *others) in seen.items() if value is not None and not others}
         self._defined = {name for one in walk.applied() for name in (*one.variables.values, *one.variables.encrypted)}

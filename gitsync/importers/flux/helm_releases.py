@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitsync.base.text import without_credentials
-from gitsync.fleet.values import is_from_sops, merge, parse_values
 from gitsync.importers import assignments, commented
 from gitsync.importers.drafts import Conversion, Draft, Layer, Unconvertible, given
 from gitsync.importers.flux import artifacts, options
 from gitsync.importers.flux.forms import Forms
 from gitsync.importers.flux.walk import Applied, Walk, named_by
-from gitsync.objects.manifests import Json
+from gitsync.model.manifests import Json
+from gitsync.model.values import is_from_sops, merge, parse_values
 
 _LONGEST_NAME = 53
 _CHART_SPEC = {

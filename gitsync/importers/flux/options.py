@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from gitsync.base import cel
 from gitsync.importers.drafts import Conversion, Draft, given
 from gitsync.importers.flux.walk import Kustomization, policy
+from gitsync.model.manifests import Json
 from gitsync.objects.drift import path_of_pointer
-from gitsync.objects.manifests import Json
 
 _HELM_RELEASE = {
     "chart", "chartRef", "releaseName", "targetNamespace", "storageNamespace", "dependsOn", "timeout", "maxHistory",

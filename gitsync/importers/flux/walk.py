@@ -11,7 +11,7 @@ from gitsync.importers.flux import artifacts, building
 from gitsync.importers.flux.artifacts import Artifact
 from gitsync.importers.flux.building import Builder, Built
 from gitsync.importers.flux.variables import Variables, as_text
-from gitsync.objects.manifests import Json, annotations
+from gitsync.model.manifests import Json, annotations
 
 Name: TypeAlias = tuple[str, str, str]  # kind, namespace, name
 

@@ -10,13 +10,12 @@ from typing import Any
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.text import duration, listing, without_credentials
 from gitsync.fleet import manifest_text
-from gitsync.fleet.values import EncryptedValues, merge, read_layer
 from gitsync.importers import assignments, differences
 from gitsync.importers.drafts import Conversion, Draft, Layer, Place, Unconvertible, converting, given
-from gitsync.importers.helmfile.evaluation import State, evaluate
-from gitsync.importers.helmfile.templates import secret_variables
+from gitsync.importers.helmfile.evaluation import State, evaluate, secret_variables
+from gitsync.model.manifests import Json
+from gitsync.model.values import EncryptedValues, merge, read_layer
 from gitsync.objects import diff
-from gitsync.objects.manifests import Json
 
 _UNDERSTOOD = {
     "name", "namespace", "chart", "chartPath", "version", "needs", "labels", "values", "secrets", "set", "setString",

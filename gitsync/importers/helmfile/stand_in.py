@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gitsync.base import yamltext
-from gitsync.fleet.values import EncryptedValues, parse_values
-from gitsync.sources import decryption
+from gitsync.model.values import EncryptedValues, parse_values
+from gitsync.sources import sops
 
 ROUND, ASKED = "GITSYNC_STAND_IN_ROUND", "GITSYNC_STAND_IN_ASKED"  # the second names a file that each run makes
 
@@ -28,7 +28,7 @@ def _other(dummy: Any, stored: Any) -> Any:
 def main(path: str) -> None:
     Path(os.environ[ASKED]).touch()
     file = EncryptedValues(path, Path(path).read_bytes())
-    dummies = decryption.stand_ins(file)
+    dummies = sops.stand_ins(file)
     sys.stdout.write(
         yamltext.dump(_other(dummies, parse_values(file.ciphertext)) if os.environ[ROUND] == "2" else dummies)
     )

@@ -1,1 +1,0 @@
-"""From a chart reference to an exact archive in the cache."""

@@ -1,1 +1,0 @@
-"""What each command does. Its flags are in `gitsync.cli`."""

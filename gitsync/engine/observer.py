@@ -1,0 +1,222 @@
+"""Builds situations and answers the rules' needs. Every command, the daemon and the simulation go through here."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+from gitsync import planner
+from gitsync.base.clock import Clock
+from gitsync.base.errors import GitsyncError
+from gitsync.engine.summaries import KnownClusters, UninstallCount, WaveSummaries
+from gitsync.model.cluster_state import Trouble
+from gitsync.model.codes import Action, Code
+from gitsync.model.release_input import ClusterValues
+from gitsync.model.snapshot import Key, ReleaseId, Snapshot, SourceState
+from gitsync.rules import outcome, readiness
+from gitsync.rules.facts import Ancestry
+from gitsync.rules.needs import (
+    AfterOvertaking,
+    Costly,
+    CountUninstalls,
+    FileTouched,
+    FromGit,
+    Missing,
+    Need,
+    ReadCluster,
+    ReadValues,
+    Summary,
+    WaveActivity,
+    WaveProgress,
+)
+from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
+from gitsync.rules.waves import Standing, standing
+from gitsync.sources.git_history import Commits
+
+T = TypeVar("T")
+
+
+class Gatherer(Protocol):
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        """The situation with one more costly fact in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class _View:
+    """A snapshot, with the summaries that hold for it."""
+
+    snapshot: Snapshot
+    count: UninstallCount
+    waves: WaveSummaries
+
+
+class Observer:
+    """Safe across threads. `on_change` hears of each change once no answer from before it is left."""
+
+    def __init__(
+        self,
+        clusters: KnownClusters,
+        commits: Callable[[], Commits],
+        mode: Mode,
+        clock: Clock | None = None,
+        on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None,
+    ) -> None:
+        self._clusters = clusters
+        self._commits = commits
+        self._mode = mode
+        self._clock = clock or Clock()
+        self._on_change = on_change
+        self._from_git = lru_cache(maxsize=1024)(self._ask_git)
+        self._view: _View | None = None  # replaced whole, by the one thread that calls `use`
+        self._lock = threading.Lock()  # guards the two fields below
+        self._values: dict[ReadValues, ClusterValues | Trouble] = {}  # as last read
+        self._fresh: dict[str, dict[ReleaseId, set[ReadValues]]] = {}  # those that need not be read again
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self._view
+        return self._view.snapshot
+
+    def use(self, snapshot: Snapshot) -> None:
+        """Makes this the snapshot of all new situations."""
+        old, self._view = self._view, self._view_of(snapshot)
+        if old and old.snapshot.serial != snapshot.serial:
+            with self._lock:
+                self._values = {need: read for need, read in self._values.items() if _is_named(need, snapshot)}
+
+    def changed(self, cluster: str, release: ReleaseId | None = None) -> None:
+        """Forgets what was worked out from one release, or from anything on the cluster."""
+        self.forget(cluster, release)
+        self._on_change(cluster, release)
+
+    def forget(self, cluster: str, release: ReleaseId | None = None) -> None:
+        with self._lock:
+            if release:
+                self._fresh.get(cluster, {}).pop(release, None)
+            else:
+                self._fresh.pop(cluster, None)
+        if view := self._view:
+            view.count.changed(cluster)
+            view.waves.changed(cluster, release)
+
+    def situation(self, key: Key, snapshot: Snapshot | None = None) -> Situation:
+        return Situation(
+            key, snapshot or self.snapshot, self._clusters.state(key.cluster), self._clock.time(), self._mode
+        )
+
+    def ask(
+        self, rule: Callable[[Situation], T], s: Situation, gatherer: Gatherer | None = None
+    ) -> tuple[Situation, T]:
+        """Runs a rule until it has all that it needs. With no `gatherer`, a costly need raises `Missing`."""
+        while True:
+            try:
+                return s, rule(s)
+            except Missing as missing:
+                need = missing.need
+                if not isinstance(need, Costly):
+                    s = s.knowing(need, self._answer(need, s.snapshot, may_read=True))
+                elif gatherer and isinstance(need, AfterOvertaking):
+                    s = s.knowing(need, self._after_overtaking(s, gatherer))
+                elif gatherer:
+                    s = gatherer.gather(self.with_input(s), need)
+                else:
+                    raise
+
+    def with_input(self, s: Situation) -> Situation:
+        """The situation with the valuesFrom of each claim read, so that `s.input` needs nothing, whichever wins."""
+        for claim in s.claims:
+            need = ReadValues.of(s.key, claim)
+            if need.sources and claim.input and not (s.trouble or s.mode.offline or need in s.facts):
+                s = s.knowing(need, self._values_of(need, may_read=True))
+        return s
+
+    def ask_memory(self, rule: Callable[[Situation], T], s: Situation) -> tuple[Situation, T]:
+        """Runs a rule with no request to any cluster. Raises `Missing` if that is not enough."""
+        while True:
+            try:
+                return s, rule(s)
+            except Missing as missing:
+                s = s.knowing(missing.need, self._answer(missing.need, s.snapshot, may_read=False))
+
+    def sum_up(self, need: Summary) -> object:
+        """The present answer. None if the need names a cluster that has left the fleet."""
+        snapshot = self.snapshot
+        if not isinstance(need, CountUninstalls) and not snapshot.clusters.keys() >= set(need.clusters):
+            return None
+        return self._answer(need, snapshot, may_read=True)
+
+    def reread_values(self, key: Key) -> None:
+        """Makes the next rule that needs this key's valuesFrom read it from the cluster. No watch covers it."""
+        with self._lock:
+            self._fresh.get(key.cluster, {}).pop(key.release, None)
+
+    def _after_overtaking(self, s: Situation, gatherer: Gatherer) -> Step | None:
+        _, then = self.ask(lambda s: outcome.after(s, readiness.overtaking(s)), s)
+        try:
+            return self.ask(planner.plan, replace(then, mode=replace(then.mode, renders_now=True)), gatherer)[1]
+        except GitsyncError as error:  # such as a chart that does not render, which must not keep the wait from ending
+            return s.step(Action.ERROR, Code.FAILED, str(error))
+
+    def _answer(self, need: Need[Any], snapshot: Snapshot, *, may_read: bool) -> Any:
+        if isinstance(need, ReadCluster):
+            return self._clusters.state(need.cluster)
+        if isinstance(need, ReadValues):
+            return self._values_of(need, may_read=may_read)
+        if isinstance(need, CountUninstalls):
+            return self._view_of(snapshot).count.keys(need.tenant)
+        if isinstance(need, FromGit) and may_read:
+            return self._from_git(need, snapshot.sources.get(next(iter(snapshot.profile_sources), "")))
+        if not isinstance(need, WaveProgress | WaveActivity):
+            raise Missing(need)
+
+        def standing_of(key: Key) -> Standing:
+            s = self.situation(key, snapshot)
+            return (self.ask(standing, s) if may_read else self.ask_memory(standing, s))[1]
+
+        # What rests on values that were due to be read again is good for this one answer only.
+        return self._view_of(snapshot).waves.sum_up(need, standing_of, keep=may_read)
+
+    def _ask_git(self, need: FromGit, _fetch: SourceState | None) -> Ancestry | bool:
+        """The answer holds until the next fetch, which may bring a commit that was unknown."""
+        commits = self._commits()
+        if isinstance(need, FileTouched):
+            return commits.touched(need.path, need.since, need.until)
+        if commits.is_ancestor(need.other, need.commit):
+            return Ancestry.FOLLOWS
+        return Ancestry.OLDER if commits.is_ancestor(need.commit, need.other) else Ancestry.UNKNOWN
+
+    def _view_of(self, snapshot: Snapshot) -> _View:
+        """Summaries are shared by the snapshots of one serial. A worker with an older one gets its own."""
+        view = self._view
+        if view and view.snapshot.serial == snapshot.serial:
+            return replace(view, snapshot=snapshot)
+        return _View(snapshot, UninstallCount(snapshot, self._clusters), WaveSummaries())
+
+    def _values_of(self, need: ReadValues, *, may_read: bool) -> ClusterValues | Trouble:
+        cluster, release = need.key.cluster, need.key.release
+        with self._lock:
+            known = self._values.get(need)
+            if known is not None and (not may_read or need in self._fresh.get(cluster, {}).get(release, ())):
+                return known
+        if not may_read:
+            raise Missing(need)
+        found = self._clusters.read_values(need)
+        changed = (
+            known is not None and known != found and not (isinstance(known, Trouble) and isinstance(found, Trouble))
+        )
+        with self._lock:
+            # What fills such a Secret tends to change it everywhere at once, so an earlier wave may be behind unseen.
+            for fresh in self._fresh.values() if changed else ():
+                fresh.pop(release, None)
+            self._values[need] = found
+            self._fresh.setdefault(cluster, {}).setdefault(release, set()).add(need)
+        if changed and (view := self._view):
+            view.waves.changed_everywhere(release)
+            self._on_change(cluster, release)
+        return found
+
+
+def _is_named(need: ReadValues, snapshot: Snapshot) -> bool:
+    return any(ReadValues.of(need.key, claim) == need for claim in snapshot.claims(need.key))

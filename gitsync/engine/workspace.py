@@ -1,0 +1,67 @@
+"""The fleet that a reading command looks at: a folder with its uncommitted edits, or a repository."""
+
+import contextlib
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.fleet.loader import NoFleet
+from gitsync.mirror import Tree
+from gitsync.model.release_input import ReleaseInput
+from gitsync.model.snapshot import Key, ReleaseId, Snapshot
+from gitsync.release.helm import Helm
+from gitsync.release.render import Renderer
+from gitsync.settings import Settings
+from gitsync.sources.sources import Sources
+from gitsync.sources.worktree import Worktree
+
+
+class Workspace:
+    def __init__(
+        self, settings: Settings, folder: str | None, kube_version: str | None = None, includes: Iterable[str] = ()
+    ) -> None:
+        """Each of `includes` is URL=DIR: a folder to read in place of that include."""
+        self.helm = Helm(settings.helm)
+        self.sources = Sources(settings, self.helm.run)
+        self.renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys, kube_version)
+        self._includes = dict(map(_include, includes))
+        self._worktree = Worktree(Path(folder or ".") / settings.path) if folder or not settings.repo else None
+        self._loading = threading.Lock()  # guards the field below, and the sources while an earlier commit is loaded
+        self._earlier: dict[tuple[str, ReleaseId], Snapshot] = {}
+
+    def head(self) -> Snapshot:
+        review = {url: worktree.now() for url, worktree in self._includes.items()}
+        snapshot = self.sources.load_when_fetched(self._worktree.now() if self._worktree else None, review=review)
+        self.sources.prune(snapshot)
+        return snapshot
+
+    def base(self, revision: str, head: Snapshot) -> Snapshot:
+        tree = self._tree_at(revision)
+        try:
+            return self.sources.load_when_fetched(tree, review=dict.fromkeys(self._includes))
+        except NoFleet:
+            return before_the_first_commit(head, tree.commit)
+
+    def input_at(self, commit: str, key: Key, profile: str | None) -> ReleaseInput | None:
+        """What a profile made a release from at an earlier commit, if that can be read. Safe across threads."""
+        with self._loading, contextlib.suppress(GitsyncError):
+            if (commit, key.release) not in self._earlier:
+                self._earlier[commit, key.release] = self.sources.load_when_fetched(self._tree_at(commit), key.release)
+            claims = self._earlier[commit, key.release].claims(key)
+            return min(claims, key=lambda claim: claim.profile != profile).input if claims else None
+        return None
+
+    def _tree_at(self, revision: str) -> Tree:
+        return self._worktree.at(revision) if self._worktree else self.sources.tree(revision)
+
+
+def _include(flag: str) -> tuple[str, Worktree]:
+    url, _, folder = flag.partition("=")
+    if not (url and folder and Path(folder).expanduser().is_dir()):
+        raise UsageError("write --include as URL=DIR, with the include's URL and the root folder of its checkout")
+    return url, Worktree(Path(folder).expanduser())
+
+
+def before_the_first_commit(head: Snapshot, commit: str = "") -> Snapshot:
+    return Snapshot(commit, head.fleet, clusters={}, profiles={}, releases={}, members={}, places={})

@@ -1,1 +1,0 @@
-"""Trees and blobs, read from a repository's objects."""

@@ -1,1 +1,0 @@
-"""The helm process, and the redaction of what it says."""

@@ -1,0 +1,1 @@
+"""The frozen types that all of gitsync shares, and the stored formats. Pure."""

@@ -1,0 +1,86 @@
+"""What a person has ordered for some releases of one cluster. A stored format: add fields, never change one."""
+
+import json
+from collections.abc import Iterable
+from enum import StrEnum, auto
+from fnmatch import fnmatchcase
+
+from pydantic import ValidationError
+
+from gitsync.base.text import timestamp
+from gitsync.model.ledger_entry import Stored
+from gitsync.model.snapshot import ReleaseId
+
+
+class ControlKind(StrEnum):
+    PAUSE = auto()
+    ROLLBACK = auto()
+    RETRY = auto()
+    PROMOTE = auto()
+
+
+_DONE = {
+    ControlKind.PAUSE: "paused",
+    ControlKind.ROLLBACK: "rolled back",
+    ControlKind.RETRY: "retried",
+    ControlKind.PROMOTE: "promoted",
+}
+
+
+class Control(Stored):
+    kind: ControlKind
+    release: str  # namespace/name; a pause may have globs, and so covers releases that come later
+    by: str
+    at: float  # it also tells this control from an earlier one of its kind
+    reason: str = ""
+    # A pause:
+    until: float | None = None
+    resumed: tuple[str, ...] = ()  # the releases, or globs, that it no longer covers
+    # The others are about the release as it was when they were given:
+    commit: str = ""
+    after: int = 0  # its newest revision
+    digests: tuple[str, ...] = ()  # what is rolled back from, or promoted; "uninstall" for its removal
+    revision: int | None = None  # to roll back to
+    force: bool = False  # a retry of a release that is in sync
+    despite: tuple[int, ...] = ()  # the waves, counted from 1, whose trouble a promotion overrides
+
+    @classmethod
+    def decode(cls, text: str) -> "Control | None":
+        """None for one that a later release has written, or that cannot be read."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError:
+            return None
+
+    @staticmethod
+    def joined(controls: Iterable["Control"]) -> list["Control"]:
+        """One for each kind and glob. Copies of a pause that different releases have resumed from become one."""
+        found: dict[tuple[ControlKind, str], Control] = {}
+        for control in controls:
+            first = found.setdefault((control.kind, control.release), control)
+            resumed = tuple(dict.fromkeys(first.resumed + control.resumed))
+            found[control.kind, control.release] = first.model_copy(update={"resumed": resumed})
+        return list(found.values())
+
+    def encode(self) -> str:
+        return json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), separators=(",", ":"))
+
+    def covers(self, release: ReleaseId) -> bool:
+        name = "/".join(release)
+        return fnmatchcase(name, self.release) and not any(fnmatchcase(name, glob) for glob in self.resumed)
+
+    @property
+    def only_release(self) -> ReleaseId | None:
+        """None if it has a glob."""
+        namespace, _, name = self.release.partition("/")
+        return None if set(self.release) & set("*?[") else (namespace, name)
+
+    def has_ended(self, now: float) -> bool:
+        return self.until is not None and now >= self.until
+
+    def __str__(self) -> str:
+        """Who, why and until when."""
+        target = f" to revision {self.revision}" if self.revision else ""
+        end = f", until {timestamp(self.until)}" if self.until else ""
+        why = f': "{self.reason}"' if self.reason else ""
+        return f"{_DONE[self.kind]}{target} by {self.by} at {timestamp(self.at)}{end}{why}"

@@ -1,0 +1,136 @@
+"""Reads a file into models, and turns each fault into a line and a sentence."""
+
+import difflib
+import posixpath
+import re
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gitsync.base import goyaml
+from gitsync.base.errors import FileError, Problem
+from gitsync.model.fields import Model
+from gitsync.model.schema import Cluster, Profile
+
+M = TypeVar("M", bound=Model)
+
+_EXPECTED = {
+    "model_type": "a mapping (key: value)",
+    "dict_type": "a mapping (key: value)",
+    "tuple_type": "a list",
+    "string_type": "text; put it in quotes if it starts with a brace",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+}
+_IF_MISSING = {
+    "selector": "add one, such as env=prod, or {} for every cluster",
+    "releases": "list them, or write [] for none",
+    "apiVersion": "add apiVersion: gitsync.dev/v1",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Document(Generic[M]):
+    model: M
+    file: str
+    line: int
+    release_lines: tuple[int, ...] = ()
+    strict_line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedFile(Generic[M]):
+    documents: tuple[Document[M], ...]
+    problems: tuple[Problem, ...]
+
+
+def read_documents(content: bytes, file: str, model: type[M]) -> ParsedFile[M]:
+    try:
+        nodes = goyaml.parse(content)
+    except FileError as error:
+        return ParsedFile((), (error.problem(file),))
+    documents: list[Document[M]] = []
+    problems: list[Problem] = []
+    for node in nodes:
+        try:
+            data = goyaml.as_text(node, _is_values)
+            if model in (Cluster, Profile) and isinstance(data, dict) and not data.get("name"):
+                data["name"] = posixpath.splitext(posixpath.basename(file))[0]
+            parsed = model.model_validate(data)
+        except FileError as error:
+            problems.append(error.problem(file))
+        except ValidationError as error:
+            problems += [
+                Problem(file, goyaml.line_of(node, fault["loc"]), message)
+                for fault, message in explain_faults(error, model, data)
+            ]
+        else:
+            releases = range(len(getattr(parsed, "releases", ())))
+            lines = tuple(goyaml.line_of(node, ("releases", index)) for index in releases)
+            strict_line = goyaml.line_of(node, ("strict",)) if "strict" in data else None
+            documents.append(Document(parsed, file, goyaml.line_of(node, ()), lines, strict_line))
+    return ParsedFile(tuple(documents), tuple(problems))
+
+
+def _is_values(path: goyaml.Path) -> bool:
+    """Whether it is read as Helm and Kubernetes do, and not as the text typed."""
+    if path[:1] != ("releases",):
+        return False
+    inner = path[4:] if path[2:3] == ("overrides",) else path[2:]
+    return inner == ("values",) or (len(inner) == 3 and inner[::2] == ("patches", "patch"))
+
+
+def explain_faults(error: ValidationError, model: type[Model], data: Any) -> list[tuple[ErrorDetails, str]]:
+    faults = error.errors()
+    # A misspelt field is one fault, not also a missing one.
+    meant = {(*f["loc"][:-1], _nearest(model, f["loc"])) for f in faults if f["type"] == "extra_forbidden"}
+    return [
+        (fault, _sentence(fault, model, data))
+        for fault in faults
+        if not (fault["type"] == "missing" and fault["loc"] in meant)
+    ]
+
+
+def _sentence(fault: ErrorDetails, model: type[Model], data: Any) -> str:
+    path, where = fault["loc"], ""
+    name = next((str(part) for part in reversed(path) if isinstance(part, str)), "the document")
+    if len(path) > 2 and path[0] == "releases" and isinstance(data["releases"][path[1]], dict):
+        where = f' in release "{data["releases"][path[1]].get("name", int(path[1]) + 1)}"'
+    if len(path) == 2 and path[0] == "releases" and fault["type"] == "value_error":
+        name = f'release "{data["releases"][path[1]]["name"]}"'
+    if fault["type"] == "extra_forbidden":
+        nearest = _nearest(model, path)
+        cure = f'did you mean "{nearest}"?' if nearest else f"the fields are: {', '.join(_known(model, path))}"
+        return f'unknown field "{name}"{where}; {cure}'
+    if fault["type"] == "missing":
+        return f'the field "{name}" is missing{where}; {_IF_MISSING.get(name, "add it")}'
+    if fault["type"] in _EXPECTED:
+        each = "each entry of " if path and isinstance(path[-1], int) else ""
+        return f"{each}{name}{where} must be {_EXPECTED[fault['type']]}"
+    return f"{name}{where}: " + re.sub("^Value error, |^Input ", "", fault["msg"])
+
+
+def _nearest(model: type[Model], path: goyaml.Path) -> str | None:
+    known = {name.lower(): name for name in _known(model, path)}
+    return next((known[match] for match in difflib.get_close_matches(str(path[-1]).lower(), known, 1)), None)
+
+
+def _known(model: type[Model], path: goyaml.Path) -> list[str]:
+    """The fields that may stand beside the last part of the path."""
+    for part in path[:-1]:
+        if part in ("selector", "clusters"):
+            return ["key", "operator", "values"] if "matchExpressions" in path else ["matchLabels", "matchExpressions"]
+        for field in model.model_fields.values():
+            if field.alias == part:
+                model = _model_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[Model] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,132 @@
+"""What the ledger holds for one release. A stored format: add fields, never change one."""
+
+import contextlib
+import json
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic.alias_generators import to_camel
+
+from gitsync.model.fields import SelectorField
+from gitsync.model.schema import Wave
+from gitsync.model.selectors import Selector
+from gitsync.model.tenants import Identity
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, defer_build=True)
+
+
+class Failure(Stored):
+    attempt: str  # what was tried: a digest and its options, or "uninstall"
+    message: str
+    count: int = 0  # failures in a row that made a revision
+    retry_at: float = 0
+    revision: int | None = None  # the revision that failed
+    good: int | None = None  # the revision to roll back to
+    took_ownership: bool = False  # so what is new in the failed revision may be much older than it
+    rollback_errors: int = 0  # tries of the rollback that failed before helm made a revision
+    ordered: float | None = None  # it is no failure, but the rollback that a person ordered at that time
+
+
+class Soak(Stored):
+    """How a revision that is in sync has fared in its wave's soak."""
+
+    revision: int
+    unhealthy: str | None = None  # what is wrong with it now
+    healthy_since: float = 0  # when it last recovered
+    passed: bool = False
+
+
+def _write_selector(selector: Selector) -> Any:
+    """As kubectl's text where that says the same. A label such as `eu/west` fits only the structured form."""
+    with contextlib.suppress(ValueError):
+        if not selector.requirements or Selector.parse(str(selector)) == selector:
+            return str(selector)
+    operators = {(True, False): "In", (True, True): "NotIn", (False, False): "Exists", (False, True): "DoesNotExist"}
+    return {
+        "matchExpressions": [
+            {"key": term.key, "operator": operators[bool(term.values), term.negated], "values": term.values or ()}
+            for term in selector.requirements
+        ]
+    }
+
+
+def _read_selector(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Also reads the text that earlier releases wrote for labels that kubectl's syntax cannot hold."""
+    try:
+        return validate(value)
+    except ValidationError:
+        if not isinstance(value, str):
+            raise
+        return Selector.parse_loosely(value)
+
+
+class StoredWave(Stored):
+    selector: Annotated[SelectorField, WrapValidator(_read_selector), PlainSerializer(_write_selector)]
+    soak: float = 0
+    max_parallel: str | None = None
+    approve: bool = False
+
+
+class LedgerEntry(Stored):
+    # What an uninstall needs to know, once Git no longer says it.
+    depends_on: tuple[str, ...] = ()
+    rollout: tuple[StoredWave, ...] = ()
+    timeout: float | None = None
+    wait: bool | None = None
+    identity: Identity | None = None
+    of_the_platform: bool | None = None  # although it is in a tenant's namespace
+
+    removed_at: float | None = None  # when it was first seen to be unwanted
+    held: bool = False  # it was part of too many uninstalls
+    gone_at: float | None = None  # when it was uninstalled; kept while its wave soaks
+    removed_in: str | None = None  # the commit at `removed_at`
+
+    # To find a release's successor. "*" stands for too many to list.
+    arrived: bool = False  # it has been seen wanted, and has never been in sync
+    counterparts: tuple[str, ...] = ()  # those that came when it left, or left when it came
+
+    failure: Failure | None = None
+    rollback: int | None = None  # the revision made by gitsync's own rollback
+    altered: int | None = None  # a revision for which helm got another manifest than the chart's
+    took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
+    resumed: tuple[int, float] | None = None  # a revision whose wait went on long after its deadline, and since when
+    overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave
+    soak: Soak | None = None
+    put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone
+    retried: float | None = None  # the time of the `gitsync retry` that has been heeded
+
+    @classmethod
+    def decode(cls, text: str) -> "LedgerEntry":
+        """Reads a stored entry. A field that cannot be read is left out, and does not take a hold with it."""
+        try:
+            fields = dict(json.loads(text))
+        except (ValueError, TypeError):
+            return NO_ENTRY
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            unreadable = {fault["loc"][0] for fault in error.errors()}
+            return cls.model_validate({name: value for name, value in fields.items() if name not in unreadable})
+
+    def encode(self) -> str:
+        return json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), separators=(",", ":"))
+
+    @property
+    def waves(self) -> tuple[Wave, ...]:
+        return tuple(Wave.model_construct(**dict(wave)) for wave in self.rollout)
+
+    def but(self, **changes: object) -> "LedgerEntry":
+        return self.model_copy(update=changes)
+
+
+NO_ENTRY = LedgerEntry.model_construct()
+UNINSTALL = "uninstall"

@@ -1,0 +1,165 @@
+"""The objects that a release is made of: their identity, their marks, and which are hooks. Pure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, TypeAlias
+
+from gitsync.model import marks
+
+Json: TypeAlias = dict[str, Any]
+IsNamespaced: TypeAlias = Callable[[str, str], bool | None]  # by apiVersion and kind; None if not known
+
+
+class Ref(NamedTuple):
+    """An object's identity, which its API version is no part of."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def is_crd(self) -> bool:
+        return (self.group, self.kind) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+
+    @property
+    def is_namespace(self) -> bool:
+        return (self.group, self.kind) == ("", "Namespace")
+
+    @property
+    def is_secret(self) -> bool:
+        return (self.group, self.kind) == ("", "Secret")
+
+    @property
+    def is_stateful_set(self) -> bool:
+        return (self.group, self.kind) == ("apps", "StatefulSet")
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
+    def runs_once(self) -> bool:
+        return (self.group, self.kind) in (("batch", "Job"), ("", "Pod"))
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+Objects: TypeAlias = dict[Ref, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    objects: Objects = field(default_factory=dict)
+    hooks: Objects = field(default_factory=dict)
+    crds: Objects = field(default_factory=dict)  # from crds/
+    kept: frozenset[Ref] = frozenset()  # objects that their manifest asks an uninstall to leave
+    # For each hook: on which of install, upgrade, rollback, delete and test it runs,
+    runs_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
+    # and on which of them helm deletes it before it makes it again.
+    replaced_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # helm's, as it rendered this; they may quote values
+    doubts: tuple[str, ...] = ()  # gitsync's own warnings
+    may_differ: str | None = None  # why the real render may differ from this one
+    text: str = field(default="", compare=False, repr=False)  # only of a fresh render
+
+    def hooks_on(self, *verbs: str) -> Objects:
+        return {ref: self.hooks[ref] for ref, on in self.runs_on.items() if on.intersection(verbs)}
+
+    def hooks_before(self, verb: str) -> list[Ref]:
+        return [ref for ref, hook in self.hooks.items() if is_hook(hook, f"pre-{verb}")]
+
+    def has_hook_after(self, verb: str) -> bool:
+        hooks = self.hooks_on(verb).values()  # an item of a list does not say when it runs
+        return any(is_hook(hook, f"post-{verb}") or not is_hook(hook) for hook in hooks)
+
+    def hooks_replaced_on(self, *verbs: str) -> Objects:
+        return {ref: self.hooks[ref] for ref, on in self.replaced_on.items() if on.intersection(verbs)}
+
+
+class HookRun(NamedTuple):
+    """How a hook fared the last time that a revision ran it."""
+
+    ref: Ref
+    events: frozenset[str]
+    started: bool
+    passed: bool
+
+
+def annotations(obj: Json) -> Json:
+    metadata = obj.get("metadata")
+    found = metadata.get("annotations") if isinstance(metadata, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def holder(live: Json) -> tuple[str, str] | None:
+    """The namespace and name of the release that Helm's own marks give the object to."""
+    notes = annotations(live)
+    return (notes.get(marks.HELM_NAMESPACE, ""), notes[marks.HELM_NAME]) if marks.HELM_NAME in notes else None
+
+
+def with_marks(obj: Json, release: tuple[str, str], owner: str) -> Json:
+    """The object with Helm's marks and gitsync's, as one of this release."""
+    ours = {marks.HELM_NAMESPACE: release[0], marks.HELM_NAME: release[1], marks.OWNER: owner}
+    labels = (obj["metadata"].get("labels") or {}) | {marks.MANAGED_BY: "Helm"}
+    return annotated(obj | {"metadata": obj["metadata"] | {"labels": labels}}, ours)
+
+
+def with_marks_of(obj: Json, other: Json) -> Json:
+    """Copies Helm's marks from `other`. A manifest that once set them, and no longer does, must not remove them."""
+    metadata = dict(obj["metadata"])
+    for where, names in (("labels", [marks.MANAGED_BY]), ("annotations", [marks.HELM_NAME, marks.HELM_NAMESPACE])):
+        if found := {name: text for name, text in (other["metadata"].get(where) or {}).items() if name in names}:
+            metadata[where] = (metadata.get(where) or {}) | found
+    return obj | {"metadata": metadata}
+
+
+def annotated(obj: Json, more: Json) -> Json:
+    return obj | {"metadata": obj["metadata"] | {"annotations": annotations(obj) | more}}
+
+
+def seconds(timestamp: str | None) -> float | None:
+    """One of the server's timestamps as a Unix time."""
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+
+
+def is_hook(obj: Json, event: str | None = None) -> bool:
+    return marks.HELM_HOOK in annotations(obj) and (event is None or event in words_in(obj, marks.HELM_HOOK))
+
+
+def is_transient_hook(hook: Json) -> bool:
+    """Whether helm deletes it once it has passed."""
+    return marks.HELM_HOOK_POLICY in annotations(hook) and "hook-succeeded" in words_in(hook, marks.HELM_HOOK_POLICY)
+
+
+def is_kept_live(live: Json) -> bool:
+    """Whether an upgrade or a rollback spares the object. They read the live one, and accept only `keep`."""
+    return annotations(live).get(marks.HELM_POLICY) == "keep"
+
+
+def served_kinds(objects: Objects) -> set[tuple[str, str]]:
+    """The API version and kind of everything that the CRDs among these objects serve."""
+    return {
+        (f"{defined_kind(crd)[0]}/{version.get('name')}", defined_kind(crd)[1])
+        for ref, crd in objects.items()
+        if ref.is_crd
+        for version in (crd.get("spec") or {}).get("versions") or ()
+        if version.get("served")
+    }
+
+
+def served_versions(crd: Json) -> list[str]:
+    return [version["name"] for version in crd["spec"].get("versions") or () if version.get("served")]
+
+
+def defined_kind(crd: Json) -> tuple[str, str]:
+    """The group and kind of a CRD's objects."""
+    spec = crd.get("spec") or {}
+    return str(spec.get("group")), str((spec.get("names") or {}).get("kind"))
+
+
+def words_in(document: Json, annotation: str) -> set[str]:
+    """The comma-separated words of an annotation, in lower case."""
+    return {word.strip().lower() for word in str(annotations(document)[annotation]).split(",")}

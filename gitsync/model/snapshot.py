@@ -1,0 +1,247 @@
+"""What Git wants, for every key, at one moment. Immutable, and free of I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from gitsync.base.errors import Problem
+from gitsync.base.lazy import lazy
+from gitsync.model.release_input import ReleaseInput
+from gitsync.model.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
+from gitsync.model.tenants import Identity, Tenant
+
+ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
+
+
+class Key(NamedTuple):
+    """A release's identity. Never a profile, a file or a commit."""
+
+    cluster: str
+    namespace: str
+    name: str
+
+    @property
+    def release(self) -> ReleaseId:
+        return self.namespace, self.name
+
+    @property
+    def release_name(self) -> str:
+        """`namespace/name`, as dependsOn and messages have it."""
+        return f"{self.namespace}/{self.name}"
+
+    def sibling(self, release: str) -> "Key":
+        """The key of `namespace/name` on the same cluster."""
+        return Key(self.cluster, *release.split("/"))
+
+    def on(self, cluster: str) -> "Key":
+        return Key(cluster, self.namespace, self.name)
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """One profile's claim on one key. One that cannot be resolved still counts: it has a `problem` and no `input`."""
+
+    profile: str
+    priority: int
+    options: Options
+    depends_on: tuple[str, ...]
+    rollout: tuple[Wave, ...]
+    input: ReleaseInput | None = None
+    sources: tuple[str, ...] = field(default=(), compare=False)
+    problem: Problem | None = None
+    fetching: bool = False  # the problem is only that a first fetch is still running
+    unfetched: bool = False  # or that none has succeeded
+    values_from: tuple[ValuesFrom, ...] = ()
+    previously: str | None = None
+    tenant: Tenant | None = None
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.tenant.identity if self.tenant else None
+
+    def rank(self, owner: str | None = None, owning_tenant: str | None = None) -> tuple[object, ...]:
+        """Sorts claims, the winner first: the platform's, then the owning tenant's; then by priority, owner, name."""
+        party = (self.tenant.name != owning_tenant, self.tenant.name) if self.tenant else ()
+        return party, -self.priority, self.profile != owner, self.profile
+
+    @property
+    def has_secrets(self) -> bool:
+        return self.input is not None and self.input.has_secrets
+
+
+class SourceKind(Enum):
+    GIT = auto()
+    CHART_RANGE = auto()
+    PINNED_CHART = auto()  # one version or digest, which is pulled once
+
+
+@dataclass(frozen=True, slots=True)
+class SourceState:
+    fetched_at: float  # when the last good fetch began
+    error: str | None = None
+    kind: SourceKind = SourceKind.GIT
+    from_cache: bool = False  # this process has not asked the registry for it
+
+
+Claims: TypeAlias = Mapping[str, Wanted]  # one release of one profile, by cluster
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    commit: str
+    fleet: Fleet
+    clusters: Mapping[str, Cluster]
+    profiles: Mapping[str, Profile]
+    # Each profile's claims on a release. Those that did not change are the same object as in the snapshot before.
+    releases: Mapping[ReleaseId, tuple[Claims, ...]]
+    members: Mapping[str, tuple[str, ...]]  # profile -> the clusters that it matches
+    places: Mapping[tuple[str, ...], tuple[str, int]]  # (cluster,) or (profile, namespace, name) -> file, line
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    unreadable_profiles: tuple[str, ...] = ()
+    needless_lines: tuple[Problem, ...] = ()  # they do no harm, so only `validate` speaks of them
+    stray_files: tuple[str, ...] = ()  # in a folder of profiles: empty, or passed over for their names
+    unreadable_clusters: tuple[str, ...] = ()
+    profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
+    sources: Mapping[str, SourceState] = field(default_factory=dict)
+    # (profile, namespace, name) -> its clusters, for a release with a selector of its own
+    narrowed: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    # The tenants behind each repository of profiles, and each unreadable or stray file. None stands for the platform.
+    whose: Mapping[str, Set[str | None]] = field(default_factory=dict)
+    tenant_profiles: Mapping[str, str] = field(default_factory=dict)  # profile -> its tenant
+    unread_tenants: tuple[Tenant, ...] = ()  # left out while another tenant's change is checked
+    serial: int = 0  # grows when anything but the time of a fetch changes
+
+    def claims(self, key: Key) -> list[Wanted]:
+        return [claims[key.cluster] for claims in self.releases.get(key.release, ()) if key.cluster in claims]
+
+    def keys(self, cluster: str) -> Iterator[Key]:
+        for release, by_profile in self.releases.items():
+            if any(cluster in claims for claims in by_profile):
+                yield Key(cluster, *release)
+
+    def releases_on(self, cluster: str) -> frozenset[ReleaseId]:
+        """The releases that some profile claims there."""
+        if cluster not in self._releases_on:
+            self._releases_on[cluster] = frozenset(key.release for key in self.keys(cluster))
+        return self._releases_on[cluster]
+
+    @lazy
+    def _releases_on(self) -> dict[str, frozenset[ReleaseId]]:
+        return {}
+
+    @lazy
+    def tenants(self) -> Mapping[str, Tenant]:
+        return {include.tenant.name: include.tenant for include in self.fleet.include if include.tenant}
+
+    def covers(self, tenant: Tenant, key: Key) -> bool:
+        """Whether the tenant may claim the key."""
+        cluster = self.clusters.get(key.cluster)
+        return bool(cluster and tenant.has_namespace(key.namespace) and tenant.clusters.matches(cluster.all_labels))
+
+    def tenants_at(self, key: Key) -> list[Tenant]:
+        return [tenant for tenant in self.tenants.values() if self.covers(tenant, key)]
+
+    def bearing_on(self, key: Key, names: Iterable[str], tenant: str | None = None) -> tuple[str, ...]:
+        """Filters repositories and files of profiles down to those that could claim the key.
+
+        Those are the platform's, those of tenants that cover the key, and those of `tenant`.
+        """
+        parties = {None, tenant, *(one.name for one in self.tenants_at(key))}
+        return tuple(name for name in names if not parties.isdisjoint(self.whose.get(name, {None})))
+
+    def is_unread(self, key: Key) -> bool:
+        """Whether nobody claims the key, but a tenant whose repository was not read could."""
+        return not self.claims(key) and any(self.covers(tenant, key) for tenant in self.unread_tenants)
+
+    def problem_of_release(self, key: Key, profile: str | None, message: str) -> Problem:
+        """The message, with the file and line at which that profile lists the release."""
+        file, line = self.places.get((profile or "", *key.release), (None, None))
+        return Problem(file, line, message)
+
+    def problem_of_cluster(self, name: str, message: str) -> Problem:
+        """The message, with the cluster's name, file and line."""
+        return Problem(*self.places[name,], f"cluster {name}: {message}")
+
+    def problem_of_profile(self, name: str, message: str) -> Problem:
+        """The message, with the file and line of the profile's first release. It must have one."""
+        first = self.profiles[name].releases[0]
+        return Problem(*self.places[name, first.namespace, first.name], message)
+
+    @lazy
+    def dependants(self) -> Mapping[ReleaseId, set[ReleaseId]]:
+        """Who names a release in dependsOn, on any cluster."""
+        found: dict[ReleaseId, set[ReleaseId]] = {}
+        for profile in self.profiles.values():
+            for release in profile.releases:
+                for needed in release.depends_on:
+                    namespace, name = needed.split("/")
+                    found.setdefault((namespace, name), set()).add((release.namespace, release.name))
+        return found
+
+    @lazy
+    def takers(self) -> frozenset[ReleaseId]:
+        """The releases that may have takeOwnership, on some cluster."""
+        releases = (release for profile in self.profiles.values() for release in profile.releases)
+        by_default = self.fleet.defaults.take_ownership
+        taking = (r for r in releases if by_default or any(part.take_ownership for part in (r, *r.overrides)))
+        return frozenset((release.namespace, release.name) for release in taking)
+
+    def waves(
+        self, rollout: tuple[Wave, ...], profile: str | None, release: ReleaseId | None = None
+    ) -> list[tuple[str, ...]]:
+        """Sorts clusters into the rollout's waves, with one more at the end for those in none.
+
+        It takes the clusters on which the profile wants the release, or with no profile all. One that is being deleted
+        is left out.
+        """
+        own = (profile, *release) if profile and release and (profile, *release) in self.narrowed else None
+        if (rollout, own or profile) not in self._waves:
+            waves: list[list[str]] = [[] for _ in range(len(rollout) + 1)]
+            for name in self.narrowed[own] if own else self.members[profile] if profile else self.clusters:
+                if not self.clusters[name].deleting:
+                    waves[wave_of(rollout, self.clusters[name])].append(name)
+            self._waves[rollout, own or profile] = [tuple(wave) for wave in waves]
+        return self._waves[rollout, own or profile]
+
+    @lazy
+    def _waves(self) -> dict[object, list[tuple[str, ...]]]:
+        return {}
+
+
+def qualified(tenant: str, profile: str) -> str:
+    """The name of a tenant's profile whose own is taken. It cannot clash, since no profile's own name has a dot."""
+    return f"{tenant}.{profile}"
+
+
+def as_marked(profile: str) -> str:
+    """The profile's name without the tenant that `qualified` adds. This is what marks store.
+
+    So no release is touched when another team gives a profile the same name.
+    """
+    return profile.rpartition(".")[2]
+
+
+def wave_of(rollout: tuple[Wave, ...], cluster: Cluster) -> int:
+    return next((n for n, wave in enumerate(rollout) if wave.selector.matches(cluster.all_labels)), len(rollout))
+
+
+def changed_keys(old: Snapshot, new: Snapshot) -> set[Key]:
+    """The keys whose digest, owner or options differ. The cost follows the change, not the fleet."""
+    changed = set()
+    for release in old.releases.keys() | new.releases.keys():
+        before, after = old.releases.get(release, ()), new.releases.get(release, ())
+        if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
+            continue
+        if len(before) == len(after) == 1:
+            was, now = before[0].get, after[0].get
+            suspects = {name for name in before[0].keys() | after[0].keys() if was(name) is not now(name)}
+        else:
+            suspects = {name for claims in before + after for name in claims}
+        keys = (Key(name, *release) for name in suspects)
+        changed |= {key for key in keys if old.claims(key) != new.claims(key)}
+    return changed

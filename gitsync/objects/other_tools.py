@@ -1,0 +1,109 @@
+"""The marks that Flux and Argo CD leave on an object, and what it takes for them to let go of it. Pure."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gitsync.model import marks
+from gitsync.model.manifests import Json, annotations
+from gitsync.objects import diff
+
+INSTANCE = "app.kubernetes.io/instance"  # Argo CD's label, but many charts' too
+FIELD_MANAGERS = ("kustomize-controller", "argocd-controller")
+_TRACKING_ID, _ARGO_INSTANCE = "argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"
+_FLUX = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
+_MARKS = {
+    "labels": (*(f"{group}/{part}" for group in _FLUX.values() for part in ("name", "namespace")), _ARGO_INSTANCE),
+    "annotations": (_TRACKING_ID, "argocd.argoproj.io/installation-id"),
+}
+_PATHS = {diff.child(f"metadata.{where}", name) for where, names in _MARKS.items() for name in names}
+
+
+class Grip(Enum):
+    """Whether Flux or Argo CD still acts on an object that has its marks."""
+
+    ACTIVE = auto()
+    LET_GO = auto()  # it is there, but will neither change nor delete them
+    NOT_FOUND = auto()  # it is gone, is on another cluster, or may not be read
+
+
+class Manager(NamedTuple):
+    """The object of another tool that manages, or has managed, one of ours."""
+
+    group: str
+    kind: str
+    namespace: str | None  # an Application's is not always known
+    name: str
+
+    @property
+    def is_argo_cd(self) -> bool:
+        return self.kind == "Application"
+
+    @property
+    def how_to_release(self) -> str:
+        if not self.is_argo_cd:
+            return f"flux suspend {self.kind.lower()} {self.name} -n {self.namespace}"
+        patch = """'{"metadata":{"finalizers":null},"spec":{"syncPolicy":{"automated":null}}}'"""
+        application = f"applications.{self.group} {self.name} -n {self.namespace or 'argocd'}"
+        return f"kubectl patch {application} --type=merge -p {patch}"
+
+    def grip(self, own: Json) -> Grip:
+        """Judges by `own`, the manager's live object. A suspended Flux object deletes nothing, even when deleted."""
+        spec = own.get("spec") or {}
+        if not self.is_argo_cd:
+            return Grip.LET_GO if spec.get("suspend") else Grip.ACTIVE
+        cascades = any(name.startswith("resources-finalizer.") for name in own["metadata"].get("finalizers") or ())
+        return Grip.ACTIVE if cascades or is_automated(spec.get("syncPolicy") or {}) else Grip.LET_GO
+
+    def __str__(self) -> str:
+        tool = "Argo CD" if self.is_argo_cd else "Flux"
+        return f"{tool}'s {self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
+
+
+def manager_of(live: Json) -> Manager | None:
+    labels = live["metadata"].get("labels") or {}
+    for kind, group in _FLUX.items():
+        if f"{group}/name" in labels:
+            return Manager(group, kind, labels.get(f"{group}/namespace"), labels[f"{group}/name"])
+    if not (application := application_of(live)):
+        return None
+    namespace, _, name = application.rpartition("_")
+    return Manager("argoproj.io", "Application", namespace or None, name)
+
+
+def application_of(obj: Json) -> str | None:
+    labels, writers = obj["metadata"].get("labels") or {}, obj["metadata"].get("managedFields") or ()
+    by_its_label = any(writer.get("manager", "").startswith("argocd") for writer in writers) and labels.get(INSTANCE)
+    return (
+        annotations(obj).get(_TRACKING_ID, "").partition(":")[0] or labels.get(_ARGO_INSTANCE) or by_its_label or None
+    )
+
+
+def is_automated(sync_policy: Json) -> bool:
+    """Whether Argo CD syncs an Application without being asked."""
+    automated = sync_policy.get("automated")
+    return automated is not None and automated.get("enabled") is not False
+
+
+def is_hook(obj: Json) -> bool:
+    """Whether Argo CD would take it for a hook."""
+    return "argocd.argoproj.io/hook" in annotations(obj)
+
+
+def without_marks(live: Json) -> Json:
+    """Removes the marks of Flux and Argo CD. Both prune only what has their marks."""
+    metadata = dict(live["metadata"])
+    for where, names in _MARKS.items():
+        if metadata.get(where):
+            metadata[where] = {name: text for name, text in metadata[where].items() if name not in names}
+    return live | {"metadata": metadata}
+
+
+def is_a_mark(field: diff.Field, manager: Manager | None) -> bool:
+    """Whether a change only takes one of those marks off, which says nothing about the object."""
+    if field.after is not None and not field.hidden:
+        return False
+    if manager and manager.is_argo_cd and field.path == diff.child("metadata.labels", INSTANCE):
+        return bool(field.before == manager.name)
+    return field.path in _PATHS or bool(
+        manager and field.path == diff.child("metadata.annotations", marks.LAST_APPLIED)
+    )

@@ -1,1 +1,0 @@
-"""What the daemon knows of the whole fleet, the same on every replica."""

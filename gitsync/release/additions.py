@@ -1,0 +1,114 @@
+"""Lays a release's manifests and patches over its chart's render. A plan and helm's gate both get their text here."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gitsync.base import yamltext
+from gitsync.base.errors import InputError
+from gitsync.base.text import listing, printable
+from gitsync.model import manifests, marks
+from gitsync.model.manifests import IsNamespaced, Json, Objects, Ref
+from gitsync.model.release_input import ReleaseInput
+from gitsync.objects import other_tools, parsing
+from gitsync.objects.parsing import install_rank
+from gitsync.release.patches import Patcher
+from gitsync.sources import kustomize, manifest_builder
+from gitsync.sources.manifest_builder import Built
+from gitsync.sources.sops import Keys
+
+
+class Composed(NamedTuple):
+    text: str
+    matched: frozenset[str] = frozenset()  # the patches and images that found an object
+
+
+@dataclass(frozen=True)
+class Composer:
+    """For one release. `crds` are its chart's and its manifests', which stay outside Helm's record."""
+
+    namespace: str
+    scope: IsNamespaced
+    patcher: Patcher
+    crds: Objects
+    _objects: dict[Ref, Built]
+    _matched_by_crds: frozenset[str] = frozenset()
+    _warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, made_from: ReleaseInput, namespace: str, chart_crds: Objects, in_cluster: IsNamespaced, keys: Keys | None
+    ) -> "Composer":
+        additions, patcher = (
+            made_from.additions,
+            Patcher(made_from.additions, made_from.has_secrets and keys is not None),
+        )
+        if additions.patches or additions.images:
+            kustomize.program("patches and images")
+        built = list(manifest_builder.objects(made_from, keys))
+        scope = parsing.with_scopes_of([*chart_crds.values(), *(one.obj for one in built)], in_cluster)
+        objects = _identified(built, dict.fromkeys(chart_crds, "the chart's crds/"), namespace, scope)
+        crds = chart_crds | {ref: one.obj for ref, one in objects.items() if ref.is_crd}
+        to_patch = [(ref, crd) for ref, crd in crds.items() if patcher.may_change(ref, crd)]
+        crds = {ref: crd for ref, crd in crds.items() if ref not in dict(to_patch)}
+        crds |= {parsing.ref_of(crd, namespace, scope): crd for crd in patcher.patched(to_patch)}
+        hooks = [str(ref) for ref, one in objects.items() if manifests.is_hook(one.obj) or other_tools.is_hook(one.obj)]
+        warnings: tuple[str, ...] = (
+            (f"{listing(hooks)} is applied as an ordinary object, since manifests have no hooks",) if hooks else ()
+        )
+        if made_from.crds == "skip" and (skipped := [ref for ref in objects if ref.is_crd]):
+            warnings += (f"{listing(skipped)} of its manifests is not applied, since crds is skip",)
+        others = {ref: Built(one.origin, _without_hook(one.obj)) for ref, one in objects.items() if not ref.is_crd}
+        return cls(namespace, scope, patcher, crds, others, patcher.matching(to_patch), warnings)
+
+    def compose(self, render: str) -> Composed:
+        """A document that nothing is laid over keeps its text."""
+        if not self.patcher.additions:
+            return Composed(render)
+        documents: list[tuple[str, str]] = []  # each one's kind and text
+        to_patch: list[tuple[Ref, Json]] = []
+        for text, objects in self._parts(render):
+            if any(self.patcher.may_change(ref, obj) for ref, obj in objects.items()):
+                to_patch += objects.items()
+            else:
+                documents.append((next(iter(objects)).kind, text))
+        documents += [(obj["kind"], _as_text(obj, "patches")) for obj in self.patcher.patched(to_patch)]
+        documents.sort(key=lambda document: install_rank(document[0]))  # as helm will, so that `render` shows it so
+        return Composed("".join(f"---{text}" for _, text in documents), self.patcher.matching(to_patch))
+
+    def warnings(self, composed: Composed) -> Iterator[str]:
+        yield from self._warnings
+        matched = composed.matched | self._matched_by_crds
+        yield from (f"{name} matches nothing; check it" for name in self.patcher.everything if name not in matched)
+
+    def _parts(self, render: str) -> Iterator[tuple[str, Objects]]:
+        for text in parsing.SEPARATOR.split(render):
+            objects = parsing.parse(text, self.namespace, self.scope)
+            for ref in objects.keys() & self._objects.keys():
+                raise InputError(f"{ref} is in {self._objects[ref].origin} and in the chart; keep one")
+            if objects:
+                start, end = "" if text[0].isspace() else "\n", "" if text.endswith("\n") else "\n"
+                yield start + text + end, objects
+        for ref, one in self._objects.items():
+            yield _as_text(one.obj, one.origin), {ref: one.obj}
+
+
+def _identified(built: Iterable[Built], known: dict[Ref, str], namespace: str, scope: IsNamespaced) -> dict[Ref, Built]:
+    objects = {}
+    for one in built:
+        if (ref := parsing.ref_of(one.obj, namespace, scope)) in known:
+            raise InputError(f"{ref} is in {known[ref]} and again in {one.origin}; keep one")
+        objects[ref], known[ref] = one, one.origin
+    return objects
+
+
+def _without_hook(obj: Json) -> Json:
+    """A bundle that was rendered from a chart can have these. Helm would act on them, and kubectl not."""
+    if not manifests.is_hook(obj):
+        return obj
+    rest = {name: text for name, text in manifests.annotations(obj).items() if not name.startswith(marks.HELM_HOOK)}
+    return obj | {"metadata": obj["metadata"] | {"annotations": rest}}
+
+
+def _as_text(obj: Json, origin: str) -> str:
+    return f"\n# Source: {printable(origin)}\n{yamltext.dump(obj)}"

@@ -1,0 +1,186 @@
+"""What the text of a chart tells about how far a render of it can be trusted, and how large it is. Safe across threads.
+
+These are pattern searches, so they only ever label a plan, or save a run of helm. No guard rests on them.
+"""
+
+import base64
+import json
+import posixpath
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gitsync.base.errors import InputError
+from gitsync.base.goyaml import to_json
+from gitsync.base.messages import HelmError
+from gitsync.model import digest
+from gitsync.model.manifests import Ref, Rendered
+from gitsync.model.release_input import Chart, ReleaseInput
+from gitsync.model.values import PlainValues, Values, parse_values
+from gitsync.objects import parsing
+from gitsync.release.helm import Helm, Target
+from gitsync.sources import chart_archive
+from gitsync.sources.chart_cache import ChartCache
+
+_IN_CHART = r"(charts/[^/]+/)*"
+_VOLATILE = re.compile(
+    rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
+)
+_LOOKUP = re.compile(rb'\blookup\s+["$(.]')
+_POST_HOOK = re.compile(rb"post-(install|upgrade)")
+_KEEPS_BLANK_LINES = re.compile(rb"[|>]\d?\+\d?\s")
+_SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
+_MOST_REMEMBERED = 256
+_PROBE = {
+    "Chart.yaml": b"{apiVersion: v2, name: probe, version: 1.0.0}",
+    "templates/fits.yaml": b"fits: {{ semverCompare .Values.range .Values.version }}",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    crds_only: Chart | None  # the chart without its templates, if it has crds/
+    volatile: bool
+    looks_up: bool
+    asks_for_kinds: bool
+    names_post_hooks: bool
+    keeps_blank_lines: bool
+    cluster_dependent: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
+    size: int  # of the files that a record holds
+
+
+class ChartTraits:
+    def __init__(self, helm: Helm, cache: ChartCache) -> None:
+        self._helm = helm
+        self._cache = cache
+        self._known: dict[str, Traits] = {}  # by chart; any thread adds one, or replaces the whole
+
+    def of(self, chart: Chart) -> Traits:
+        if (traits := self._known.get(chart.id)) is None:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known = {}
+            traits = self._known[chart.id] = self._read(chart)
+        return traits
+
+    def is_volatile(self, made_from: ReleaseInput) -> bool:
+        """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
+        return self.of(made_from.chart).volatile or bool(_VOLATILE.search(_plain_values(made_from)))
+
+    def looks_up(self, made_from: ReleaseInput) -> bool:
+        return self.of(made_from.chart).looks_up or b"lookup " in _plain_values(made_from)
+
+    def may_have_post_hooks(self, made_from: ReleaseInput) -> bool:
+        return self.of(made_from.chart).names_post_hooks or bool(_POST_HOOK.search(_plain_values(made_from)))
+
+    def may_keep_blank_lines(self, made_from: ReleaseInput) -> bool:
+        """Whether a render may have a `|+` block. That is also how `toYaml` writes a value that ends in blank lines."""
+        return self.of(made_from.chart).keeps_blank_lines or rb'\n\n"' in _plain_values(made_from)
+
+    def cluster_dependent(self, made_from: ReleaseInput, rendered: Rendered) -> set[Ref]:
+        """The objects from templates that use `lookup` or the revision's number. Another render may not have them."""
+        templates = self.of(made_from.chart).cluster_dependent
+        found: set[tuple[str, str]] = set()
+        for part in parsing.SEPARATOR.split(rendered.text) if templates else ():
+            if (source := re.search(r"^# Source: \S*templates/(\S+)", part, re.MULTILINE)) and source[1] in templates:
+                found |= {(ref.kind, ref.name) for ref in parsing.parse(part, "")}
+        return {ref for ref in rendered.objects if (ref.kind, ref.name) in found}
+
+    def public_words(self, made_from: ReleaseInput) -> set[str]:
+        """The words of its templates and of its plain values, none of which can be a secret."""
+        texts = [*_what_renders(self._files(made_from.chart)), _plain_values(made_from)]
+        return {word.decode() for text in texts for word in re.findall(rb"[-\w./]+", text)}
+
+    def record_size(self, chart: Chart, values: Values, rendered: Rendered) -> int:
+        """The bytes of Helm's record, to about a fiftieth; 0 for one that is far below the limit."""
+        if self.of(chart).size + len(rendered.text) + len(config := to_json(values)) < _SURELY_FITS:
+            return 0
+        files = self._files(chart)
+        stored = sorted(filter(_is_stored_whole, files), key=lambda name: not _is_template(name))
+        defaults = (text for name, text in files.items() if re.fullmatch(f"{_IN_CHART}values.yaml", name))
+        parts = [
+            *(json.dumps({"name": name, "data": base64.b64encode(files[name]).decode()}) for name in stored),
+            *(json.dumps(parse_values(text), sort_keys=True, separators=(",", ":")) for text in defaults),
+            config,
+            json.dumps(rendered.text),
+        ]
+        return len(zlib.compress(",".join(parts).encode(), 9)) * 4 // 3
+
+    def _read(self, chart: Chart) -> Traits:
+        files = self._files(chart)
+        check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
+        crds_only = None
+        if any(re.match(f"{_IN_CHART}crds/", name) for name in files):
+            stripped = digest.of_bytes(f"crds of {chart.id}".encode())
+            crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
+        texts = _what_renders(files)
+        return Traits(
+            crds_only,
+            volatile=any(map(_VOLATILE.search, texts)),
+            looks_up=any(map(_LOOKUP.search, texts)),
+            asks_for_kinds=any(b".APIVersions" in text for text in texts),
+            names_post_hooks=any(map(_POST_HOOK.search, texts)),
+            keeps_blank_lines=any(map(_KEEPS_BLANK_LINES.search, texts)),
+            cluster_dependent=frozenset(
+                name.rpartition("templates/")[2]
+                for name, text in files.items()
+                if _is_template(name) and (_LOOKUP.search(text) or b".Release.Revision" in text)
+            ),
+            size=sum(len(text) for name, text in files.items() if _is_stored_whole(name) or name == "values.yaml"),
+        )
+
+    def _files(self, chart: Chart) -> chart_archive.Files:
+        return chart_archive.unpack(self._cache.path(chart).read_bytes())
+
+    def _without_templates(self, chart: Chart) -> bytes:
+        """Helm knows which subcharts are enabled; with no templates it can say so before their CRDs exist."""
+        return chart_archive.pack({name: text for name, text in self._files(chart).items() if not _is_template(name)})
+
+
+def _is_template(name: str) -> bool:
+    return bool(re.match(f"{_IN_CHART}templates/", name))
+
+
+def _is_stored_whole(name: str) -> bool:
+    """A record has none of a subchart's files, and has the default values without their comments."""
+    return not name.startswith("charts/") and name != "values.yaml"
+
+
+def _what_renders(files: chart_archive.Files) -> list[bytes]:
+    return [text for name, text in files.items() if _is_template(name) or name.endswith("values.yaml")]
+
+
+def _plain_values(made_from: ReleaseInput) -> bytes:
+    return to_json([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)]).encode()
+
+
+def check_aliases(files: chart_archive.Files, fits: Callable[[str, str], bool]) -> None:
+    """Raises the error that `helm dependency build` would, for a chart or any of its subcharts."""
+    names = (name for name in files if re.fullmatch(r"(charts/[^/]+/)*Chart\.yaml", name))
+    charts = {posixpath.dirname(name): chart_archive.read_metadata(files[name], name) for name in names}
+    for folder, chart in charts.items():
+        old_style = posixpath.join(folder, "requirements.yaml")
+        declared = chart_archive.read_metadata(files[old_style], old_style) if old_style in files else chart
+        inside = [sub for path, sub in charts.items() if posixpath.dirname(path) == posixpath.join(folder, "charts")]
+        for needed in declared.dependencies:
+            versions = [sub.version for sub in inside if sub.name == needed.name]
+            if needed.aliased and versions and not any(fits(needed.version, version) for version in versions):
+                raise InputError(
+                    f'the chart {chart.name} wants {needed.name} in version "{needed.version}" and has '
+                    f"{', '.join(versions)}, so helm would leave it out; change the version in Chart.yaml"
+                )
+
+
+def fits_for_helm(helm: Helm, cache: ChartCache, wanted: str, version: str) -> bool:
+    """Asks helm whether a version is in a range. Python's semver libraries disagree with it."""
+    if wanted == version:
+        return True
+    probe = Chart(digest.of_bytes(b"semver probe"), "probe", "1.0.0", lambda: chart_archive.pack(_PROBE))
+    try:
+        said = helm.template(Target("probe", "probe"), cache.path(probe), {"range": wanted, "version": version}, [])
+    except HelmError as error:
+        if "semverCompare" not in str(error):
+            raise
+        return False
+    return "fits: true" in said

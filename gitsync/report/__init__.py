@@ -1,1 +1,0 @@
-"""What people and programs are shown. Every human view is rendered from the JSON."""

@@ -1,0 +1,67 @@
+"""Reads a repository's history: which commit follows which, and what each has changed. Safe across threads."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gitsync.base.errors import GitsyncError
+from gitsync.base.text import printable, shortened, without_credentials
+from gitsync.mirror import ObjectStore
+
+_MOST_TEXT = 200
+
+
+class Commits:
+    """Commits may come from a cluster's labels, so anything that is not a hash is taken as unknown."""
+
+    def __init__(self, store: ObjectStore, folder: str) -> None:
+        self._store = store
+        self._folder = folder
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """True only if this repository proves it."""
+        with contextlib.suppress(GitsyncError):
+            return _are_hashes(older, newer) and self._store.contains(newer, older)
+        return False
+
+    def touched(self, path: str, since: str, until: str) -> bool:
+        """Whether a commit after `since` has changed the fleet's file, even if a later one changed it back."""
+        with contextlib.suppress(GitsyncError):
+            file = f":(top,literal){posixpath.join(self._folder, path)}"
+            command = ("rev-list", "-1", "--full-history", f"{since}..{until}", "--", file)
+            return _are_hashes(since, until) and bool(self._store.git(*command))
+        return False
+
+
+def _are_hashes(*commits: str) -> bool:
+    return all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits)
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    id: str
+    parent: str | None  # the first
+    time: float  # when it was committed
+    author: str
+    subject: str
+
+
+def read_log(store: ObjectStore, head: str, most: int) -> Iterator[tuple[Commit, list[str]]]:
+    """Follows first parents, so a merge stands for all that it has brought."""
+    flags = ("--first-parent", "--diff-merges=first-parent", "--raw", "--no-renames", "--no-show-signature", "-z")
+    form = "--format=%H%x00%P%x00%ct%x00%an%x00%s"
+    fields = store.git("log", *flags, "--encoding=UTF-8", f"--max-count={most}", form, head, "--").split("\0")[::-1]
+    while len(fields) >= 5:
+        name, parents, time, author, subject = (fields.pop() for _ in range(5))
+        paths = []
+        while fields and fields[-1].lstrip().startswith(":"):  # the modes and ids of a file, and then its path
+            fields.pop()
+            paths.append(fields.pop())
+        parent = parents.partition(" ")[0] or None
+        yield Commit(name.strip(), parent, float(time), _shown(author), _shown(subject)), paths
+
+
+def _shown(text: str) -> str:
+    return shortened(printable(without_credentials(text)), _MOST_TEXT)

@@ -1,0 +1,217 @@
+"""Keeps the statuses of the fleet's newest commits true, on a thread of its own.
+
+Each round works out what they should be, and posts what the forge has not been told. So a forge that was down gets the
+present state, and not a backlog.
+"""
+
+import logging
+import time
+from collections.abc import Mapping
+from itertools import takewhile
+
+from gitsync.base.logs import log
+from gitsync.base.text import count
+from gitsync.engine.engine import Engine
+from gitsync.model.codes import Code
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key
+from gitsync.rules.backoff import Schedule
+from gitsync.rules.unwanted import facing_uninstall
+from gitsync.status.forges import Forge, ForgeError, Mark, Status
+from gitsync.status.overview import Overview, View
+from gitsync.status.plan import key_in
+from gitsync.status.replicas import Replicas
+from gitsync.status.rows import ARRIVED, RANK, State
+
+_FINAL = (Mark.SUCCESS, Mark.OVERTAKEN)
+_MOST_NEW = 20  # commits of one push
+_MOST_REMEMBERED = 100
+_MOST_REFUSALS = 8  # of one commit, before it is given up
+_LONGEST_PAUSE = 3600.0  # that a forge may ask for
+_RETRY = Schedule(1, 300)
+_PROGRESS = 2.0, 1.1  # seconds between updates, and how that grows: GitHub takes 1,000 statuses for one commit
+
+
+class Statuses:
+    def __init__(self, forge: Forge, engine: Engine, overview: Overview, replicas: Replicas) -> None:
+        self._forge = forge
+        self._engine = engine
+        self._overview = overview
+        self._replicas = replicas
+        self._updates: dict[str, tuple[int, float]] = {}  # for each pending commit: how many so far, and the last
+        self._refusals: dict[str, int] = {}
+        self._failures = 0
+        self._not_before = 0.0
+        self._has_spoken = False
+        self._inherited: set[str] = set()  # open when this replica began to speak, and not posted on since
+
+    def one_round(self) -> float | None:
+        if (pause := self._not_before - time.monotonic()) > 0:
+            return pause
+        view = self._overview.view()
+        if not (view and self._replicas.speaks(view)):
+            self._has_spoken = False
+            return None
+        told, pauses, refusal = self._replicas.told("forge"), [], None
+        commits = self._open_commits(view, told)
+        rows = {key_in(row): row for row in view.rows} if commits else {}
+        if not self._has_spoken:
+            self._has_spoken, self._inherited = True, set(commits)
+        for commit in commits:
+            before = Status(Mark(told[commit][0]), told[commit][1]) if told.get(commit) else None
+            told.setdefault(commit, None)  # so that it is not lost sight of while the forge is down
+            status = self._status_of(commit, before, view, rows)
+            if not status or status == before:
+                continue
+            if before and before.mark is status.mark and (pause := self._until_the_next_update(commit)):
+                pauses += [pause] if self._forge.shows_progress and status.mark is Mark.PENDING else []
+            elif not refusal or refusal.for_this_commit:
+                refusal = self._post(commit, status, view, told) or refusal
+        self._replicas.note_told("forge", dict(list(told.items())[-_MOST_REMEMBERED:]))
+        if refusal:
+            return self._back_off(refusal)
+        if self._failures:
+            log(logging.INFO, f"{self._forge.name} takes commit statuses again")
+        self._failures = 0
+        return min(pauses, default=None)
+
+    def _open_commits(self, view: View, told: Json) -> list[str]:
+        """Those whose status may still change, oldest first."""
+        recent = self._engine.sources.blame.recent(self._head(view), _MOST_NEW)
+        new = [commit.id for commit in takewhile(lambda commit: commit.id not in told, recent)]
+        if len(new) == len(recent):  # the first start, or a forced push: what has long arrived is left unmarked
+            unsettled = {row["wantedCommit"] for row in view.rows if row["state"] not in (*ARRIVED, State.UNKNOWN)}
+            new = [*new[:1], *sorted(unsettled - {None, *new[:1], *told})[:_MOST_NEW]]
+        known = (commit for commit, said in told.items() if not said or said[0] not in _FINAL)
+        return [commit for commit in (*known, *reversed(new)) if self._refusals.get(commit, 0) < _MOST_REFUSALS]
+
+    def _head(self, view: View) -> str:
+        return self._engine.publisher.unloadable or view.snapshot.commit
+
+    def _status_of(self, commit: str, before: Status | None, view: View, rows: dict[Key, Json]) -> Status | None:
+        blame, loaded = self._engine.sources.blame, view.snapshot.commit
+        if file := self._broken_by(commit, view):
+            return Status(Mark.FAILURE, f"{file} cannot be read")
+        if (changed := blame.changed_by(commit, loaded)) is None:  # it is another repository's, or is gone
+            return (
+                Status(Mark.OVERTAKEN, f"overtaken by {loaded[:7]}") if before and before.mark is Mark.PENDING else None
+            )
+        keys = [key for key in changed if key.cluster in view.troubles]
+        blamed = {key: found.id for key, found in blame.of(keys, loaded).items()}
+        later = {key for key in keys if blamed.get(key) != commit}
+        if before and before.mark is Mark.FAILURE and (later or not keys):  # another commit has mended it
+            return None
+        own = {key: rows.get(key) or self._row_of_a_removal(key, view) for key in keys if key not in later}
+        if before and commit in self._inherited and any(map(is_undecided, own.values())):
+            return None  # the predecessor knew more than we do so far
+        return verdict(own, blamed.get(min(later), loaded) if later else None)
+
+    def _broken_by(self, commit: str, view: View) -> str | None:
+        blame, snapshot = self._engine.sources.blame, view.snapshot
+        if head := self._engine.publisher.unloadable:
+            unloaded = takewhile(lambda one: one.id != snapshot.commit, blame.recent(head, _MOST_NEW))
+            if any(one.id == commit for one in unloaded):
+                return "fleet.yaml"
+        files = (*snapshot.unreadable_profiles, *snapshot.unreadable_clusters)
+        return next((file for file in files if blame.last_to_touch(file, snapshot.commit) == commit), None)
+
+    def _row_of_a_removal(self, key: Key, view: View) -> Json | None:
+        """A release that is to go has no row until it has been looked at, nor while its cluster has never been seen."""
+        state = self._engine.clusters.state(key.cluster)
+        is_there = state.trouble or key in facing_uninstall(view.snapshot, key.cluster, state)
+        return {"state": State.PROGRESSING, "code": None, "wave": None} if is_there else None
+
+    def _until_the_next_update(self, commit: str) -> float:
+        if not self._forge.shows_progress:
+            return _LONGEST_PAUSE
+        updates, last = self._updates.get(commit, (0, -_LONGEST_PAUSE))
+        return max(last + _PROGRESS[0] * _PROGRESS[1] ** updates - time.monotonic(), 0)
+
+    def _post(self, commit: str, status: Status, view: View, told: Json) -> ForgeError | None:
+        shard = self._engine.settings.clusters
+        context = f"gitsync/{view.snapshot.fleet.name}" + (f" ({shard})" if shard.requirements else "")
+        # A process that was killed may have posted what it had no time to note.
+        shown = self._forge.status(commit, context) if commit in self._inherited else None
+        try:
+            if shown and (shown.mark in _FINAL or shown == status):
+                status = shown
+            else:
+                self._forge.post(commit, context, status)
+        except ForgeError as error:
+            self._refusals[commit] = self._refusals.get(commit, 0) + error.for_this_commit
+            return error
+        self._inherited.discard(commit)
+        told[commit] = [status.mark, status.description]
+        updates, _ = self._updates.pop(commit, (0, 0))
+        if status.mark not in _FINAL:
+            self._updates[commit] = updates + 1, time.monotonic()
+        return None
+
+    def _back_off(self, refusal: ForgeError) -> float:
+        if not self._failures:
+            log(logging.WARNING, f"a commit status is not posted, and is tried again: {refusal}")
+        pause = max(_RETRY.delay(self._failures), min(refusal.pause, _LONGEST_PAUSE))
+        self._failures += 1
+        self._not_before = time.monotonic() + pause
+        return pause
+
+
+_WILL_NOT_ARRIVE = (State.FAILED, State.HELD, State.CONFLICT)
+_STARTING = (Code.CONNECTING, Code.FETCHING, Code.LEASE_HELD)
+
+
+def verdict(rows: Mapping[Key, Json | None], overtaken_by: str | None) -> Status:
+    """`rows` are those of its changes that no later commit has replaced; None for a release that is gone.
+
+    It names releases and codes, and never quotes a reason: statuses can be public.
+    """
+    if not rows:
+        if overtaken_by:
+            return Status(Mark.OVERTAKEN, f"overtaken by {overtaken_by[:7]}")
+        return Status(Mark.SUCCESS, "changes no release")
+    behind = {key: row for key, row in rows.items() if row and row["state"] not in ARRIVED}
+    if not behind:
+        rest = f"; the rest is overtaken by {overtaken_by[:7]}" if overtaken_by else ""
+        return Status(Mark.SUCCESS, f"{count(len(rows), 'release')} in sync{rest}")
+    progress = f"{len(rows) - len(behind)} of {len(rows)}"
+    if stopped := [key for key, row in behind.items() if _has_failed(row)]:
+        key = min(stopped, key=lambda key: (_rank(behind[key]), key))
+        return Status(Mark.FAILURE, f"{key} {_failure(behind[key])}; {progress} done", str(key))
+    key = min(behind, key=lambda key: (behind[key]["wave"] or 0, _rank(behind[key]), key))
+    if waves := max((row["wave"] or 0 for row in rows.values() if row), default=0):
+        progress = f"wave {behind[key]['wave'] or 1} of {waves}, {progress}"
+    return Status(Mark.PENDING, progress + _wait(key, behind[key]), str(key))
+
+
+def is_undecided(row: Json | None) -> bool:
+    """Whether nothing is known yet of how the release fares, as just after a start."""
+    if row and row["state"] == State.PROGRESSING:
+        return bool(row["code"] != Code.NOT_READY)
+    return bool(row and row["code"] in _STARTING)
+
+
+def _has_failed(row: Json) -> bool:
+    return bool(row["code"] == Code.ROLLED_BACK or (row["state"] in _WILL_NOT_ARRIVE and not _is_a_pause(row)))
+
+
+def _is_a_pause(row: Json) -> bool:
+    """Whether people have meant it to stop here. A rollout is also stopped by a canary that is paused."""
+    return bool(row["code"] in (Code.NEEDS_PROMOTION, Code.ROLLOUT_STOPPED))
+
+
+def _rank(row: Json) -> int:
+    return RANK[row["state"]]
+
+
+def _failure(row: Json) -> str:
+    if row["state"] == State.FAILED:
+        return "failed"
+    return "was rolled back" if row["code"] == Code.ROLLED_BACK else f"is held ({row['code']})"
+
+
+def _wait(key: Key, row: Json) -> str:
+    if row["code"] == Code.SOAK and row["until"]:
+        return f"; soaks until {row['until']}"
+    if row["state"] == State.PROGRESSING or row["code"] in (Code.MAX_PARALLEL, *_STARTING):
+        return ""
+    return f"; {key} waits ({row['code']})"

@@ -1,0 +1,140 @@
+"""The daemon's status, from its memory and its mirrors. No cluster is asked."""
+
+import contextlib
+import json
+import shlex
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from gitsync.base.errors import Problem
+from gitsync.base.text import without_credentials
+from gitsync.engine.engine import Engine
+from gitsync.model.approval_yaml import approval_text
+from gitsync.model.cluster_state import Trouble
+from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key, Snapshot
+from gitsync.rules.needs import Missing
+from gitsync.rules.situation import Situation
+from gitsync.settings import Settings
+from gitsync.status import rows as status_rows
+from gitsync.status import shared_rows
+from gitsync.status.plan import cluster_problems
+from gitsync.status.rows import Findings
+
+_MOST_EVENTS = 500
+
+
+@dataclass(frozen=True)
+class View:
+    """The shard at one moment. A cluster's list of rows stays the same object for as long as it is the same."""
+
+    snapshot: Snapshot
+    troubles: dict[str, Trouble | None]
+    by_cluster: dict[str, list[Json]]
+    problems: tuple[Problem, ...]
+
+    @property
+    def rows(self) -> list[Json]:
+        return list(chain.from_iterable(self.by_cluster.values()))
+
+
+class Overview:
+    """Keeps each cluster's rows until anything that they rest on changes. Safe across threads."""
+
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
+        self._rows: dict[str, tuple[object, list[Json]]] = {}
+        self._served: tuple[Json, bytes] = {}, b""  # replaced whole, by any thread
+
+    def view(self) -> View | None:
+        """None until the fleet is loaded."""
+        engine = self._engine()
+        if engine.publisher.snapshot is None:
+            return None
+        with self._lock:
+            while True:
+                with engine.performer.lock:  # the two are published together
+                    snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
+                rows = dict(self._rows_of(engine, snapshot, list(troubles)))
+                if engine.observer.snapshot.serial == snapshot.serial:  # or old rows would be kept under a new basis
+                    self._rows = rows
+                    return View(snapshot, troubles, {name: rows[name][1] for name in rows}, engine.publisher.problems)
+
+    def as_json(self) -> bytes:
+        """The document of /api/v1/status. Rows that were kept compare at once, which encoding them does not."""
+        document, (before, encoded) = self._document(), self._served
+        if document != before:
+            encoded = json.dumps(document, separators=(",", ":"), check_circular=False).encode()
+            self._served = document, encoded
+        return encoded
+
+    def _document(self) -> Json:
+        engine, view = self._engine(), self.view()
+        for_the_page = {"unloadable": engine.publisher.unloadable, "repoFlags": _repo_flags(engine.settings)}
+        if view is None:
+            return (
+                status_rows.document(None, [], engine.publisher.problems)
+                | for_the_page
+                | {"events": [], "allowDelete": []}
+            )
+        snapshot = view.snapshot
+        errors = [*view.problems, *cluster_problems(snapshot, view.troubles)]
+        controls = (status_rows.control_row(*pair) for pair in engine.clusters.controls(snapshot))
+        document = status_rows.document(snapshot, view.rows, errors, engine.clusters.warnings(snapshot), controls)
+        approvals = list(map(approval_text, snapshot.fleet.allow_delete))
+        return document | for_the_page | {"events": _events(engine, view), "allowDelete": approvals}
+
+    def _rows_of(
+        self, engine: Engine, snapshot: Snapshot, clusters: list[str]
+    ) -> Iterator[tuple[str, tuple[object, list[Json]]]]:
+        results = engine.results
+        # The bases first: what changes while the rows are made then shows as a change next time.
+        bases = {
+            name: (results, results.changes(name), engine.clusters.state(name), shared_rows.of_the_holder(engine, name))
+            for name in clusters
+        }
+        unsettled, drift, outdated = results.unsettled(), results.drift(), results.outdated()
+        keys = {name: set(snapshot.keys(name)) for name in clusters if self._rows.get(name, (None,))[0] != bases[name]}
+        for key in chain(unsettled, outdated) if keys else ():
+            keys.get(key.cluster, set()).add(key)
+        blamed = engine.sources.blame.of(set().union(*keys.values()), snapshot.commit) if keys else {}
+
+        def row(key: Key) -> Json | None:
+            found = unsettled.get(key, ()), drift.get(key), results.health(key), results.checked_at(key)
+            return status_rows.row(
+                _situation(engine, snapshot, key), Findings(*found, key in outdated), blamed.get(key)
+            )
+
+        for name in clusters:
+            if name in keys:
+                rows = shared_rows.as_reported(list(filter(None, map(row, sorted(keys[name])))), bases[name][-1])
+                before = self._rows.get(name, (None, []))[1]
+                yield name, (bases[name], before if rows == before else rows)
+            else:
+                yield name, self._rows[name]
+
+
+def _situation(engine: Engine, snapshot: Snapshot, key: Key) -> Situation:
+    """With the key's valuesFrom as last read, if it has been."""
+    s = engine.observer.situation(key, snapshot)
+    with contextlib.suppress(Missing):
+        s, _ = engine.observer.ask_memory(lambda s: s.digest, s)
+    return s
+
+
+def _events(engine: Engine, view: View) -> list[Json]:
+    """Of each cluster, those of the replica that writes to it."""
+    theirs = {name: report for name in view.troubles if (report := shared_rows.of_the_holder(engine, name))}
+    own = (event for event in engine.recent_steps.newest_first() if event["cluster"] not in theirs)
+    events = chain(own, *(report.get("events", ()) for report in theirs.values()))
+    # Times are in seconds, so the cluster breaks a tie, and every replica has the same order.
+    return sorted(events, key=lambda event: (event["time"], event["cluster"]), reverse=True)[:_MOST_EVENTS]
+
+
+def _repo_flags(settings: Settings) -> str:
+    """What a command needs to read the same fleet."""
+    given = {"repo": without_credentials(settings.repository), "ref": settings.ref, "path": settings.path}
+    return " ".join(f"--{name} {shlex.quote(value)}" for name, value in given.items() if value)

@@ -1,0 +1,154 @@
+"""A plan's JSON as an outline for people: equal changes folded, the dangerous ones first."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from gitsync.base.text import count, listing, printable
+from gitsync.model.manifests import Json
+from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_lines
+from gitsync.status.plan import release_in
+from gitsync.status.plan_blocks import Block, Line, Rank, blocks
+
+_ORDER = ("hold", "error", "conflict", "unknown", "uninstall", "upgrade", "install", "handoff", "repair", "wait")
+_SYMBOLS = dict(zip(_ORDER, "!x!?-~+>*.", strict=True))
+_STOPPED = {"hold": "held", "conflict": "in conflict", "error": "in error", "unknown": "unknown", "wait": "waiting"}
+_PLANNED = {action: f"to {action}" for action in ("install", "upgrade", "uninstall", "repair")} | {
+    "handoff": "to hand off"
+}
+_DONE = {
+    "install": "installed", "upgrade": "upgraded", "uninstall": "uninstalled", "repair": "repaired",
+    "handoff": "handed off", "failed": "failed",
+}  # fmt: skip
+_UNSEEN = ("cluster-unreachable", "duplicate-cluster")
+_RANKS = {
+    "hold": Rank.HOLD, "error": Rank.ERROR, "conflict": Rank.ERROR, "unknown": Rank.ERROR, "uninstall": Rank.DELETION,
+}  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    action: str
+    release: str
+    clusters: str
+    rank: Rank
+    head: list[Line]  # why, and what a person has to do
+    blocks: list[Block]  # its changes
+
+    @property
+    def lines(self) -> list[Line]:
+        return [*self.head, *(line for block in self.blocks for line in block.lines)]
+
+    @property
+    def dangerous(self) -> bool:
+        return self.rank <= Rank.DELETION
+
+    @property
+    def symbol(self) -> str:
+        return _SYMBOLS.get(self.action, "x")
+
+
+def sections(plan: Json, *, verbose: bool = False) -> list[Section]:
+    """The most important first. The steps of one release on one cluster stay together, in the order of their taking."""
+    groups: dict[str, list[Json]] = {}
+    of_key: dict[tuple[str, ...], list[str]] = {}
+    for step in plan["steps"]:
+        groups.setdefault(identity := _identity(step), []).append(step)
+        of_key.setdefault((step["cluster"], step["namespace"], step["name"]), []).append(identity)
+    found = {identity: _section(plan, steps, verbose) for identity, steps in groups.items()}
+    places = {identity: (_place_of(found[identity], steps[0]), 0) for identity, steps in groups.items()}
+    for sequence in (sequence for sequence in of_key.values() if len(sequence) > 1):
+        first = min(places[identity][0] for identity in sequence)
+        places |= {identity: (first, number) for number, identity in enumerate(sequence)}
+    return [found[identity] for identity in sorted(found, key=places.__getitem__)]
+
+
+def problems(plan: Json) -> list[tuple[str, str]]:
+    return [
+        (level, printable(": ".join(filter(None, (_place(problem), problem["message"])))))
+        for level in ("error", "warning")
+        for problem in plan[f"{level}s"]
+    ]
+
+
+def total(plan: Json) -> str:
+    applied = plan["kind"] == "sync"
+    tally = Counter("failed" if step.get("result") == "failed" else _action(step) for step in plan["steps"])
+    words = (_DONE if applied else _PLANNED) | _STOPPED
+    parts = ", ".join(f"{tally[action]} {word}" for action, word in words.items() if tally[action])
+    title, errors = "Sync" if applied else "Plan", len(plan["errors"])
+    if plan["commit"] is None:
+        return f"{title} failed: {count(errors, 'error')}. Nothing is known about the releases."
+    if errors:
+        title, parts = f"{title} is incomplete", ", ".join(filter(None, (count(errors, "error"), parts)))
+    return f"{title}: {parts or 'no changes'}. {plan['unchanged']} unchanged."
+
+
+def _place(problem: Json) -> str:
+    return ":".join(str(problem[part]) for part in ("file", "line") if problem[part])
+
+
+def _action(step: Json) -> str:
+    return "unknown" if step["code"] in _UNSEEN else str(step["action"])
+
+
+def _reason(step: Json) -> str:
+    return str(step["reason"]).partition(HOW_TO_APPROVE)[0]
+
+
+def _identity(step: Json) -> str:
+    if step["code"] in (*_UNSEEN, "wrong-cluster", "lease-held"):  # these are about the cluster
+        return f"{step['cluster']} {step['code']}"
+    approval = {**step.get("allowDelete", {}), "release": None}
+    return json.dumps(step | {"cluster": None, "reason": _reason(step), "allowDelete": approval}, sort_keys=True)
+
+
+def _place_of(section: Section, step: Json) -> tuple[Any, ...]:
+    order = _ORDER.index(_action(step))
+    return section.rank, order, step["namespace"], step["name"], step.get("wave", 0), step["cluster"]
+
+
+def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
+    step = steps[0]
+    clusters = list(dict.fromkeys(step["cluster"] for step in steps))
+    releases = {(step["namespace"], step["name"]) for step in steps}
+    reason = _reason(step)
+    if step["previousProfile"] and step["action"] != "handoff":
+        reason += f"; owner {step['previousProfile']} -> {step['profile']}"
+    if step["code"] == "another-profile":
+        reason = f'"{step["profile"]}" loses: {reason}'
+    lines = [Line(1, reason, prose=True)]
+    if step.get("error"):
+        lines = [Line(1, f"{step['action']} failed; see the error above", prose=True)]
+    if step.get("after"):
+        lines.append(Line(1, f"not yet: {step['after']}", prose=True))
+    if "allowDelete" in step:
+        lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
+        lines += [Line(2, row) for held in steps for row in approval_lines(held["allowDelete"])]
+    if step.get("verified") == "render" and step["changes"]:
+        lines.append(Line(1, "not fully checked by the server; see the notes", prose=True))
+    shown = [change for change in step["changes"] if verbose or plan["kind"] == "plan" or change["op"] == "delete"]
+    found = list(blocks(shown, verbose=verbose))
+    action = "failed" if step.get("result") == "failed" else _action(step)
+    own_rank = Rank.ERROR if action == "failed" else _RANKS.get(action, Rank.OTHER)
+    where = _clusters(clusters, plan["clusters"], verbose)
+    return Section(
+        action,
+        count(len(releases), "release") if len(releases) > 1 else printable(release_in(step)),
+        printable(f"wave {step['wave']}: {where}" if "wave" in step else where),
+        min([own_rank, *(block.rank for block in found)]),
+        lines,
+        found,
+    )
+
+
+def _clusters(names: list[str], fleet: Json, verbose: bool) -> str:
+    if len(names) <= 3 or verbose:
+        return ", ".join(names)
+    if len(names) == len(fleet):
+        return f"all {len(names)} clusters"
+    for key, value in fleet[names[0]]["labels"].items():
+        if {name for name, cluster in fleet.items() if cluster["labels"].get(key) == value} == set(names):
+            return f"{len(names)} clusters ({key}={value})"
+    return f"{len(names)} clusters ({listing(names, 3)})"

@@ -1,0 +1,240 @@
+"""What is where, at which commit, and why not: the JSON of `status` and of /api/v1/status, version 1."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from enum import StrEnum, auto
+from operator import itemgetter
+
+from gitsync.base.errors import Problem
+from gitsync.base.text import timestamp
+from gitsync.model import marks
+from gitsync.model.cluster_state import Record, RecordStatus
+from gitsync.model.codes import Action, Code
+from gitsync.model.control import Control
+from gitsync.model.manifests import Json
+from gitsync.model.release_input import NO_CHART_ID
+from gitsync.model.snapshot import Snapshot, wave_of
+from gitsync.objects.health import HealthState
+from gitsync.rules import gates
+from gitsync.rules.approval_yaml import approval_text
+from gitsync.rules.facts import Health
+from gitsync.rules.needs import Missing
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Step
+from gitsync.sources.git_history import Commit
+from gitsync.status.plan import ERROR, NOT_CONVERGED, OK
+
+
+class State(StrEnum):
+    """Worst first."""
+
+    FAILED = auto()
+    UNKNOWN = auto()
+    HELD = auto()
+    CONFLICT = auto()
+    SUSPENDED = auto()
+    WAITING = auto()
+    PROGRESSING = auto()
+    DRIFTED = auto()
+    SYNCED = auto()
+
+
+RANK = {state: rank for rank, state in enumerate(State)}
+ARRIVED = {State.SYNCED, State.DRIFTED}
+_BY_CODE = {
+    Code.BACKOFF: State.FAILED,
+    Code.NOT_READY: State.PROGRESSING,
+    Code.SUSPENDED: State.SUSPENDED,
+    Code.PAUSED: State.SUSPENDED,
+    Code.ROLLED_BACK: State.SUSPENDED,
+    Code.ROLLBACK_FAILED: State.FAILED,
+    Code.CONNECTING: State.UNKNOWN,
+    Code.CLUSTER_UNREACHABLE: State.UNKNOWN,
+    Code.DUPLICATE_CLUSTER: State.UNKNOWN,
+}
+_BY_ACTION = {
+    Action.ERROR: State.FAILED,
+    Action.HOLD: State.HELD,
+    Action.CONFLICT: State.CONFLICT,
+    Action.WAIT: State.WAITING,
+}
+_CURES: dict[Code | None, str] = {
+    **dict.fromkeys(
+        (Code.BACKOFF, Code.FAILED, Code.RETRIES_EXHAUSTED, Code.VALUES_FROM, Code.TENANT_ACCOUNT), "retry"
+    ),
+    **dict.fromkeys((Code.PAUSED, Code.ROLLED_BACK, Code.ROLLBACK_FAILED), "resume"),
+    **dict.fromkeys((Code.NEEDS_PROMOTION, Code.SOAK, Code.UNHEALTHY, Code.ROLLOUT_STOPPED), "promote"),
+    Code.OLDER_COMMIT: "promote",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What the last look at a key has found."""
+
+    steps: Sequence[Step] = ()
+    drift: Problem | None = None
+    health: Health | None = None
+    checked_at: float | None = None  # when its objects were last checked for drift and health
+    is_due: bool = False  # what is wanted has changed since
+
+
+def row(s: Situation, found: Findings, wanted_by: Commit | None) -> Json | None:
+    """One release's line of the status. None for a key that is neither wanted nor ours."""
+    if not (found.steps or s.wanted or (found.is_due and s.record)):
+        return None
+    step = found.steps[0] if found.steps and (s.trouble or not found.is_due) else None
+    try:
+        state, code, reason = _state(s, step, found.drift)
+    except Missing:  # its valuesFrom has not been read yet
+        state, code, reason = State.PROGRESSING, None, "queued"
+    running = next((record for record in reversed(s.history) if record.status is RecordStatus.DEPLOYED), None)
+    # A revision made by hand has inherited labels, which may describe anything.
+    labelled = running if running and (running.by_gitsync or s.entry.rollback == running.version) else None
+    rollout = gates.rollout_of(s)
+    return {
+        **s.key._asdict(),
+        "profile": s.wanted.profile if s.wanted else s.owner,
+        "state": state,
+        "code": code,
+        "reason": reason,
+        "until": timestamp(step.until) if step and step.until else None,
+        "revision": running.version if running else None,
+        "chartVersion": _chart_version(labelled),
+        "commit": labelled.commit if labelled else None,
+        "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
+        **_health(s, step, found.health),
+        "checkedAt": timestamp(found.checked_at) if found.checked_at and not s.trouble else None,
+        "wantedCommit": wanted_by and wanted_by.id,
+        "wantedAuthor": wanted_by and wanted_by.author,
+        "wantedSubject": wanted_by and wanted_by.subject,
+        "allowDelete": step and step.approval and approval_text(step.approval),
+        "command": _command(s, state, code),
+    }
+
+
+def _command(s: Situation, state: State, code: Code | None) -> str | None:
+    """The command that ends its wait or hold."""
+    verb = _CURES.get(code) or ("retry" if state == State.FAILED and s.failure else None)
+    if state == State.DRIFTED:
+        verb = "retry --force"
+    return f"gitsync {verb} {s.key}" if verb else None
+
+
+def control_row(cluster: str, control: Control) -> Json:
+    return {
+        "cluster": cluster,
+        "release": control.release,
+        "kind": control.kind,
+        "by": control.by,
+        "reason": control.reason or None,
+        "at": timestamp(control.at),
+        "until": timestamp(control.until) if control.until else None,
+        "resumed": list(control.resumed),
+        "message": str(control),
+    }
+
+
+def blame_of(release: Json) -> str | None:
+    """The commit that last changed what is wanted of it, in words."""
+    if not release["wantedCommit"]:
+        return None
+    return f'{release["wantedCommit"][:7]} "{release["wantedSubject"]}" by {release["wantedAuthor"]}'
+
+
+def has_a_problem(release: Json) -> bool:
+    return bool(release["state"] != State.SYNCED or release["health"] == HealthState.UNHEALTHY)
+
+
+def _health(s: Situation, step: Step | None, health: Health | None) -> Json:
+    if not (health and s.record and health.version == s.record.version):
+        return {"health": HealthState.UNKNOWN, "healthReason": None}
+    has_time_left = health.unready and step and step.code is Code.NOT_READY
+    return {"health": HealthState.PROGRESSING if has_time_left else health.state, "healthReason": health.reason or None}
+
+
+def _chart_version(record: Record | None) -> str | None:
+    has_a_chart = record and record.chart_id != NO_CHART_ID
+    return marks.version_in(record.chart_version) if record and record.chart_version and has_a_chart else None
+
+
+def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[State, Code | None, str | None]:
+    if s.failure and (s.busy or (step and step.code is Code.PENDING)):  # or each retry would silence an alert
+        return State.FAILED, Code.PENDING, f"helm is running again, after: {s.failure.message}"
+    if s.failure and step and step.code is Code.NOT_READY:
+        return State.FAILED, step.code, f"{step.reason}; the last try failed: {s.failure.message}"
+    if s.busy:
+        return State.PROGRESSING, None, "being applied"
+    if step and step.acts and s.failure:
+        return State.FAILED, step.code, f"to be tried again: {s.failure.message}"
+    if step and step.acts:
+        return State.PROGRESSING, step.code, f"{step.action} is due: {step.message}"
+    if step:
+        return _BY_CODE.get(step.code) or _BY_ACTION[step.action], step.code, step.message
+    if not s.in_sync:
+        return State.PROGRESSING, None, "queued"
+    return (State.DRIFTED, Code.DRIFT, drift.message) if drift else (State.SYNCED, None, None)
+
+
+def document(
+    snapshot: Snapshot | None,
+    rows: Iterable[Json | None],
+    errors: Iterable[Problem],
+    warnings: Iterable[Problem] = (),
+    controls: Iterable[Json] = (),
+) -> Json:
+    releases = sorted(filter(None, rows), key=itemgetter("cluster", "namespace", "name"))
+    sources = snapshot.sources if snapshot else {}
+    return {
+        "version": 1,
+        "fleet": snapshot.fleet.name if snapshot else None,
+        "commit": snapshot.commit if snapshot else None,
+        "errors": [asdict(problem) for problem in errors],
+        "warnings": [asdict(problem) for problem in (*(snapshot.warnings if snapshot else ()), *warnings)],
+        "sources": [
+            {
+                "name": name,
+                "fetchedAt": timestamp(state.fetched_at) if state.fetched_at else None,
+                "stale": bool(state.error),
+            }
+            for name, state in sorted(sources.items())
+        ],
+        "clusters": {name: {"labels": one.labels} for name, one in sorted(snapshot.clusters.items())}
+        if snapshot
+        else {},
+        "unreadableClusters": list(snapshot.unreadable_clusters) if snapshot else [],
+        "controls": list(controls),
+        "rollouts": rollouts(releases),
+        "releases": releases,
+    }
+
+
+def rollouts(releases: list[Json]) -> list[Json]:
+    """Those under way: the wave that each has reached, and what it waits for."""
+    staged: dict[tuple[str, str, str], list[Json]] = {}
+    for release in releases:
+        if release["wave"]:
+            staged.setdefault((release["profile"], release["namespace"], release["name"]), []).append(release)
+    found = []
+    for (profile, namespace, name), members in sorted(staged.items()):
+        behind = [member for member in members if member["state"] not in ARRIVED]
+        if not behind:
+            continue
+        front = min(behind, key=lambda member: (member["wave"], RANK[member["state"]]))
+        found.append(
+            {"profile": profile, "namespace": namespace, "name": name}
+            | {
+                "waves": max(member["wave"] for member in members),
+                "done": len(members) - len(behind),
+                "total": len(members),
+            }
+            | {field: front[field] for field in ("wave", "cluster", "state", "code", "reason", "until")}
+        )
+    return found
+
+
+def exit_code(status: Json) -> int:
+    states = {release["state"] for release in status["releases"]}
+    if status["errors"] or states & {State.FAILED, State.UNKNOWN}:
+        return ERROR
+    return OK if states <= ARRIVED else NOT_CONVERGED

@@ -1,0 +1,59 @@
+"""What the Lease's holder reports of a cluster's releases, and what another replica makes of that.
+
+The records, the ledger and Git are the same for all replicas. Only the holder knows what it has decided and found.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+from gitsync.engine.engine import Engine
+from gitsync.model.manifests import Json
+from gitsync.objects.health import HealthState
+from gitsync.status.plan import release_in
+from gitsync.status.rows import ARRIVED, RANK, State
+
+_FINE: Json = {
+    "state": State.SYNCED,
+    "health": HealthState.HEALTHY,
+    **dict.fromkeys(("code", "reason", "until", "healthReason", "allowDelete", "command")),
+}
+_MOST_BYTES = 600_000  # of a ConfigMap's 1 MiB; the releases that are best off are left out
+_MOST_EVENTS = 40
+
+
+def report_of(rows: list[Json], events: Iterable[Json]) -> Json:
+    """The report on one cluster's rows. It has only what differs from a release that is fine."""
+    times = Counter(row["checkedAt"] for row in rows)
+    fine = _FINE | {"checkedAt": times.most_common(1)[0][0] if times else None}
+    releases, size = {}, 0
+    for row in sorted(rows, key=lambda row: RANK[row["state"]]):
+        if differences := {field: row[field] for field in fine if row[field] != fine[field]}:
+            if (size := size + len(json.dumps(differences)) + 200) > _MOST_BYTES:
+                break
+            releases[release_in(row)] = differences | {"wantedCommit": row["wantedCommit"]}
+    return {"checkedAt": fine["checkedAt"], "releases": releases, "events": list(events)[:_MOST_EVENTS]}
+
+
+def of_the_holder(engine: Engine, cluster: str) -> Json:
+    """The report of the other process that holds the cluster's Lease. Empty if there is none; `sync` writes none."""
+    watch = engine.clusters.connected.get(cluster)
+    if not watch or watch.trouble or not (holder := watch.access.other_holder):
+        return {}
+    report = watch.fleet_state.report.content
+    return report if report.get("holder") == holder else {}
+
+
+def as_reported(rows: list[Json], report: Json) -> list[Json]:
+    """Lays the holder's report over our rows, except where the two have different commits, as just after a push."""
+    if not report:
+        return rows
+    fine, releases = _FINE | {"checkedAt": report.get("checkedAt")}, report.get("releases", {})
+
+    def reported(row: Json) -> Json:
+        if (told := releases.get(release_in(row))) is None:
+            return row | fine if row["state"] in ARRIVED else row
+        is_understood = told.get("wantedCommit") == row["wantedCommit"] and told.get("state", State.SYNCED) in RANK
+        return row | {field: told.get(field, fine[field]) for field in fine} if is_understood else row
+
+    return list(map(reported, rows))

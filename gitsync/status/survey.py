@@ -1,0 +1,172 @@
+"""Reads the clusters for `plan` and `status`. Nothing is written, and read-only access is enough."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import chain
+
+from gitsync.base.errors import GitsyncError, Problem
+from gitsync.base.threads import side_by_side
+from gitsync.engine import other_writes
+from gitsync.engine.cluster_watch import Role
+from gitsync.engine.clusters import Clusters, addresses_of
+from gitsync.engine.describer import Describer
+from gitsync.engine.observer import Observer
+from gitsync.engine.publisher import SnapshotChange
+from gitsync.engine.workspace import Workspace
+from gitsync.kube.config import Kubeconfig
+from gitsync.model.filters import Filters, KeyFilter, matches
+from gitsync.model.manifests import Ref
+from gitsync.model.schema import DriftMode
+from gitsync.model.snapshot import Key, ReleaseId, Snapshot
+from gitsync.observe.recollection import Recollection
+from gitsync.rules import freshness
+from gitsync.rules.facts import Health, Trial
+from gitsync.rules.needs import Costly
+from gitsync.rules.situation import Mode, Situation
+from gitsync.rules.steps import Step
+from gitsync.settings import Settings
+from gitsync.status.forecast import Forecaster, KeyForecast, ShowProgress
+from gitsync.status.plan import cluster_problems
+
+
+class Survey:
+    """Belongs to one thread. With `Role.WATCH` it can be asked again and again, and reads only what has changed."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        role: Role,
+        check_drift: frozenset[DriftMode],
+        *,
+        whole_way: bool = False,
+    ) -> None:
+        self.changed = threading.Event()  # set by the clusters' threads
+        self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
+        mode = Mode(settings.pending_timeout, forecast=True, tries_all=whole_way, check_drift=check_drift)
+        self.observer = Observer(self.clusters, workspace.sources.commits, mode)
+        self._whole_way = whole_way
+        self._settings = settings
+        self._workspace = workspace
+        self._kubeconfig: Kubeconfig | None = None
+        self._recollections: dict[Key, Recollection] = {}
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.observer.snapshot
+
+    def load(self) -> None:
+        """Loads the fleet, and connects to its clusters. Sets `changed` if it differs from the last load."""
+        change = SnapshotChange.between(self.snapshot if self._kubeconfig else None, self._workspace.head())
+        self._kubeconfig = self._kubeconfig or Kubeconfig(self._settings.kubeconfig)
+        self.observer.use(change.snapshot)
+        if change.differs:
+            self.clusters.update(change.snapshot, addresses_of(change.snapshot, self._kubeconfig))
+            self.changed.set()
+
+    def forecasts(
+        self, include: KeyFilter, progress: ShowProgress, check_drift: frozenset[DriftMode] = frozenset()
+    ) -> list[KeyForecast]:
+        """`check_drift` adds to the survey's own."""
+        situations = self.situations(include, progress)
+        if doubts := [step.wake for step in map(freshness.chart_in_doubt, situations) if step]:
+            for doubt in doubts:
+                self._workspace.sources.refresh(doubt.sources, doubt.fetched_since)
+            self.load()
+            situations = self.situations(include, progress)
+        if check_drift:
+            situations = [replace(s, mode=replace(s.mode, check_drift=check_drift)) for s in situations]
+        forecasts = self.look_at(situations, progress)
+        self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
+        return forecasts
+
+    def look_at(self, situations: Iterable[Situation], progress: ShowProgress) -> list[KeyForecast]:
+        forecaster = Forecaster(self.observer, self._reader, self._whole_way)
+        return forecaster.look_at(situations, self._settings.workers, progress)
+
+    def health(self, situations: Iterable[Situation]) -> dict[Key, Health | None]:
+        by_cluster: dict[str, dict[Key, Situation]] = {}
+        for s in situations:
+            if not s.trouble:
+                by_cluster.setdefault(s.key.cluster, {})[s.key] = s
+        with ThreadPoolExecutor(self._settings.workers) as pool:
+            return dict(chain.from_iterable(pool.map(self._health_on, by_cluster, by_cluster.values())))
+
+    def situation(self, key: Key) -> Situation:
+        return self.observer.situation(key)
+
+    def problems(self, include: KeyFilter) -> list[Problem]:
+        """The clusters that could not be read."""
+        troubles = {name: trouble for name, trouble in self.clusters.troubles().items() if include(Key(name, "", ""))}
+        return cluster_problems(self.snapshot, troubles)
+
+    def close(self) -> None:
+        self.clusters.close()
+
+    def situations(self, include: KeyFilter, progress: ShowProgress) -> list[Situation]:
+        for name in sorted(self.clusters.shard):
+            progress(f"reading {name}")
+            self.clusters.state(name)
+        self.changed.clear()
+        keys = (key for name in sorted(self.clusters.shard) for key in self.clusters.keys(self.snapshot, name))
+        return [self._with_earlier_facts(self.observer.situation(key)) for key in keys if include(key)]
+
+    def _health_on(self, cluster: str, situations: Mapping[Key, Situation]) -> list[tuple[Key, Health | None]]:
+        watch, renderer = self.clusters.connected[cluster], self._workspace.renderer
+        found = watch.sweep.run(situations.values(), with_drift=False)
+
+        def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
+            return key, watch.inspector(situations[key], renderer, self.observer).health_if_known(situations[key])
+
+        return [*found.health.items(), *side_by_side(of_a_suspect, found.suspects)]
+
+    def _with_earlier_facts(self, s: Situation) -> Situation:
+        if s.trouble or not (recollection := self._recollections.get(s.key)):
+            return s
+        return recollection.added_to(self.observer.with_input(s)) or s
+
+    def _reader(self, s: Situation) -> "_LiveReader":
+        watch, renderer = self.clusters.connected[s.key.cluster], self._workspace.renderer
+        return _LiveReader(watch.inspector(s, renderer, self.observer), renderer, self._workspace.input_at)
+
+    def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
+        self.observer.changed(cluster, release)
+        self.changed.set()
+
+
+class _LiveReader(Describer):
+    def gather(self, s: Situation, need: Costly) -> Situation:
+        return self.inspector.gather(s, need)
+
+    def other_writes(self, s: Situation, step: Step) -> Trial:
+        return other_writes.tried(s, step, self.inspector)
+
+    def cluster_dependent(self, s: Situation) -> set[Ref]:
+        assert s.input
+        return self.renderer.traits.cluster_dependent(s.input, self.inspector.rendered(s))
+
+    def drift_warning(self, s: Situation) -> Problem | None:
+        return self.inspector.drift_warning(s)
+
+
+def select(survey: Survey, filters: Filters, progress: ShowProgress) -> tuple[list[Situation], list[Problem]]:
+    """The releases on the clusters that can be seen, and an error for each of the others."""
+    survey.load()
+    include = filters.keys(survey.snapshot)
+    found = [s for s in survey.situations(include, progress) if s.wanted or s.record]
+    found = [s for s in found if filters.profile in (None, s.profile)]
+    troubles = {name: trouble for name, trouble in survey.clusters.troubles().items() if trouble}
+    errors = [
+        survey.snapshot.problem_of_cluster(name, trouble.reason)
+        for name, trouble in troubles.items()
+        if include(Key(name, "", ""))
+    ]
+    for pattern, glob in zip(filters.patterns, filters.globs, strict=True):
+        may_be_unseen = any(matches(glob, Key(name, "", "")) for name in troubles)
+        if not (may_be_unseen or any(matches(glob, s.key) for s in found)):
+            of = f' of the profile "{filters.profile}"' if filters.profile else ""
+            raise GitsyncError(f'no release{of} matches "{pattern}"; `gitsync status` lists them')
+    seen = (survey.observer.with_input(s) for s in found if not s.trouble)
+    return sorted(seen, key=lambda s: s.key), errors
