@@ -10,7 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
+from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.repo import Repo
 from tests.support.tools import program
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from benchmarks.daemon import Daemon
 from benchmarks.fleets import CHART, DeepFleet, cluster, new_repo, wide_fleet
 from benchmarks.rows import Row
+from gitsync.kube.config import write_kubeconfig
 from gitsync.model import marks
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.objects import parsing
 from gitsync.release.helm import Helm
-from gitsync.rules.remember import needed_later
-from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.rules.ledger import needed_later
 from gitsync.settings import load_settings
 from gitsync.sources.sources import Sources
 from tests.support.gateway import gateway

@@ -11,7 +11,7 @@ import psutil
 from benchmarks.daemon import Daemon
 from benchmarks.fleets import DeepFleet, cluster, new_repo, timed
 from benchmarks.rows import Row
-from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
 from gitsync.sandbox.node import START_AFTER
 from tests.support.gateway import gateway
 

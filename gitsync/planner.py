@@ -1,115 +1,165 @@
-"""Every decision about a release. Pure: no I/O and no clock, so `plan` and the daemon cannot disagree.
+"""Decides the next step for one release on one cluster. Pure: it does no I/O and reads no clock.
 
-When several rules apply, the first wins: suspended or paused, another's, pending, rolled back by hand, deleting,
-unknown, needs approval, gated, act. A rule that lacks a fact raises `Missing`; see `Observer.ask`.
+The daemon, `sync`, `status` and both plans all call `plan`, so they cannot disagree. It names the release's state,
+and then asks the rules in `rules/`. When several apply, the first wins: suspended or paused, another's, pending, rolled
+back by hand, deleting, unknown, needs approval, gated, act. A rule that lacks a fact raises `Missing`; `Observer.ask`
+then gathers that fact and calls `plan` again.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 
 from gitsync.base.text import duration, listing, timestamp
 from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.codes import Action, Code
-from gitsync.model.snapshot import Wanted
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import Wanted, as_marked
 from gitsync.rules import (
     accounts,
+    adoption,
     backoff,
     deploy,
     freshness,
     gates,
+    joint_effects,
     older_commits,
-    ordered,
+    pruning,
     readiness,
-    takeover,
+    rollback,
     uninstall,
     unwanted,
+    verification,
 )
-from gitsync.rules.needs import CheckAccount, CheckDrift, Inspect, Missing, Render
-from gitsync.rules.reasons import install_or_upgrade, previous_profile
-from gitsync.rules.remember import FIGHT_WINDOW
+from gitsync.rules.changes import CompareStored, CompareWanted, Fate, Verb
+from gitsync.rules.findings import Finding, Severity, Wake
+from gitsync.rules.joint_effects import Planned
+from gitsync.rules.ledger import FIGHT_WINDOW
+from gitsync.rules.needs import CheckAccount, Inspect, Missing
 from gitsync.rules.situation import Situation
-from gitsync.rules.states import ReleaseState, classify, other_fleets
-from gitsync.rules.steps import Step, Wake
+from gitsync.rules.steps import Blocked, Finish, Orphan, RepairDrift, Step, Uninstall, Unlock
 
 _STALE_AFTER_TIMEOUTS = 3
 _PUT_BACKS_BEFORE_CONFLICT = 2
-_TROUBLE_ACTIONS = {Code.CONNECTING: Action.WAIT, Code.WRONG_CLUSTER: Action.HOLD}
+_TROUBLE_SEVERITIES = {Code.CONNECTING: Severity.WAIT, Code.WRONG_CLUSTER: Severity.HOLD}
+_NOT_UPGRADABLE = (RecordStatus.UNINSTALLING, RecordStatus.UNKNOWN)
+
+
+class _State(Enum):
+    UNKNOWN = auto()  # its cluster cannot be seen, which is never the same as absent
+    IN_SYNC = auto()
+    NOT_OURS = auto()  # no profile wants it, and this fleet has not marked it; or there is nothing
+    FOREIGN = auto()  # another fleet has marked it
+    LOCKED = auto()  # a helm is at work on it, or was when it died
+    UNWANTED = auto()  # it is ours, and no profile wants it
+    OUT_OF_SYNC = auto()  # it is wanted, and is missing, failed, out of date or not fully marked
 
 
 def plan(s: Situation) -> Step | None:
     """The next step for a key, or None if there is nothing to do."""
-    state = classify(s)
-    if state is ReleaseState.UNKNOWN:
-        assert s.trouble
-        return s.step(_TROUBLE_ACTIONS.get(s.trouble.code, Action.ERROR), s.trouble.code, s.trouble.reason)
-    if state is ReleaseState.NOT_OURS:
+    state = _classify(s)
+    if trouble := s.observed.trouble:
+        return s.blocked(Finding(_TROUBLE_SEVERITIES.get(trouble.code, Severity.ERROR), trouble.code, trouble.reason))
+    if state is _State.NOT_OURS:
         return None
     if error := backoff.standing_error(s):
         return error
-    if state is ReleaseState.IN_SYNC and not gates.broken_dependencies(s) and not _drift_to_correct(s):
+    if state is _State.IN_SYNC and not gates.broken_dependencies(s) and not _drift_to_correct(s):
         return None
-    if wait := _without_the_lease(s):
-        return wait
-    step = _decide(s, state)
-    if (s.suspended_in_git or (s.pause and not s.rollback)) and step.code is not Code.FETCHING:
-        return _suspended(s, step)
-    if not step.acts:
-        return step
-    return freshness.not_fetched_since_the_lease(s) or older_commits.behind_the_last_holder(s, step) or step
+    answer = _without_the_lease(s) or _decide(s, state)
+    step = s.blocked(answer) if isinstance(answer, Finding) else answer
+    is_suspended = s.desired.suspended_in_git or (s.controls.pause and not s.controls.rollback)
+    if is_suspended and step.code not in (Code.FETCHING, Code.LEASE_HELD):
+        step = _suspended(s, step)
+    elif step.acts and (stale := freshness.not_fetched_since_the_lease(s)):
+        step = s.blocked(stale)
+    elif step.acts and (behind := older_commits.behind_the_last_holder(s)):
+        step = step.blocked_by(behind)
+    return verification.verified(s, step) if s.mode.tries_all else step
+
+
+def together(planned: Sequence[Planned]) -> list[Step]:
+    """The steps of a plan in their order, as they are once the others on their cluster are allowed for."""
+    by_cluster: dict[str, list[Planned]] = {}
+    for one in planned:
+        by_cluster.setdefault(one.key.cluster, []).append(one)
+    revised = {cluster: joint_effects.on_one_cluster(steps) for cluster, steps in by_cluster.items()}
+    return [next(revised[one.key.cluster]) for one in planned]
 
 
 def rivals(s: Situation) -> list[Step]:
     """The profiles that lose a tie for this key. They cause no upgrade, and take over when the winner lets go."""
-    if s.trouble or not (winner := s.wanted):
+    if s.observed.trouble or not (winner := s.wanted):
         return []
 
     def conflict(claim: Wanted) -> Step:
         cure = "or give one a higher priority" if claim.tenant == winner.tenant else "as a tenant outranks nobody"
-        reason = f'the profile "{winner.profile}" wants it too, and has it; remove one, {cure}'
-        return Step(s.key, Action.CONFLICT, Code.ANOTHER_PROFILE, reason, claim.profile)
+        cause = f'the profile "{winner.profile}" wants it too, and has it'
+        return Blocked.of(s.key, Finding.conflict(Code.ANOTHER_PROFILE, cause, f"remove one, {cure}"), claim.profile)
 
-    return [conflict(c) for c in s.claims[1:] if c.priority == winner.priority or c.tenant != winner.tenant]
+    return [conflict(c) for c in s.desired.claims[1:] if c.priority == winner.priority or c.tenant != winner.tenant]
 
 
-def _decide(s: Situation, state: ReleaseState) -> Step:
-    if step := _without_its_account(s):
-        return step
-    if state is ReleaseState.OUT_OF_SYNC and (step := takeover.find_records(s)):
-        return step
-    if state is ReleaseState.OUT_OF_SYNC and (order := s.rollback):
-        return ordered.roll_back(s, order)
-    if state is ReleaseState.OUT_OF_SYNC and (step := readiness.wait_or_give_up(s)):
-        return step
-    if s.record and not (state is ReleaseState.OUT_OF_SYNC and _can_only_wait(s)):
+def _classify(s: Situation) -> _State:
+    """The state, by the records' labels, and by the objects' annotations too once they have been inspected."""
+    if s.observed.trouble:
+        return _State.UNKNOWN
+    if s.in_sync:
+        return _State.IN_SYNC
+    if not s.wanted and not _may_be_ours(s):
+        return _State.NOT_OURS
+    if s.installed and s.observed.other_fleets(s.observed.owners):
+        return _State.FOREIGN
+    if s.observed.status and (s.observed.status.is_pending or (s.wanted and s.observed.status in _NOT_UPGRADABLE)):
+        return _State.LOCKED
+    return _State.OUT_OF_SYNC if s.wanted else _State.UNWANTED
+
+
+def _may_be_ours(s: Situation) -> bool:
+    """A manual rollback to before the adoption leaves no label on the newest record, but leaves the annotation."""
+    fleet = s.snapshot.fleet.name
+    if not (s.record and s.record.fleet in (fleet, None) and any(old.fleet == fleet for old in s.history)):
+        return False
+    return s.observed.inspection is None or bool(s.observed.owner or (s.installed and s.record.fleet))
+
+
+def _decide(s: Situation, state: _State) -> Step | Finding:
+    if answer := _without_its_account(s):
+        return answer
+    if state is _State.OUT_OF_SYNC:
+        if conflict := adoption.find_records(s):
+            return conflict
+        if order := s.controls.rollback:
+            return pruning.due(s) or rollback.as_ordered(s, order)
+        if answer := readiness.wait_or_give_up(s):
+            return answer
+    if s.record and not (state is _State.OUT_OF_SYNC and _can_only_wait(s)):
         s.need(Inspect(s.key))  # the annotations may overrule the labels, and so change the state
     match state:
-        case ReleaseState.FOREIGN:
-            return deploy.another_fleets(s, other_fleets(s, s.owners))
-        case ReleaseState.LOCKED:
+        case _State.FOREIGN:
+            return adoption.another_fleets(s.observed.other_fleets(s.observed.owners))
+        case _State.LOCKED:
             return _locked(s)
-        case ReleaseState.UNWANTED:
+        case _State.UNWANTED:
             return _remove(s)
         case _:
             assert s.wanted
-            return _or_mark_what_is_ready(s, _converge(s, s.wanted))
+            return _or_finish_what_is_ready(s, _converge(s, s.wanted))
 
 
-def _without_its_account(s: Situation) -> Step | None:
+def _without_its_account(s: Situation) -> Step | Finding | None:
     """Stops all work for a tenant whose account cannot be used. gitsync's own rights never stand in for it."""
-    if not s.identity or s.mode.offline or (s.wanted and s.wanted.problem and not s.record) or _can_only_wait(s):
+    has_nothing_to_read = s.wanted and s.wanted.problem and not s.record
+    if not s.desired.identity or s.mode.offline or has_nothing_to_read or _can_only_wait(s):
         return None
-    if not (trouble := s.need(CheckAccount(s.key, s.identity))):
+    if not (trouble := s.need(CheckAccount(s.key, s.desired.identity))):
         return None
     if s.wanted:  # a dependency may be about to create it
-        gate = gates.closed_gate(s)
-        return (
-            gate.stop(s)
-            if gate
-            else accounts.wait_for_its_maker(s) or s.step(Action.ERROR, Code.TENANT_ACCOUNT, trouble)
-        )
-    if not s.unreadable_profiles and (why := unwanted.left_running(s.snapshot, s.key, s.history)):
+        return gates.closed_gate(s) or accounts.wait_for_its_maker(s) or Finding.error(Code.TENANT_ACCOUNT, trouble)
+    if not s.desired.unreadable_profiles and (why := unwanted.left_running(s.snapshot, s.key, s.history)):
         reason = f"no longer wanted, and {why}: left running; without its account, only its records are unmarked"
-        return s.step(Action.REPAIR, Code.ORPHAN, reason)
-    return s.step(Action.ERROR, Code.TENANT_ACCOUNT, f"{trouble}, or list the release under orphan")
+        return s.step(Orphan, Code.ORPHAN, reason)
+    return Finding.error(Code.TENANT_ACCOUNT, f"{trouble}, or list the release under orphan")
 
 
 def _can_only_wait(s: Situation) -> bool:
@@ -117,161 +167,165 @@ def _can_only_wait(s: Situation) -> bool:
 
     Such a release is not inspected, so a rollout costs no request in the waves that are still to come.
     """
-    is_sound = s.record and s.record.was_in_sync and s.status is RecordStatus.DEPLOYED
+    is_sound = s.record and s.record.was_in_sync and s.observed.status is RecordStatus.DEPLOYED
     return bool(is_sound and not s.mode.forecast and s.input and not s.up_to_date and gates.closed_gate(s))
 
 
-def _drift_to_correct(s: Situation) -> bool:
-    drifted = s.options.drift in s.mode.check_drift and s.need(CheckDrift(s.key))
-    return bool(drifted) and s.options.drift == "correct"
+def _drift_to_correct(s: Situation) -> list[Ref]:
+    """Checks for drift if the command asks for that. With `drift: warn`, the warning is all that comes of it."""
+    if s.options.drift not in s.mode.check_drift:
+        return []
+    drifted = s.need(CompareStored(s.key, Verb.REPAIR)).having(Fate.MADE, Fate.CHANGED)
+    return [change.ref for change in drifted] if s.options.drift == "correct" else []
 
 
-def _without_the_lease(s: Situation) -> Step | None:
-    if s.access.writing_since or s.mode.forecast or s.cluster.suspend:
+def _without_the_lease(s: Situation) -> Finding | None:
+    if s.observed.access.writing_since or s.mode.forecast or s.cluster.suspend:
         return None
-    holder = s.access.other_holder or "nobody, and is being taken"
-    return s.step(Action.WAIT, Code.LEASE_HELD, f"the cluster's Lease is held by {holder}")
+    holder = s.observed.access.other_holder or "nobody, and is being taken"
+    return Finding.wait(Code.LEASE_HELD, f"the cluster's Lease is held by {holder}")
 
 
 def _suspended(s: Situation, step: Step) -> Step:
     held = step.then or step
     what = f"{held.action} ({held.reason})" if held.acts else held.reason
-    if s.pause and not s.suspended_in_git:
-        code, reason, until = Code.PAUSED, f"{s.pause}; run `gitsync resume` to go on with: {what}", s.pause.until
+    if s.controls.pause and not s.desired.suspended_in_git:
+        cure, wake = f"run `gitsync resume` to go on with: {what}", replace(step.wake, at=s.controls.pause.until)
+        hold = Finding.hold(Code.PAUSED, str(s.controls.pause), cure, wake=wake)
     else:
-        code, reason, until = Code.SUSPENDED, f"suspended; remove suspend: true to go on with: {what}", None
-    return gates.Gate(Action.HOLD, code, reason, replace(step.wake, at=until)).stop(s, held if held.acts else None)
+        cure, wake = f"remove suspend: true to go on with: {what}", replace(step.wake, at=None)
+        hold = Finding.hold(Code.SUSPENDED, "suspended", cure, wake=wake)
+    return held.blocked_by(hold) if held.acts else s.blocked(hold)
 
 
-def _locked(s: Situation) -> Step:
+def _locked(s: Situation) -> Step | Finding:
     """Waits for another helm, or lifts a dead one's lock. Helm's own uninstall and rollback would ignore it."""
     record = s.record
     assert record
     if record.status is RecordStatus.UNINSTALLING:
-        ours = s.entry.removed_at is not None
+        ours = s.memory.removed_at is not None
     else:
         ours = record.by_gitsync and record.fleet == s.snapshot.fleet.name
-        ours = ours or (record.status is RecordStatus.PENDING_ROLLBACK and s.entry.rollback == record.version)
+        ours = ours or (record.status is RecordStatus.PENDING_ROLLBACK and s.memory.rollback == record.version)
     state = f"revision {record.version} is {record.status}"
     if record.status is RecordStatus.UNKNOWN:  # no helm leaves that while it works
-        return s.step(Action.REPAIR, Code.STALE_LOCK, f"{state}, from which helm cannot upgrade")
+        return s.step(Unlock, Code.STALE_LOCK, f"{state}, from which helm cannot upgrade")
     # Helm never outlives its gitsync's Lease, and a key is never worked twice at once.
-    if ours and not s.access.other_holder:
-        return s.step(Action.REPAIR, Code.STALE_LOCK, f"{state}, and the helm that gitsync ran for it is gone")
+    if ours and not s.observed.access.other_holder:
+        return s.step(Unlock, Code.STALE_LOCK, f"{state}, and the helm that gitsync ran for it is gone")
     stale_at = record.changed + max(s.mode.pending_timeout, _STALE_AFTER_TIMEOUTS * s.options.timeout)
     if s.now >= stale_at:
-        return s.step(Action.REPAIR, Code.STALE_LOCK, f"{state} since {timestamp(record.changed)}")
+        return s.step(Unlock, Code.STALE_LOCK, f"{state} since {timestamp(record.changed)}")
     reason = f"{state} in another process; it counts as abandoned at {timestamp(stale_at)}"
-    return s.step(Action.WAIT, Code.PENDING, reason, wake=Wake(at=stale_at))
+    return Finding.wait(Code.PENDING, reason, wake=Wake(at=stale_at))
 
 
-def _converge(s: Situation, wanted: Wanted) -> Step:
-    if step := _owner_unreadable(s) or freshness.rivals_unknown(s) or _roll_back(s):
-        return step
+def _converge(s: Situation, wanted: Wanted) -> Step | Finding:
+    """The step for a wanted release that no helm is at work on."""
+    if answer := _owner_unreadable(s) or freshness.rivals_unknown(s) or rollback.after_a_failure(s):
+        return answer
     if wanted.problem:
         if wanted.fetching:
-            return s.step(Action.WAIT, Code.FETCHING, wanted.problem.message)
-        return s.step(Action.ERROR, Code.BAD_RELEASE, str(wanted.problem))
+            return Finding.wait(Code.FETCHING, wanted.problem.message)
+        return Finding.error(Code.BAD_RELEASE, str(wanted.problem))
     if broken := gates.broken_dependencies(s):
-        return broken.stop(s)
-    if trouble := s.values_trouble:  # a dependency may be about to create what is missing
-        gate = gates.closed_gate(s)
-        return gate.stop(s) if gate else s.step(Action.ERROR, trouble.code, trouble.reason)
+        return broken
+    if trouble := s.desired.values_trouble:  # a dependency may be about to create what is missing
+        return gates.closed_gate(s) or Finding.error(trouble.code, trouble.reason)
     if s.up_to_date:
         return _without_helm(s, wanted)
-    change = install_or_upgrade(s, wanted)
-    if step := freshness.chart_in_doubt(s) or backoff.wait_after_failure(s) or _fought_over(s, change):
-        return step
+    if (prune := pruning.due(s)) and prune.acts:  # after a rollback
+        return prune
+    change = deploy.install_or_upgrade(s, wanted)
+    if finding := freshness.chart_in_doubt(s) or backoff.wait_after_failure(s) or _fought_over(s, change):
+        return finding
     gate = gates.closed_gate(s)
     try:
         checked = deploy.check(s, change)
     except Missing as missing:
-        if gate and isinstance(missing.need, Render) and not s.mode.forecast:
-            return gate.stop(s, change)  # it may not even render until what it waits for is there
+        if gate and isinstance(missing.need, CompareWanted) and not s.mode.forecast:
+            return change.blocked_by(gate)  # it may not even render until what it waits for is there
         raise
-    return gate.stop(s, checked) if gate and checked.acts else checked
+    return checked.blocked_by(gate) if gate and checked.acts else checked
 
 
-def _owner_unreadable(s: Situation) -> Step | None:
-    unreadable = s.snapshot.bearing_on(s.key, s.snapshot.unreadable_profiles, s.owning_tenant)
-    if s.owning_tenant and not s.identity:  # the platform would win it in any case
+def _owner_unreadable(s: Situation) -> Finding | None:
+    unreadable = s.snapshot.bearing_on(s.key, s.snapshot.unreadable_profiles, s.observed.owning_tenant)
+    if s.observed.owning_tenant and not s.desired.identity:  # the platform would win it in any case
         return None
-    if not (unreadable and s.owner and not s.owning_profile):
+    if not (unreadable and s.observed.owner and not s.observed.owning_profile):
         return None
-    reason = f'its owner "{s.owner}" may be in {listing(unreadable)}, which cannot be read; fix that'
-    return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+    reason = f'its owner "{s.observed.owner}" may be in {listing(unreadable)}, which cannot be read; fix that'
+    return Finding.wait(Code.PROFILE_UNREADABLE, reason)
 
 
-def _or_mark_what_is_ready(s: Situation, step: Step) -> Step:
-    """Returns the step; or, if that does nothing and the last revision has become ready, the step that marks it."""
-    if step.acts or not (s.record and s.awaited) or s.up_to_date or s.entry.altered == s.record.version:
-        return step
-    if step.code in (Code.FETCHING, Code.PROFILE_UNREADABLE):  # whose it is may be in doubt
-        return step
+def _or_finish_what_is_ready(s: Situation, answer: Step | Finding) -> Step | Finding:
+    """Returns the answer; or, if that does nothing and the last revision has become ready, the step that marks it."""
+    if (isinstance(answer, Step) and answer.acts) or not (s.record and s.awaited) or s.up_to_date:
+        return answer
+    if s.memory.altered == s.record.version or answer.code in (Code.FETCHING, Code.PROFILE_UNREADABLE):
+        return answer  # what it is, or whose, may be in doubt
     reason = f"revision {s.record.version} is ready, and the next change cannot start yet"
-    marking = deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, reason))
-    return marking if marking.acts else step
-
-
-def _roll_back(s: Situation) -> Step | None:
-    """Undoes a failed revision. That comes before any newer change, which would orphan what only it made."""
-    if not (s.record and s.rollback_target and s.options.on_failure == "rollback"):
-        return None
-    reason = f"revision {s.record.version} failed; back to revision {s.rollback_target}"
-    return deploy.check_rollback(s, s.step(Action.REPAIR, Code.ROLLBACK, reason))
+    finish = pruning.check_finish(s, s.step(Finish, Code.MARKS_MISSING, reason))
+    return finish if finish.acts else answer
 
 
 def _without_helm(s: Situation, wanted: Wanted) -> Step:
     assert s.record
-    if previous := previous_profile(s, wanted):
+    ends_its_own_upgrade = not s.record.was_in_sync and s.record.profile == as_marked(wanted.profile)
+    if not ends_its_own_upgrade and (previous := deploy.previous_profile(s, wanted)):
         reason = f'"{wanted.profile}" takes it over from "{previous}", with the same chart and values'
-        return deploy.check_marking(s, s.step(Action.HANDOFF, Code.OWNER_CHANGED, reason, previous_profile=previous))
+        step = s.step(Finish, Code.OWNER_CHANGED, reason, action=Action.HANDOFF, previous_profile=previous)
+        return pruning.check_finish(s, step)
     if s.in_sync:
-        return s.step(Action.REPAIR, Code.DRIFT, f"{listing(s.need(CheckDrift(s.key)))} changed outside Git")
+        reason = f"{listing(_drift_to_correct(s))} changed outside Git"
+        return s.step(RepairDrift, Code.DRIFT, reason, changes=s.need(CompareStored(s.key, Verb.REPAIR)))
     state = "is not fully marked" if s.record.by_gitsync else "was a rollback, and is what Git wants again"
-    return deploy.check_marking(s, s.step(Action.REPAIR, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))
+    return pruning.check_finish(s, s.step(Finish, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))
 
 
-def _fought_over(s: Situation, change: Step) -> Step | None:
+def _fought_over(s: Situation, change: Step) -> Finding | None:
     if change.code is not Code.PUT_BACK or not s.record:
         return None
-    times = [at for version, at in s.entry.put_back if version != s.record.version and s.now - at < FIGHT_WINDOW]
+    times = [at for version, at in s.memory.put_back if version != s.record.version and s.now - at < FIGHT_WINDOW]
     if len(times) < _PUT_BACKS_BEFORE_CONFLICT:
         return None
     until = min(times) + FIGHT_WINDOW
     reason = f"changed outside gitsync three times in an hour; stop what does that. Left until {timestamp(until)}"
-    return s.step(Action.CONFLICT, Code.ANOTHER_TOOL, reason, wake=Wake(at=until))
+    return Finding.conflict(Code.ANOTHER_TOOL, reason, wake=Wake(at=until))
 
 
-def _remove(s: Situation) -> Step:
-    if not s.cluster.deleting and (unreadable := s.unreadable_profiles):
+def _remove(s: Situation) -> Step | Finding:
+    if not s.cluster.deleting and (unreadable := s.desired.unreadable_profiles):
         reason = f"not uninstalled while {listing(unreadable)} cannot be read, as a profile there may want it"
-        return s.step(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+        return Finding.wait(Code.PROFILE_UNREADABLE, reason)
     removed_at = unwanted.removed_at(s) or s.now
     if wait := freshness.sibling_unknown(s, removed_at):
         return wait
     if s.cluster.deleting:
-        step = s.step(Action.UNINSTALL, Code.CLUSTER_DELETING, "the cluster is being deleted")
+        step = s.step(Uninstall, Code.CLUSTER_DELETING, "the cluster is being deleted")
     else:
-        step = s.step(Action.UNINSTALL, Code.NOT_WANTED, "no profile wants it any more")
+        step = s.step(Uninstall, Code.NOT_WANTED, "no profile wants it any more")
     why = unwanted.left_running(s.snapshot, s.key, s.history)
     if not s.installed and (last_step := uninstall.check_end(s, step, orphaned=bool(why))):
         return last_step
     if why:
-        return s.step(Action.REPAIR, Code.ORPHAN, f"no longer wanted, and {why}: unmarked and left running")
-    step = uninstall.check(s, step)
-    if not step.acts:
-        return step
+        return s.step(Orphan, Code.ORPHAN, f"no longer wanted, and {why}: unmarked and left running")
+    checked = uninstall.check(s, step)
+    if not checked.acts:
+        return checked
     delay_ends = removed_at + s.snapshot.fleet.delay
-    if wait := _delayed(s, step, delay_ends) or freshness.sibling_unknown(s, delay_ends):
+    if delay := _delay(s, delay_ends):
+        return checked.blocked_by(delay)
+    if wait := freshness.sibling_unknown(s, delay_ends):
         return wait
     gate = gates.closed_gate(s)
-    return gate.stop(s, step) if gate else step
+    return checked.blocked_by(gate) if gate else checked
 
 
-def _delayed(s: Situation, step: Step, until: float) -> Step | None:
+def _delay(s: Situation, until: float) -> Finding | None:
     if s.cluster.deleting or s.now >= until:
         return None
     end = "" if unwanted.removed_at(s) is None else f", until {timestamp(until)}"
     reason = f"uninstallDelay gives another profile {duration(s.snapshot.fleet.delay)} to take it over{end}"
-    return step.stopped(Action.WAIT, Code.UNINSTALL_DELAY, reason, Wake(at=until))
+    return Finding.wait(Code.UNINSTALL_DELAY, reason, wake=Wake(at=until))

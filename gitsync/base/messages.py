@@ -14,14 +14,20 @@ IMMUTABLE = re.compile(
 )
 _LOG_LINE = re.compile(r"^(level=(INFO|WARN|DEBUG)|WARNING:|Warning:|[IWE]\d{4} |\w+\.go:\d+: |Use --debug).*$", re.M)
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
+_APPLYING = r"server-side apply failed for object \S*/(\S+) \S+ Kind=(\w+): "
 # What is taken out, or put in fewer words. The server quotes whole objects before it says what is wrong with them.
 _REWRITES = [
     (r"Error: ((INSTALLATION|UPGRADE) FAILED: )?|\b\d+ errors? occurred:\s+\* |failed to create resource: ", ""),
-    (rf'(\s*"" is invalid: )?patch: Invalid value: {_QUOTED}: ', " "),
     (r"Invalid value: [\w.*&\[\]]*\{.*?\}\]?: (?=[a-z`])", "Invalid value: "),
     (r'(?:create: failed to create: )?Secret "sh\.helm\.release\.\S+" is invalid: ', "Helm's record is invalid: "),
+    # A record keeps the error of a client-side patch that failed.
+    (rf'(\s*"" is invalid: )?patch: Invalid value: {_QUOTED}: ', " "),
     (r'cannot patch "([^"]+)" with kind (\w+): (?=\2[\w.]* "\1" is invalid)', ""),
-    (r'cannot patch "([^"]+)" with kind (\w+): ', r"\2/\1 cannot be changed: "),
+    (rf'{_APPLYING}(?=\2[\w.]* "\1" is invalid|failed to (?:create typed patch|convert new))', ""),
+    (_APPLYING, r"\2/\1 cannot be applied: "),
+    (r"failed to create typed patch object \(\S*/(\S+); \S+ Kind=(\w+)\): (?:errors:\s+)?\.?", r"\2/\1 is invalid: "),
+    (r"failed to convert new object \(\S*/(\S+); \S+ Kind=(\w+)\) .*?, Kind=\w+: ", r"\2/\1 is invalid: "),
+    (r", got &?value\.valueUnstructured\{Value:(.*?)\}", r", got \1"),
     (r'\b([A-Z]\w+)(?:\.[\w.]+)? "([^"]+)" is invalid: ', r"\1/\2 is invalid: "),
 ]
 _RECORD_TOO_LARGE = r"[\w ]*Helm's record is invalid: data: Too long: [\w ]+"
@@ -68,12 +74,13 @@ _SAFE = re.compile(
     r"|invalid ownership metadata|no matches for kind \"\w+\"|nil pointer evaluating|(?:YAML )?parse error"
     r"|execution error|denied (?:the )?request|failed calling webhook|illegal base64 data"
     r"|cannot unmarshal(?: (?:number|string|bool|array|object) into Go struct field [\w.]+ of type [\w.]+)?"
+    r"|expected (?:string|numeric|boolean|list|map)|field not declared in schema"
     r"|values don't meet the specifications of the schema|another operation \S+ is in progress"
     r"|\b(?:spec|metadata|data|type|roleRef)(?:\.\w+|\[\d+\])*: "
     r"(?:(?:Invalid|Required|Unsupported|Duplicate) value|Forbidden|Not found|Too long|Too many)"
     rf"|(?:must be no more than|may not be more than|must have at most) \d+ \w+|field is immutable|{IMMUTABLE.pattern}"
 )
-# The API server quotes the whole patch of an object that it refuses, and helm names its kind before that.
+# The API server may quote a value of an object that it refuses.
 _ABOUT_A_SECRET = re.compile(
     r"[kK]ind\W{0,6}Secret\b|\bSecret(/\S+ (is|cannot)| in version)|stringData|secrets \"\S+\" is forbidden: (?!User)"
 )
@@ -176,10 +183,6 @@ class HelmError(GitsyncError):
     def __init__(self, said: str) -> None:
         super().__init__(one_line(tidied(said)))
         self.said = said
-
-    @property
-    def timed_out(self) -> bool:
-        return bool(re.search("deadline exceeded|timed out waiting|not ready|did not finish", self.said))
 
     def explained(self, has_secrets: bool) -> str:
         return explained(self.said, has_secrets)

@@ -1,5 +1,6 @@
 """Three helpers for work across threads: parallel requests, a queue with its own thread, and a shared cache."""
 
+import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
@@ -18,7 +19,8 @@ def side_by_side(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(items := list(items)) <= _TOO_FEW_FOR_THREADS:
         return list(map(request, items))
     with ThreadPoolExecutor(_AT_ONCE, "request") as pool:
-        return list(pool.map(request, items))
+        context = contextvars.copy_context()  # it says under which Lease they write
+        return list(pool.map(lambda item: context.copy().run(request, item), items))
 
 
 class Mailbox(Generic[T]):

@@ -30,7 +30,7 @@ from gitsync.model.filters import Filters
 from gitsync.model.schema import NAME_LABEL
 from gitsync.model.selectors import Requirement, Selector
 from gitsync.model.snapshot import Key
-from gitsync.rules import ordered
+from gitsync.rules import control_upkeep
 from gitsync.rules.orders import NothingToDo, Order, Request
 from gitsync.rules.situation import Situation
 from gitsync.settings import Settings, load_settings
@@ -175,8 +175,8 @@ def give(settings: Settings, workspace: Workspace, request: Request, invocation:
             return outcome
         invocation.confirm(outcome)
         stored = _store(survey, request, orders, givers, outcome)
-    unattended = [s.key for s in stored if not s.access.other_holder]
-    outcome.holders = sorted({s.access.other_holder for s in stored if s.access.other_holder})
+    unattended = [s.key for s in stored if not s.observed.access.other_holder]
+    outcome.holders = sorted({s.observed.access.other_holder for s in stored if s.observed.access.other_holder})
     may_run_helm = request.verb == "rollback" or (request.verb in _RUN_HELM and invocation.may_deploy)
     if ours := [key for key in unattended if may_run_helm and not orders[key][1].is_behind]:
         with invocation.progress() as progress:
@@ -203,7 +203,7 @@ def _orders(
         except NothingToDo as why:
             outcome.untouched[s.key] = str(why)
         except GitsyncError as error:
-            outcome.errors.append(s.snapshot.problem_of_release(s.key, s.profile, f"{s.key} {error}"))
+            outcome.errors.append(s.snapshot.problem_of_release(s.key, s.desired.profile, f"{s.key} {error}"))
         else:
             orders[s.key], outcome.touched[s.key] = (s, order), Touched(order.does, order.added)
     return orders
@@ -224,7 +224,7 @@ def _foresee(
     survey: Survey, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome, progress: ShowProgress
 ) -> None:
     """Asks the planner what it will make of each control."""
-    controlled = (ordered.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
+    controlled = (control_upkeep.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
     for forecast in survey.look_at(controlled, progress):
         step = next(iter(forecast.steps), None)
         if step and step.code is not Code.ROLLED_BACK:

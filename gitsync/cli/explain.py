@@ -12,15 +12,7 @@ from pydantic.alias_generators import to_camel
 
 from gitsync.base.errors import GitsyncError, Problems
 from gitsync.base.text import listing, printable
-from gitsync.cli.common import (
-    folder_argument,
-    include_flag,
-    key_of,
-    output_flag,
-    progress,
-    settings_flags,
-    show,
-)
+from gitsync.cli.common import folder_argument, include_flag, key_of, output_flag, progress, settings_flags, show
 from gitsync.engine.workspace import Workspace
 from gitsync.fleet import resolver
 from gitsync.model.manifests import Json

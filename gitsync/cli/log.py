@@ -39,8 +39,8 @@ def log(
 
     try:
         settings = repository_settings(config, flags)
-        with progress() as report:
-            found = read_logs(settings, Workspace(settings, None), Filters(filters, profile), report)
+        with progress() as show_progress:
+            found = read_logs(settings, Workspace(settings, None), Filters(filters, profile), show_progress)
     except UsageError:
         raise
     except GitsyncError as error:

@@ -62,13 +62,13 @@ def plan(
         raise UsageError("--drift reads the clusters, and --base does not; give one of them")
     try:
         settings = load_settings(config, flags)
-        with progress() as report:
+        with progress() as show_progress:
             workspace = Workspace(settings, folder, kube_version, includes)
             workspace.helm.require_supported(settings.cache_dir)
             if base is not None:
-                result = plan_against_base(settings, workspace, base, report)
+                result = plan_against_base(settings, workspace, base, show_progress)
             else:
-                result = plan_against_clusters(settings, workspace, report, drift=drift)
+                result = plan_against_clusters(settings, workspace, show_progress, drift=drift)
     except UsageError:
         raise
     except GitsyncError as error:

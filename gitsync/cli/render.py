@@ -47,14 +47,16 @@ def render(
         workspace = Workspace(settings, folder, kube_version, includes)
         workspace.helm.require_supported(settings.cache_dir)
         rendered = _live(settings, workspace, key) if live else _offline(workspace, key)
-    for warning in rendered.doubts + rendered.warnings:
+    for warning in rendered.remarks + rendered.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
     for document in documents(rendered):
         click.echo(document, nl=False)
 
 
 def _offline(workspace: Workspace, key: Key) -> Rendered:
-    return workspace.renderer.render_offline(key, _winner(workspace.head(), key))
+    made_from = _winner(workspace.head(), key).input
+    assert made_from
+    return workspace.renderer.render(workspace.renderer.prepare(key, made_from, None), upgrade=False)
 
 
 def _live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
@@ -64,14 +66,14 @@ def _live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
     with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
         survey.load()
         winner, s = _winner(survey.snapshot, key), survey.situation(key)
-        if s.trouble:
-            raise GitsyncError(f"cluster {key.cluster}: {s.trouble.reason}")
+        if s.observed.trouble:
+            raise GitsyncError(f"cluster {key.cluster}: {s.observed.trouble.reason}")
         winner = s.wanted if s.wanted and s.wanted.input else winner
         made_from = winner.input
         assert made_from
         client = survey.clusters.connected[key.cluster].clients.of(winner.identity)
         prepared = workspace.renderer.prepare(key, made_from, client, with_keys=False)
-        return workspace.renderer.render(key, prepared, client, upgrade=s.installed)
+        return workspace.renderer.render(prepared, upgrade=s.installed)
 
 
 def _winner(snapshot: Snapshot, key: Key) -> Wanted:

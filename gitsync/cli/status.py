@@ -23,7 +23,7 @@ from gitsync.rules.facts import Health
 from gitsync.settings import Settings
 from gitsync.status.forecast import KeyForecast, ShowProgress
 from gitsync.status.plan import ERROR, NOT_CONVERGED, OK
-from gitsync.status.rows import Findings, State, control_row, document, exit_code, has_a_problem, row
+from gitsync.status.rows import LastLook, State, control_row, exit_code, has_a_problem, status_document, status_row
 from gitsync.status.survey import Survey
 from gitsync.status.tables import status_markdown, status_text
 
@@ -55,14 +55,14 @@ def status(
 
     try:
         settings = repository_settings(config, flags)
-        with progress() as report:
+        with progress() as show_progress:
             workspace = Workspace(settings, None)
             query = Query(Filters(filters, profile), commit, timeout if wait else None)
-            found, code = report_status(settings, workspace, query, report)
+            found, code = read_status(settings, workspace, query, show_progress)
     except UsageError:
         raise
     except GitsyncError as error:
-        found, code = document(None, [], problems_of(error)), 1
+        found, code = status_document(None, [], problems_of(error)), 1
     if problems:
         found["releases"] = list(filter(has_a_problem, found["releases"]))
     text, markdown = (partial(view, found, only_problems=problems) for view in (status_text, status_markdown))
@@ -91,7 +91,7 @@ class _Look:
     next_change: float  # when the first soak, delay or back-off ends
 
 
-def report_status(settings: Settings, workspace: Workspace, query: Query, progress: ShowProgress) -> tuple[Json, int]:
+def read_status(settings: Settings, workspace: Workspace, query: Query, progress: ShowProgress) -> tuple[Json, int]:
     """Returns the last status and its exit code. While it waits, the clusters are watched and not listed again."""
     give_up = time.monotonic() + (query.wait or 0)
     check_drift = _ANY_DRIFT if query.wait is None else frozenset()  # not at each look of a wait, but once at its end
@@ -134,12 +134,12 @@ def _look(
     keys = [] if health is None else [one.s.key for one in forecasts if one.steps or one.s.wanted]
     blamed = workspace.sources.blame.of(keys, snapshot.commit) if keys else {}
     rows = (
-        row(one.s, Findings(one.steps, one.drift, (health or {}).get(one.s.key), now), blamed.get(one.s.key))
+        status_row(one.s, LastLook(one.steps, one.drift, (health or {}).get(one.s.key), now), blamed.get(one.s.key))
         for one in forecasts
     )
     controls = (control_row(*pair) for pair in survey.clusters.controls(snapshot, include))
     errors = [*snapshot.problems, *survey.problems(include)]
-    found = document(snapshot, rows, errors, controls=controls)
+    found = status_document(snapshot, rows, errors, controls=controls)
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     code = exit_code(found)

@@ -31,8 +31,8 @@ def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
     try:
         settings = load_settings(config, flags)
         logs.configure(settings.log_format)
-        with progress() as report:
-            result = sync_once(settings, report)
+        with progress() as show_progress:
+            result = sync_once(settings, show_progress)
     except UsageError:
         raise
     except GitsyncError as error:

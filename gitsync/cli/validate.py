@@ -23,10 +23,10 @@ from gitsync.cli.common import (
     show,
 )
 from gitsync.engine.workspace import Workspace, before_the_first_commit
-from gitsync.model.codes import Action
 from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key, Wanted
 from gitsync.rules import gates
+from gitsync.rules.findings import Severity
 from gitsync.settings import load_settings
 from gitsync.status.base_plan import ClustersAtBase
 from gitsync.status.forecast import ShowProgress, empty_waves, idle_profiles
@@ -51,10 +51,10 @@ def validate(
 
     try:
         settings = load_settings(config, flags)
-        with progress() as report:
+        with progress() as show_progress:
             workspace = Workspace(settings, folder, kube_version, includes)
             workspace.helm.require_supported(settings.cache_dir)
-            found = check(workspace, settings.workers, report)
+            found = check(workspace, settings.workers, show_progress)
     except UsageError:
         raise
     except GitsyncError as error:
@@ -82,29 +82,34 @@ def check(workspace: Workspace, workers: int, progress: ShowProgress) -> Json:
     situations = empty.situations(snapshot.clusters)
     for s in situations:
         _, gate = empty.observer.ask(lambda s: gates.broken_dependencies(s) or gates.closed_gate(s), s)
-        if s.wanted and gate and gate.action is Action.ERROR:
-            note("errors", s.key, s.wanted.profile, gate.reason)
+        if s.wanted and gate and gate.severity is Severity.ERROR:
+            note("errors", s.key, s.wanted.profile, gate.message)
         for rival in planner.rivals(s):
             note("warnings", s.key, rival.profile, rival.reason)
-        for claim in s.claims:
+        for claim in s.desired.claims:
             if not claim.problem:
                 distinct.setdefault((s.key.release, claim.input), []).append((s.key, claim))
 
     def render(users: list[tuple[Key, Wanted]]) -> list[tuple[str, str]]:
-        """The level and the text of each finding."""
+        """The level and the text of each problem."""
+        key, claim = users[0]
+        assert claim.input
         try:
-            return [("warnings", doubt) for doubt in renderer.render_offline(*users[0]).doubts]
+            return [
+                ("warnings", remark)
+                for remark in renderer.render(renderer.prepare(key, claim.input, None), upgrade=False).remarks
+            ]
         except Exception as error:
-            if users[0][1].has_secrets and not messages.is_syntax_error(str(error)):
+            if claim.has_secrets and not messages.is_syntax_error(str(error)):
                 return [("warnings", f"does not render without its secret values: {describe(error)}")]
             return [("errors", f"does not render: {describe(error)}")]
 
     with ThreadPoolExecutor(workers) as pool:
-        for number, (users, findings) in enumerate(
+        for number, (users, problems) in enumerate(
             zip(distinct.values(), pool.map(render, distinct.values()), strict=True)
         ):
             progress(f"rendered {number + 1} of {len(distinct)}")
-            for (key, claim), (level, message) in product(users, findings):
+            for (key, claim), (level, message) in product(users, problems):
                 note(level, key, claim.profile, message)
 
     doubts = [

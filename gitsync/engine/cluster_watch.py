@@ -31,6 +31,7 @@ from gitsync.model.codes import Code
 from gitsync.model.control import Control, ControlKind
 from gitsync.model.schema import Cluster, Fleet
 from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.release.cluster_reader import ClusterReader
 from gitsync.release.render import Renderer
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.situation import Situation
@@ -177,12 +178,11 @@ class ClusterWatch:
                 self.fleet_state.ledger.claim(self.cluster.name)
 
     def inspector(
-        self, s: Situation, renderer: Renderer, observer: Observer, *, at_the_gate: bool = False
-    ) -> Inspector:
+        self, s: Situation, renderer: Renderer, observer: Observer, *, deploys_next: bool = False
+    ) -> Inspector[ClusterReader]:
         records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
-        return Inspector(
-            s, self.clients, records, renderer, observer, self._cache, at_the_gate=at_the_gate, watches=watches
-        )
+        reader = ClusterReader(s, self.clients, records, renderer, self._cache, watches, deploys_next=deploys_next)
+        return Inspector(reader, observer, self._cache)
 
     def wait_until_tried(self) -> None:
         self._tried.wait()

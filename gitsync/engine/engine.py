@@ -23,9 +23,9 @@ from gitsync.model.schema import DriftMode
 from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.release.helm import Helm, deadline
 from gitsync.release.render import Renderer
+from gitsync.rules.findings import Wake
 from gitsync.rules.needs import Summary
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Wake
 from gitsync.settings import Settings
 from gitsync.sources.sources import Sources
 

@@ -10,7 +10,7 @@ from gitsync.base.logs import describe
 from gitsync.base.threads import Mailbox
 from gitsync.model.codes import Code, Result
 from gitsync.model.snapshot import Key
-from gitsync.objects.diff import Change
+from gitsync.objects.diff import ObjectDiff
 from gitsync.rules.steps import Step
 
 BACKLOG = 50_000  # events that one sink may be behind; beyond that its oldest are dropped
@@ -23,7 +23,7 @@ class StepTaken:
     step: Step
     error: str | None = None
     revision: int | None = None  # the newest afterwards; None if the step did not get as far as the cluster
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ObjectDiff, ...] = ()
     since_push: float | None = None  # seconds since the fetch that brought the change
 
     @property

@@ -11,13 +11,13 @@ from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.summaries import KnownClusters, UninstallCount, WaveSummaries
 from gitsync.model.cluster_state import Trouble
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot, SourceState
-from gitsync.rules import outcome, readiness
+from gitsync.rules import after_a_step, readiness
 from gitsync.rules.facts import Ancestry
+from gitsync.rules.findings import Finding
 from gitsync.rules.needs import (
-    AfterOvertaking,
     Costly,
     CountUninstalls,
     FileTouched,
@@ -31,7 +31,7 @@ from gitsync.rules.needs import (
     WaveProgress,
 )
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Step
+from gitsync.rules.steps import AfterOvertaking, Step
 from gitsync.rules.waves import Standing, standing
 from gitsync.sources.git_history import Commits
 
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 class Gatherer(Protocol):
-    def gather(self, s: Situation, need: Costly) -> Situation:
+    def gather(self, s: Situation, need: Costly[Any]) -> Situation:
         """The situation with one more costly fact in it."""
 
 
@@ -125,10 +125,10 @@ class Observer:
                     raise
 
     def with_input(self, s: Situation) -> Situation:
-        """The situation with the valuesFrom of each claim read, so that `s.input` needs nothing, whichever wins."""
-        for claim in s.claims:
+        """Reads the valuesFrom of each claim, so that `s.input` needs nothing, whichever claim wins."""
+        for claim in s.desired.claims:
             need = ReadValues.of(s.key, claim)
-            if need.sources and claim.input and not (s.trouble or s.mode.offline or need in s.facts):
+            if need.sources and claim.input and not (s.observed.trouble or s.mode.offline or need in s.facts):
                 s = s.knowing(need, self._values_of(need, may_read=True))
         return s
 
@@ -153,11 +153,11 @@ class Observer:
             self._fresh.get(key.cluster, {}).pop(key.release, None)
 
     def _after_overtaking(self, s: Situation, gatherer: Gatherer) -> Step | None:
-        _, then = self.ask(lambda s: outcome.after(s, readiness.overtaking(s)), s)
+        _, then = self.ask(lambda s: after_a_step.after(s, readiness.overtaking(s)), s)
         try:
             return self.ask(planner.plan, replace(then, mode=replace(then.mode, renders_now=True)), gatherer)[1]
         except GitsyncError as error:  # such as a chart that does not render, which must not keep the wait from ending
-            return s.step(Action.ERROR, Code.FAILED, str(error))
+            return s.blocked(Finding.error(Code.FAILED, str(error)))
 
     def _answer(self, need: Need[Any], snapshot: Snapshot, *, may_read: bool) -> Any:
         if isinstance(need, ReadCluster):

@@ -4,32 +4,32 @@ import contextlib
 import threading
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from gitsync import applier, planner
-from gitsync.applier import FailedRevision, LeaseLost, Superseded, Work
+from gitsync.actions.work import FailedRevision, LeaseLost, Superseded, Work
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.base.logs import describe
 from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
-from gitsync.engine.describer import Describer
 from gitsync.engine.events import StepTaken
 from gitsync.engine.inspector import Inspector
+from gitsync.engine.memory import KeptFacts, KeyMemory, Unreported
 from gitsync.engine.observer import Observer
 from gitsync.engine.results import Results
-from gitsync.engine.unfinished import Awaited, Unfinished
 from gitsync.engine.workers import WaitingRoom
 from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
 from gitsync.objects import diff
-from gitsync.observe.recollection import Recollection
-from gitsync.release.additions import Composed
+from gitsync.release.cluster_reader import ClusterReader
+from gitsync.release.describer import Describer
 from gitsync.release.render import Renderer
 from gitsync.rules import backoff
+from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
+from gitsync.rules.findings import Finding
 from gitsync.rules.needs import Costly, FromGit, Missing
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step
+from gitsync.rules.steps import Blocked, Deploy, Prune, Rollback, Step, Uninstall
 
 
 @dataclass
@@ -44,6 +44,7 @@ class Performer:
     tenants_room: WaitingRoom  # none of a tenant's steps keeps a worker
     describe_changes: bool
     only: Container[Key] | None = None  # no other key is looked at
+    apply: Callable[[Work], None] = applier.apply
     # Held while a snapshot is published, and while a step is confirmed and counted as under way. Never during I/O.
     lock: threading.Lock = field(default_factory=threading.Lock)
     stopping: bool = False
@@ -58,67 +59,64 @@ class Performer:
 
     def find_room(self, s: Situation, step: Step) -> Step | None:
         """Takes a place for a step that runs besides the workers. Returns a wait if there is none."""
-        room = self.tenants_room if s.identity else self.waiting_room
-        if (s.identity or step.lingers) and not room.enter(s.key, s.tenant_name):
-            whom = " a tenant" if s.identity else ""
+        room = self.tenants_room if s.desired.identity else self.waiting_room
+        if (s.desired.identity or step.lingers) and not room.enter(s.key, s.desired.tenant_name):
+            whom = " a tenant" if s.desired.identity else ""
             reason = f"waits for one of the {room.share} helm processes that maxWaiting allows{whom}"
-            return step.stopped(Action.WAIT, Code.MAX_WAITING, reason)
-        if s.identity:
+            return step.blocked_by(Finding.wait(Code.MAX_WAITING, reason))
+        if s.desired.identity:
             self.step_aside(s.key)
         return None
 
     def carry_out(
-        self, s: Situation, step: Step, memory: Unfinished, watch: ClusterWatch, inspector: Inspector
-    ) -> Step | None:
-        """Takes a step. Returns an error step if it failed, unless the ledger has the failure and its back-off."""
-
-        def judge(render: Composed) -> Step:
-            real, final = self.observer.ask(planner.plan, inspector.with_real_render(s, render), inspector)
-            if not (final and _told_to_helm(final) == _told_to_helm(step)) or self.find_room(real, final):
-                memory.step, memory.recollection, memory.renders_first = final, Recollection.of(real), True
-                raise Superseded
-            self._confirm(real, final, watch)
-            return final
-
-        def report(error: str | None = None) -> None:
-            if awaited:  # its own warnings are those of the step that made the revision, said again
-                whole = awaited.step.warning(*(w for w in work.step.warnings if w not in step.warnings))
-                self._report(s, whole, watch, error, () if error else awaited.changes, awaited.commit)
-            else:
-                self._report(s, work.step, watch, error, () if error else self._changes(s, work))
-
-        ends_a_wait = step.code in (Code.MARKS_MISSING, Code.NEVER_READY) and s.record
-        awaited = (
-            memory.awaited if ends_a_wait and memory.awaited and memory.awaited.version == s.newest_version else None
-        )
-        confirm, step_aside = partial(self._confirm, s, step, watch), partial(self.step_aside, s.key)
-        helm, verified = self.renderer.helm, bool(awaited)
-        work = Work(s, step, inspector, watch.fleet_state, helm, self.clock, confirm, judge, step_aside, verified)
+        self, s: Situation, step: Step, memory: KeyMemory, watch: ClusterWatch, inspector: Inspector[ClusterReader]
+    ) -> Blocked | None:
+        """Takes a step. Returns an error if it failed, unless the ledger has the failure and its back-off."""
+        planning = _Planning(self, s, step, memory, watch, inspector)
+        work = Work(s, step, inspector.reader, watch.fleet_state, planning, self.clock)
         try:
-            applier.apply(work)
+            self.apply(work)
         except Superseded:
             pass
         except Exception as error:
             message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
-            report(message)
+            reported = self._report_with_its_deploy(work, step, memory, watch, message)
             if isinstance(error, FailedRevision):
                 return None
-            if not isinstance(error, LeaseLost) and (awaited.step if awaited else step).action is not Action.REPAIR:
+            if not isinstance(error, LeaseLost) and reported.action is not Action.REPAIR:
                 self._tell_later_waves(s, watch, message)
-            return step.stopped(Action.ERROR, Code.FAILED, message)
+            return step.blocked_by(Finding.error(Code.FAILED, message))
         else:
-            if work.step.awaits:
-                memory.awaited = Awaited(s.newest_version + 1, s.snapshot.commit, work.step, self._changes(s, work))
-            else:
-                report()
+            if isinstance(work.step, Deploy | Rollback):
+                memory.announced_pruning = s.observed.newest_version + 1
+            if isinstance(work.step, Deploy) and work.step.leaves_work:
+                memory.unreported = Unreported(
+                    s.observed.newest_version + 1, s.snapshot.commit, work.step, self._diffs(work)
+                )
+            elif not (isinstance(step, Prune) and memory.announced_pruning == s.observed.newest_version):
+                self._report_with_its_deploy(work, step, memory, watch)
         finally:
             self.clusters.end_step(s.key)
         return None
 
-    def _changes(self, s: Situation, work: Work) -> tuple[diff.Change, ...]:
+    def _report_with_its_deploy(
+        self, work: Work, planned: Step, memory: KeyMemory, watch: ClusterWatch, error: str | None = None
+    ) -> Step:
+        """Reports a step. One that only ends an install or upgrade is reported as that. Returns what was reported."""
+        s, deploy = work.s, memory.unreported
+        ends_it = planned.code in (Code.MARKS_MISSING, Code.NEVER_READY, Code.PRUNE)
+        if not (ends_it and deploy and deploy.version == s.observed.newest_version):
+            self._report(s, work.step, watch, error, () if error else self._diffs(work))
+            return work.step
+        # What the planner has warned of, it had said of the deploy already.
+        whole = deploy.step.noting(*(found for found in work.step.findings if found not in planned.findings))
+        self._report(s, whole, watch, error, () if error else deploy.diffs, deploy.commit)
+        return whole
+
+    def _diffs(self, work: Work) -> tuple[diff.ObjectDiff, ...]:
         if self.describe_changes:
             with contextlib.suppress(GitsyncError):
-                return tuple(Describer(work.inspector, self.renderer).changes_made(s, work.step))
+                return tuple(Describer(work.reader).diffs(work.s, work.step))
         return ()
 
     def report_foreseen(self, s: Situation, step: Step, watch: ClusterWatch, message: str) -> None:
@@ -127,13 +125,13 @@ class Performer:
         if step.action is not Action.REPAIR:
             self._tell_later_waves(s, watch, message)
 
-    def _confirm(self, planned: Situation, step: Step, watch: ClusterWatch) -> None:
+    def confirm(self, planned: Situation, step: Step, watch: ClusterWatch) -> None:
         """Plans once more, against the newest snapshot, just before something is changed."""
 
         def still_holds(s: Situation) -> bool:
             same_input = _basis(s) == _basis(planned)
             again = planner.plan(s) if same_input else None
-            return again is not None and replace(again, warnings=step.warnings) == step
+            return again is not None and replace(again, findings=step.findings) == step
 
         with self.lock:
             s = self.situation(step.key)
@@ -141,7 +139,7 @@ class Performer:
                 raise Superseded
             s = replace(
                 s,
-                cluster_state=s.cluster_state.with_entry(step.key.release, planned.entry),  # as before `remember`
+                cluster_state=s.cluster_state.with_entry(step.key.release, planned.memory),  # as before `remember`
                 mode=planned.mode,
                 facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly | FromGit)},
             )
@@ -159,7 +157,7 @@ class Performer:
         step: Step,
         watch: ClusterWatch,
         error: str | None = None,
-        changes: tuple[diff.Change, ...] = (),
+        changes: tuple[diff.ObjectDiff, ...] = (),
         commit: str | None = None,
     ) -> None:
         now, records = self.clock.time(), watch.fleet_state.records.history(s.key.release) or s.history
@@ -168,14 +166,14 @@ class Performer:
         since_push = now - pushed_at if pushed_at else None
         self.results.taken(StepTaken(now, commit or s.snapshot.commit, step, error, revision, changes, since_push))
 
-    def undecided(self, s: Situation, error: Exception, watch: ClusterWatch) -> Step:
+    def undecided(self, s: Situation, error: Exception, watch: ClusterWatch) -> Blocked:
         """The error step for a key on which no decision could be reached."""
         message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
-        step = s.step(Action.ERROR, Code.FAILED, message)
+        step = s.blocked(Finding.error(Code.FAILED, message))
         if not self.stopping:
             self.results.taken(StepTaken(self.clock.time(), s.snapshot.commit, step, message))
         blocks_others = not s.up_to_date if s.wanted else s.cluster.deleting
-        if blocks_others and not s.entry.failure:
+        if blocks_others and not s.memory.failure:
             self._tell_later_waves(s, watch, message)
         return step
 
@@ -184,13 +182,51 @@ class Performer:
         if watch.access.writing_since:
             ledger, release = watch.fleet_state.ledger, s.key.release
             with contextlib.suppress(GitsyncError):
-                ledger.put(release, backoff.after_failure(ledger.get(release), s.attempt, message, s.now))
+                ledger.put(release, backoff.after_failure(ledger.get(release), s.desired.attempt, message, s.now))
 
 
 def _basis(s: Situation) -> object:
-    return s.wanted, s.digest, s.record, s.identity
+    return s.wanted, s.desired.digest, s.record, s.desired.identity
 
 
-def _told_to_helm(step: Step) -> tuple[Action, bool, bool]:
+@dataclass(frozen=True)
+class _Planning:
+    """The way back to the planner, for one step that is under way."""
+
+    performer: Performer
+    s: Situation
+    step: Step
+    memory: KeyMemory
+    watch: ClusterWatch
+    inspector: Inspector[ClusterReader]
+
+    def confirm(self) -> None:
+        self.performer.confirm(self.s, self.step, self.watch)
+
+    def judge_the_render(self) -> Step:
+        facts = {need: fact for need, fact in self.s.facts.items() if not isinstance(need, CompareWanted)}
+        s, final = self.performer.observer.ask(planner.plan, replace(self.s, facts=facts), self.inspector)
+        if not (final and _told_to_helm(final) == _told_to_helm(self.step)) or self.performer.find_room(s, final):
+            self.memory.step, self.memory.facts, self.memory.renders_first = final, KeptFacts.of(s), True
+            raise Superseded
+        self.performer.confirm(s, final, self.watch)
+        return final
+
+    def judge_the_uninstall(self) -> Step:
+        performer, key = self.performer, self.s.key
+        if not (s := performer.situation(key)):
+            raise Superseded
+        s = s.knowing(CompareStored(key, Verb.DELETE), ChangeSet(Verb.DELETE))  # its hooks have been judged
+        inspector = self.watch.inspector(s, performer.renderer, performer.observer)
+        again = performer.observer.ask(planner.plan, replace(s, mode=self.s.mode), inspector)[1]
+        if not isinstance(again, Uninstall):
+            raise Superseded
+        return again
+
+    def step_aside(self) -> None:
+        self.performer.step_aside(self.s.key)
+
+
+def _told_to_helm(step: Step) -> object:
     """What of a step is fixed once helm has started."""
-    return step.action, step.waits_in_helm, step.no_hooks
+    return step.action, isinstance(step, Deploy) and step.no_hooks

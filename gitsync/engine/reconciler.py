@@ -10,23 +10,25 @@ from gitsync.base.errors import GitsyncError
 from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
 from gitsync.engine.inspector import Inspector
+from gitsync.engine.memory import KeptFacts, KeyMemory
 from gitsync.engine.observer import Observer
 from gitsync.engine.performer import Performer
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh
-from gitsync.engine.unfinished import Unfinished
 from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
-from gitsync.observe.recollection import Recollection
+from gitsync.release.reader import Reader
 from gitsync.release.render import Renderer
-from gitsync.rules import backoff, older_commits, ordered, soak
-from gitsync.rules.needs import CheckDrift, CheckHealth
-from gitsync.rules.outcome import MOST_STEPS
-from gitsync.rules.remember import remember
+from gitsync.rules import backoff, control_upkeep, older_commits, readiness
+from gitsync.rules.after_a_step import MOST_STEPS
+from gitsync.rules.changes import CompareStored, Verb
+from gitsync.rules.findings import Finding, Wake
+from gitsync.rules.ledger import remember
+from gitsync.rules.needs import CheckHealth
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
+from gitsync.rules.steps import Blocked, Step
 
-_ENTRY_CHANGED = "the cluster's entry has just changed"
+_ENTRY_CHANGED = Finding.wait(Code.CONNECTING, "the cluster's entry has just changed")
 _TRIED_AGAIN = (Code.VALUES_FROM, Code.TENANT_ACCOUNT, Code.FAILED)  # no watch tells when their cause is gone
 
 
@@ -38,17 +40,17 @@ class Reconciler:
     results: Results
     clock: Clock
     performer: Performer
-    _unfinished: dict[Key, Unfinished] = field(default_factory=dict)
+    _memories: dict[Key, KeyMemory] = field(default_factory=dict)
 
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
-        memory = self._unfinished.setdefault(key, Unfinished())
+        memory = self._memories.setdefault(key, KeyMemory())
         memory.check_drift |= Afresh.DRIFT in afresh
         memory.soak = None
         if Afresh.RETRY in afresh:
-            memory.setback = None
+            memory.last_error = None
         if afresh & (Afresh.FACTS | Afresh.RETRY):
-            memory.recollection = None
+            memory.facts = None
         s, step = self._converge(key, memory)
         for room in (self.performer.waiting_room, self.performer.tenants_room):
             room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
@@ -61,48 +63,48 @@ class Reconciler:
         if s and step:
             memory.step = step
             return s, step.wake.or_on(memory.soak) if memory.soak else step.wake
-        del self._unfinished[key]
+        del self._memories[key]
         self.performer.pushed_at.pop(key, None)
         return (s, memory.soak) if s and memory.soak else None
 
-    def _converge(self, key: Key, memory: Unfinished) -> tuple[Situation | None, Step | None]:
+    def _converge(self, key: Key, memory: KeyMemory) -> tuple[Situation | None, Step | None]:
         self.observer.reread_values(key)
         for taken in range(MOST_STEPS + 1):
             watch, s = self.clusters.connected.get(key.cluster), self.performer.situation(key)
             if s is None:
                 return None, None
-            if s.trouble:
+            if s.observed.trouble:
                 return s, planner.plan(s)
             if watch is None or watch is not self.clusters.connected.get(key.cluster):
-                return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
+                return s, s.blocked(_ENTRY_CHANGED)
             mode = s.mode if memory.check_drift and not taken else replace(s.mode, check_drift=frozenset())
-            s = self.observer.with_input(replace(s, mode=mode, setback=memory.setback))
+            s = self.observer.with_input(replace(s, mode=mode, last_error=memory.last_error))
             try:
                 if taken == MOST_STEPS:
                     raise GitsyncError(
                         "the release changes again after each step; look for another tool that manages it"
                     )
-                inspector = watch.inspector(s, self.renderer, self.observer, at_the_gate=not memory.renders_first)
+                inspector = watch.inspector(s, self.renderer, self.observer, deploys_next=not memory.renders_first)
                 s, step = self._decide(s, memory, watch, inspector)
-                if step and step.code in _TRIED_AGAIN and not backoff.standing_error(s):
+                if isinstance(step, Blocked) and step.code in _TRIED_AGAIN and not backoff.standing_error(s):
                     if step.then:  # the planner has foreseen what helm would have refused
                         self.performer.report_foreseen(s, step.then, watch, step.reason)
-                    return s, self._set_back(s, step, memory, watch)
+                    return s, self._back_off(s, step, memory, watch)
                 if not (step and step.acts) or self.performer.stopping:
                     return s, step
                 watch.fleet_state.controls.load()  # the step is confirmed against a pause from just before the push
                 if wait := self.performer.find_room(s, step):
                     return s, wait
                 if error := self.performer.carry_out(s, step, memory, watch, inspector):
-                    return s, self._set_back(s, error, memory, watch)
+                    return s, self._back_off(s, error, memory, watch)
             except Exception as error:  # one odd release must not stop the fleet
                 if watch.stopped:
-                    return s, s.step(Action.WAIT, Code.CONNECTING, _ENTRY_CHANGED)
-                return s, self._set_back(s, self.performer.undecided(s, error, watch), memory, watch)
+                    return s, s.blocked(_ENTRY_CHANGED)
+                return s, self._back_off(s, self.performer.undecided(s, error, watch), memory, watch)
         raise AssertionError("the last round always returns")
 
     def _decide(
-        self, s: Situation, memory: Unfinished, watch: ClusterWatch, inspector: Inspector
+        self, s: Situation, memory: KeyMemory, watch: ClusterWatch, inspector: Inspector[Reader]
     ) -> tuple[Situation, Step | None]:
         """Asks the planner, and stores what the ledger has to hold before the step is taken."""
         step: Step | None
@@ -110,23 +112,23 @@ class Reconciler:
             s, step = unchanged
         else:
             s, step = self.observer.ask(planner.plan, s, inspector)
-        memory.recollection = Recollection.of(s) if step and not (step.acts or step.wake.objects) else None
-        if s.access.writing_since and watch.fleet_state.lease.held:
+        memory.facts = KeptFacts.of(s) if step and not (step.acts or step.wake.objects) else None
+        if s.observed.access.writing_since and watch.fleet_state.lease.held:
             s, entry = self.observer.ask(partial(remember, step=step), s)
             if not (step and step.acts):
-                s, soaking = self.observer.ask(soak.watch, s, inspector)
+                s, soaking = self.observer.ask(readiness.watch_the_soak, s, inspector)
                 if soaking:
                     entry, memory.soak = entry.but(soak=soaking[0]), soaking[1]
             watch.fleet_state.ledger.put(s.key.release, entry)
-            if s.controls and (spent := self.observer.ask(ordered.spent, s)[1]):
+            if s.controls.given and (spent := self.observer.ask(control_upkeep.spent, s)[1]):
                 watch.fleet_state.controls.discard(spent)
             if step and step.code is not Code.FETCHING:
                 s, last = self.observer.ask(older_commits.to_remember, s)
                 watch.fleet_state.ledger.note_commit(last)
                 watch.fleet_state.lease.stood_by &= last.commit != s.snapshot.commit
-        if CheckDrift(s.key) in s.facts or not s.in_sync or s.options.drift == "ignore":
+        if CompareStored(s.key, Verb.REPAIR) in s.facts or not s.in_sync or s.options.drift == "ignore":
             self.results.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
-        if CheckDrift(s.key) in s.facts:
+        if CompareStored(s.key, Verb.REPAIR) in s.facts:
             self.results.note_checked(s.key)
         for need, fact in s.facts.items():
             if isinstance(need, CheckHealth):
@@ -142,21 +144,23 @@ class Reconciler:
         else:
             self.results.settle(key, (), self.observer.snapshot, self.clock.time())
             self.results.note_drift(key, None)
-        if not (s and (s.record or s.trouble)):
+        if not (s and (s.record or s.observed.trouble)):
             self.results.note_health(key, None)
 
-    def _as_before(self, s: Situation, memory: Unfinished, inspector: Inspector) -> tuple[Situation, Step] | None:
+    def _as_before(
+        self, s: Situation, memory: KeyMemory, inspector: Inspector[Reader]
+    ) -> tuple[Situation, Step] | None:
         """Decides with the costly facts of the last look. They are good enough to go on waiting, never to act."""
-        if memory.recollection and (known := memory.recollection.added_to(s)):
+        if memory.facts and (known := memory.facts.added_to(s)):
             known, step = self.observer.ask(planner.plan, known, inspector)
             if step and not step.acts and (step.action is Action.WAIT or step == memory.step):
                 return known, step
         return None
 
-    def _set_back(self, s: Situation, error: Step, memory: Unfinished, watch: ClusterWatch) -> Step:
+    def _back_off(self, s: Situation, error: Blocked, memory: KeyMemory, watch: ClusterWatch) -> Step:
         records = watch.fleet_state.records
         if error.then:  # helm may have written to the records, and the watch may not have said so yet
             with contextlib.suppress(GitsyncError):
                 records.reread(s.key.release)
-        memory.setback = backoff.after_error(s, error, records.history(s.key.release), self.clock.time())
-        return memory.setback.step
+        memory.last_error = backoff.after_error(s, error, records.history(s.key.release), self.clock.time())
+        return memory.last_error

@@ -15,9 +15,9 @@ from gitsync.engine.publisher import SnapshotChange
 from gitsync.engine.queue import Lane, WorkQueue
 from gitsync.engine.waits import Anything, OnCluster, OnRelease, OnSource, Waits
 from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.rules.findings import Wake
 from gitsync.rules.needs import CountUninstalls, ReadCluster, Summary, WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Wake
 
 
 class Afresh(Flag):

@@ -8,7 +8,8 @@ from gitsync.model.cluster_state import ClusterState, Trouble
 from gitsync.model.codes import Code
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot
-from gitsync.rules import identities, waves
+from gitsync.rules import waves
+from gitsync.rules.desired import remembered_identity
 from gitsync.rules.facts import Activity, Progress
 from gitsync.rules.needs import ReadValues, WaveActivity, WaveProgress
 from gitsync.rules.unwanted import facing_uninstall
@@ -60,7 +61,7 @@ class UninstallCount:
                 if state and not (state.trouble and state.trouble.code is Code.CONNECTING):
                     self._untried.discard(name)
                     for key in facing_uninstall(self._snapshot, name, state):
-                        identity = identities.remembered(self._snapshot, key, state)
+                        identity = remembered_identity(self._snapshot, key, state)
                         found.setdefault(identity and identity.tenant, set()).add(key)
             for whose, keys in found.items():
                 if not keys <= (known := self._keys.get(whose, frozenset())):

@@ -7,20 +7,19 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.threads import side_by_side
-from gitsync.kube import readiness
 from gitsync.kube.client import Client
 from gitsync.kube.records import Records
 from gitsync.model import manifests
 from gitsync.model.manifests import Json, Objects, Ref
 from gitsync.model.snapshot import Key, ReleaseId
-from gitsync.objects import diff, drift, parsing
+from gitsync.objects import comparison, diff, drift, parsing
 from gitsync.objects.health import Standard
-from gitsync.observe import health
+from gitsync.release import readiness
 from gitsync.rules import waves
 from gitsync.rules.facts import Health
 from gitsync.rules.situation import Situation
@@ -61,7 +60,7 @@ class _Check:
         if self.standard.judges(ref) and self.standard.unready(ref, live):
             self.unready[ref] = live
         ignored = drift.ignored_paths(ref, self.s.options.drift_ignore) if self.with_drift else None
-        if ignored is not None and not diff.same(live, drift.restored(ref, live, rendered, ignored)):
+        if ignored is not None and not diff.same(live, comparison.restored(ref, live, rendered, ignored)):
             self.has_drifted = True
 
     @property
@@ -80,10 +79,10 @@ class Sweep:
         self._cleared: dict[ReleaseId, _Cleared] = {}
 
     def run(self, situations: Iterable[Situation], *, with_drift: bool) -> SweepResult:
-        due = [s for s in situations if health.record_to_judge(s)]
+        due = [s for s in situations if readiness.record_to_judge(s)]
         # A tenant's objects are read only as that tenant, so each of its releases gets a check of its own.
-        releases, findings = {s.key.release: s for s in due if not s.identity}, SweepResult()
-        findings.suspects += (s.key for s in due if s.identity)
+        releases, result = {s.key.release: s for s in due if not s.desired.identity}, SweepResult()
+        result.suspects += (s.key for s in due if s.desired.identity)
         known = {r: was for r, was in self._cleared.items() if r in releases and was.basis == _basis(releases[r])}
         stamps: Stamps = Counter()
         for kind in {kind for was in known.values() for kind in was.kinds}:
@@ -94,9 +93,9 @@ class Sweep:
         changed = [s for release, s in releases.items() if release not in self._cleared]
         for first in range(0, len(changed), _BATCH):
             batch = changed[first : first + _BATCH]
-            findings.health |= self._read({s.key.release: s for s in batch}, with_drift)
-            findings.suspects += (s.key for s in batch if s.key not in findings.health)
-        return findings
+            result.health |= self._read({s.key.release: s for s in batch}, with_drift)
+            result.suspects += (s.key for s in batch if s.key not in result.health)
+        return result
 
     def _read(self, batch: Mapping[ReleaseId, Situation], with_drift: bool) -> dict[Key, Health]:
         """The health of each that is no suspect."""
@@ -124,13 +123,13 @@ class Sweep:
     def _health(self, check: _Check) -> tuple[Key, Health]:
         """Reads the pods of each workload that is not ready."""
         assert check.s.record
-        pods = partial(readiness.pods_of, self._client.objects)
+        pods = self._client.objects.pods_of
         unready = (check.standard.unready(ref, live, pods) for ref, live in check.unready.items())
         return check.s.key, Health(check.s.record.version, tuple(filter(None, unready)))
 
     def _check_for(self, s: Situation, payload: Json, with_drift: bool) -> _Check:
         assert s.record
-        standard, with_drift = health.standard_for(s, s.record), with_drift and s.options.drift != "ignore"
+        standard, with_drift = (readiness.standard_for(s, s.record), with_drift and s.options.drift != "ignore")
         objects = parsing.parse(payload.get("manifest") or "", s.key.namespace, self._client.objects.is_namespaced)
         needed = {ref: obj for ref, obj in objects.items() if with_drift or standard.judges(ref)}
         kinds = _shared(tuple(sorted({(str(obj.get("apiVersion")), ref.kind) for ref, obj in needed.items()})))

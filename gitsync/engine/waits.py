@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.rules.findings import Wake
 from gitsync.rules.needs import CountUninstalls, Summary
-from gitsync.rules.steps import Wake
 
 
 class Anything(Enum):

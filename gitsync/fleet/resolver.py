@@ -18,9 +18,8 @@ from gitsync.model.values import MARKER, Layer, PlainValues, substitute, substit
 
 T = TypeVar("T")
 Located = TypeVar("Located", ChartSpec, RepoFile)
-Question: TypeAlias = tuple[
-    Callable[[Inputs, Any, ProfileRepo], Any], Any
-]  # a method of `Inputs`, and what it is asked
+# A method of `Inputs`, and what it is asked.
+Question: TypeAlias = tuple[Callable[[Inputs, Any, ProfileRepo], Any], Any]
 
 _VARIABLES = "${cluster.name}, ${cluster.labels.KEY} or ${cluster.vars.KEY}"
 
@@ -89,9 +88,7 @@ class ReleaseResolver:
     doubts: list[str] = field(default_factory=list)  # warnings
     _clusters: Mapping[str, Cluster] | None = None
     _variants: dict[tuple[int, ...], Variant] = field(default_factory=dict)
-    _reads: dict[Question, tuple[Any, list[str]]] = field(
-        default_factory=dict
-    )  # each answer, and the clusters that asked
+    _reads: dict[Question, tuple[Any, list[str]]] = field(default_factory=dict)  # each answer, and who asked
 
     def update(
         self, clusters: Mapping[str, Cluster], home: ProfileRepo, inputs: Inputs, place: tuple[str, int]

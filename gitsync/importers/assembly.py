@@ -13,9 +13,7 @@ from gitsync.model.manifests import Json
 from gitsync.model.values import UNAMBIGUOUS
 
 _NEVER_BY_DEFAULT = ("takeOwnership", "suspend", "health", "driftIgnore", "recreate")
-_REMARKS = {
-    "takeOwnership: true": "its objects exist already; remove this line after the first sync",
-}
+_REMARKS = {"takeOwnership: true": "its objects exist already; remove this line after the first sync"}
 
 
 def assemble(conversion: Conversion, name: str) -> dict[str, bytes]:

@@ -2,16 +2,20 @@
 
 Retries follow client-go: a 429, or a 5xx with Retry-After, says that the server did nothing, so any request is sent
 again. A connection that breaks says nothing, so only a GET is.
+
+This is the one door to a cluster: helm's requests come through it too, from the relay. So it is here that a step's
+writes are stopped once its Lease is in doubt.
 """
 
 import contextlib
 import json
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -32,7 +36,21 @@ METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v
 _CONNECT_TIMEOUT = 10.0
 _MOST_RETRIES = 10
 _DEFAULT_PAUSE = 1.0
+_ESCAPED = re.compile(r"[\x7f-\uffff]")
 _WATCH_SECONDS = (120, 240)  # a range, so that the watches of many clusters do not all end together
+
+
+_lease_check: ContextVar[Callable[[], None]] = ContextVar("lease_check", default=lambda: None)
+
+
+@contextlib.contextmanager
+def writing_under(check: Callable[[], None]) -> Iterator[None]:
+    """Calls `check` before each write of this block is sent, whichever client sends it. It raises to stop the write."""
+    token = _lease_check.set(check)
+    try:
+        yield
+    finally:
+        _lease_check.reset(token)
 
 
 class KubeError(GitsyncError):
@@ -41,8 +59,9 @@ class KubeError(GitsyncError):
     def __init__(self, message: str, status: int = 0, answer: Json | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self.said = str((answer or {}).get("message", ""))
-        self.details: Json = (answer or {}).get("details") or {}
+        self.answer = answer or {}  # the server's Status
+        self.said = str(self.answer.get("message", ""))
+        self.details: Json = self.answer.get("details") or {}
 
     @property
     def causes(self) -> list[tuple[str, str]]:
@@ -61,7 +80,11 @@ class _Request:
     query: Mapping[str, str] | None
     headers: dict[str, str]
     body: bytes | None = None
-    is_watch: bool = False
+    is_streamed: bool = False
+
+    @property
+    def writes(self) -> bool:
+        return self.method != "GET" and not (self.query and self.query.get("dryRun"))
 
 
 class Api:
@@ -72,10 +95,6 @@ class Api:
         # Each of these is replaced whole, by any thread.
         self._date: tuple[str, float] | None = None  # the last Date header, and our monotonic time then
         self._given_up_at = 0.0
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self._credentials.kubeconfig_for_helm()
 
     def now(self) -> float:
         """The server's clock, to the second: the one clock that all replicas share."""
@@ -127,7 +146,7 @@ class Api:
     ) -> Json:
         """Sends a request, again if that is safe, for at most `timeout` seconds in all. `warn` hears its warnings."""
         headers = {"Accept": accept, "Content-Type": content, "Accept-Encoding": "gzip"}
-        request = _Request(method, path, query, headers, None if body is None else json.dumps(body).encode())
+        request = _Request(method, path, query, headers, None if body is None else _encoded(body))
         with self._translated():
             response = self._accepted(request, self._send_with_retries(request, timeout))
             result = response.json()
@@ -143,11 +162,11 @@ class Api:
         """Events until the server ends the watch. `opened` gets a function that ends it from another thread."""
         seconds = random.randint(*_WATCH_SECONDS)
         query = {**query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        request = _Request("GET", path, query, {"Accept": accept}, is_watch=True)
+        request = _Request("GET", path, query, {"Accept": accept}, is_streamed=True)
         with self._translated():
             response = self._accepted(request, self._send(request, seconds + 15))  # the caller backs off
             try:
-                opened(lambda: _interrupt(response))
+                opened(lambda: interrupt(response))
                 for line in response:
                     match event := json.loads(line):
                         case {"type": "ERROR", "object": dict(status)}:  # an expired watch is HTTP 200 with this
@@ -160,6 +179,11 @@ class Api:
                 response.close()
                 response.release_conn()
 
+    def forward(self, method: str, target: str, headers: dict[str, str], body: bytes | None, timeout: float) -> Any:
+        """Sends another client's request with our credentials. Returns the answer unread, whatever its status."""
+        with self._translated():
+            return self._send_with_retries(_Request(method, target, None, headers, body, is_streamed=True), timeout)
+
     def give_up(self) -> None:
         """Fails every request that is under way. For a server that is known to hang, so that no worker waits on it."""
         self._given_up_at = time.monotonic()
@@ -168,7 +192,6 @@ class Api:
     def close(self) -> None:
         self._given_up_at = time.monotonic()
         self._transport.close()
-        self._credentials.close()
 
     def not_kubernetes(self) -> KubeError:
         server = without_credentials(self.server)
@@ -188,6 +211,7 @@ class Api:
                 pause = _pause_asked_for(response)
                 if pause is None or not may_retry_after(pause):
                     return response
+                response.drain_conn()
             except urllib3.exceptions.ProtocolError:  # reset, or closed before the answer was whole
                 pause = _DEFAULT_PAUSE
                 if request.method != "GET" or not may_retry_after(pause):
@@ -206,7 +230,9 @@ class Api:
         return response
 
     def _send_as(self, credential: Credential, request: _Request, timeout: float) -> Any:
-        headers = urllib3.HTTPHeaderDict(request.headers | {"User-Agent": f"gitsync/{__version__}"})
+        if request.writes:
+            _lease_check.get()()
+        headers = urllib3.HTTPHeaderDict({"User-Agent": f"gitsync/{__version__}"} | request.headers)
         headers.extend(credential.headers)
         return self._transport.manager(credential.tls).urlopen(
             request.method,
@@ -215,7 +241,7 @@ class Api:
             headers=headers,
             timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout),
             retries=False,
-            preload_content=not request.is_watch,
+            preload_content=not request.is_streamed,
         )
 
     def _accepted(self, request: _Request, response: Any) -> Any:
@@ -250,6 +276,11 @@ class Api:
             raise kind(f"cannot reach {server}: {cause}; check the cluster and its kubeconfig context") from None
 
 
+def _encoded(body: Json) -> bytes:
+    """JSON that is also YAML, as which the server reads an apply. YAML has no pair of escapes for an emoji."""
+    return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(body, ensure_ascii=False)).encode()
+
+
 def _pause_asked_for(response: Any) -> float | None:
     """The seconds after which the server wants the request again, or None if it does not."""
     after = response.headers.get("Retry-After", "")
@@ -258,7 +289,8 @@ def _pause_asked_for(response: Any) -> float | None:
     return _DEFAULT_PAUSE if response.status == 429 else None
 
 
-def _interrupt(response: Any) -> None:
+def interrupt(response: Any) -> None:
+    """Ends the reading of a streamed answer, from another thread."""
     with contextlib.suppress(ValueError, RuntimeError, OSError):  # it has ended already
         response.shutdown()
 

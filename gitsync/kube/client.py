@@ -1,29 +1,21 @@
-"""Each identity's way into one cluster: what it can read and change, and how helm acts as it. Safe across threads."""
+"""A cluster's clients: gitsync's own, and one for each tenant's account. Safe across threads."""
 
 import base64
 import threading
-from collections.abc import Callable
 from urllib.parse import quote
 
-from gitsync.base import process
 from gitsync.base.errors import InputError
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.config import Context
 from gitsync.kube.objects import LiveObjects
 from gitsync.model.schema import ValuesFrom
-from gitsync.model.snapshot import Key
 from gitsync.model.tenants import Identity
-from gitsync.release.helm import Target
 
 
 class Client:
     def __init__(self, context: Context) -> None:
         self.api = Api(context)
         self.objects = LiveObjects(self.api)
-
-    def target(self, key: Key, warn: Callable[[str], None], fence: str = process.UNFENCED) -> Target:
-        """Where helm is to work. A helm that writes runs under the `fence` of the cluster's Lease."""
-        return Target(key.namespace, key.name, self.api.kubeconfig, fence, warn)
 
     def read_values(self, namespace: str, source: ValuesFrom) -> tuple[str, bytes]:
         """The UID of the object that valuesFrom names, and the content of its key."""
@@ -60,13 +52,6 @@ class Clients:
     def all(self) -> list[Client]:
         with self._lock:
             return [self.own, *self._of_tenants.values()]
-
-    def has_namespace(self, name: str) -> bool:
-        """Whether the namespace exists, asked with gitsync's own rights.
-
-        A tenant may not ask, and helm would then fail to create what is there.
-        """
-        return self.own.objects.has_namespace(name)
 
     def account_trouble(self, identity: Identity, namespace: str) -> str | None:
         """Says why a tenant's account cannot be used in the namespace, or None if it can.

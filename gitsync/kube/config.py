@@ -1,15 +1,17 @@
 """Kubeconfig files, merged as kubectl does, and cut down to one context for each cluster."""
 
-import base64
 import hashlib
+import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from gitsync.base import goyaml, process
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.text import listing
+from gitsync.kube import library
 from gitsync.model.schema import Cluster
 
 # The kubeconfig's "cluster" and "user" entries. A user with an auth provider also has an "origin": its file and name.
@@ -32,25 +34,10 @@ class Kubeconfig:
         self._paths = kubeconfig_paths(setting)
         self._entries: dict[tuple[str, str], dict[str, Any]] = {}
         self._files: dict[tuple[str, str], Path] = {}
-        for path in self._paths:
-            if setting or path.exists():
-                self._read(path)
-
-    def _read(self, path: Path) -> None:
-        try:
-            documents = goyaml.parse(path.read_bytes())
-            config = goyaml.typed(documents[0]) if documents else {}
-            for kind in ("cluster", "user", "context"):
-                for entry in config.get(f"{kind}s") or ():
-                    found = _without_oidc_tokens(_with_absolute_paths(entry.get(kind) or {}, path.parent))
-                    self._entries.setdefault((kind, str(entry["name"])), found)
-                    self._files.setdefault((kind, str(entry["name"])), path)
-        except OSError as error:
-            raise GitsyncError(f"cannot read the kubeconfig {path}: {error.strerror}; check --kubeconfig") from None
-        except FileError as error:
-            raise GitsyncError(str(error.problem(str(path)))) from None
-        except (AttributeError, KeyError, TypeError):
-            raise GitsyncError(f"{path} is not a kubeconfig; check it with `kubectl config view`") from None
+        files = {path: _read(path) for path in self._paths if setting or path.exists()}
+        for section, entry, path in library.merge_kubeconfigs(files):
+            kind = section.removesuffix("s")
+            self._entries[kind, entry["name"]], self._files[kind, entry["name"]] = entry[kind], path
 
     @property
     def contexts(self) -> list[str]:
@@ -86,14 +73,11 @@ def server_url(context: Context) -> str:
 def pem_file(entry: dict[str, Any], field: str) -> str | None:
     """A private file with the entry's certificate or key, since TLS takes only files. It is named for its content."""
     try:
-        if data := entry.get(f"{field}-data"):
-            content = base64.b64decode(data)
-        elif entry.get(field):
-            content = Path(entry[field]).read_bytes()
-        else:
-            return None
+        content = library.certificate(entry, field)
     except (OSError, ValueError) as error:
         raise GitsyncError(f"cannot read the kubeconfig's {field}: {error}") from None
+    if content is None:
+        return None
     path = process.scratch() / f"{hashlib.sha256(content).hexdigest()}.pem"
     write_private(path, content)
     return str(path)
@@ -106,15 +90,40 @@ def write_private(path: Path, content: bytes) -> None:
     os.replace(file.name, path)
 
 
-def as_kubeconfig(context: Context) -> dict[str, Any]:
-    return {
+def write_kubeconfig(path: Path, contexts: Mapping[str, Context]) -> Path:
+    """Writes a private kubeconfig. The first context is its current one."""
+    config = {
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": "only",
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": context["cluster"]}],
-        "users": [{"name": "only", "user": context["user"]}],
+        "current-context": next(iter(contexts), ""),
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}} for name in contexts],
+        "clusters": [{"name": name, "cluster": context["cluster"]} for name, context in contexts.items()],
+        "users": [{"name": name, "user": context["user"]} for name, context in contexts.items()],
     }
+    write_private(path, json.dumps(config).encode())
+    return path
+
+
+def _read(path: Path) -> dict[str, list[dict[str, Any]]]:
+    """The entries of one file, by section."""
+
+    def normalised(entry: dict[str, Any], kind: str) -> dict[str, Any]:
+        content = _without_oidc_tokens(_with_absolute_paths(entry.get(kind) or {}, path.parent))
+        return {"name": str(entry["name"]), kind: content}
+
+    try:
+        documents = goyaml.parse(path.read_bytes())
+        config = goyaml.typed(documents[0]) if documents else {}
+        return {
+            section: [normalised(entry, section.removesuffix("s")) for entry in config.get(section) or ()]
+            for section in library.SECTIONS
+        }
+    except OSError as error:
+        raise GitsyncError(f"cannot read the kubeconfig {path}: {error.strerror}; check --kubeconfig") from None
+    except FileError as error:
+        raise GitsyncError(str(error.problem(str(path)))) from None
+    except (AttributeError, KeyError, TypeError):
+        raise GitsyncError(f"{path} is not a kubeconfig; check it with `kubectl config view`") from None
 
 
 def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -133,13 +142,8 @@ def _without_oidc_tokens(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_cluster() -> Context:
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    if not host or not (SERVICE_ACCOUNT / "token").exists():
+    token, ca = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
+    server = library.own_cluster(token, ca)
+    if server is None:
         raise GitsyncError("inCluster is set, but gitsync runs in no pod with a ServiceAccount; set context: instead")
-    return {
-        "cluster": {
-            "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
-        },
-        "user": {"tokenFile": str(SERVICE_ACCOUNT / "token")},
-    }
+    return {"cluster": {"server": server, "certificate-authority": str(ca)}, "user": {"tokenFile": str(token)}}

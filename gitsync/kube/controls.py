@@ -17,7 +17,7 @@ _TRIES = 8  # of a write, while others are writing too
 _FETCH = "fetch"  # any new value asks the Lease's holder to fetch
 
 
-class Controls:
+class StoredControls:
     """Safe across threads. `on_change` hears of the controls that have come or gone, and `on_news` of any write by
     another, who may know of a newer commit.
     """

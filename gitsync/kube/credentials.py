@@ -4,7 +4,6 @@ import base64
 import contextlib
 import json
 import os
-import secrets
 import threading
 import time
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ import urllib3
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import one_line
-from gitsync.kube.config import Context, as_kubeconfig, pem_file, server_url, write_private
+from gitsync.kube.config import Context, pem_file, server_url
 from gitsync.kube.transport import Tls
 
 _REREAD = 60.0  # seconds, for files that are rotated in place
@@ -44,7 +43,6 @@ class Credentials:
         self._context = context
         self._loading = threading.Lock()  # held during a load; only its holder writes `_current`
         self._current: Credential | None = None
-        self._name = secrets.token_hex(8)  # of the files for helm
 
     def current(self) -> Credential:
         credential = self._current
@@ -60,23 +58,6 @@ class Credentials:
             if self._current is None or self._current is refused:
                 self._current = self._load()
             return self._current
-
-    def kubeconfig_for_helm(self) -> Path:
-        """A private copy of the one context, so that helm cannot reach another cluster than we do."""
-        path, user = self._file("kubeconfig"), self._context["user"]
-        if not path.exists():
-            if user.get("auth-provider"):  # or helm would spend the refresh token, and save the next in its copy
-                self.instead_of(self._current)
-                user = user | {"auth-provider": None, "tokenFile": str(self._file("token"))}
-            write_private(path, json.dumps(as_kubeconfig(self._context | {"user": user})).encode())
-        return path
-
-    def close(self) -> None:
-        for kind in ("kubeconfig", "token"):
-            self._file(kind).unlink(missing_ok=True)
-
-    def _file(self, kind: str) -> Path:
-        return process.scratch() / f"{self._name}.{kind}"
 
     def _renew(self, old: Credential) -> None:
         """Runs with `_loading` held. After a failure the old one serves until it is refused, which shows the error."""
@@ -108,13 +89,11 @@ class Credentials:
 
     def _ask_provider(self, provider: dict[str, Any]) -> tuple[str, float]:
         if provider.get("name") != "oidc":
-            raise GitsyncError(f'helm knows no auth-provider "{provider.get("name")}"; use its exec plugin instead')
+            raise GitsyncError(f'gitsync knows no auth-provider "{provider.get("name")}"; use its exec plugin instead')
         from gitsync.kube.oidc import login_of  # few kubeconfigs need it
 
         origin = self._context["origin"]
-        token, expires = login_of(origin["file"], origin["user"]).id_token(provider.get("config") or {})
-        write_private(self._file("token"), token.encode())
-        return token, expires
+        return login_of(origin["file"], origin["user"]).id_token(provider.get("config") or {})
 
 
 def renewal_time(began: float, now: float, expires: float | None) -> float:
@@ -145,7 +124,7 @@ def _authorization(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 
 def _impersonation(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
-    """Helm honours these fields, and we must see what it sees."""
+    """The headers for the kubeconfig's `as` fields. That is also how gitsync acts as a tenant."""
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     for name, values in (user.get("as-user-extra") or {}).items():

@@ -1,11 +1,13 @@
 """Which kinds a cluster serves, and at which paths. Safe across threads."""
 
-from collections.abc import Iterator
-from urllib.parse import quote
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, unquote
 
 from gitsync.kube.api import Api
-from gitsync.model.manifests import Json, Ref
+from gitsync.model.manifests import Json, Ref, served_versions
 
+_OBJECT_PATH = re.compile(r"/apis?/((?<=/api/)v1|(?<=/apis/)[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?")
 # Kubernetes 1.29 knows only the beta.
 _AGGREGATED = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
@@ -47,6 +49,20 @@ class Discovery:
         scope = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
         return f"{root(api_version)}{scope}/{resource['name']}/{quote(ref.name, safe=':')}"
 
+    def ref_at(self, path: str) -> Ref | None:
+        """The object at a path; for a collection, one with no name. None for anything else, such as a subresource."""
+        if not (match := _OBJECT_PATH.fullmatch(path)):
+            return None
+        api_version, namespace, plural, name = map(unquote, match.groups(""))
+        if not (kind := self._known_kind(api_version, plural)):
+            self.resource(api_version, "")  # reads that version again
+            kind = self._known_kind(api_version, plural)
+        return Ref(api_version.rpartition("/")[0], kind, namespace, name) if kind and name not in (".", "..") else None
+
+    def _known_kind(self, api_version: str, plural: str) -> str | None:
+        known = self._resources.copy().items()
+        return next((kind for (version, kind), one in known if (version, one["name"]) == (api_version, plural)), None)
+
     def collection(self, api_version: str, kind: str, namespace: str = "") -> str | None:
         """The path of all objects of a kind: in one namespace, or in the whole cluster."""
         if not (resource := self.resource(api_version, kind)):
@@ -70,3 +86,29 @@ class Discovery:
 
 def root(api_version: str) -> str:
     return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
+
+
+def with_kinds_of(crds: Iterable[Json], path: str, answer: Json | None) -> Json | None:
+    """A discovery document as it will be once these CRDs are established. `answer` is None if there is none yet."""
+    for spec, version in ((crd["spec"], version) for crd in crds for version in served_versions(crd)):
+        group, plural, kind = (spec.get("group"), *map((spec.get("names") or {}).get, ("plural", "kind")))
+        if path == "/apis" and answer and "items" in answer:
+            in_group = _entry(answer, "items", "metadata", {"name": group})
+            _entry(_entry(in_group, "versions", "version", version), "resources", "resource", plural).update(
+                responseKind={"group": group, "version": version, "kind": kind}, scope=spec.get("scope"), verbs=["get"]
+            )
+        elif path == f"/apis/{group}/{version}":
+            answer = answer or {"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": f"{group}/{version}"}
+            is_namespaced = spec.get("scope") != "Cluster"
+            _entry(answer, "resources", "name", plural).update(kind=kind, namespaced=is_namespaced, verbs=["get"])
+    return answer
+
+
+def _entry(parent: Json, entries: str, key: str, value: object) -> Json:
+    """The entry of a list that has this value. It is added if there is none."""
+    found: list[Json] = parent.setdefault(entries, [])
+    for entry in found:
+        if value in (entry[key], {"name": entry.get("metadata", {}).get("name")}):
+            return entry
+    found.append({key: value})
+    return found[-1]

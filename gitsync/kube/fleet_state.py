@@ -7,7 +7,7 @@ from collections.abc import Callable
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import METADATA, Api
 from gitsync.kube.config_maps import ConfigMap
-from gitsync.kube.controls import Controls
+from gitsync.kube.controls import StoredControls
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT, Lease
 from gitsync.kube.ledger import Ledger
 from gitsync.kube.records import Records
@@ -45,7 +45,7 @@ class SharedReport:
 class FleetState:
     """`on_change` hears of each change to a release's records or ledger entry, our own writes included.
 
-    The other three are for `Controls` and `SharedReport`.
+    The other three are for `StoredControls` and `SharedReport`.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class FleetState:
     ) -> None:
         self.records = Records(api, on_change)
         self.ledger = Ledger(api, fleet.state_namespace, fleet.name, on_change)
-        self.controls = Controls(api, fleet.state_namespace, fleet.name, on_controls, on_news)
+        self.controls = StoredControls(api, fleet.state_namespace, fleet.name, on_controls, on_news)
         self.report = SharedReport(api, fleet.state_namespace, fleet.name, on_report)
         self.lease = Lease(api, fleet.state_namespace, fleet.name)
         self.uid: str | None = None  # tells this cluster from every other, whatever its address

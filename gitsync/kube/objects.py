@@ -2,27 +2,26 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
+from gitsync.base.threads import side_by_side
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
 from gitsync.model import manifests, marks
 from gitsync.model.manifests import Json, Objects, Ref
-from gitsync.model.snapshot import ReleaseId
-from gitsync.objects import merge, schemas
+from gitsync.objects import diff, health, schemas
+from gitsync.objects.field_owners import HELM
 
 OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
-_MANAGER = {"fieldManager": "gitsync"}
+
+_LENIENT = {"fieldValidation": "Ignore"}  # the planner has looked for unknown fields
 _MERGE_PATCH = "application/merge-patch+json"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_TO_BE_ESTABLISHED = 60.0  # seconds
-_TRIES = 4  # of a change to an object that others are changing too
 
 
 class Refused(KubeError):
@@ -30,7 +29,7 @@ class Refused(KubeError):
 
     def __init__(self, ref: Ref, verb: str, error: KubeError) -> None:
         self.ref, self._verb, self.said = ref, verb, error.said or str(error)
-        super().__init__(self.explained(True), error.status, {"message": self.said, "details": error.details})
+        super().__init__(self.explained(True), error.status, error.answer | {"message": self.said})
 
     def cause(self, has_secrets: bool) -> str:
         return self._led(messages.cause(self.said, has_secrets or self.ref.is_secret))
@@ -67,59 +66,34 @@ class LiveObjects:
                 self.discovery.forget()  # it is the path that is gone, and the object may not be
         return None
 
-    def annotate(self, ref: Ref, like: Json, annotations: Json, *, dry_run: bool = False) -> bool:
-        """Sets annotations, and removes those that are None. Returns False if the object is gone."""
-        body, query = {"metadata": {"annotations": annotations}}, _query(dry_run) if dry_run else None
+    def existing(self, objects: Objects) -> Objects:
+        """The live form of those of these objects that exist."""
+        found = side_by_side(lambda ref: self.get(ref, objects[ref]), objects)
+        return {ref: live for ref, live in zip(objects, found, strict=True) if live}
+
+    def mark(self, ref: Ref, like: Json, metadata: Json, *, dry_run: bool = False) -> Json | None:
+        """Merges labels or annotations into an object, and removes those that are None. Returns None if it is gone."""
+        body, query = {"metadata": metadata}, _query("gitsync", dry_run)
         return self._write_if_there(ref, "marked", "PATCH", like, body, query, accept=METADATA, content=_MERGE_PATCH)
 
-    def create(self, ref: Ref, obj: Json, *, dry_run: bool = False, **how: Any) -> None:
-        path, query = self._served(ref, obj).rpartition("/")[0], _query(dry_run) | {"fieldValidation": "Ignore"}
-        self._write(ref, "created", "POST", path, obj, query, accept=METADATA, **how)
+    def create(self, ref: Ref, obj: Json, *, manager: str = HELM, dry_run: bool = False, **how: Any) -> Json:
+        path, query = self._served(ref, obj).rpartition("/")[0], _query(manager, dry_run) | _LENIENT
+        return self._write(ref, "created", "POST", path, obj, query, **how)
 
-    def update(self, ref: Ref, live: Json, target: Json, *, dry_run: bool = False, **how: Any) -> Json:
-        """Patches the object, as helm would, and returns it as stored. A dry run need not be of the newest version."""
-        patch = merge.patch(live, target)
+    def update(
+        self, ref: Ref, live: Json, target: Json, *, manager: str = HELM, dry_run: bool = False, **how: Any
+    ) -> Json:
+        """Turns `live` into `target` in one write, unless the object has changed since. A dry run ignores that."""
+        patch = diff.merge_patch(live, target)
         if not dry_run:
             patch["metadata"] = patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
-        query = _query(dry_run) | {"fieldValidation": "Ignore"}
+        query = _query(manager, dry_run) | _LENIENT
         return self._write(ref, "changed", "PATCH", self._served(ref, live), patch, query, content=_MERGE_PATCH, **how)
-
-    def change(self, ref: Ref, like: Json, target_for: Callable[[Json], Json], **how: Any) -> tuple[Json, Json] | None:
-        """Reads the object, and updates it if its target differs. Returns it before and after, unless it is gone."""
-        for tries_left in reversed(range(_TRIES)):
-            if not (live := self.get(ref, like)):
-                break
-            try:
-                target = target_for(live)
-                return live, self.update(ref, live, target, **how) if merge.patch(live, target) else live
-            except KubeError as error:
-                if not (tries_left and error.status in (404, 409)):
-                    raise
-        return None
 
     def delete(self, ref: Ref, like: Json, uid: str, *, orphan: bool = False, dry_run: bool = False) -> None:
         """Deletes this very object, and no later one of its name. With `orphan`, what it owns stays."""
         options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Orphan" if orphan else "Background"}
         self._write_if_there(ref, "deleted", "DELETE", like, options | ({"dryRun": ["All"]} if dry_run else {}), None)
-
-    def hand_over(self, ref: Ref, wanted: Json, before: Json | None, release: ReleaseId, owner: str) -> None:
-        """Gives an object to a release, in place: its marks, and its content as that release has it.
-
-        Helm would do neither for a custom resource. Fields that only `before` or an earlier `kubectl apply` set are
-        removed, if the server allows.
-        """
-
-        def as_theirs(drop: bool, live: Json) -> Json:
-            return manifests.with_marks(merge.taken_over(ref, live, before, wanted, drop=drop), release, owner)
-
-        try:
-            changed = self.change(ref, wanted, partial(as_theirs, True))
-        except Refused as error:
-            if error.status != 422:
-                raise
-            changed = self.change(ref, wanted, partial(as_theirs, False))
-        if changed and manifests.holder(changed[1]) != release:
-            raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")
 
     def require_served(self, objects: Objects) -> None:
         for ref, obj in objects.items():
@@ -171,33 +145,19 @@ class LiveObjects:
                 raise
             return None
 
-    def apply(self, ref: Ref, obj: Json, *, dry_run: bool = False, **how: Any) -> None:
-        """Applies an object server-side, since a large CRD does not fit in kubectl's annotation."""
-        query, content = _query(dry_run) | {"force": "true"}, "application/apply-patch+yaml"
-        path, body = self._served(ref, obj), {field: value for field, value in obj.items() if field != "status"}
-        self._write(ref, "applied", "PATCH", path, body, query, accept=METADATA, content=content, **how)
+    def apply(self, ref: Ref, obj: Json, *, manager: str = HELM, dry_run: bool = False, **how: Any) -> Json:
+        """One server-side apply. `ServerSideApply` knows what to do when that is refused."""
+        query, content = _query(manager, dry_run) | {"force": "true"}, "application/apply-patch+yaml"
+        return self._write(ref, "applied", "PATCH", self._served(ref, obj), obj, query, content=content, **how)
 
-    def apply_crds(self, crds: Objects, *, overwrite: bool, warn: Callable[[str], None]) -> None:
-        """Applies CRDs, and waits until each is served. Without `overwrite`, those that exist are left alone."""
-        for ref, crd in crds.items():
-            if overwrite or not self.get(ref, crd, metadata_only=True):
-                self.apply(ref, crd, warn=warn)
-        give_up = time.monotonic() + _TO_BE_ESTABLISHED
-        for ref, crd in crds.items():
-            while ref.is_crd and not self._is_served(crd):
-                if time.monotonic() > give_up:
-                    raise GitsyncError(f"{ref} was not established in a minute; see its status.conditions")
-                time.sleep(0.05)
-
-    def _is_served(self, crd: Json) -> bool:
-        spec, served = crd["spec"], manifests.served_versions(crd)
-        return all(self.discovery.resource(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in served)
+    def is_established(self, crd: Json) -> bool:
+        return all(self.discovery.resource(*kind) for kind in manifests.served_kinds([crd]))
 
     def has_namespace(self, name: str) -> bool:
         """Whether it exists. A yes is cached briefly, for a batch of installs; at worst one is tried again."""
         if time.monotonic() < self._namespaces.get(name, 0):
             return True
-        with contextlib.suppress(KubeError):  # when unsure, let helm try to create it
+        with contextlib.suppress(KubeError):  # when unsure, let the caller try to create it
             if self._api.get(f"/api/v1/namespaces/{name}", METADATA):
                 self._namespaces[name] = time.monotonic() + 2
                 return True
@@ -206,6 +166,13 @@ class LiveObjects:
     def pods(self, namespace: str, labels: Json) -> list[Json]:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return self._api.list(f"/api/v1/namespaces/{namespace}/pods", selector)[0]
+
+    def pods_of(self, ref: Ref, workload: Json) -> list[Json] | None:
+        """None if it is no workload, or its pods may not be read."""
+        with contextlib.suppress(KubeError):
+            if labels := health.pod_labels(ref, workload):
+                return self.pods(ref.namespace, labels)
+        return None
 
     def quotas(self, namespace: str) -> list[Json]:
         return self._api.list(f"/api/v1/namespaces/{quote(namespace, safe='')}/resourcequotas", "")[0]
@@ -236,13 +203,13 @@ class LiveObjects:
 
     def _write_if_there(
         self, ref: Ref, verb: str, method: str, like: Json, body: Json, query: Json | None, **how: Any
-    ) -> bool:
+    ) -> Json | None:
         try:
-            return bool((path := self._path(ref, like)) and self._write(ref, verb, method, path, body, query, **how))
+            return self._write(ref, verb, method, path, body, query, **how) if (path := self._path(ref, like)) else None
         except Refused as error:
             if error.status != 404:
                 raise
-            return False
+            return None
 
     def _path(self, ref: Ref, like: Json) -> str | None:
         return self.discovery.path(ref, self.discovery.served_version(str(like.get("apiVersion", "")), ref.kind))
@@ -253,5 +220,5 @@ class LiveObjects:
         raise GitsyncError(f"the cluster does not serve {obj.get('apiVersion')} {ref.kind}; install its CRD")
 
 
-def _query(dry_run: bool) -> Json:
-    return _MANAGER | ({"dryRun": "All"} if dry_run else {})
+def _query(manager: str, dry_run: bool) -> Json:
+    return {"fieldManager": manager} | ({"dryRun": "All"} if dry_run else {})

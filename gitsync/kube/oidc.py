@@ -1,7 +1,7 @@
 """The kubeconfig's `oidc` auth provider: renews the ID token, and saves it where kubectl will look.
 
-Many providers let a refresh token be used once. So the file is locked and read again before a renewal, the new tokens
-are written back, and helm is handed the ID token alone.
+Many providers let a refresh token be used once. So the file is locked and read again before a renewal, and the new
+tokens are written back.
 """
 
 import base64
@@ -27,7 +27,7 @@ from gitsync.base.text import one_line
 from gitsync.kube.config import OIDC_TOKENS, pem_file
 from gitsync.kube.transport import Tls, pool_manager, tls_context
 
-_RENEW_BEFORE = 120.0  # seconds; helm reads its token file again only once a minute
+_RENEW_BEFORE = 120.0  # seconds
 _TIMEOUT = 30.0
 
 

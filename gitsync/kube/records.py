@@ -195,10 +195,7 @@ def _identity(labels: Mapping[str, str]) -> Identity | None:
 
 
 def identity_labels(identity: Identity | None) -> dict[str, str | None]:
-    return {
-        marks.TENANT: identity and identity.tenant,
-        marks.ACCOUNT: identity and identity.account.replace("/", "."),
-    }
+    return {marks.TENANT: identity and identity.tenant, marks.ACCOUNT: identity and identity.account.replace("/", ".")}
 
 
 def _in_order(records: Iterable[Record]) -> History:

@@ -16,6 +16,7 @@ import urllib3
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import without_credentials
+from gitsync.kube import library
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,9 +107,7 @@ def tls_context(tls: Tls, *, insecure: bool = False) -> ssl.SSLContext:
 
 def pool_manager(url: str, proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
     """Connections to the URL's host: through the given proxy, through the environment's, or direct."""
-    proxy = proxy or proxy_from_environment(url, os.environ)
-    if not proxy:
-        return urllib3.PoolManager(**options)
+    proxy = proxy or proxy_from_environment(url, os.environ) or ""
     parts = urllib3.util.parse_url(proxy)
     user, _, password = (unquote(part) for part in (parts.auth or "").partition(":"))
     if parts.scheme in ("socks5", "socks5h"):
@@ -116,12 +115,15 @@ def pool_manager(url: str, proxy: str | None, options: dict[str, Any]) -> urllib
 
         # Go always lets the proxy look the name up, which for urllib3 is socks5h.
         return SOCKSProxyManager(f"socks5h://{parts.netloc}", user or None, password or None, **options)
-    if parts.scheme not in ("http", "https"):
+    if proxy and parts.scheme not in ("http", "https"):
         raise GitsyncError(f"the proxy {without_credentials(proxy)} is not http://, https:// or socks5://; fix it")
-    headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if parts.auth else None)
-    trust = options.get("ssl_context") if parts.scheme == "https" else None
-    address = f"{parts.scheme}://{parts.netloc}"
-    return urllib3.ProxyManager(address, proxy_headers=headers, proxy_ssl_context=trust, **options)
+    proxy_options = {
+        "proxy_headers": urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if parts.auth else None),
+        "proxy_ssl_context": options.get("ssl_context") if parts.scheme == "https" else None,
+    }
+    manager = library.connection_pool(url, proxy and f"{parts.scheme}://{parts.netloc}", proxy_options)
+    manager.connection_pool_kw |= options
+    return manager
 
 
 def proxy_from_environment(server: str, environment: Mapping[str, str]) -> str | None:

@@ -35,6 +35,7 @@ class Code(StrEnum):
     CLUSTER_DELETING = auto()
     # repair
     MARKS_MISSING = auto()
+    PRUNE = auto()
     STALE_LOCK = auto()
     ROLLBACK = auto()
     DRIFT = auto()

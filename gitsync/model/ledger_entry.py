@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     PlainSerializer,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -18,6 +20,8 @@ from gitsync.model.fields import SelectorField
 from gitsync.model.schema import Wave
 from gitsync.model.selectors import Selector
 from gitsync.model.tenants import Identity
+
+_UID_DIGITS = 8
 
 
 class Stored(BaseModel):
@@ -34,6 +38,23 @@ class Failure(Stored):
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
     rollback_errors: int = 0  # tries of the rollback that failed before helm made a revision
     ordered: float | None = None  # it is no failure, but the rollback that a person ordered at that time
+    # Never stored: the newest record's resourceVersion and the newest control's time then. A change ends the back-off.
+    seen: tuple[int | None, float] = Field((None, 0), exclude=True)
+
+
+class Pruning(Stored):
+    """The objects that a revision drops, and that gitsync has yet to delete."""
+
+    revision: int
+    uids: tuple[str, ...]  # how each begins, which tells apart the objects of one name, and keeps the ledger small
+
+    @classmethod
+    def of(cls, revision: int, uids: Iterable[str]) -> "Pruning | None":
+        short = tuple(sorted(uid[:_UID_DIGITS] for uid in uids))
+        return cls(revision=revision, uids=short) if short else None
+
+    def has(self, uid: str) -> bool:
+        return uid[:_UID_DIGITS] in self.uids
 
 
 class Soak(Stored):
@@ -96,7 +117,8 @@ class LedgerEntry(Stored):
 
     failure: Failure | None = None
     rollback: int | None = None  # the revision made by gitsync's own rollback
-    altered: int | None = None  # a revision for which helm got another manifest than the chart's
+    altered: int | None = None  # only read: a revision whose record does not say what the chart rendered
+    pruning: Pruning | None = None
     took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
     resumed: tuple[int, float] | None = None  # a revision whose wait went on long after its deadline, and since when
     overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave

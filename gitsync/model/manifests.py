@@ -1,6 +1,6 @@
 """The objects that a release is made of: their identity, their marks, and which are hooks. Pure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
@@ -61,7 +61,7 @@ class Rendered:
     # and on which of them helm deletes it before it makes it again.
     replaced_on: dict[Ref, frozenset[str]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # helm's, as it rendered this; they may quote values
-    doubts: tuple[str, ...] = ()  # gitsync's own warnings
+    remarks: tuple[str, ...] = ()  # gitsync's own warnings
     may_differ: str | None = None  # why the real render may differ from this one
     text: str = field(default="", compare=False, repr=False)  # only of a fresh render
 
@@ -100,20 +100,18 @@ def holder(live: Json) -> tuple[str, str] | None:
     return (notes.get(marks.HELM_NAMESPACE, ""), notes[marks.HELM_NAME]) if marks.HELM_NAME in notes else None
 
 
-def with_marks(obj: Json, release: tuple[str, str], owner: str) -> Json:
-    """The object with Helm's marks and gitsync's, as one of this release."""
-    ours = {marks.HELM_NAMESPACE: release[0], marks.HELM_NAME: release[1], marks.OWNER: owner}
-    labels = (obj["metadata"].get("labels") or {}) | {marks.MANAGED_BY: "Helm"}
+def with_helms_marks(obj: Json, release: tuple[str, str]) -> Json:
+    """The object as helm applies it for this release."""
+    labels = obj["metadata"].get("labels") or {}
+    if isinstance(labels, dict):  # of anything else, the server says what is wrong
+        labels = labels | {marks.MANAGED_BY: "Helm"}
+    ours = {marks.HELM_NAMESPACE: release[0], marks.HELM_NAME: release[1]}
     return annotated(obj | {"metadata": obj["metadata"] | {"labels": labels}}, ours)
 
 
-def with_marks_of(obj: Json, other: Json) -> Json:
-    """Copies Helm's marks from `other`. A manifest that once set them, and no longer does, must not remove them."""
-    metadata = dict(obj["metadata"])
-    for where, names in (("labels", [marks.MANAGED_BY]), ("annotations", [marks.HELM_NAME, marks.HELM_NAMESPACE])):
-        if found := {name: text for name, text in (other["metadata"].get(where) or {}).items() if name in names}:
-            metadata[where] = (metadata.get(where) or {}) | found
-    return obj | {"metadata": metadata}
+def with_marks(obj: Json, release: tuple[str, str], owner: str) -> Json:
+    """The object with Helm's marks and gitsync's. gitsync's is never applied as helm, whose next apply drops it."""
+    return annotated(with_helms_marks(obj, release), {marks.OWNER: owner})
 
 
 def annotated(obj: Json, more: Json) -> Json:
@@ -139,19 +137,16 @@ def is_kept_live(live: Json) -> bool:
     return annotations(live).get(marks.HELM_POLICY) == "keep"
 
 
-def served_kinds(objects: Objects) -> set[tuple[str, str]]:
+def served_kinds(objects: Iterable[Json]) -> set[tuple[str, str]]:
     """The API version and kind of everything that the CRDs among these objects serve."""
-    return {
-        (f"{defined_kind(crd)[0]}/{version.get('name')}", defined_kind(crd)[1])
-        for ref, crd in objects.items()
-        if ref.is_crd
-        for version in (crd.get("spec") or {}).get("versions") or ()
-        if version.get("served")
-    }
+    crds = (obj for obj in objects if obj.get("kind") == "CustomResourceDefinition")
+    return {(f"{defined_kind(crd)[0]}/{name}", defined_kind(crd)[1]) for crd in crds for name in served_versions(crd)}
 
 
 def served_versions(crd: Json) -> list[str]:
-    return [version["name"] for version in crd["spec"].get("versions") or () if version.get("served")]
+    return [
+        str(version.get("name")) for version in (crd.get("spec") or {}).get("versions") or () if version.get("served")
+    ]
 
 
 def defined_kind(crd: Json) -> tuple[str, str]:
@@ -163,3 +158,9 @@ def defined_kind(crd: Json) -> tuple[str, str]:
 def words_in(document: Json, annotation: str) -> set[str]:
     """The comma-separated words of an annotation, in lower case."""
     return {word.strip().lower() for word in str(annotations(document)[annotation]).split(",")}
+
+
+def name_of(obj: Json) -> str:
+    """For a message."""
+    metadata = obj["metadata"]
+    return f"{obj['kind']}/{metadata['name']}" + (f" in {metadata['namespace']}" if "namespace" in metadata else "")

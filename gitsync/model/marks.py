@@ -28,7 +28,7 @@ UNRELATED = "gitsync.dev/unrelated-to"
 
 HELM_NAME = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
-HELM_TEMPLATE = "postrenderer.helm.sh/postrender-filename"  # helm adds this for the gate, and takes it off again
+HELM_TEMPLATE = "postrenderer.helm.sh/postrender-filename"  # helm adds this for a post-renderer, and takes it off again
 HELM_POLICY = "helm.sh/resource-policy"
 HELM_HOOK = "helm.sh/hook"
 HELM_HOOK_POLICY = "helm.sh/hook-delete-policy"

@@ -93,10 +93,7 @@ class Options(Model):
     on_failure: Literal["rollback", "keep"] = "rollback"
     retries: int | None = Field(None, ge=0, description="Of a failed change; then a hold. Default: no end.")
     recreate: tuple[Annotated[str, matching(r"[^/\s]+(/[^/\s]+)?", "Kind or Kind/name, or a glob of them")], ...] = (
-        Field(
-            (),
-            description="Made again when an immutable field changes: Kind or Kind/name, with globs.",
-        )
+        Field((), description="Made again when an immutable field changes: Kind or Kind/name, with globs.")
     )
     test: bool = Field(False, description="Run the chart's tests after each install and upgrade.")
     drift: DriftMode = "warn"

@@ -20,14 +20,14 @@ _Place = tuple[str, str, int]  # a template, a kind, and which of its objects of
 _MAY_BE_CUT = re.compile(r'[|>]\d?-\d?( +#.*)?$|\\| "$', re.MULTILINE)
 
 
-def restored(at_the_gate: str, plain_render: Callable[[], str], *, keeps_blank_lines: bool) -> str:
+def restored(post_rendered: str, plain_render: Callable[[], str], *, keeps_blank_lines: bool) -> str:
     """The render with its endings put right. `plain_render` is called only if any is in doubt.
 
     A `|+` block is a newline short however it ends, so with `keeps_blank_lines` every block is in doubt.
     """
-    if not (keeps_blank_lines or _MAY_BE_CUT.search(at_the_gate)):
-        return at_the_gate
-    parts, plain = parsing.SEPARATOR.split(at_the_gate), None
+    if not (keeps_blank_lines or _MAY_BE_CUT.search(post_rendered)):
+        return post_rendered
+    parts, plain = parsing.SEPARATOR.split(post_rendered), None
     for number, place, document in list(_documents(parts)):
         path = _path_to_the_last(document)
         if not _is_in_doubt(cut := _at(document, path), parts[number], keeps_blank_lines):

@@ -57,7 +57,7 @@ class Source(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ObjectDiff:
     op: Op
     ref: Ref
     fields: tuple[Field, ...] = ()
@@ -144,16 +144,16 @@ def _items(before: list[Any], after: list[Any], steps: tuple[str, ...]) -> Itera
         yield Field.at(steps, before or None, after or None)
 
 
-def of_object(ref: Ref, before: Json | None, after: Json | None, source: Source | None = None) -> Change:
+def of_object(ref: Ref, before: Json | None, after: Json | None, source: Source | None = None) -> ObjectDiff:
     """The change, with the values of a Secret hidden."""
     if after is None:
-        return Change(Op.DELETE, ref, source=source)
+        return ObjectDiff(Op.DELETE, ref, source=source)
     if before is None and ref.is_crd:  # thousands of fields that tell a reviewer nothing
-        return Change(Op.CREATE, ref, source=source)
+        return ObjectDiff(Op.CREATE, ref, source=source)
     found = fields(before or {}, after)
     if before is None:
         found = (f for f in found if f.path not in ("kind", "metadata.name", "metadata.namespace"))
-    return Change(Op.CREATE if before is None else Op.UPDATE, ref, without_secret_data(ref, found), source)
+    return ObjectDiff(Op.CREATE if before is None else Op.UPDATE, ref, without_secret_data(ref, found), source)
 
 
 def without_secret_data(ref: Ref, found: Iterable[Field]) -> tuple[Field, ...]:
@@ -162,10 +162,10 @@ def without_secret_data(ref: Ref, found: Iterable[Field]) -> tuple[Field, ...]:
     return tuple(f.without_values() if ref.is_secret and not f.path.startswith(public) else f for f in found)
 
 
-def of_release(before: Rendered, after: Rendered, kept: frozenset[Ref] = frozenset()) -> list[Change]:
+def of_release(before: Rendered, after: Rendered, kept: frozenset[Ref] = frozenset()) -> list[ObjectDiff]:
     """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
     remaining = after.crds.keys() | after.objects.keys() | kept  # an object that becomes a hook is deleted too
-    changes = [Change(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
+    changes = [ObjectDiff(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
     everything = before.crds | before.hooks | {ref: obj for ref, obj in before.objects.items() if ref in remaining}
     groups: list[tuple[Objects, Source | None]] = [
         (after.crds, Source.CRDS),
@@ -178,3 +178,21 @@ def of_release(before: Rendered, after: Rendered, kept: frozenset[Ref] = frozens
             if change.fields or change.op is Op.CREATE:
                 changes.append(change)
     return changes
+
+
+def merge_patch(before: Json, after: Json) -> Json:
+    """The JSON merge patch that turns one into the other."""
+    result: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if inner := merge_patch(before[key], value):
+                result[key] = inner
+        elif not same(before.get(key), value):
+            result[key] = value
+    return result
+
+
+def content(obj: Json) -> Json:
+    """A live object without what the server keeps for itself."""
+    metadata = {name: obj["metadata"].get(name) for name in ("labels", "annotations", "finalizers")}
+    return obj | {"metadata": metadata, "status": None}

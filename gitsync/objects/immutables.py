@@ -3,7 +3,7 @@
 import re
 
 from gitsync.model.manifests import Json, Ref
-from gitsync.objects import diff, drift
+from gitsync.objects import comparison, diff
 
 _RBAC = "rbac.authorization.k8s.io"
 _FIELDS = {
@@ -66,7 +66,7 @@ def _by_value(ref: Ref, before: Json, after: Json) -> list[str]:
         could_be_the_same = not before.get("clusterIP") and after.get("clusterIP") != "None"
         return ["spec.clusterIP"] if has_addresses and moves and not could_be_the_same else []
     if (ref.group, ref.kind) == ("", "PersistentVolumeClaim"):
-        old, new = (drift.quantity(storage_of(spec)) for spec in (before, after))
+        old, new = (comparison.quantity(storage_of(spec)) for spec in (before, after))
         return ["spec.resources.requests.storage (it can only grow)"] if old and new and new < old else []
     return []
 

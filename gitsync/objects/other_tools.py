@@ -1,7 +1,10 @@
 """The marks that Flux and Argo CD leave on an object, and what it takes for them to let go of it. Pure."""
 
+import contextlib
+import json
+from collections.abc import Iterator
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gitsync.model import marks
 from gitsync.model.manifests import Json, annotations
@@ -89,13 +92,16 @@ def is_hook(obj: Json) -> bool:
     return "argocd.argoproj.io/hook" in annotations(obj)
 
 
-def without_marks(live: Json) -> Json:
-    """Removes the marks of Flux and Argo CD. Both prune only what has their marks."""
-    metadata = dict(live["metadata"])
-    for where, names in _MARKS.items():
-        if metadata.get(where):
-            metadata[where] = {name: text for name, text in metadata[where].items() if name not in names}
-    return live | {"metadata": metadata}
+def unmarking(live: Json) -> Json:
+    """The labels and annotations to remove from an object that is taken over, as a merge patch of its metadata.
+
+    Flux and Argo CD prune only what has their marks. kubectl's annotation would be out of date, and may hold a secret.
+    """
+    going = {"labels": _MARKS["labels"], "annotations": (*_MARKS["annotations"], marks.LAST_APPLIED)}
+    metadata = live["metadata"]
+    return {
+        where: {name: None for name in names if name in (metadata.get(where) or ())} for where, names in going.items()
+    }
 
 
 def is_a_mark(field: diff.Field, manager: Manager | None) -> bool:
@@ -107,3 +113,29 @@ def is_a_mark(field: diff.Field, manager: Manager | None) -> bool:
     return field.path in _PATHS or bool(
         manager and field.path == diff.child("metadata.annotations", marks.LAST_APPLIED)
     )
+
+
+def last_applied(live: Json) -> Iterator[Json]:
+    """What `kubectl apply`, Flux or Argo CD was last given: by the annotation, or by what it owns on the server."""
+    with contextlib.suppress(ValueError, KeyError):
+        last = json.loads(annotations(live)[marks.LAST_APPLIED])
+        if isinstance(last, dict) and isinstance(last.get("metadata"), dict):
+            yield last
+    for entry in live["metadata"].get("managedFields") or ():
+        is_an_apply = entry.get("operation") == "Apply" and entry.get("fieldsV1")
+        if is_an_apply and entry.get("manager") in ("kubectl", *FIELD_MANAGERS):
+            yield {"metadata": {}} | _managed_part(live, entry["fieldsV1"])
+
+
+def _managed_part(value: Any, fields: Json) -> Any:
+    if isinstance(value, dict) and fields:
+        return {key: _managed_part(item, fields[f"f:{key}"]) for key, item in value.items() if f"f:{key}" in fields}
+    keyed = [(json.loads(key[2:]), inner) for key, inner in fields.items() if key.startswith("k:")]
+    if not (isinstance(value, list) and keyed):
+        return value
+    return [
+        _managed_part(item, inner) | identity
+        for item in value
+        for identity, inner in keyed
+        if all(item.get(name) == wanted for name, wanted in identity.items())
+    ]

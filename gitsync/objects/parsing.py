@@ -91,11 +91,6 @@ def edited(text: str, edit: Callable[[Ref, Json], Json | None], namespace: str, 
     return "---".join(parts)
 
 
-def extended(text: str, objects: Iterable[Json]) -> str:
-    """The manifest with more objects at its end."""
-    return text + "".join(f"\n---\n{_as_text(obj)}" for obj in objects)
-
-
 def _as_text(obj: Json, source: str = "") -> str:
     return (source or "# Source: gitsync\n") + yamltext.dump(obj)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from gitsync.model.manifests import Json
-from gitsync.objects import drift
+from gitsync.objects import comparison
 from gitsync.objects.immutables import storage_of
 
 
@@ -19,7 +19,7 @@ def exceeded(quota: Json, new: Iterable[tuple[str, Json]]) -> Iterator[str]:
         asked[name] = asked.get(name, Decimal(0)) + amount
     for name, amount in asked.items():
         written = [(status.get(part) or {}).get(name) for part in ("used", "hard")]
-        used, limit = map(drift.quantity, written)
+        used, limit = map(comparison.quantity, written)
         if amount and used is not None and limit is not None and used + amount > limit:
             yield f"{name} (it has {written[0]} of {written[1]}, and needs {amount:f} more)"
 
@@ -30,5 +30,5 @@ def _uses(resource: str, obj: Json) -> dict[str, Decimal]:
     if resource == "services" and spec.get("type") in ("NodePort", "LoadBalancer"):
         uses["services.loadbalancers"] = int(spec["type"] == "LoadBalancer")
         uses["services.nodeports"] = len(spec.get("ports") or ()) if spec.get("allocateLoadBalancerNodePorts", 1) else 0
-    storage = drift.quantity(storage_of(spec)) if resource == "persistentvolumeclaims" else None
+    storage = comparison.quantity(storage_of(spec)) if resource == "persistentvolumeclaims" else None
     return {name: Decimal(number) for name, number in uses.items()} | ({"requests.storage": storage} if storage else {})

@@ -1,14 +1,16 @@
-"""Reads why an API server refuses a change. Pure."""
+"""Reads why an API server refuses a write, and knows which objects can alter what it says of others. Pure."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from typing import Any
 
 from gitsync.model.manifests import Json, Ref
 from gitsync.model.selectors import Requirement, Selector
 from gitsync.objects import diff
 
-_EXCLUDES_ANOTHER = re.compile(r"may not be specified when|may not specify more than 1|may not have more than one")
+_CANNOT_BE_TYPED = re.compile("failed to (create typed patch|convert new) object")  # an apply says so with a 500
+_UNMERGEABLE_LIST = re.compile(r"(?:: |^ +)\.(\S+): (?:duplicate entries for key|element \d+: associative list)", re.M)
 _NO_RIGHT = re.compile(r'cannot \w+ resource "|attempting to grant RBAC')
 _BY_ADMISSION = re.compile(r"denied (the )?request|already allocated")
 
@@ -19,7 +21,13 @@ class Ground(Enum):
     INVALID = auto()  # the object itself
     SURROUNDINGS = auto()  # a policy, a quota, or another object
     NO_RIGHT = auto()  # who asks
+    IMMUTABLE = auto()  # a field that cannot be changed
+    IN_PLACE = auto()  # the object that is taken over; as a new one it would be valid
+    NO_KIND = auto()
+    CRD_TOO_LATE = auto()  # its kind comes from the same templates
+    NO_NAMESPACE = auto()
     EXISTS = auto()
+    NO_CLUSTER = auto()  # only on a render without one
     NO_ANSWER = auto()  # the server, or a webhook, could not judge
 
 
@@ -29,7 +37,7 @@ def ground_of(status: int, said: str) -> Ground:
     if status == 403:
         # A proxy that lets only reads through does not speak as Kubernetes does.
         return Ground.NO_RIGHT if _NO_RIGHT.search(said) or " is forbidden: " not in said else Ground.SURROUNDINGS
-    if status in (400, 413, 422) and "does not support dry run" not in said:
+    if (status in (400, 413, 422) and "does not support dry run" not in said) or _CANNOT_BE_TYPED.search(said):
         return Ground.INVALID
     return {404: Ground.SURROUNDINGS, 405: Ground.NO_RIGHT, 409: Ground.EXISTS}.get(status, Ground.NO_ANSWER)
 
@@ -54,11 +62,38 @@ def bears_on(changed: Ref, other: Ref) -> bool:
     return True
 
 
-def in_the_way(obj: Json, causes: Iterable[tuple[str, str]]) -> list[str]:
-    """The paths of the mappings in which a field excludes another, given each cause's field and message."""
-    fields = (re.findall(r"(\w+)|\[(\d+)\]", field) for field, message in causes if _EXCLUDES_ANOTHER.search(message))
-    parents = (diff.path_in(obj, (name or int(index) for name, index in parts[:-1])) for parts in fields)
-    return [path for path in dict.fromkeys(parents) if "." in path]  # never the whole spec
+def unmergeable_lists(said: str) -> list[str]:
+    """The paths of the lists that server-side apply cannot take, as one with a variable that is set twice."""
+    return [re.sub(r'="([^"]*)"]', r"=\1]", path) for path in _UNMERGEABLE_LIST.findall(said)]
+
+
+def is_about_stray_fields(said: str) -> bool:
+    """Whether it is for an unknown field or a null, both of which the server drops from any write but an apply."""
+    return "field not declared in schema" in said or 'Invalid value: "null"' in said
+
+
+def places_of(obj: Json, causes: Iterable[tuple[str, str]], *, whole_lists: bool) -> list[str]:
+    """The paths in `obj` of the mappings that hold the fields at fault, or of the lists that hold those mappings.
+
+    The server counts the items of the merged object, which nobody has seen. So an index stands for every item.
+    """
+    found: list[str] = []
+    for field, _ in causes:
+        parts = re.findall(r"\[[^]]*\]|[-\w]+", field)
+        parts = parts[:-1] or parts
+        while whole_lists and parts and parts[-1].startswith("["):
+            parts.pop()
+        found += (diff.path_in(obj, place) for place in _expanded(obj, parts) if place)
+    return list(dict.fromkeys(found))
+
+
+def _expanded(value: Any, parts: list[str]) -> Iterator[tuple[str | int, ...]]:
+    if not parts:
+        yield ()
+    elif isinstance(value, list):
+        yield from ((index, *rest) for index, item in enumerate(value) for rest in _expanded(item, parts[1:]))
+    elif isinstance(value, dict):
+        yield from ((parts[0], *rest) for rest in _expanded(value.get(parts[0]), parts[1:]))
 
 
 def stays_headless(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> bool:

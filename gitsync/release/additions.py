@@ -1,4 +1,4 @@
-"""Lays a release's manifests and patches over its chart's render. A plan and helm's gate both get their text here."""
+"""Lays a release's manifests and patches over what its chart renders."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -39,10 +39,8 @@ class Composer:
     def of(
         cls, made_from: ReleaseInput, namespace: str, chart_crds: Objects, in_cluster: IsNamespaced, keys: Keys | None
     ) -> "Composer":
-        additions, patcher = (
-            made_from.additions,
-            Patcher(made_from.additions, made_from.has_secrets and keys is not None),
-        )
+        additions = made_from.additions
+        patcher = Patcher(additions, made_from.has_secrets and keys is not None)
         if additions.patches or additions.images:
             kustomize.program("patches and images")
         built = list(manifest_builder.objects(made_from, keys))
@@ -63,6 +61,8 @@ class Composer:
 
     def compose(self, render: str) -> Composed:
         """A document that nothing is laid over keeps its text."""
+        if "generateName" in render:
+            render = parsing.edited(render, _named, self.namespace, self.scope)
         if not self.patcher.additions:
             return Composed(render)
         documents: list[tuple[str, str]] = []  # each one's kind and text
@@ -112,3 +112,10 @@ def _without_hook(obj: Json) -> Json:
 
 def _as_text(obj: Json, origin: str) -> str:
     return f"\n# Source: {printable(origin)}\n{yamltext.dump(obj)}"
+
+
+def _named(ref: Ref, obj: Json) -> Json:
+    """Server-side apply takes no object without a name. gitsync deletes a hook's last run, so one name will do."""
+    if obj["metadata"].get("name") or not (ref.name and manifests.is_hook(obj)):
+        return obj
+    return obj | {"metadata": obj["metadata"] | {"name": f"{ref.name}hook"}}

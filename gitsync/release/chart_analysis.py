@@ -1,6 +1,7 @@
-"""What the text of a chart tells about how far a render of it can be trusted, and how large it is. Safe across threads.
+"""Searches the files of a chart for what a render cannot tell: whether it uses `lookup` or chance, and how large it is.
 
-These are pattern searches, so they only ever label a plan, or save a run of helm. No guard rests on them.
+These are pattern searches, so they only ever label a plan, or save a run of helm. No guard rests on them. Safe across
+threads.
 """
 
 import base64
@@ -15,7 +16,7 @@ from functools import partial
 from gitsync.base.errors import InputError
 from gitsync.base.goyaml import to_json
 from gitsync.base.messages import HelmError
-from gitsync.model import digest
+from gitsync.model import digest, marks
 from gitsync.model.manifests import Ref, Rendered
 from gitsync.model.release_input import Chart, ReleaseInput
 from gitsync.model.values import PlainValues, Values, parse_values
@@ -29,8 +30,9 @@ _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
 _LOOKUP = re.compile(rb'\blookup\s+["$(.]')
-_POST_HOOK = re.compile(rb"post-(install|upgrade)")
+
 _KEEPS_BLANK_LINES = re.compile(rb"[|>]\d?\+\d?\s")
+_SOURCE = re.compile(rf"""(?:^# Source|{marks.HELM_TEMPLATE}"?): ['"]?\S*templates/([^\s'"]+)""", re.MULTILINE)
 _SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
 _MOST_REMEMBERED = 256
 _PROBE = {
@@ -40,29 +42,28 @@ _PROBE = {
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class Analysis:
     crds_only: Chart | None  # the chart without its templates, if it has crds/
     volatile: bool
     looks_up: bool
     asks_for_kinds: bool
-    names_post_hooks: bool
     keeps_blank_lines: bool
     cluster_dependent: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
     size: int  # of the files that a record holds
 
 
-class ChartTraits:
+class ChartAnalyst:
     def __init__(self, helm: Helm, cache: ChartCache) -> None:
         self._helm = helm
         self._cache = cache
-        self._known: dict[str, Traits] = {}  # by chart; any thread adds one, or replaces the whole
+        self._known: dict[str, Analysis] = {}  # by chart; any thread adds one, or replaces the whole
 
-    def of(self, chart: Chart) -> Traits:
-        if (traits := self._known.get(chart.id)) is None:
+    def of(self, chart: Chart) -> Analysis:
+        if (analysis := self._known.get(chart.id)) is None:
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known = {}
-            traits = self._known[chart.id] = self._read(chart)
-        return traits
+            analysis = self._known[chart.id] = self._read(chart)
+        return analysis
 
     def is_volatile(self, made_from: ReleaseInput) -> bool:
         """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
@@ -70,9 +71,6 @@ class ChartTraits:
 
     def looks_up(self, made_from: ReleaseInput) -> bool:
         return self.of(made_from.chart).looks_up or b"lookup " in _plain_values(made_from)
-
-    def may_have_post_hooks(self, made_from: ReleaseInput) -> bool:
-        return self.of(made_from.chart).names_post_hooks or bool(_POST_HOOK.search(_plain_values(made_from)))
 
     def may_keep_blank_lines(self, made_from: ReleaseInput) -> bool:
         """Whether a render may have a `|+` block. That is also how `toYaml` writes a value that ends in blank lines."""
@@ -83,7 +81,7 @@ class ChartTraits:
         templates = self.of(made_from.chart).cluster_dependent
         found: set[tuple[str, str]] = set()
         for part in parsing.SEPARATOR.split(rendered.text) if templates else ():
-            if (source := re.search(r"^# Source: \S*templates/(\S+)", part, re.MULTILINE)) and source[1] in templates:
+            if (source := _SOURCE.search(part)) and source[1] in templates:
                 found |= {(ref.kind, ref.name) for ref in parsing.parse(part, "")}
         return {ref for ref in rendered.objects if (ref.kind, ref.name) in found}
 
@@ -107,7 +105,7 @@ class ChartTraits:
         ]
         return len(zlib.compress(",".join(parts).encode(), 9)) * 4 // 3
 
-    def _read(self, chart: Chart) -> Traits:
+    def _read(self, chart: Chart) -> Analysis:
         files = self._files(chart)
         check_aliases(files, partial(fits_for_helm, self._helm, self._cache))
         crds_only = None
@@ -115,12 +113,11 @@ class ChartTraits:
             stripped = digest.of_bytes(f"crds of {chart.id}".encode())
             crds_only = replace(chart, id=stripped, pack=partial(self._without_templates, chart))
         texts = _what_renders(files)
-        return Traits(
+        return Analysis(
             crds_only,
             volatile=any(map(_VOLATILE.search, texts)),
             looks_up=any(map(_LOOKUP.search, texts)),
             asks_for_kinds=any(b".APIVersions" in text for text in texts),
-            names_post_hooks=any(map(_POST_HOOK.search, texts)),
             keeps_blank_lines=any(map(_KEEPS_BLANK_LINES.search, texts)),
             cluster_dependent=frozenset(
                 name.rpartition("templates/")[2]

@@ -19,13 +19,13 @@ from gitsync.base.text import one_line
 from gitsync.model.schema import Options
 from gitsync.release import post_renderer
 
-# These would send helm to another cluster or store than the one that gitsync has just read.
-_OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBERNETES_MASTER")
-# Helm 3 hides hooks from the gate. Until 4.1.1 helm deleted an object whose API version changed.
+# These would send helm past the relay, or to another store.
+_OVERRIDES = re.compile("HELM_(KUBE.*|NAMESPACE|DRIVER.*|DEBUG)|KUBECONFIG|KUBECACHEDIR|KUBERNETES_(MASTER|SERVICE_.*)")
+# Helm 3 hides hooks from a post-renderer. Until 4.1.1 helm deleted an object whose API version changed.
 _OLDEST = (4, 2)
 _INSTALL = "install Helm 4.2 or later, or name it with --helm"
-# Under server-side apply, which is the default, one `kubectl scale` makes the next upgrade fail.
-_CLIENT_SIDE = "--server-side=false"
+_SERVER_SIDE = ("--server-side=true", "--force-conflicts")  # unforced, one `kubectl scale` would fail the next upgrade
+_KEEP_RECORDS = "--history-max=0"  # helm would delete the oldest, which may be the last good one
 _TO_SPARE = 60  # seconds, for all that helm does besides waiting
 
 
@@ -33,7 +33,7 @@ _TO_SPARE = 60  # seconds, for all that helm does besides waiting
 class Target:
     namespace: str
     name: str
-    kubeconfig: Path | None = None
+    kubeconfig: Path | None = None  # the relay's, in a folder of this run's own; None for no cluster
     fence: str = process.UNFENCED
     warn: Callable[[str], None] = lambda _: None  # hears each of helm's warnings, which may quote values too
 
@@ -41,8 +41,7 @@ class Target:
 def deadline(options: Options, hooks: int = 0) -> float:
     """The seconds after which helm is killed.
 
-    Its --timeout holds for each wait apart, and it waits three times for a hook: to be gone, to finish, and to be gone
-    again.
+    The timeout holds for each wait apart: for a hook's last run to be gone, for the hook, and for the objects.
     """
     return 3 * (1 + hooks) * options.timeout + _TO_SPARE
 
@@ -87,46 +86,45 @@ class Helm:
         *,
         upgrade: bool,
         has_records: bool,
-        create_namespace: bool,
         no_hooks: bool,
-        wait: bool,
-        max_history: int,
-        judge: Callable[[str], str],
+        post_render: Callable[[str], str],
         hooks: Callable[[], int],
-    ) -> dict[str, Any]:
-        """Installs or upgrades with what `judge` makes of the render, and returns the release as stored.
+    ) -> int:
+        """Installs or upgrades with what `post_render` makes of the render, and returns the new revision's number.
 
-        Never with --atomic: that uninstalls a first install that fails.
+        Never with --atomic, which uninstalls a first install that fails. Nor with --wait: gitsync judges readiness. Nor
+        with --create-namespace, which strips a Namespace of what another release has put on it.
         """
-        flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}"]
+        flags = [f"--labels={','.join(f'{name}={value}' for name, value in labels.items())}", _timeout(options)]
         switches = {
-            "--create-namespace": create_namespace,
             "--replace": has_records and not upgrade,  # to go on from a revision that failed or was uninstalled
             "--no-hooks": no_hooks,
             "--take-ownership": options.take_ownership,
-            f"--history-max={max_history}": upgrade,
+            _KEEP_RECORDS: upgrade,
         }
-        flags += [flag for flag, on in switches.items() if on]
-        command = [*self._deploying(upgrade), *self._waiting(options, wait, for_jobs=options.wait_for_jobs), *flags]
-        return self._gated(
-            command, target, chart, values, judge, deadline(options), extra_time=lambda: deadline(options, hooks())
-        )
+        command = [*_deploying(upgrade), *flags, *(flag for flag, on in switches.items() if on)]
+        times: dict[str, Any] = {"timeout": deadline(options), "extra_time": lambda: deadline(options, hooks())}
+        helm = partial(self._with_chart, command, target, chart, values, **times)
+        return int(json.loads(post_renderer.run_through(helm, post_render))["version"])
 
     def dry_run(
-        self, target: Target, chart: Path, values: Mapping[str, Any], judge: Callable[[str], str], *, upgrade: bool
-    ) -> dict[str, Any]:
-        """The release as helm would store it, rendered with the cluster's `lookup` and capabilities.
-
-        `judge` gets the render before helm checks its kinds. Whose its objects are is for the planner to check.
-        """
-        command = [*self._deploying(upgrade), "--dry-run=server", "--take-ownership"]
-        return self._gated(command, target, chart, values, judge, 300)
+        self,
+        target: Target,
+        chart: Path,
+        values: Mapping[str, Any],
+        post_render: Callable[[str], str],
+        *,
+        upgrade: bool,
+    ) -> None:
+        """Gives `post_render` what a deploy would. Whose the objects are is for the planner to check."""
+        command = [*_deploying(upgrade), "--dry-run=server", "--take-ownership"]
+        post_renderer.run_through(partial(self._with_chart, command, target, chart, values), post_render)
 
     def template(self, target: Target, chart: Path, values: Mapping[str, Any], flags: Iterable[str]) -> str:
         return self._with_chart(["template", *flags], target, chart, values)
 
-    def rollback(self, target: Target, revision: int, options: Options, hooks: int, *, wait: bool) -> None:
-        command = ["rollback", _CLIENT_SIDE, *self._waiting(options, wait), "--history-max=0"]
+    def rollback(self, target: Target, revision: int, options: Options, hooks: int) -> None:
+        command = ["rollback", *_SERVER_SIDE, _timeout(options), _KEEP_RECORDS]
         self._on(target, command, [str(revision)], timeout=deadline(options, hooks))
 
     def uninstall(self, target: Target, options: Options, hooks: int, *, no_hooks: bool) -> None:
@@ -134,44 +132,11 @@ class Helm:
 
         The exit code says little, so the caller checks the records afterwards.
         """
-        flags = [*self._waiting(options, options.wait), *(["--no-hooks"] if no_hooks else [])]
+        flags = [_timeout(options), *(["--no-hooks"] if no_hooks else [])]
         self._on(target, ["uninstall", "--keep-history", *flags], [], timeout=deadline(options, hooks))
 
     def test(self, target: Target, options: Options, hooks: int) -> None:
-        self._on(target, ["test", f"--timeout={options.timeout:f}s"], [], timeout=deadline(options, hooks))
-
-    def _deploying(self, upgrade: bool) -> list[str]:
-        return [
-            # `install` fails rather than touch a release that appeared since we looked.
-            # Without --reset-values, empty values would silently bring back the old ones.
-            *(["upgrade", "--reset-values"] if upgrade else ["install"]),
-            "--skip-crds",  # gitsync applies them, as helm ignores them on upgrade
-            "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
-            "--hide-notes",
-            "--output=json",
-            _CLIENT_SIDE,
-            post_renderer.FLAG,
-        ]
-
-    @staticmethod
-    def _waiting(options: Options, wait: bool, *, for_jobs: bool = False) -> list[str]:
-        """Hooks are waited for in any case."""
-        flags = ["--wait", *(["--wait-for-jobs"] if for_jobs else [])] if wait else []
-        return [f"--timeout={options.timeout:f}s", *flags]
-
-    def _gated(
-        self,
-        command: list[str],
-        target: Target,
-        chart: Path,
-        values: Mapping[str, Any],
-        judge: Callable[[str], str],
-        timeout: float,
-        **how: Any,
-    ) -> dict[str, Any]:
-        helm = partial(self._with_chart, command, target, chart, values, timeout=timeout, **how)
-        release: dict[str, Any] = json.loads(post_renderer.run_through(helm, judge))
-        return release
+        self._on(target, ["test", _timeout(options)], [], timeout=deadline(options, hooks))
 
     def _with_chart(
         self,
@@ -190,13 +155,14 @@ class Helm:
         self, target: Target, command: list[str], rest: list[str], env: Mapping[str, str] | None = None, **how: Any
     ) -> str:
         arguments = [*command, f"--namespace={target.namespace}", "--", target.name, *rest]
-        env = {"KUBECONFIG": str(target.kubeconfig or os.devnull), **(env or {})}
+        cache = (target.kubeconfig.parent if target.kubeconfig else process.scratch()) / "discovery"
+        env = {"KUBECONFIG": str(target.kubeconfig or os.devnull), "KUBECACHEDIR": str(cache), **(env or {})}
         return self.run(arguments, env=env, warn=target.warn, fence=target.fence, **how)
 
     @cached_property
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _OVERRIDES.fullmatch(name)}
-        return {"GOGC": "400", "KUBECACHEDIR": str(process.scratch() / "discovery")} | inherited
+        return {"GOGC": "400"} | inherited
 
     def run(self, arguments: list[str], **how: Any) -> str:
         """Returns what helm prints."""
@@ -236,3 +202,22 @@ class Helm:
                 said = " ".join(re.findall(r"^\t.*", printed, re.MULTILINE)) or said
             raise HelmError(said if messages.tidied(said) else f"helm {arguments[0]} exited with {done.returncode}")
         return printed
+
+
+def _deploying(upgrade: bool) -> list[str]:
+    return [
+        # `install` fails rather than touch a release that appeared since we looked.
+        # Without --reset-values, empty values would silently bring back the old ones.
+        *(["upgrade", "--reset-values"] if upgrade else ["install"]),
+        "--skip-crds",  # gitsync applies them, as helm ignores them on upgrade
+        "--disable-openapi-validation",  # half of helm's CPU; gitsync looks for unknown fields itself
+        "--hide-notes",
+        "--output=json",
+        *_SERVER_SIDE,
+        post_renderer.FLAG,
+    ]
+
+
+def _timeout(options: Options) -> str:
+    """For each wait for a hook."""
+    return f"--timeout={options.timeout:f}s"

@@ -41,10 +41,7 @@ class Patcher:
     def _judged(self, ref: Ref, obj: Json) -> Iterator[tuple[str, bool]]:
         for patch in self.additions.patches:
             target = ", ".join(f"{field}: {text}" for field, text in patch.as_written.items())
-            yield (
-                f"{patch.origin} ({target})",
-                names(patch.target, ref, obj) and selects(patch.target, obj),
-            )
+            yield (f"{patch.origin} ({target})", names(patch.target, ref, obj) and selects(patch.target, obj))
         for image in self.additions.images:
             yield f"the image {image['name']}", has_image(image["name"], obj)
 

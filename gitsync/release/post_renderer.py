@@ -17,14 +17,14 @@ from gitsync.base import process
 
 T = TypeVar("T")
 
-FLAG = "--post-renderer=gitsync-gate"
+FLAG = "--post-renderer=gitsync"
 _PLUGINS = Path(__file__).with_name("plugins")
 
 
-def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]) -> T:
-    """Runs `helm` with the environment that the gate needs, and gives `judge` the render, in the caller's thread.
+def run_through(helm: Callable[[dict[str, str]], T], post_render: Callable[[str], str]) -> T:
+    """Runs `helm` with the environment that it needs, and gives `post_render` the render, in the caller's thread.
 
-    Helm goes on with the text that `judge` returns. If that raises, helm stops, and the exception is passed on.
+    Helm goes on with the text that `post_render` returns. If that raises, helm stops, and the exception is passed on.
     """
     with tempfile.TemporaryDirectory(dir=process.scratch()) as folder, ThreadPoolExecutor(1, "helm") as pool:
         helm_ended, ending = os.pipe()
@@ -34,10 +34,10 @@ def run_through(helm: Callable[[dict[str, str]], T], judge: Callable[[str], str]
             _pipe(folder, "answer", "wb") as answer,
             _pipe(folder, "verdict", "wb") as verdict,
         ):
-            running = pool.submit(helm, {"GITSYNC_GATE": folder, "HELM_PLUGINS": str(_PLUGINS)})
+            running = pool.submit(helm, {"GITSYNC_PIPES": folder, "HELM_PLUGINS": str(_PLUGINS)})
             running.add_done_callback(lambda _: os.close(ending))
             if (text := _read_all(render.fileno(), helm_ended)) is not None:
-                text = judge(text.decode()).encode()
+                text = post_render(text.decode()).encode()
                 # Helm refuses an empty answer, which is what a chart with nothing in it gives.
                 if _write_all(answer.fileno(), text if text.strip() else b"# nothing\n", helm_ended):
                     answer.close()

@@ -1,19 +1,43 @@
-"""Deletions that need an entry in allowDelete."""
+"""Which deletions need an entry in allowDelete, and which entries there are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
 
 from gitsync.base.text import listing
+from gitsync.model.approval_yaml import approval_text
 from gitsync.model.codes import Code
 from gitsync.model.manifests import Ref
-from gitsync.model.schema import Approval
+from gitsync.model.schema import Approval, Fleet
 from gitsync.model.snapshot import Key
-from gitsync.rules.approval_yaml import approval_text
-from gitsync.rules.effect import is_protected
+from gitsync.rules.changes import ChangeSet
+from gitsync.rules.findings import Finding, Severity
 from gitsync.rules.needs import ReadContents
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
 from gitsync.rules.tenancy import may_bear_on
+
+_PROTECTED = {
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apps", "StatefulSet"),  # its retention policy may take its claims along
+}
+
+
+def is_protected(fleet: Fleet, ref: Ref) -> bool:
+    """Whether deleting it needs an approval that names it."""
+    return (ref.group, ref.kind) in _PROTECTED or is_listed(fleet, ref)
+
+
+def is_listed(fleet: Fleet, ref: Ref) -> bool:
+    return any(fnmatchcase(name, glob) for glob in fleet.protect for name in (ref.kind, f"{ref.kind}.{ref.group}"))
+
+
+def holds_data(ref: Ref) -> bool:
+    """Whether deleting it may lose what no render brings back: a Secret, a StatefulSet or a custom resource."""
+    return ref.is_custom or ref.is_stateful_set or ref.is_secret
 
 
 def entries(s: Situation) -> list[Approval]:
@@ -35,15 +59,19 @@ def _to_delete(entry: Approval) -> set[str]:
     return set(entry.objects) - set(entry.recreate)
 
 
-def approved(step: Step, by: Iterable[Approval]) -> Step:
-    """Records on the step that these entries let it through, and warns of any whose name is a glob."""
-    new = [entry for entry in by if entry not in step.approved_by]
-    warnings = (
-        f"is allowed by the glob {approval_text(entry)} in allowDelete; remove that if it is left over"
-        for entry in new
-        if set(entry.release.rpartition("/")[2]) & set("*?[")
-    )
-    return replace(step, approved_by=(*step.approved_by, *new)).warning(*warnings)
+def asking(s: Situation, code: Code, cause: str, cure: str = "", **entry: Any) -> Finding:
+    """A hold, with the entry of allowDelete that would lift it."""
+    return Finding.hold(code, cause, cure, approval=Approval.model_construct(release=str(s.key), **entry))
+
+
+def used(approving: Iterable[Approval], *, was_needed: bool = True) -> Iterator[Finding]:
+    """Notes that these entries have let a step through, and warns of any whose name is a glob."""
+    for entry in approving:
+        yield Finding(Severity.APPROVED, None, approval_text(entry), approval=entry)
+        if was_needed and set(entry.release.rpartition("/")[2]) & set("*?["):
+            yield Finding.warning(
+                f"is allowed by the glob {approval_text(entry)} in allowDelete", "remove that if it is left over"
+            )
 
 
 def protected(s: Situation, refs: Iterable[Ref]) -> list[Ref]:
@@ -55,16 +83,17 @@ def unapproved(s: Situation, deleted: Iterable[Ref]) -> list[Ref]:
     return sorted((ref for ref in protected(s, deleted) if str(ref) not in names), key=str)
 
 
-def check_objects(s: Situation, step: Step, deleted: list[Ref]) -> Step:
+def protected_objects(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     """Holds a step that deletes protected objects, unless entries name them all."""
-    if missing := unapproved(s, deleted):
-        reason, wake = f"would delete {described(s, missing)}", Wake()
-        if taker := pending_takeover(s):
-            reason += f"; what {taker.release_name} takes over first is kept, and needs no approval"
-            wake = Wake(keys=(taker,))
-        return step.held_for(Code.PROTECTED_OBJECTS, reason, objects=names_of(missing)).woken(wake)
-    names = names_of(protected(s, deleted))
-    return approved(step, (entry for entry in entries(s) if _to_delete(entry) & set(names)))
+    if missing := unapproved(s, changes.lost):
+        taker = pending_takeover(s)
+        cure = f"what {taker.release_name} takes over first is kept, and needs no approval" if taker else ""
+        hold = asking(
+            s, Code.PROTECTED_OBJECTS, f"would delete {described(s, missing)}", cure, objects=names_of(missing)
+        )
+        yield replace(hold, objects=tuple(missing)).waking_also(*filter(None, [taker]))
+    names = set(names_of(protected(s, changes.lost)))
+    yield from used(entry for entry in entries(s) if _to_delete(entry) & names)
 
 
 def described(s: Situation, refs: list[Ref]) -> str:

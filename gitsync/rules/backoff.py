@@ -1,19 +1,20 @@
 """Back-off, for every kind of step. The planner enforces it, so no look at a key can cut it short.
 
 A failure that made a Helm revision has changed the cluster. It is stored in the ledger, and tried again slowly. Any
-other error has changed nothing. It is a `Setback` in memory, and is tried again soon. Either ends early when what is
+other error has changed nothing. It is kept in memory, and is tried again soon. Either ends early when what is
 being tried changes, or on `gitsync retry`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gitsync.base.text import count, one_line, timestamp
 from gitsync.model.cluster_state import History
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import Failure, LedgerEntry
+from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Setback, Step, Wake
+from gitsync.rules.steps import Blocked
 
 _ROLLBACK_TRIES = 4
 _MESSAGE_LENGTH = 500  # a thousand failures must fit in one ConfigMap
@@ -59,35 +60,35 @@ def after_failed_rollback(entry: LedgerEntry, message: str, *, has_begun: bool) 
     return entry.but(failure=entry.failure.model_copy(update=changes), rollback=entry.rollback if has_begun else None)
 
 
-def after_error(s: Situation, error: Step, history: History, now: float) -> Setback:
-    """The setback for an error. `history` is the release as the attempt left it, so our own writes are in it."""
-    earlier = s.setback.count if s.setback and s.setback.attempt == s.attempt else 0
-    retry_at = now + AFTER_AN_ERROR.delay(earlier)
-    step = error.woken(Wake(at=retry_at))
-    return Setback(step, s.attempt, _record_version(history), earlier + 1, retry_at, _controlled_at(s))
+def after_error(s: Situation, error: Blocked, history: History, now: float) -> Blocked:
+    """The error with its back-off. `history` is the release as the attempt left it, so our own writes are in it."""
+    last = s.last_error and s.last_error.failure
+    earlier = last.count if last and last.attempt == s.desired.attempt else 0
+    retry_at, seen = now + AFTER_AN_ERROR.delay(earlier), (_record_version(history), _controlled_at(s))
+    failure = Failure(attempt=s.desired.attempt, message=error.reason, count=earlier + 1, retry_at=retry_at, seen=seen)
+    return replace(error, finding=replace(error.finding, wake=Wake(at=retry_at)), failure=failure)
 
 
-def standing_error(s: Situation) -> Step | None:
+def standing_error(s: Situation) -> Blocked | None:
     """The last error again, until it is due to be retried or someone else has changed the release."""
-    setback = s.setback
-    if not setback or _is_due(s, setback.retry_at) or _controlled_at(s) > setback.controlled_at:
+    failure = s.last_error and s.last_error.failure
+    if not failure or _is_due(s, failure.retry_at) or _controlled_at(s) > failure.seen[1]:
         return None
-    unchanged = (setback.attempt, setback.record_version) == (s.attempt, _record_version(s.history))
-    return setback.step if unchanged else None
+    is_as_it_was = (failure.attempt, failure.seen[0]) == (s.desired.attempt, _record_version(s.history))
+    return s.last_error if is_as_it_was else None
 
 
-def wait_after_failure(s: Situation) -> Step | None:
-    if not (failure := s.failure) or s.retry:
+def wait_after_failure(s: Situation) -> Finding | None:
+    if not (failure := s.failure) or s.controls.retry:
         return None
     if s.options.retries is not None and failure.count > s.options.retries:
         ends = "until it changes, retries is raised, or `gitsync retry`"
         tried = f"it is not tried again after {count(failure.count, 'failure')}, {ends}"
-        return s.step(Action.HOLD, Code.RETRIES_EXHAUSTED, f"failed: {failure.message}; {tried}")
+        return Finding.hold(Code.RETRIES_EXHAUSTED, f"failed: {failure.message}", tried)
     if _is_due(s, failure.retry_at):
         return None
     again = f"tried again at {timestamp(failure.retry_at)}, when it changes, or on `gitsync retry`"
-    reason = f"failed: {failure.message}; {again}"
-    return s.step(Action.WAIT, Code.BACKOFF, reason, wake=Wake(at=failure.retry_at))
+    return Finding.wait(Code.BACKOFF, f"failed: {failure.message}", again, wake=Wake(at=failure.retry_at))
 
 
 def ended(failure: Failure) -> Failure:
@@ -96,7 +97,7 @@ def ended(failure: Failure) -> Failure:
 
 
 def _controlled_at(s: Situation) -> float:
-    return max((control.at for control in s.controls), default=0)
+    return max((control.at for control in s.controls.given), default=0)
 
 
 def _is_due(s: Situation, retry_at: float) -> bool:

@@ -1,136 +1,129 @@
-"""The guards of an install, an upgrade and a rollback, in order. Each returns the step, or what stops it."""
+"""An install or an upgrade: why it is due, its change set, and its guards in their order."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gitsync.base.text import listing
+from gitsync.model import marks
 from gitsync.model.cluster_state import RecordStatus, last_deployed
 from gitsync.model.codes import Action, Code
-from gitsync.model.manifests import Ref
+from gitsync.model.control import ControlKind
 from gitsync.model.release_input import NO_CHART
-from gitsync.model.snapshot import Key
+from gitsync.model.snapshot import Wanted, as_marked
+from gitsync.objects import health
 from gitsync.rules import (
+    adoption,
     approvals,
-    botched_moves,
     crds,
-    effect,
-    finalizers,
+    deletion_guards,
+    fates,
+    freshness,
     immutable,
-    leftovers,
-    objections,
     older_commits,
-    readiness,
+    refused_writes,
     successors,
-    takeover,
-    tenancy,
 )
-from gitsync.rules.facts import Adoption, Hooks, Inspection, LiveObject, Preview
-from gitsync.rules.needs import Inspect, ReadNeighbours, Render
+from gitsync.rules.changes import ChangeSet, CompareWanted, Verb
+from gitsync.rules.findings import Finding
+from gitsync.rules.needs import Inspect
 from gitsync.rules.situation import Situation
-from gitsync.rules.states import other_fleets
-from gitsync.rules.steps import Step, Wake, guarded
-
-_HOW_TO_TAKE = "to take it over now, set takeOwnership: true"
+from gitsync.rules.steps import Deploy, Step
 
 
-def check(s: Situation, step: Step) -> Step:
-    """Guards an install or upgrade. Without the render, which may be left to helm's gate, it is provisional."""
-    assert s.wanted and s.input
+def previous_profile(s: Situation, wanted: Wanted) -> str | None:
+    """The profile that has owned the release so far, if that is not the one that wants it now."""
+    recorded = (s.observed.owner, s.record.profile if s.record else None) if s.installed and s.observed.owner else ()
+    return next((profile for profile in recorded if profile and as_marked(profile) != as_marked(wanted.profile)), None)
+
+
+def install_or_upgrade(s: Situation, wanted: Wanted) -> Deploy:
+    """The step for a release that is not up to date, with its code and reason. No guard has seen it yet."""
+    assert s.input
+    record, chart, warnings = s.record, s.input.chart, []
+    if not (record and s.installed):
+        source = "manifests" if chart.name == NO_CHART else f"{chart.name} {chart.version}"
+        return s.step(Deploy, Code.NOT_INSTALLED, f"new, from {source}", action=Action.INSTALL)
+    if not s.observed.upgrades:
+        return s.step(
+            Deploy, Code.RETRY, "its install hooks have never passed; installed again in place", action=Action.INSTALL
+        )
+    if not s.observed.owner:
+        moved = f", and its records move here from {record.kept_in}" if record.kept_in else ""
+        code, reason = Code.ADOPT, f"installed outside gitsync; adopted in place{moved}"
+    elif not record.by_gitsync and s.memory.rollback != record.version:
+        instead = "to go back without a commit use `gitsync rollback`, and to keep a fix by hand `gitsync pause`"
+        code, reason = Code.PUT_BACK, f"revision {record.version} was not made by gitsync; put back to Git; {instead}"
+    elif s.controls.is_forced and record.digest == s.desired.digest:
+        code, reason = Code.FORCED, f"in sync, and {s.controls.newest(ControlKind.RETRY)}"
+    elif s.memory.failure and s.memory.failure.ordered and s.memory.failure.attempt == s.desired.attempt:
+        code, reason = Code.RETRY, "resumed after a rollback; back to what Git wants"
+    elif s.failure or record.digest == s.desired.digest:
+        code, reason = Code.RETRY, "the last attempt did not succeed; tried again in place"
+    elif record.identity != wanted.identity and (record.chart_id, record.values_id) == (chart.id, s.input.values_id):
+        user = wanted.identity.user if wanted.identity else "gitsync"
+        code, reason = Code.VALUES_CHANGED, f"is applied as {user} now"
+    elif record.chart_id != chart.id:
+        was = record.chart_version if record.chart_version != marks.version_label(chart.version) else None
+        what = "chart and values" if record.values_id != s.input.values_id else "chart"
+        code = Code.CHART_CHANGED
+        reason = f"{what} changed" + (f", {marks.version_in(was)} -> {chart.version}" if was else "")
+        if chart.pulled and freshness.has_other_content(s):
+            cause = f"{chart.name} {chart.version} has other content than what is installed under that version"
+            cure = "if it was published again, ask its publisher for a new version, or pin it by digest"
+            warnings.append(Finding.warning(cause, cure))
+    else:
+        only_options = record.values_id == s.input.values_id and not wanted.values_from
+        other = (
+            "manifests or patches changed"
+            if s.input.additions
+            else "the crds option changed, or manifests or patches went"
+        )
+        code, reason = Code.VALUES_CHANGED, other if only_options else "values changed"
+    return s.step(Deploy, code, reason, previous_profile=previous_profile(s, wanted)).noting(*warnings)
+
+
+def check(s: Situation, step: Deploy) -> Step:
+    """The step with its change set, or what stops it. Until there is a render, it is provisional."""
+    assert s.wanted
     if not s.installed and any(old.key.release_name == s.wanted.previously for old in successors.leaving(s)):
         step = replace(step, reason=f"was {s.wanted.previously}; installed without its hooks", no_hooks=True)
-    preview = s.need(Render(s.key))
-    if preview is None:
+    if (written := s.need(CompareWanted(s.key))) is None:
         return step
-    inspection = s.need(Inspect(s.key)) if s.installed else Inspection("")
-    deployed = inspection.deployed if s.upgrades and last_deployed(s.history).succeeded else ()
-    step, outcome = _dropping(s, step, deployed, preview.objects, preview.crds)
-    step, left = leftovers.swept(s, step, inspection.besides(deployed), preview.objects | preview.crds)
-    found = [adoption.obj for adoption in preview.adoptions]
-    step = takeover.as_an_adoption(step, found) if s.options.take_ownership else step
-    hooks = Hooks() if step.no_hooks else preview.hooks
-    deleted = [*outcome.deleted, *(obj.ref for obj in hooks.deleted)]
-    existing = (*inspection.besides(()), *(replace(obj, taken=False) for obj in found))
-    return guarded(
-        readiness.planned(s, step, preview),
-        lambda step: _sound(s, step, preview),
+    step = adoption.as_an_adoption(step, written.taken_over) if s.options.take_ownership else step
+    in_place = _with_what_it_drops(s, written.without_hooks() if step.no_hooks else written)
+    changes = immutable.recreating(s, in_place)
+    awaits = s.options.wait and any(health.can_be_unready(ref, s.options) for ref in changes.objects)
+    tests_now = s.options.test and not (awaits or changes.deleted)
+    step = replace(step, awaits=awaits, lingers=changes.runs_pods or tests_now or (awaits and changes.has_post_hook))
+    # The daemon leaves an install's refusals to helm, since it has tried only the objects that exist.
+    has_tried_all = s.mode.tries_all or s.mode.offline or changes.verb is Verb.UPGRADE
+    refused = refused_writes.all_of(changes) if has_tried_all else []
+    return step.making(changes).guarded_by(
+        _of_the_render(changes),
         # Helm would take an object that is about to vanish for one that is there.
-        lambda step: finalizers.wait_for(s, step, (obj for obj in existing if obj.ref in preview.objects)),
-        lambda step: takeover.from_another_tool(s, step, (*found, *(() if s.owner else inspection.deployed))),
-        lambda step: _adopting(s, step, preview.adoptions),
-        lambda step: immutable.check(s, step, preview.trial.refusals, preview.objects),
-        lambda step: _newer(s, step, outcome.deleted, approvals.protected(s, deleted)),
-        lambda step: effect.check_hooks(s, step, hooks),
-        lambda step: _same_chart(s, step, deleted),
-        lambda step: outcome.check_known(s, step),
-        lambda step: left.check_known(s, step),
-        lambda step: approvals.check_objects(s, step, deleted),
-        lambda step: crds.check(s, step, preview.crd_changes),
-        lambda step: botched_moves.check_install_hooks(s, step, hooks.deleted, preview.adoptions),
-        lambda step: botched_moves.check_move(s, step, outcome),
-        lambda step: outcome.check_occupant(s, step),
-        lambda step: objections.check(s, step, preview.trial),  # last, as an install meets them only inside helm
+        deletion_guards.is_still_going(s, (replace(c.live, taken=False) for c in changes.objects.values() if c.live)),
+        adoption.another_tool_has_it(s, in_place),
+        adoption.is_not_ours_to_take(s, in_place),
+        immutable.cannot_be_recreated(s, changes),
+        older_commits.deletes_newer_things(s, changes),
+        deletion_guards.hook_is_needed_elsewhere(s, changes),
+        _replaces_the_chart(s, changes),
+        deletion_guards.neighbour_is_unknown(s, changes),
+        approvals.protected_objects(s, changes),
+        crds.would_lose_data(s, changes),
+        deletion_guards.may_be_a_botched_rename(s, in_place),
+        deletion_guards.may_be_a_botched_move(s, changes),
+        deletion_guards.another_must_leave_first(s, changes),
+        refused_writes.would_fail(s, changes, refused, step.action),
     )
 
 
-def check_rollback(s: Situation, step: Step) -> Step | None:
-    """The rollback with what it must keep, or None if it would delete what may not be ours to delete."""
-    assert s.entry.failure
-    inspection = s.need(Inspect(s.key))
-    rollback, outcome = _going_back(s, step, inspection, frozenset())
-    if not outcome.check_known(s, rollback).acts:
-        # It does not wait to learn what another release needs: it leaves what is in doubt to the next revision.
-        rollback, outcome = _going_back(s, step, inspection, frozenset(outcome.deleted))
-    if approvals.protected(s, [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]):
-        return None
-    if outcome.deleted and s.entry.failure.took_ownership:
-        return None
-    if not (step := effect.check_hooks(s, rollback, inspection.rollback_hooks)).acts:
-        return None
-    # Where an object cannot go back, helm still takes back the others.
-    recreating = immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good)
-    return recreating if recreating.acts else step
-
-
-def check_ordered_rollback(s: Situation, step: Step) -> Step:
-    """Guards a rollback that a person has ordered. It is held where an upgrade to the same objects would be."""
-    inspection = s.need(Inspect(s.key))
-    adopted = frozenset(obj.ref for obj in inspection.newest if obj.adopted)
-    step, outcome = _going_back(s, step, inspection, adopted)
-    deleted = [*outcome.deleted, *(obj.ref for obj in inspection.rollback_hooks.deleted)]
-    return guarded(
-        step,
-        lambda step: _takes_nothing_back(s, step, inspection.passed_on),
-        lambda step: immutable.check(s, step, inspection.rollback_trial.refusals, inspection.good),
-        lambda step: effect.check_hooks(s, step, inspection.rollback_hooks),
-        lambda step: outcome.check_known(s, step),
-        lambda step: approvals.check_objects(s, step, deleted),
-        lambda step: crds.check(s, step, inspection.rollback_crd_changes),
-        lambda step: outcome.check_occupant(s, step),
-    )
-
-
-def _going_back(s: Situation, step: Step, inspection: Inspection, spared: frozenset[Ref]) -> tuple[Step, effect.Effect]:
-    """Notes on a rollback what it deletes and keeps, and whether helm does the waiting."""
-    step, outcome = _dropping(s, step, inspection.newest, inspection.good, spared)
-    in_helm = s.options.wait and inspection.has_post_rollback_hook
-    return replace(step, waits_in_helm=in_helm, lingers=in_helm), outcome
-
-
-def _takes_nothing_back(s: Situation, step: Step, passed_on: tuple[LiveObject, ...]) -> Step:
-    if not passed_on:
-        return step
-    holder = "/".join(passed_on[0].holder or ())
-    what = f"would take {listing(obj.ref for obj in passed_on)} from {holder}, which has that now"
-    reason = f"{what}; choose a later revision with `gitsync rollback --to`, or revert in Git"
-    return step.stopped(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(s.key.sibling(holder),)))
-
-
-def check_marking(s: Situation, step: Step) -> Step:
-    """Adds what is left to delete, for a revision that helm has finished and gitsync has not."""
-    inspection = s.need(Inspect(s.key))
-    step = replace(step, lingers=s.options.test and not (s.record and s.record.was_in_sync))
-    step, left = leftovers.swept(s, step, inspection.earlier, {obj.ref for obj in inspection.newest})
-    return left.check_known(s, step)
+def _of_the_render(changes: ChangeSet) -> Iterator[Finding]:
+    """The findings that came with the change set: faults in the manifests, and warnings."""
+    if faults := [found for found in changes.findings if found.code is Code.BAD_MANIFEST]:
+        objects = tuple(ref for fault in faults for ref in fault.objects)
+        yield Finding.error(Code.BAD_MANIFEST, listing((fault.message for fault in faults), 3), objects=objects)
+    yield from changes.warnings
 
 
 def may_have_older_objects(s: Situation, step: Step) -> bool:
@@ -138,110 +131,29 @@ def may_have_older_objects(s: Situation, step: Step) -> bool:
 
     After a revision that failed and was left as it is, they may be what that one took over.
     """
-    return s.options.take_ownership or bool(step.takes) or s.status is not RecordStatus.DEPLOYED
+    return s.options.take_ownership or bool(step.changes.taken_over) or s.observed.status is not RecordStatus.DEPLOYED
 
 
-def another_fleets(s: Situation, owners: list[str]) -> Step:
-    reason = f"it is marked by {listing(owners)}, of another fleet; drop it here, or orphan it there"
-    return s.step(Action.CONFLICT, Code.ANOTHER_FLEET, reason)
+def _with_what_it_drops(s: Situation, written: ChangeSet) -> ChangeSet:
+    own = {*written.objects, *(crd.ref for crd in written.crds)}
+    if s.installed:
+        deployed = s.need(Inspect(s.key)).deployed if s.observed.upgrades and last_deployed(s.history).succeeded else ()
+        dropped = [obj for obj in (*deployed, *fates.still_to_delete(s)) if obj.ref not in written.objects]
+        spared = own | {obj.ref for obj in dropped if obj.kept_live}
+        written = fates.sweeping(s, fates.dropping(s, written, dropped, spared, written.objects), own)
+    return crds.sparing_those_of_others(s, written)
 
 
-def _dropping(
-    s: Situation, step: Step, before: Iterable[LiveObject], after: Collection[Ref], spared: frozenset[Ref]
-) -> tuple[Step, effect.Effect]:
-    dropped = [obj for obj in before if obj.ref not in after]
-    outcome = effect.of_dropping(s, dropped, spared | {obj.ref for obj in dropped if obj.kept_live}, after)
-    return outcome.added_to(step), outcome
-
-
-def _sound(s: Situation, step: Step, preview: Preview) -> Step:
-    """Stops at ciphertext and at unknown fields in the render, and passes on its warnings."""
-    findings = [
-        f"{ref} is still encrypted; SOPS files are decrypted only in valuesFiles and manifests, so move it there"
-        for ref in preview.encrypted
-    ]
-    findings += [
-        f"{ref} has {listing(paths)}, which the server does not know and drops; check the spelling and indentation"
-        for ref, paths in preview.unknown_fields.items()
-        if ref not in preview.encrypted
-    ]
-    if findings:
-        return s.step(Action.ERROR, Code.BAD_MANIFEST, listing(findings, 3))
-    resets = (f"{reset}; to leave it, add keep: true to its entry in driftIgnore" for reset in preview.trial.resets)
-    return step.warning(*resets, *preview.warnings)
-
-
-def _adopting(s: Situation, step: Step, adoptions: tuple[Adoption, ...]) -> Step:
-    """Lets a release take over objects that exist: with takeOwnership, from its predecessor, or if they are its own."""
-    for obj in (found.obj for found in adoptions if s.identity):
-        if obj.holder and not tenancy.may_bear_on(s, holder := s.of(Key(s.key.cluster, *obj.holder))):
-            whose = f'{holder.key.release_name}, which is not of the tenant "{s.tenant_name}"'
-            return step.stopped(Action.ERROR, Code.FAILED, f"{obj.ref} belongs to {whose}; rename it, or leave it out")
-    if refused := [found.obj for found in adoptions if not _may_take(s, step, found)]:
-        return _not_ours_to_take(s, step, refused)
-    if others := other_fleets(s, sorted({found.obj.owner for found in adoptions if found.obj.owner})):
-        return another_fleets(s, others)
-    taken = tuple(found.obj.ref for found in adoptions)
-    return replace(step, takes=taken, reason=f"{step.reason}; takes over {listing(taken)}") if taken else step
-
-
-def _not_ours_to_take(s: Situation, step: Step, objects: list[LiveObject]) -> Step:
-    """Stops a step that would take objects which it may not.
-
-    It is a wait if their release is about to pass them on, and otherwise the error that helm would give.
-    """
-    staying = [obj for obj in objects if not _is_let_go(s, obj)]
-    first = (staying or objects)[0]
-    names = listing(obj.ref for obj in staying or objects if obj.holder == first.holder)
-    holder = "/".join(first.holder or ()) or "no release"
-    if staying:
-        reason = f"{names} has invalid ownership metadata, as it belongs to {holder}"
-        renamed = s.wanted and s.wanted.previously == holder
-        cure = f"to rename that release, remove {holder} from its profile" if renamed else _HOW_TO_TAKE
-        return step.stopped(Action.ERROR, Code.FAILED, f"{reason}; {cure}")
-    reason = f"waits until {holder} has passed {names} on; {_HOW_TO_TAKE}"
-    return step.stopped(Action.WAIT, Code.TAKEOVER, reason, Wake(keys=(s.key.sibling(holder),)))
-
-
-def _is_let_go(s: Situation, obj: LiveObject) -> bool:
-    """Whether the release that has the object is leaving, or is about to stop rendering it."""
-    if not obj.holder:
-        return False
-    holder = Key(s.key.cluster, *obj.holder)
-    if any(old.key == holder for old in successors.leaving(s)):
-        return True
-    neighbours = s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone=False))
-    return any(n.key == holder and obj.ref in n.stored and n.rendered and obj.ref not in n.rendered for n in neighbours)
-
-
-def _may_take(s: Situation, step: Step, found: Adoption) -> bool:
-    holder = found.obj.holder
-    if s.options.take_ownership or holder == s.key.release:
-        return True
-    if found.obj.ref.is_crd and not holder and found.obj.owner:  # gitsync applied it from crds/ or manifests
-        return True
-    if found.obj.made_for_records and found.obj.ref.name == s.key.namespace:  # a neighbour was installed first
-        return True
-    if holder and step.gives and _is_let_go(s, found.obj):  # releases that swap objects would wait for each other
-        return not s.of(Key(s.key.cluster, *holder)).suspended
-    old = next((old for old in successors.leaving(s) if holder and old.key == Key(s.key.cluster, *holder)), None)
-    return old is not None and successors.succeeds(s, old, found.holders_chart)
-
-
-def _newer(s: Situation, step: Step, deleted: list[Ref], protected: list[Ref]) -> Step:
-    return older_commits.check_deletion(s, step, needs_a_newer_commit=bool(protected)) if deleted or protected else step
-
-
-def _same_chart(s: Situation, step: Step, deleted: list[Ref]) -> Step:
+def _replaces_the_chart(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     assert s.input
     chart = s.input.chart.name
     if not s.installed or chart == (before := s.need(Inspect(s.key)).chart):
-        return step
-    if before == NO_CHART or (chart == NO_CHART and not deleted):  # objects move into or out of manifests
-        return step
-    if entries := [entry for entry in approvals.entries(s) if entry.chart == chart]:
-        return approvals.approved(step, entries)
-    missing = approvals.names_of(approvals.unapproved(s, deleted))
-    also = f" and delete {listing(missing)}" if missing else ""
-    reason = f"would replace the chart {before} with {chart}{also}"
-    return step.held_for(Code.CHART_REPLACED, reason, objects=missing, chart=chart)
+        return
+    if before == NO_CHART or (chart == NO_CHART and not changes.lost):  # objects move into or out of manifests
+        return
+    if not (entries := [entry for entry in approvals.entries(s) if entry.chart == chart]):
+        missing = approvals.names_of(approvals.unapproved(s, changes.lost))
+        deleting = f" and delete {listing(missing)}" if missing else ""
+        cause = f"would replace the chart {before} with {chart}{deleting}"
+        yield approvals.asking(s, Code.CHART_REPLACED, cause, objects=missing, chart=chart)
+    yield from approvals.used(entries)

@@ -1,9 +1,7 @@
 """What the planner can learn about a release, a commit or a wave. Each answers a question in `rules.needs`."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from itertools import chain
 
 from gitsync.base.text import listing
 from gitsync.model.cluster_state import Trouble
@@ -19,81 +17,17 @@ class LiveObject:
     owner: str | None = None  # gitsync's annotation
     holder: ReleaseId | None = None  # the release that Helm's annotations name
     taken: bool = False  # that is another release than the one in question
-    kept_live: bool = False  # an upgrade or rollback honours `keep` on the live object,
+    kept_live: bool = False  # as in Helm, an upgrade or rollback honours `keep` on the live object,
     kept_stored: bool = False  # and an uninstall honours it in the stored manifest
     api_version: str = ""  # as rendered
     defines: tuple[str, str] | None = None  # for a CRD: the group and kind of its objects
     uid: str = ""
-    adopted: bool = False  # no revision that was in sync has it, and it is older than those that do
+    adopted: bool = False  # no revision that has it made it: it was there before them, or has been replaced since
     in_last_good: bool = False  # the last revision that was in sync has it
-    made_for_records: bool = False  # a Namespace that helm made for a release's records, and that none has
+    made_for_records: bool = False  # a Namespace that was made for a release's records, and that none has
     deleted_at: float | None = None
     finalizers: tuple[str, ...] = ()
     manager: Manager | None = None  # by the marks of Flux or Argo CD
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why the server would not let an object become what is rendered, by a dry run."""
-
-    obj: LiveObject
-    reason: str
-    immutable: bool = False
-    obstacle: str | None = None  # why it cannot be deleted and made again, either
-    may_pass: bool = False  # a hook or a CRD of the same change could alter the answer
-    # Mappings in which a field that no manifest sets excludes a wanted one. Without those fields it is accepted.
-    in_the_way: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Objection:
-    """Why a write would fail, other than for an immutable field."""
-
-    cause: str
-    cure: str = ""
-    in_itself: bool = False  # the fault is in what is written, so no other release can mend it
-    unless: str | None = None  # what might let it through all the same
-
-
-@dataclass(frozen=True, slots=True)
-class Lack:
-    """A kind or a namespace that an object needs, and that neither the cluster nor its own release has."""
-
-    needed_by: str
-    kind: tuple[str, str] | None = None  # its API version and name
-    namespace: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    """What the API server says of a step's writes, by dry runs."""
-
-    refusals: tuple[Refusal, ...] = ()
-    objections: tuple[Objection, ...] = ()
-    lacks: tuple[Lack, ...] = ()
-    resets: tuple[str, ...] = ()  # the live values under driftIgnore that an upgrade overwrites, in words
-    warnings: tuple[str, ...] = ()  # the server's
-    doubts: tuple[str, ...] = ()  # why its answer is not the whole truth
-    under_quota: tuple[str, ...] = ()  # the namespaces in which the step uses up a ResourceQuota
-
-    @classmethod
-    def of_all(cls, trials: Iterable["Trial"]) -> "Trial":
-        trials = list(trials)
-        parts = (chain.from_iterable(getattr(trial, part.name) for trial in trials) for part in fields(cls))
-        return cls(*(tuple(dict.fromkeys(part)) for part in parts))
-
-
-@dataclass(frozen=True, slots=True)
-class Hooks:
-    """The hooks of a step, and the objects of their names that have to go before they can run."""
-
-    replaced: tuple[LiveObject, ...] = ()  # helm deletes these itself
-    stale: tuple[LiveObject, ...] = ()  # left by the hook's last run; helm would stop at them for ever
-    run_pods: bool = False  # helm waits for those to finish
-
-    @property
-    def deleted(self) -> tuple[LiveObject, ...]:
-        return self.replaced + self.stale
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,59 +37,23 @@ class Inspection:
     chart: str
     newest: tuple[LiveObject, ...] = ()  # of the newest revision: what an uninstall or a rollback starts from
     deployed: tuple[LiveObject, ...] = ()  # of the last deployed one: what an upgrade starts from
-    good: frozenset[Ref] = frozenset()  # of the revision to roll back to
-    uninstall_hooks: Hooks = field(default_factory=Hooks)
-    rollback_hooks: Hooks = field(default_factory=Hooks)
-    has_post_rollback_hook: bool = False
-    rollback_trial: Trial = field(default_factory=Trial)
     earlier: tuple[LiveObject, ...] = ()  # of the other revisions since the last that was in sync, and of neither above
     never_installed: bool = False  # its history proves that its install hooks have never passed
-    # Only for a rollback that a person has ordered:
-    passed_on: tuple[LiveObject, ...] = ()  # what the revision to roll back to has, and another release has by now
-    rollback_crd_changes: tuple["CrdChange", ...] = ()
 
-    def besides(self, objects: Iterable[LiveObject]) -> list[LiveObject]:
-        """All of the release's objects but these."""
-        known = {obj.ref for obj in objects}
-        return list({o.ref: o for o in self.earlier + self.deployed + self.newest if o.ref not in known}.values())
-
-
-@dataclass(frozen=True, slots=True)
-class Adoption:
-    """An object that a render has, that exists, and that is new to the release."""
-
-    obj: LiveObject
-    holders_chart: str | None = None
+    @property
+    def objects(self) -> list[LiveObject]:
+        return list({obj.ref: obj for obj in self.earlier + self.deployed + self.newest}.values())
 
 
 @dataclass(frozen=True, slots=True)
 class CrdChange:
     """What applying a CRD would do to the one that exists."""
 
-    ref: Ref
-    in_folder: bool  # it comes from crds/
-    owner: str | None = None  # gitsync's annotation
     held_by: ReleaseId | None = None  # another release that has it in its current manifest
     dropped_versions: tuple[str, ...] = ()  # in which objects may be stored
     narrowed: tuple[str, ...] = ()  # the fields that are dropped or retyped,
     lost_fields: tuple[str, ...] = ()  # and those of them that objects use
     used_by: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Preview:
-    """What the wanted release renders to, beside what exists."""
-
-    objects: frozenset[Ref] = frozenset()
-    crds: frozenset[Ref] = frozenset()
-    hooks: Hooks = field(default_factory=Hooks)
-    adoptions: tuple[Adoption, ...] = ()
-    crd_changes: tuple[CrdChange, ...] = ()
-    unknown_fields: Mapping[Ref, tuple[str, ...]] = field(default_factory=dict)
-    encrypted: tuple[Ref, ...] = ()
-    trial: Trial = field(default_factory=Trial)
-    warnings: tuple[str, ...] = ()  # of helm and of the server
-    has_post_hook: bool = False
 
 
 @dataclass(frozen=True, slots=True)

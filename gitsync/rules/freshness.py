@@ -5,24 +5,24 @@ from collections.abc import Iterable
 
 from gitsync.base.text import listing
 from gitsync.model import marks
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.snapshot import SourceKind, SourceState
+from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
 
 
-def rivals_unknown(s: Situation) -> Step | None:
+def rivals_unknown(s: Situation) -> Finding | None:
     """Delays a release that has no owner yet until each include has been fetched once.
 
     At start-up an include may be a moment behind, and hold the profile that wins.
     """
     coming = [name for name, state in _of_profiles(s) if not (state.fetched_at or state.error)]
-    if s.owner or not coming:
+    if s.observed.owner or not coming:
         return None
     return _wait(s, f"{listing(coming)} is being fetched", coming, 0)
 
 
-def sibling_unknown(s: Situation, since: float) -> Step | None:
+def sibling_unknown(s: Situation, since: float) -> Finding | None:
     """Delays an uninstall until each repository of profiles has been fetched after `since`.
 
     A profile that wants the release may just have been pushed there.
@@ -38,13 +38,13 @@ def sibling_unknown(s: Situation, since: float) -> Step | None:
     return _wait(s, reason, stale, since, code)
 
 
-def not_fetched_since_the_lease(s: Situation) -> Step | None:
+def not_fetched_since_the_lease(s: Situation) -> Finding | None:
     """Waits for a fetch that began after we took the Lease. Its last holder may have applied newer commits."""
-    if s.mode.forecast or (since := s.access.writing_since) is None:
+    if s.mode.forecast or (since := s.observed.access.writing_since) is None:
         return None
     used = [*s.snapshot.profile_sources[:1], *(s.wanted.sources if s.wanted else ())]
     kinds = {SourceKind.GIT}
-    if s.access.took_over:
+    if s.observed.access.took_over:
         # An include that is down must not stop what does not come from it.
         used += [name for name, state in _of_profiles(s) if not state.error]
         kinds.add(SourceKind.CHART_RANGE)  # it costs a pull, so only if another holder could have got ahead of us
@@ -62,14 +62,14 @@ def has_other_content(s: Situation) -> bool:
     return s.record.chart_id != chart.id and s.record.chart_version == marks.version_label(chart.version)
 
 
-def chart_in_doubt(s: Situation) -> Step | None:
+def chart_in_doubt(s: Situation) -> Finding | None:
     """Waits for a pinned chart to be pulled again, if the cluster may have newer content under that version.
 
     The registry's content wins. Otherwise a process with a warm cache and one with a cold cache would take turns.
     """
     if s.mode.offline or not (s.wanted and has_other_content(s)):
         return None
-    took_over_at = (s.access.writing_since or 0) if s.access.took_over else 0
+    took_over_at = (s.observed.access.writing_since or 0) if s.observed.access.took_over else 0
     doubted = {
         name: state.fetched_at
         for name, state in _states(s, s.wanted.sources)
@@ -86,8 +86,8 @@ def _states(s: Situation, names: Iterable[str]) -> list[tuple[str, SourceState]]
 
 
 def _of_profiles(s: Situation) -> list[tuple[str, SourceState]]:
-    return _states(s, s.that_may_want_it(s.snapshot.profile_sources))
+    return _states(s, s.desired.that_may_want_it(s.snapshot.profile_sources))
 
 
-def _wait(s: Situation, reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Step:
-    return s.step(Action.WAIT, code, reason, wake=Wake(sources=tuple(sources), fetched_since=since))
+def _wait(s: Situation, reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Finding:
+    return Finding.wait(code, reason, wake=Wake(sources=tuple(sources), fetched_since=since))

@@ -1,41 +1,23 @@
-"""Gates: dependencies on one cluster, and waves across clusters. All of it is read from the clusters."""
-
-from dataclasses import dataclass, field
+"""Gates: what has to happen before a key's next change. Its dependencies on the same cluster, and earlier waves."""
 
 from gitsync.base.text import duration, listing, timestamp
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.schema import Wave
 from gitsync.model.snapshot import Key, wave_of
 from gitsync.rules import revisions
 from gitsync.rules.approvals import pending_takeover
+from gitsync.rules.changes import CompareWanted
 from gitsync.rules.facts import Progress, Stop
-from gitsync.rules.needs import Render, WaveActivity, WaveProgress
+from gitsync.rules.findings import Finding, Wake
+from gitsync.rules.needs import WaveActivity, WaveProgress
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
 from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.waves import standing
 
 _OR_PROMOTE = "or go on regardless with `gitsync promote`"
 
 
-@dataclass(frozen=True, slots=True)
-class Gate:
-    """A gate that is closed."""
-
-    action: Action
-    code: Code
-    reason: str
-    wake: Wake = field(default_factory=Wake)
-    waits_for: Key | None = None  # the key that has to move first; these are followed to find a cycle
-
-    def stop(self, s: Situation, step: Step | None = None) -> Step:
-        """The step to take instead. `step` is what it stops, if that is known."""
-        if step:
-            return step.stopped(self.action, self.code, self.reason, self.wake)
-        return s.step(self.action, self.code, self.reason, wake=self.wake)
-
-
-def closed_gate(s: Situation) -> Gate | None:
+def closed_gate(s: Situation) -> Finding | None:
     """The first gate that stops this key. If the keys that it waits for lead back to it, that is a `cycle` error."""
     gate = _first_closed(s)
     chain, further = [s.key], gate
@@ -45,16 +27,16 @@ def closed_gate(s: Situation) -> Gate | None:
                 return None
             cycle = " -> ".join(map(str, [*chain, s.key]))
             reason = f"these wait for each other: {cycle}; change a dependsOn or the order of a rollout"
-            return Gate(Action.ERROR, Code.CYCLE, reason, Wake(keys=tuple(chain[1:])))
+            return Finding.error(Code.CYCLE, reason, wake=Wake(keys=tuple(chain[1:])))
         peer = s.of(further.waits_for)
-        if peer.key in chain or peer.trouble or peer.up_to_date:
+        if peer.key in chain or peer.observed.trouble or peer.up_to_date:
             break
         chain.append(peer.key)
         further = _first_closed(peer)
     return gate
 
 
-def broken_dependencies(s: Situation) -> Gate | None:
+def broken_dependencies(s: Situation) -> Finding | None:
     """Finds an unknown name or a cycle in dependsOn, which is wrong whether or not anything has to change."""
     if not s.wanted:
         return None
@@ -62,12 +44,12 @@ def broken_dependencies(s: Situation) -> Gate | None:
         if not s.snapshot.claims(s.key.sibling(name)):
             if s.snapshot.is_unread(s.key.sibling(name)):
                 reason = f"its dependency {name} is another tenant's, whose repository this check does not read"
-                return Gate(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+                return Finding.wait(Code.PROFILE_UNREADABLE, reason)
             if unreadable := s.snapshot.bearing_on(s.key.sibling(name), s.snapshot.unreadable_profiles):
                 reason = f"its dependency {name} may be in {listing(unreadable)}, which cannot be read; fix that"
-                return Gate(Action.WAIT, Code.PROFILE_UNREADABLE, reason)
+                return Finding.wait(Code.PROFILE_UNREADABLE, reason)
             reason = f"dependsOn names {name}, which no profile puts on this cluster; add it, or remove the name"
-            return Gate(Action.ERROR, Code.UNKNOWN_DEPENDENCY, reason)
+            return Finding.error(Code.UNKNOWN_DEPENDENCY, reason)
     itself = s.key.release_name
     paths, seen = [[itself, name] for name in s.wanted.depends_on], set()
     while paths:
@@ -75,7 +57,7 @@ def broken_dependencies(s: Situation) -> Gate | None:
         if path[-1] == itself:
             reason = f"dependsOn has a cycle: {' -> '.join(path)}; remove one link"
             # A link also goes when a release passes to a profile that has tied for it.
-            return Gate(Action.ERROR, Code.CYCLE, reason, Wake(keys=tuple(map(s.key.sibling, path[1:-1]))))
+            return Finding.error(Code.CYCLE, reason, wake=Wake(keys=tuple(map(s.key.sibling, path[1:-1]))))
         if path[-1] not in seen and (wanted := s.of(s.key.sibling(path[-1])).wanted):
             seen.add(path[-1])
             paths += [[*path, name] for name in wanted.depends_on]
@@ -105,46 +87,47 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
         return s.wanted.rollout
     if s.cluster.deleting:
         return ()
-    return s.owning_profile.rollout if s.owning_profile else s.entry.waves
+    return s.observed.owning_profile.rollout if s.observed.owning_profile else s.memory.waves
 
 
-def _first_closed(s: Situation) -> Gate | None:
+def _first_closed(s: Situation) -> Finding | None:
     return (_dependencies(s) if s.wanted else _dependants(s)) or behind_a_takeover(s) or _waves(s)
 
 
-def _behind(key: Key, code: Code, reason: str) -> Gate:
-    return Gate(Action.WAIT, code, reason, Wake(keys=(key,)), waits_for=key)
+def _behind(key: Key, code: Code, reason: str) -> Finding:
+    return Finding.wait(code, reason, wake=Wake(keys=(key,)), waits_for=key)
 
 
-def _dependencies(s: Situation) -> Gate | None:
+def _dependencies(s: Situation) -> Finding | None:
     for peer in map(s.of, pending_dependencies(s)):
         state = f", which {stop}" if (stop := standing(peer).stopped) else ""
         return _behind(peer.key, Code.DEPENDENCY, f"waits for its dependency {peer.key.release_name}{state}")
     return None
 
 
-def _dependants(s: Situation) -> Gate | None:
+def _dependants(s: Situation) -> Finding | None:
     itself = s.key.release_name
     remembered = (release for release, entry in s.cluster_state.entries.items() if itself in entry.depends_on)
     for release in sorted({*s.snapshot.dependants.get(s.key.release, ()), *remembered} - {s.key.release}):
         peer, name = s.of(Key(s.key.cluster, *release)), "/".join(release)
-        needs = peer.wanted.depends_on if peer.wanted else peer.entry.depends_on
+        needs = peer.wanted.depends_on if peer.wanted else peer.memory.depends_on
         if itself not in needs or not (peer.installed if peer.wanted else peer.record) or not may_bear_on(peer, s):
             continue
         if peer.wanted:
             reason = f"{name} still names it in dependsOn; remove that too, or restore this release"
-            return Gate(Action.HOLD, Code.STILL_NEEDED, reason, Wake(keys=(peer.key,)))
+            return Finding.hold(Code.STILL_NEEDED, reason, wake=Wake(keys=(peer.key,)))
         dependant = standing(peer)
         if dependant.gone_since is None and not (s.cluster.deleting and dependant.stopped):
             return _behind(peer.key, Code.DEPENDANT, f"waits until {name}, which depends on it, is gone")
     return None
 
 
-def behind_a_takeover(s: Situation) -> Gate | None:
+def behind_a_takeover(s: Situation) -> Finding | None:
     """Stops a step that would delete objects, while a release that may want to take them has yet to go."""
     if s.wanted:
-        preview, objects = s.known(Render(s.key)), s.inspection.deployed if s.inspection and s.installed else ()
-        if not (preview and any(obj.ref not in preview.objects and not obj.taken for obj in objects)):
+        written, inspection = s.known(CompareWanted(s.key)), s.observed.inspection
+        objects = inspection.deployed if inspection and s.installed else ()
+        if not (written and any(obj.ref not in written.objects and not obj.taken for obj in objects)):
             return None
     if not (taker := pending_takeover(s)):
         return None
@@ -152,14 +135,14 @@ def behind_a_takeover(s: Situation) -> Gate | None:
     return _behind(taker, Code.TAKEOVER, reason)
 
 
-def _waves(s: Situation) -> Gate | None:
+def _waves(s: Situation) -> Finding | None:
     rollout = rollout_of(s)
     if not rollout:
         return None
     own = wave_of(rollout, s.cluster)
     if own and (unreadable := s.snapshot.unreadable_clusters):
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
-        return Gate(Action.WAIT, Code.EARLIER_WAVE, reason)
+        return Finding.wait(Code.EARLIER_WAVE, reason)
     waves = _members(s, rollout)
     for number in range(own):
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
@@ -188,21 +171,21 @@ def _is_in_trouble(progress: Progress) -> bool:
 
 
 def _is_overridden(s: Situation, number: int) -> bool:
-    return bool(s.promotion and number + 1 in s.promotion.despite)
+    return bool(s.controls.promotion and number + 1 in s.controls.promotion.despite)
 
 
 def _is_a_revert(s: Situation) -> bool:
-    return bool(s.wanted) and revisions.is_a_revert(s.history, s.digest)
+    return bool(s.wanted) and revisions.is_a_revert(s.history, s.desired.digest)
 
 
-def _unapproved(s: Situation, number: int, wave: Wave) -> Gate | None:
-    if not wave.approve or s.promotion or _is_a_revert(s):
+def _unapproved(s: Situation, number: int, wave: Wave) -> Finding | None:
+    if not wave.approve or s.controls.promotion or _is_a_revert(s):
         return None
     reason = f"wave {number + 1} ({wave.selector}) needs approval; start it with `gitsync promote`"
-    return Gate(Action.HOLD, Code.NEEDS_PROMOTION, reason)
+    return Finding.hold(Code.NEEDS_PROMOTION, reason)
 
 
-def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ...]) -> Gate | None:
+def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ...]) -> Finding | None:
     name = f"wave {number + 1} ({wave.selector})"
     need = WaveProgress(s.key.release, clusters, leaving=not s.wanted)
     progress = s.need(need)
@@ -212,45 +195,45 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
         cluster, stop = progress.stopped
         cure = "resume it" if stop in (Stop.SUSPENDED, Stop.PAUSED) else "fix or revert the change"
         reason = f"it {stop} on {cluster}, in {name}; {cure}, {_OR_PROMOTE}"
-        return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
+        return Finding.hold(Code.ROLLOUT_STOPPED, reason, wake=Wake(summary=need))
     if progress.behind:
         cluster, trouble = progress.behind
         reason = f"waits for {name}"
         if trouble and trouble.code is not Code.CONNECTING:
             reason += f", where {cluster} cannot be seen ({trouble.code}); mend that, {_OR_PROMOTE}"
-        return Gate(Action.WAIT, Code.EARLIER_WAVE, reason, Wake(summary=need), waits_for=s.key.on(cluster))
+        return Finding.wait(Code.EARLIER_WAVE, reason, wake=Wake(summary=need), waits_for=s.key.on(cluster))
     if _is_a_revert(s):
         return None
     if progress.unhealthy:
         cluster, why = progress.unhealthy
         reason = f"it is unhealthy on {cluster}, so the soak of {name} starts again once that is mended: {why}"
-        return Gate(Action.WAIT, Code.UNHEALTHY, reason, Wake(summary=need))
-    if s.promotion:
+        return Finding.wait(Code.UNHEALTHY, reason, wake=Wake(summary=need))
+    if s.controls.promotion:
         return None
     until = progress.done_since + wave.soak
     if wave.soak and s.now < until:
         reason = f"{name} soaks for {duration(wave.soak)}, until {timestamp(until)} or `gitsync promote`"
-        return Gate(Action.WAIT, Code.SOAK, reason, Wake(at=until, summary=need))
+        return Finding.wait(Code.SOAK, reason, wake=Wake(at=until, summary=need))
     if progress.unproven:
         reason = f"{name} soaks until it has been seen healthy on {progress.unproven}, or `gitsync promote`"
-        return Gate(Action.WAIT, Code.SOAK, reason, Wake(summary=need))
+        return Finding.wait(Code.SOAK, reason, wake=Wake(summary=need))
     return None
 
 
-def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tuple[str, ...]) -> Gate | None:
+def _own_wave(s: Situation, number: int, max_parallel: str | None, clusters: tuple[str, ...]) -> Finding | None:
     need = WaveActivity(s.key.release, clusters, _at_once(max_parallel, len(clusters)) if max_parallel else None)
     activity = s.need(need)
     # Not if it has failed itself, or two that failed would stop each other's retry for ever.
     if activity.failed_on and not (s.failure or _is_overridden(s, number)):
         reason = f"it failed on {activity.failed_on}, in the same wave; fix or revert the change, {_OR_PROMOTE}"
-        return Gate(Action.HOLD, Code.ROLLOUT_STOPPED, reason, Wake(summary=need))
+        return Finding.hold(Code.ROLLOUT_STOPPED, reason, wake=Wake(summary=need))
     if activity.untried:
         reason = f"waits until {activity.untried}, in the same wave, has been read"
-        return Gate(Action.WAIT, Code.CONNECTING, reason, Wake(summary=need))
+        return Finding.wait(Code.CONNECTING, reason, wake=Wake(summary=need))
     others = [cluster for cluster in activity.filled_by if cluster != s.key.cluster]
     if need.limit and len(others) >= need.limit and not s.under_way:
         reason = f"wave {number + 1} changes at most {max_parallel} of its clusters at a time: now {listing(others)}"
-        return Gate(Action.WAIT, Code.MAX_PARALLEL, reason, Wake(summary=need))
+        return Finding.wait(Code.MAX_PARALLEL, reason, wake=Wake(summary=need))
     return None
 
 

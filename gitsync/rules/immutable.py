@@ -1,65 +1,73 @@
-"""Changes that the server refuses to make in place."""
+"""Changes that the server refuses to make in place. Where `recreate` says so, the object is deleted and made again."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from gitsync.base.messages import IMMUTABLE
 from gitsync.base.text import listing
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.manifests import Ref
-from gitsync.objects.hiding import masked_path
-from gitsync.rules import approvals, effect, older_commits
-from gitsync.rules.facts import LiveObject, Refusal
+from gitsync.objects import refusals
+from gitsync.objects.refusals import Ground
+from gitsync.rules import approvals, fates, older_commits
+from gitsync.rules.changes import Change, ChangeSet, Fate
+from gitsync.rules.facts import LiveObject
+from gitsync.rules.findings import Finding
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step
 
 
-def check(s: Situation, step: Step, refusals: Iterable[Refusal], own: Collection[Ref]) -> Step:
-    """Has objects made again where `recreate` says so, and holds the step for any other. `own` is what it renders."""
-    step = _making_way(s, step, [refusal for refusal in refusals if refusal.in_the_way])
-    refused = [refusal for refusal in refusals if not refusal.in_the_way]
-    if stuck := [refusal.reason for refusal in refused if not refusal.immutable]:
-        reason = f"cannot take over in place: {listing(stuck)}; render that as it is, or delete the object and push"
-        return step.stopped(Action.HOLD, Code.IMMUTABLE, reason)
-    left_to_helm = [r for r in refused if r.may_pass and not _is_covered(s, r.obj.ref) and not _has_been_tried(s)]
-    step = step.warning(*(f"{r.reason}; unless a hook or CRD changes that, the upgrade fails" for r in left_to_helm))
-    if not (refused := [refusal for refusal in refused if refusal not in left_to_helm]):
-        return step
-    for refusal in refused:
-        outcome = effect.of_dropping(s, [replace(refusal.obj, taken=False)], (), own)
-        if obstacle := refusal.obstacle or _needed_elsewhere(outcome):
-            reason = f"{refusal.reason}, and it cannot be made again, as {obstacle}; undo that, or delete it by hand"
-            return step.stopped(Action.HOLD, Code.IMMUTABLE, reason)
-        if not (step := outcome.check_known(s, step)).acts:
-            return step
-    return _recreating(s, step, refused)
+def recreating(s: Situation, changes: ChangeSet) -> ChangeSet:
+    """The change set in which these objects are made again. `cannot_be_recreated` says whether they may be."""
+    refused = [c for c in _refused(changes, Ground.IMMUTABLE) if not _is_worth_a_try(s, changes, c)]
+    return changes.replacing(replace(change, fate=Fate.MADE_AGAIN, is_taken_over=False) for change in refused)
 
 
-def _making_way(s: Situation, step: Step, refusals: list[Refusal]) -> Step:
-    for refusal in refusals:
-        where = listing(masked_path(path) if s.has_secrets else path for path in refusal.in_the_way)
-        step = step.warning(f"{refusal.obj.ref} loses what no manifest sets in {where}, since {refusal.reason}")
-    return replace(step, makes_way=tuple((refusal.obj.ref, refusal.in_the_way) for refusal in refusals))
+def cannot_be_recreated(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
+    if stuck := _refused(changes, Ground.IN_PLACE):
+        cause = f"cannot take over in place: {listing(map(_cause, stuck))}"
+        yield Finding.hold(Code.IMMUTABLE, cause, "render that as it is, or delete the object and push")
+    for change in _refused(changes, Ground.IMMUTABLE):
+        if change.fate is not Fate.MADE_AGAIN:
+            yield Finding.warning(_cause(change), "unless a hook or CRD changes that, the upgrade fails")
+        elif obstacle := change.obstacle or _needed_elsewhere(s, changes, change):
+            cause = f"{_cause(change)}, and it cannot be made again, as {obstacle}"
+            yield Finding.hold(Code.IMMUTABLE, cause, "undo that, or delete it by hand", objects=(change.ref,))
+    if recreated := changes.recreated:
+        yield from _unless_allowed(s, recreated)
 
 
-def _recreating(s: Situation, step: Step, refused: list[Refusal]) -> Step:
-    refs = [refusal.obj.ref for refusal in refused]
-    precious = approvals.names_of(r.obj.ref for r in refused if _is_precious(s, r.obj))
-    entries = [entry for entry in approvals.entries(s) if {*entry.recreate, *entry.objects} & {*map(str, refs)}]
-    unapproved = [name for name in precious if not any(name in entry.objects for entry in entries)]
-    if missing := [r for r in refused if not _is_covered(s, r.obj.ref) or str(r.obj.ref) in unapproved]:
-        names = approvals.names_of(refusal.obj.ref for refusal in missing)
-        loss = ", which loses what is in it" if unapproved else ""
-        reason = f"{listing((r.reason for r in missing), 3)}; undo that, or have it deleted and made again{loss}"
-        return step.held_for(Code.IMMUTABLE, reason, recreate=names, objects=tuple(unapproved))
-    step = replace(
-        approvals.approved(step, entries),
-        reason=f"{step.reason}; deletes {listing(refs)} and makes it again, for an immutable field",
-        recreates=tuple(refusal.obj for refusal in refused),
-        takes=tuple(ref for ref in step.takes if ref not in refs),
-    )
-    return older_commits.check_deletion(s, step, needs_a_newer_commit=bool(precious))
+def may_pass(changes: ChangeSet, change: Change) -> bool:
+    """Whether a Job that runs first, or a new CRD, could make the server accept the change after all."""
+    has_job = any(hook.runs_first and hook.ref.runs_once for hook in changes.hooks)
+    has_new_crd = any(ref.is_crd and refusals.bears_on(ref, change.ref) for ref in changes.influences)
+    return not change.is_taken_over and (has_job or has_new_crd)
+
+
+def _refused(changes: ChangeSet, ground: Ground) -> list[Change]:
+    return [change for change in changes.objects.values() if change.refusal and change.refusal.ground is ground]
+
+
+def _cause(change: Change) -> str:
+    return change.refusal.cause if change.refusal else ""
+
+
+def _is_worth_a_try(s: Situation, changes: ChangeSet, change: Change) -> bool:
+    has_been_tried = s.failure and IMMUTABLE.search(s.failure.message)
+    return may_pass(changes, change) and not (has_been_tried or _is_covered(s, change.ref))
+
+
+def _unless_allowed(s: Situation, recreated: list[Change]) -> Iterator[Finding]:
+    names = set(approvals.names_of(change.ref for change in recreated))
+    precious = approvals.names_of(change.ref for change in recreated if change.live and _is_precious(s, change.live))
+    entries = [entry for entry in approvals.entries(s) if {*entry.recreate, *entry.objects} & names]
+    unapproved = tuple(name for name in precious if not any(name in entry.objects for entry in entries))
+    if missing := [change for change in recreated if not _is_covered(s, change.ref) or str(change.ref) in unapproved]:
+        cure = "undo that, or have it deleted and made again" + (", which loses what is in it" if unapproved else "")
+        asked = {"recreate": approvals.names_of(change.ref for change in missing), "objects": unapproved}
+        yield approvals.asking(s, Code.IMMUTABLE, listing(map(_cause, missing), 3), cure, **asked)
+    yield from approvals.used(entries)
+    yield from older_commits.check_deletion(s, needs_a_newer_commit=bool(precious))
 
 
 def _is_covered(s: Situation, ref: Ref) -> bool:
@@ -72,15 +80,15 @@ def _is_precious(s: Situation, obj: LiveObject) -> bool:
 
     A StatefulSet leaves its pods and claims running, so only an entry in `protect` makes it precious here.
     """
-    protects = effect.is_listed if obj.ref.is_stateful_set else effect.is_protected
+    protects = approvals.is_listed if obj.ref.is_stateful_set else approvals.is_protected
     return obj.kept_live or protects(s.snapshot.fleet, obj.ref)
 
 
-def _has_been_tried(s: Situation) -> bool:
-    return bool(s.failure and IMMUTABLE.search(s.failure.message))
-
-
-def _needed_elsewhere(outcome: effect.Effect) -> str | None:
-    if outcome.given:
-        return f"{outcome.given[0].to.release_name} needs it too"
-    return "releases have objects in it" if outcome.kept or outcome.occupant else None
+def _needed_elsewhere(s: Situation, changes: ChangeSet, change: Change) -> str | None:
+    assert change.live
+    obj = replace(change.live, taken=False)
+    (as_dropped,) = fates.dropping(s, ChangeSet(), [obj], (), changes.objects).changes
+    if as_dropped.heir:
+        return f"{as_dropped.heir.release_name} needs it too"
+    has_occupants = any(fates.occupants(s, obj, fates.neighbours(s, [obj]), changes.objects))
+    return "releases have objects in it" if has_occupants else None

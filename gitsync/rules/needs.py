@@ -1,7 +1,8 @@
 """The questions that a rule can ask. A `Need`'s type parameter is its answer; most of those are in `rules.facts`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from gitsync.model.cluster_state import ClusterState, History, Trouble
 from gitsync.model.manifests import Ref
@@ -10,16 +11,26 @@ from gitsync.model.schema import ValuesFrom
 from gitsync.model.snapshot import Key, ReleaseId, Wanted
 from gitsync.model.tenants import Identity
 from gitsync.objects.other_tools import Grip, Manager
-from gitsync.rules.facts import Activity, Ancestry, Health, Inspection, Neighbour, Preview, Progress
-
-if TYPE_CHECKING:
-    from gitsync.rules.steps import Step  # noqa: F401 - it is named in a string
+from gitsync.rules.facts import Activity, Ancestry, Health, Inspection, Neighbour, Progress
 
 Fact = TypeVar("Fact")
 
 
 class Need(Generic[Fact]):
     """A question. Equal needs have the same answer, so a need is the key under which its answer is kept."""
+
+    __slots__ = ()
+
+    def among(self, facts: Mapping["Need[Any]", Any]) -> Fact:
+        """Its answer. Raises `Missing` if that has not been gathered yet."""
+        if self not in facts:
+            raise Missing(self)
+        fact: Fact = facts[self]
+        return fact
+
+
+class Costly(Need[Fact]):
+    """A question about one release that costs requests, or a run of helm. The `Inspector` answers it."""
 
     __slots__ = ()
 
@@ -32,19 +43,12 @@ class Missing(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Inspect(Need[Inspection]):
+class Inspect(Costly[Inspection]):
     key: Key
 
 
 @dataclass(frozen=True, slots=True)
-class Render(Need[Preview | None]):
-    """None leaves it to helm's gate, where the planner is asked again with the real render before anything changes."""
-
-    key: Key
-
-
-@dataclass(frozen=True, slots=True)
-class ReadNeighbours(Need[tuple[Neighbour, ...]]):
+class ReadNeighbours(Costly[tuple[Neighbour, ...]]):
     """The other wanted releases on a key's cluster; with `everyone`, all others."""
 
     key: Key
@@ -53,7 +57,7 @@ class ReadNeighbours(Need[tuple[Neighbour, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
-class ReadContents(Need[tuple[str, ...]]):
+class ReadContents(Costly[tuple[str, ...]]):
     """The names of what is in one of a release's Namespaces or CRDs."""
 
     key: Key
@@ -61,19 +65,19 @@ class ReadContents(Need[tuple[str, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
-class FindRecords(Need[History]):
+class FindRecords(Costly[History]):
     """The release's records that are kept in another namespace than its own."""
 
     key: Key
 
 
 @dataclass(frozen=True, slots=True)
-class ReadManager(Need[Grip]):
+class ReadManager(Costly[Grip]):
     manager: Manager
 
 
 @dataclass(frozen=True, slots=True)
-class CheckAccount(Need[str | None]):
+class CheckAccount(Costly[str | None]):
     """Why a tenant's account cannot be used for a key, if that is so."""
 
     key: Key
@@ -96,27 +100,13 @@ class FileTouched(Need[bool]):
 
 
 @dataclass(frozen=True, slots=True)
-class CheckDrift(Need[tuple[Ref, ...]]):
-    """The objects that were changed outside Git."""
-
-    key: Key
-
-
-@dataclass(frozen=True, slots=True)
-class CheckHealth(Need[Health]):
+class CheckHealth(Costly[Health]):
     """With `causes`, the pods of a workload that is not ready are read too."""
 
     key: Key
     version: int
     causes: bool = False
     afresh: bool = False  # not from a watch
-
-
-@dataclass(frozen=True, slots=True)
-class AfterOvertaking(Need["Step | None"]):
-    """The planner's next step, with the real render, if the awaited revision were marked failed now."""
-
-    key: Key
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,19 +146,6 @@ class WaveActivity(Need[Activity]):
     limit: int | None  # of clusters that change at one time
 
 
-# Facts about one release that cost requests or a run of helm.
-Costly: TypeAlias = (
-    Inspect
-    | Render
-    | CheckDrift
-    | CheckHealth
-    | AfterOvertaking
-    | ReadNeighbours
-    | ReadContents
-    | FindRecords
-    | ReadManager
-    | CheckAccount
-)
 # Facts that cost a run of git.
 FromGit: TypeAlias = CompareCommits | FileTouched
 # Facts about many clusters, worked out once for all the keys that ask.

@@ -1,11 +1,15 @@
 """Keeps an older commit from deleting what a newer one made."""
 
+from collections.abc import Iterator
+
 from gitsync.model.cluster_state import LastCommit
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
+from gitsync.rules import approvals
+from gitsync.rules.changes import ChangeSet
 from gitsync.rules.facts import Ancestry
+from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
 
 
 def last_commit(s: Situation) -> LastCommit | None:
@@ -36,34 +40,37 @@ def to_remember(s: Situation) -> LastCommit:
     return LastCommit(s.snapshot.commit, other if order is Ancestry.UNKNOWN else None)
 
 
-def check_deletion(s: Situation, step: Step, *, needs_a_newer_commit: bool) -> Step:
+def deletes_newer_things(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
+    """Guards the deletions of any step but an uninstall."""
+    protected = approvals.protected(s, changes.lost)
+    if changes.deleted or protected:
+        yield from check_deletion(s, needs_a_newer_commit=bool(protected))
+
+
+def check_deletion(s: Situation, *, needs_a_newer_commit: bool) -> Iterator[Finding]:
     """Holds an uninstall or a protected deletion of an older commit, and warns of any other that may be older."""
     order, other = ancestry(s)
-    is_promoted = s.promotion and s.promotion.commit == s.snapshot.commit
+    is_promoted = s.controls.promotion and s.controls.promotion.commit == s.snapshot.commit
+    what = f"deletes objects, and the commit {s.snapshot.commit[:12]}"
     if order is Ancestry.OLDER and needs_a_newer_commit and not is_promoted:
-        consequence = "so it may not delete this without `gitsync promote`, whatever it approves"
-        return _hold(s, step, other, consequence)
-    if order is Ancestry.OLDER:
-        return step.warning(f"deletes objects, and the commit {s.snapshot.commit[:12]} is older than {other[:12]}")
-    if order is Ancestry.UNKNOWN:
-        return step.warning(
-            f"deletes objects, and the commit {s.snapshot.commit[:12]} is not known to follow {other[:12]}, which "
-            "the cluster had; check that this clone is whole and up to date"
-        )
-    return step
+        yield _hold(s, other, "so it may not delete this without `gitsync promote`, whatever it approves")
+    elif order is Ancestry.OLDER:
+        yield Finding.warning(f"{what} is older than {other[:12]}")
+    elif order is Ancestry.UNKNOWN:
+        cause = f"{what} is not known to follow {other[:12]}, which the cluster had"
+        yield Finding.warning(cause, "check that this clone is whole and up to date")
 
 
-def behind_the_last_holder(s: Situation, step: Step) -> Step | None:
+def behind_the_last_holder(s: Situation) -> Finding | None:
     """Holds every step of a standby that has taken over with an older commit. It may follow the wrong ref."""
     if not s.cluster_state.stood_by or s.mode.forecast:
         return None
     order, other = ancestry(s)
-    return _hold(s, step, other, "so this standby changes nothing") if order is Ancestry.OLDER else None
+    return _hold(s, other, "so this standby changes nothing") if order is Ancestry.OLDER else None
 
 
-def _hold(s: Situation, step: Step, newer: str, consequence: str) -> Step:
-    reason = (
-        f"the commit {s.snapshot.commit[:12]} is older than {newer[:12]}, which the cluster already has, "
-        f"{consequence}; check the ref, or push a new commit"
+def _hold(s: Situation, newer: str, consequence: str) -> Finding:
+    cause = (
+        f"the commit {s.snapshot.commit[:12]} is older than {newer[:12]}, which the cluster already has, {consequence}"
     )
-    return step.stopped(Action.HOLD, Code.OLDER_COMMIT, reason, Wake(commit=True))
+    return Finding.hold(Code.OLDER_COMMIT, cause, "check the ref, or push a new commit", wake=Wake(commit=True))

@@ -13,7 +13,7 @@ from gitsync.model.filters import Filters, matches
 from gitsync.model.ledger_entry import UNINSTALL
 from gitsync.model.release_input import NO_CHART_ID
 from gitsync.model.snapshot import Key
-from gitsync.rules import gates, ordered
+from gitsync.rules import gates, rollback
 from gitsync.rules.facts import Ancestry
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
@@ -51,7 +51,7 @@ class Request:
             return self._pause(s, blank)
         if self.verb == "resume":
             return self._resume(s)
-        about = {"kind": ControlKind(self.verb), "commit": s.snapshot.commit, "after": s.newest_version}
+        about = {"kind": ControlKind(self.verb), "commit": s.snapshot.commit, "after": s.observed.newest_version}
         build = {"rollback": self._rollback, "retry": self._retry, "promote": self._promote}[self.verb]
         return build(s, blank.model_copy(update=about))
 
@@ -70,9 +70,9 @@ class Request:
 
     def _resume(self, s: Situation) -> Order:
         globs = self._globs(s.key)
-        stopping = [c for c in s.controls if c.kind in (ControlKind.PAUSE, ControlKind.ROLLBACK) or c.force]
+        stopping = [c for c in s.controls.given if c.kind in (ControlKind.PAUSE, ControlKind.ROLLBACK) or c.force]
         if not stopping:
-            cure = "; remove suspend: true in Git" if s.suspended_in_git else ""
+            cure = "; remove suspend: true in Git" if s.desired.suspended_in_git else ""
             raise NothingToDo(f"is neither paused nor rolled back{cure}")
         wider = [control for control in stopping if not any(fnmatchcase(control.release, glob) for glob in globs)]
         narrowed = (control.model_copy(update={"resumed": (*control.resumed, *globs)}) for control in wider)
@@ -82,31 +82,31 @@ class Request:
     def _rollback(self, s: Situation, blank: Control) -> Order:
         if not (s.wanted and s.record and s.installed):
             raise NothingToDo("is not installed" if s.wanted else "is not wanted any more; restore it in Git")
-        if s.suspended_in_git:
+        if s.desired.suspended_in_git:
             raise GitsyncError("is suspended; remove suspend: true, and use `gitsync pause` in its place")
         is_behind = _is_behind(s)
         if is_behind and not self.revision:
             raise GitsyncError("has had a commit that is not in this repository; pull it, or name a revision with --to")
         tried = last.digest if (last := _last_by_gitsync(s)) else None
-        version = self.revision or ordered.last_good(s, s.digest or tried)
+        version = self.revision or rollback.last_good(s, s.desired.digest or tried)
         sound = {record.version: record for record in s.history if record.succeeded}
         if version not in sound:
             others = f"choose one of {listing(sound, 10)} with --to" if len(sound) > 1 else "revert it in Git"
             which = f"good revision {version}" if version else "good revision before what Git wants now"
             raise GitsyncError(f"has no {which}; {others}")
         target = sound[version]
-        wanted = (s.wanted.input.digest, s.digest) if s.wanted.input and not is_behind else ()
+        wanted = (s.wanted.input.digest, s.desired.digest) if s.wanted.input and not is_behind else ()
         digests = dict.fromkeys(filter(None, (*wanted, None if tried == target.digest else tried)))
         control = blank.model_copy(update={"revision": version, "digests": tuple(digests)})
         has_a_chart = target.chart_version and target.chart_id != NO_CHART_ID
         chart = f", chart {marks.version_in(target.chart_version or '')}" if has_a_chart else ""
         made = f" (from {target.commit[:7]}{chart})" if target.commit and target.by_gitsync else ""
-        if s.has_gone_back(control):
+        if s.controls.has_gone_back(control):
             return Order(f"stays at revision {version}{made}, which it runs already", (control,), is_behind=is_behind)
         return Order(f"goes back from revision {s.record.version} to {version}{made}", (control,), is_behind=is_behind)
 
     def _retry(self, s: Situation, blank: Control) -> Order:
-        if s.in_sync or s.is_forced:
+        if s.in_sync or s.controls.is_forced:
             if not self.force:
                 raise NothingToDo("is in sync; --force upgrades it all the same")
             return Order("is upgraded, although it is in sync", (blank.model_copy(update={"force": True}),))
@@ -115,10 +115,10 @@ class Request:
     def _promote(self, s: Situation, blank: Control) -> Order:
         if s.in_sync:
             raise NothingToDo("is in sync")
-        if s.wanted and not s.digest:
+        if s.wanted and not s.desired.digest:
             raise GitsyncError("cannot be promoted, since what is wanted of it cannot be read; see `gitsync status`")
         despite = gates.troubled_waves(s)
-        control = blank.model_copy(update={"digests": (s.digest or UNINSTALL,), "despite": despite})
+        control = blank.model_copy(update={"digests": (s.desired.digest or UNINSTALL,), "despite": despite})
         what = "is promoted" if s.wanted else "has its uninstall promoted"
         return Order(what + "".join(_despite(despite)), (control,))
 
@@ -134,6 +134,6 @@ def _last_by_gitsync(s: Situation) -> Record | None:
 def _is_behind(s: Situation) -> bool:
     """Whether the release was last deployed from a commit that we do not have, with something else than we want."""
     last = _last_by_gitsync(s)
-    if not (last and last.commit) or last.digest == s.digest or s.snapshot.commit.startswith(last.commit):
+    if not (last and last.commit) or last.digest == s.desired.digest or s.snapshot.commit.startswith(last.commit):
         return False
     return s.need(CompareCommits(s.snapshot.commit, last.commit)) is not Ancestry.FOLLOWS

@@ -1,30 +1,25 @@
-"""The wait between helm's end and a release's marks, and how it ends: ready, failed, or overtaken by a change."""
+"""Waiting on a revision's health: from helm's end until it is ready or has failed, and again while its wave soaks."""
 
-from dataclasses import replace
-
-from gitsync.base.text import duration, listing, timestamp
+from gitsync.base.text import duration, listing, one_line, timestamp
 from gitsync.model.cluster_state import History, RecordStatus
-from gitsync.model.codes import Action, Code
-from gitsync.model.ledger_entry import LedgerEntry
-from gitsync.objects import health
-from gitsync.rules import backoff, gates, revisions
-from gitsync.rules.facts import Health, Preview
-from gitsync.rules.needs import AfterOvertaking, CheckHealth, Inspect
+from gitsync.model.codes import Code
+from gitsync.model.ledger_entry import LedgerEntry, Soak
+from gitsync.model.snapshot import wave_of
+from gitsync.objects.health import HealthState
+from gitsync.rules import backoff, gates, pruning, revisions, waves
+from gitsync.rules.facts import Health
+from gitsync.rules.findings import Finding, Wake
+from gitsync.rules.needs import CheckHealth, Inspect, WaveProgress
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Step, Wake
+from gitsync.rules.steps import AfterOvertaking, MarkFailed, Step
 
 _SOONEST, _LATEST = 1.0, 10.0  # seconds between looks at objects that no watch covers
 _LATE = 60.0  # seconds after a deadline
+_WHILE_PODS_START = 5.0  # seconds between looks; a workload's status does not tell a slow pod from a broken one
+_REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
-def planned(s: Situation, step: Step, preview: Preview) -> Step:
-    """Notes on an install or upgrade whether it has objects to wait for, and whether helm does the waiting."""
-    awaits = s.options.wait and any(health.can_be_unready(ref, s.options) for ref in preview.objects)
-    in_helm = awaits and preview.has_post_hook and not step.no_hooks
-    return replace(step, awaits=awaits, waits_in_helm=in_helm, lingers=in_helm or (s.options.test and not awaits))
-
-
-def wait_or_give_up(s: Situation) -> Step | None:
+def wait_or_give_up(s: Situation) -> Step | Finding | None:
     """The step for an awaited revision, unless it is ready."""
     if not (s.awaited and (found := _health(s)).unready):
         return None
@@ -32,6 +27,8 @@ def wait_or_give_up(s: Situation) -> Step | None:
     if obstacle and obstacle.acts:
         s.need(Inspect(s.key))
         return overtaking(s)
+    if (prune := pruning.due(s)) and prune.acts:  # an old object can keep a new one from becoming ready
+        return prune
     deadline = _began(s, found) + s.options.timeout
     if s.now >= deadline or found.has_failed:
         return _never_ready(s, found)
@@ -40,13 +37,13 @@ def wait_or_give_up(s: Situation) -> Step | None:
     reason = f"revision {found.version} waits until {names} is ready, or else fails at {timestamp(deadline)}"
     if obstacle:
         wake, reason = wake.or_on(obstacle.wake), f"{reason}; the next change cannot start yet: {obstacle.reason}"
-    return s.step(Action.WAIT, Code.NOT_READY, reason, wake=wake)
+    return Finding.wait(Code.NOT_READY, reason, wake=wake)
 
 
 def overtaking(s: Situation) -> Step:
     assert s.record
     reason = f"revision {s.record.version} is not ready, and a newer change ends its wait; marked failed"
-    return s.step(Action.REPAIR, Code.OVERTAKEN, reason)
+    return s.step(MarkFailed, Code.OVERTAKEN, reason)
 
 
 def resumed(s: Situation) -> tuple[int, float] | None:
@@ -55,8 +52,8 @@ def resumed(s: Situation) -> tuple[int, float] | None:
     Returns the revision and that start, or None if the first deadline stands.
     """
     assert s.record
-    if s.entry.resumed and s.entry.resumed[0] == s.record.version:
-        return s.entry.resumed
+    if s.memory.resumed and s.memory.resumed[0] == s.record.version:
+        return s.memory.resumed
     is_long_over = s.now > s.record.changed + _health(s).clock_ahead + s.options.timeout + _LATE
     return (s.record.version, s.now) if is_long_over else None
 
@@ -74,7 +71,7 @@ def failed_history(s: Situation) -> History:
     if s.record.by_gitsync and s.record.previous:
         return revisions.as_if_failed(s.history, s.record.previous)
     # A rollback has the labels of what it copies, and a stored record may lack that label.
-    copied = s.entry.failure.good if s.entry.failure and not s.record.by_gitsync else None
+    copied = s.memory.failure.good if s.memory.failure and not s.record.by_gitsync else None
     good = copied or revisions.good_before(s.history, s.record.version)
     return revisions.as_if_failed(s.history, f"{good}.{RecordStatus.DEPLOYED}")
 
@@ -87,7 +84,7 @@ def with_failure(s: Situation, entry: LedgerEntry, message: str, now: float) -> 
         return entry
     can_go_back = s.record.by_gitsync and s.record.previous != "none"
     good = revisions.good_before(failed_history(s), version) if can_go_back else None
-    attempt = s.attempt_at(s.record.digest)  # what Git wants by now may be another, or unknown
+    attempt = s.desired.attempt_at(s.record.digest)  # what Git wants by now may be another, or unknown
     took_over = entry.took_over == version or s.options.take_ownership
     return backoff.after_failure(entry, attempt, message, now, version, good=good, took_ownership=took_over)
 
@@ -109,7 +106,7 @@ def _next_step(s: Situation) -> Step | None:
     if not s.input:
         return None
     if gate := gates.closed_gate(s):
-        return gate.stop(s)
+        return s.blocked(gate)
     s.need(Inspect(s.key))
     return s.need(AfterOvertaking(s.key))
 
@@ -124,4 +121,32 @@ def _never_ready(s: Situation, found: Health) -> Step | None:
         return None
     s.need(Inspect(s.key))
     late = "" if found.has_failed else f"; the timeout of {duration(s.options.timeout)} has passed"
-    return s.step(Action.REPAIR, Code.NEVER_READY, explained.reason + late)
+    return s.step(MarkFailed, Code.NEVER_READY, explained.reason + late)
+
+
+def watch_the_soak(s: Situation) -> tuple[Soak, Wake | None] | None:
+    """Checks the health of a release that soaks. Returns the ledger's note of that, and when to look again.
+
+    None if the release is not soaking.
+    """
+    if not (s.wanted and s.record and waves.is_soaking(s)):
+        return None
+    noted = waves.soak_noted(s) or Soak(revision=s.record.version)
+    health = s.need(CheckHealth(s.key, s.record.version, causes=True))
+    wake = next_look(s, health, s.record.since)
+    if health.state is HealthState.UNHEALTHY:
+        reason = noted.unhealthy or one_line(health.reason, _REASON_LENGTH)  # one write for each illness
+        return noted.model_copy(update={"unhealthy": reason}), wake
+    if health.state is HealthState.PROGRESSING:
+        return noted, wake.or_on(Wake(at=s.now + _WHILE_PODS_START))
+    if noted.unhealthy:  # this write wakes it once more, and by then the wave's sum has it
+        return Soak(revision=noted.revision, healthy_since=s.now), wake
+    rollout = s.wanted.rollout
+    progress = s.need(need := WaveProgress(s.key.release, waves.own_wave(s), leaving=False))
+    if progress.stopped or progress.behind or progress.unhealthy:
+        return noted, wake.or_on(Wake(summary=need))
+    if s.now < (until := progress.done_since + rollout[wave_of(rollout, s.cluster)].soak):
+        return noted, wake.or_on(Wake(at=until, summary=need))
+    if s.need(CheckHealth(s.key, s.record.version, causes=True, afresh=True)).unready:  # the watch has missed that
+        return noted, wake.or_on(Wake(at=s.now + 1))
+    return noted.model_copy(update={"passed": True}), None

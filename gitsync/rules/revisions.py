@@ -9,10 +9,11 @@ from gitsync.model.cluster_state import History, Record, RecordStatus, last_depl
 def unsettled(history: History) -> History:
     """The revisions that may have a part in the live objects: the last that was in sync, and all after it.
 
-    Of a release that has never been in sync, they begin with gitsync's first, or with the last deployed one.
+    Of a release that has never been in sync, they begin with the last deployed one, or with the one that gitsync's
+    first revision replaced.
     """
     verified = [record.version for record in history if record.was_in_sync]
-    ours = [record.version for record in history if record.fleet]
+    ours = [_replaced_by(record) for record in history if record.fleet]
     first = min(
         [*(verified[-1:] or ours[:1]), *(r.version for r in failed_in_a_row(history)), last_deployed(history).version]
     )
@@ -20,9 +21,10 @@ def unsettled(history: History) -> History:
     return tuple(record for record in history if record.version >= first and record.version not in taken_back)
 
 
-def is_settled(history: History) -> bool:
-    """Whether helm knows all that there is: no attempt has come after the revision that it compares with."""
-    return not history or (history[-1].status is RecordStatus.DEPLOYED and len(unsettled(history)) == 1)
+def _replaced_by(record: Record) -> int:
+    """The revision that was deployed until this one, or else its own number."""
+    version, _, status = (record.previous or "").partition(".")
+    return int(version) if status == RecordStatus.DEPLOYED and version.isdecimal() else record.version
 
 
 def failed_in_a_row(history: History) -> History:
@@ -60,8 +62,8 @@ def as_if_failed(history: History, restored: str | None) -> History:
     return (*earlier, replace(history[-1], status=RecordStatus.FAILED))
 
 
-def to_prune(history: History, max_history: int, going_back_to: int | None = None) -> list[Record]:
-    """The records to delete before one more revision is made, in a history that is not settled.
+def records_to_delete(history: History, max_history: int, going_back_to: int | None = None) -> list[Record]:
+    """The records to delete before one more revision is made.
 
     Helm would take the oldest. That can be the last good one, the only one that knows of a failed attempt's objects, or
     the proof that the release was never installed.
@@ -71,5 +73,7 @@ def to_prune(history: History, max_history: int, going_back_to: int | None = Non
     distinct = {record.digest: record.version for record in unsettled(history)}
     first_failure = [record.version for record in failed_in_a_row(history)[:1]]
     needed = {*distinct.values(), *first_failure, last_deployed(history).version, history[-1].version}
-    needed |= {good_before(history, history[-1].version) or 0, going_back_to or 0}
+    needed.add(going_back_to or 0)
+    if not history[-1].was_in_sync:
+        needed.add(good_before(history, history[-1].version) or 0)
     return [record for record in history if record.version not in needed][: max(len(history) + 1 - max_history, 0)]

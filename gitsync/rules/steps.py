@@ -1,136 +1,185 @@
-"""A step: the planner's answer for one key."""
+"""A step: the planner's answer for one key. There is one type for each thing that can be done, and `Blocked`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Self
 
+from gitsync.base.text import listing
+from gitsync.model.approval_yaml import HOW_TO_APPROVE, approval_text
 from gitsync.model.codes import Action, Code
-from gitsync.model.manifests import Ref
+from gitsync.model.ledger_entry import Failure
 from gitsync.model.schema import Approval
 from gitsync.model.snapshot import Key
-from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_text
-from gitsync.rules.facts import LiveObject
-from gitsync.rules.needs import Summary
-
-_ACTIVE = frozenset({Action.INSTALL, Action.UPGRADE, Action.HANDOFF, Action.UNINSTALL, Action.REPAIR})
+from gitsync.rules.changes import ChangeSet, Fate
+from gitsync.rules.findings import Finding, Severity, Wake
+from gitsync.rules.needs import Costly
 
 
-@dataclass(frozen=True, slots=True)
-class Wake:
-    """What makes a key worth another look. Any one of these is enough.
-
-    A change to the key's own records or ledger entry, to the objects whose health it has asked for, to its cluster, or
-    to the fleet always is, and is not listed.
-    """
-
-    at: float | None = None
-    keys: tuple[Key, ...] = ()  # a change to one of these
-    summary: Summary | None = None  # a new answer to this
-    commit: bool = False  # any new commit of the fleet's repository
-    sources: tuple[str, ...] = ()  # the end of a fetch of one of these,
-    fetched_since: float = 0  # which is started unless one has begun since then
-    objects: bool = False  # it waits for objects, which no watch covers; `at` is only when they are read again
-
-    def or_on(self, other: "Wake") -> "Wake":
-        """A wake that fires for either. It holds one summary and one set of sources, and prefers those of `self`."""
-        sooner = min(self, other, key=lambda wake: wake.at or float("inf"))
-        fetching = self if self.sources else other
-        return Wake(
-            sooner.at,
-            (*self.keys, *other.keys),
-            self.summary or other.summary,
-            self.commit or other.commit,
-            fetching.sources,
-            fetching.fetched_since,
-            sooner.objects,
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class Handover:
-    """An object that passes to another release, in place."""
-
-    ref: Ref
-    to: Key
-    profile: str
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Step:
     key: Key
-    action: Action
     code: Code
     reason: str
     profile: str | None = None
     previous_profile: str | None = None
-    keep: tuple[Ref, ...] = ()  # what helm would delete, and must not
-    approved_by: tuple[Approval, ...] = ()
-    deletes: tuple[Ref, ...] = ()  # what must be gone afterwards; gitsync deletes what helm does not
-    # Before helm changes anything:
-    recreates: tuple[LiveObject, ...] = ()  # deleted, for helm to make them again
-    clears: tuple[LiveObject, ...] = ()  # hooks of an earlier run, deleted likewise
-    makes_way: tuple[tuple[Ref, tuple[str, ...]], ...] = ()  # these mappings lose the fields that no manifest sets
-    gives: tuple[Handover, ...] = ()
-    takes: tuple[Ref, ...] = ()  # objects that exist, and become this release's
-    spared_crds: tuple[Ref, ...] = ()  # of crds/: another's, and so not applied
-    no_hooks: bool = False
-    waits_in_helm: bool = False  # since a hook is to run once the objects are ready
-    lingers: bool = False  # helm may wait long, for that, a hook, a test or a finalizer; so it holds no worker
-    awaits: bool = False  # after helm it has objects to wait for, so a later step marks it
-    warnings: tuple[str, ...] = ()
-    # For steps that do nothing yet:
-    then: "Step | None" = None  # what is delayed or held
-    approval: Approval | None = None  # the entry that would lift a hold
-    wake: Wake = field(default_factory=Wake)
+    action: Action = Action.REPAIR
+    changes: ChangeSet = field(default_factory=ChangeSet)
+    findings: tuple[Finding, ...] = ()  # those that do not stop it
+    lingers: bool = False  # helm may wait long, for a hook, a test or a finalizer; so it holds no worker
 
     @property
     def acts(self) -> bool:
-        return self.action in _ACTIVE
+        return True
+
+    @property
+    def then(self) -> "Step | None":
+        """The step that this one delays or holds."""
+        return None
+
+    @property
+    def wake(self) -> Wake:
+        return Wake()
+
+    @property
+    def approval(self) -> Approval | None:
+        """The entry of allowDelete that would lift a hold."""
+        return None
 
     @property
     def until(self) -> float | None:
-        """When the wait ends, if that is known. The time of an error's retry, or of a poll of objects, is no end."""
+        """When a wait ends, if that is known. The time of an error's retry, or of a poll of objects, is no end."""
         return None if self.action is Action.ERROR or self.wake.objects else self.wake.at
 
     @property
     def message(self) -> str:
         return self.reason + (HOW_TO_APPROVE + approval_text(self.approval) if self.approval else "")
 
-    def stopped(self, action: Action, code: Code, reason: str, wake: Wake | None = None) -> "Step":
-        """The step that delays or holds this one."""
-        return Step(self.key, action, code, reason, self.profile, self.previous_profile, then=self).woken(
-            wake or Wake()
-        )
+    @property
+    def warnings(self) -> list[str]:
+        return [found.message for found in self.findings if found.severity is Severity.WARNING]
 
-    def warning(self, *warnings: str) -> "Step":
-        """The step with these warnings added."""
-        return replace(self, warnings=(*self.warnings, *warnings))
+    def noting(self, *findings: Finding) -> Self:
+        return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
 
-    def held_for(self, code: Code, reason: str, **approval: Any) -> "Step":
-        """A hold on this step, with the entry of allowDelete that would lift it."""
-        entry = Approval.model_construct(release=str(self.key), **approval)
-        return replace(self.stopped(Action.HOLD, code, reason), approval=entry)
+    def blocked_by(self, finding: Finding) -> "Blocked":
+        return Blocked.of(self.key, finding, self.profile, self)
 
-    def woken(self, wake: Wake) -> "Step":
-        """The step with this wake in place of its own."""
-        return replace(self, wake=wake)
+    def making(self, changes: ChangeSet) -> Self:
+        """The step with this change set. Its reason names whatever a reader of the commit would not expect."""
+        passed_on = changes.having(Fate.PASSED_ON)
+        remarks = {
+            f"{heir.release_name} gets {{}}": [change.ref for change in passed_on if change.heir == heir]
+            for heir in dict.fromkeys(change.heir for change in passed_on if change.heir)
+        } | {
+            "deletes {}, left by an earlier revision": [c.ref for c in changes.having(Fate.DELETED) if c.is_leftover],
+            "takes over {}": [obj.ref for obj in changes.taken_over],
+            "deletes {} and makes it again, for an immutable field": [change.ref for change in changes.recreated],
+            "deletes the old hook {}": [hook.ref for hook in changes.hooks if hook.is_stale],
+        }
+        reason = "; ".join([self.reason, *(text.format(listing(refs)) for text, refs in remarks.items() if refs)])
+        return replace(self, reason=reason, changes=changes)
+
+    def guarded_by(self, *guards: Iterable[Finding]) -> "Step":
+        """The step with the guards' findings, or else what the first one that stops it makes of it.
+
+        Guards are generators, so a later one costs nothing if an earlier one stops the step.
+        """
+        step = self
+        for finding in (finding for guard in guards for finding in guard):
+            if finding.stops:
+                return step.blocked_by(finding)
+            step = step.noting(finding)
+        return step
 
 
-def guarded(step: Step, *guards: Callable[[Step], Step]) -> Step:
-    """Passes a step through guards, in order, until one stops it."""
-    for guard in guards:
-        if not (step := guard(step)).acts:
-            break
-    return step
+@dataclass(frozen=True)
+class Deploy(Step):
+    """An install or an upgrade."""
+
+    action: Action = Action.UPGRADE
+    no_hooks: bool = False
+    awaits: bool = False  # it has objects that have to become ready
+
+    @property
+    def leaves_work(self) -> bool:
+        """Whether a later step has to finish its revision."""
+        return self.awaits or bool(self.changes.deleted)
+
+
+@dataclass(frozen=True)
+class Prune(Step):
+    """Deletes what the newest revision has dropped."""
+
+
+@dataclass(frozen=True)
+class Finish(Step):
+    """Prunes, runs the tests, and marks the newest revision as in sync. A hand-off only needs the marks."""
+
+
+@dataclass(frozen=True)
+class MarkFailed(Step):
+    """Marks a revision as failed that helm calls deployed, and that has not become ready."""
+
+
+@dataclass(frozen=True)
+class Rollback(Step):
+    pass
+
+
+@dataclass(frozen=True)
+class Unlock(Step):
+    """Marks a revision as failed whose helm is gone."""
+
+
+@dataclass(frozen=True)
+class RepairDrift(Step):
+    pass
+
+
+@dataclass(frozen=True)
+class Orphan(Step):
+    """Takes the fleet's marks off a release, and leaves it running."""
+
+
+@dataclass(frozen=True)
+class Uninstall(Step):
+    action: Action = Action.UNINSTALL
+    no_hooks: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocked(Step):
+    """A wait, a hold, a conflict or an error. It does nothing."""
+
+    finding: Finding
+    delayed: Step | None = None
+    failure: Failure | None = None  # the back-off of an error that made no revision, which only this process knows
+
+    @classmethod
+    def of(cls, key: Key, finding: Finding, profile: str | None, delayed: Step | None = None) -> Self:
+        assert finding.code
+        previous, action = delayed.previous_profile if delayed else None, Action(finding.severity.value)
+        return cls(key, finding.code, finding.message, profile, previous, action, finding=finding, delayed=delayed)
+
+    @property
+    def acts(self) -> bool:
+        return False
+
+    @property
+    def then(self) -> Step | None:
+        return self.delayed
+
+    @property
+    def wake(self) -> Wake:
+        return self.finding.wake
+
+    @property
+    def approval(self) -> Approval | None:
+        return self.finding.approval
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
-    """An error that made no revision. It is remembered only by the process that met it."""
+class AfterOvertaking(Costly[Step | None]):
+    """The planner's next step, with the real render, if the awaited revision were marked failed now."""
 
-    step: Step  # the error
-    attempt: str
-    record_version: int | None  # the resourceVersion of the newest record afterwards
-    count: int
-    retry_at: float
-    controlled_at: float = 0  # the time of the newest control then; a newer one ends the back-off
+    key: Key

@@ -26,7 +26,7 @@ def succeeds(new: Situation, old: Situation, old_chart: str | None) -> bool:
         return True
     if not _in_the_same_change(new, old):
         return False
-    if new.wanted.profile == old.owner:
+    if new.wanted.profile == old.observed.owner:
         return True
     return new.wanted.input.chart.name == old_chart if new.wanted.input else new.wanted.fetching
 
@@ -45,7 +45,7 @@ def counterparts(s: Situation) -> tuple[str, ...]:
         names = {old.key.release_name for old in leaving(s) if _in_the_same_change(s, old)}
     else:
         names = {new.key.release_name for new in _newcomers(s) if _in_the_same_change(new, s)}
-    names.update(s.entry.counterparts)
+    names.update(s.memory.counterparts)
     return (_ANY,) if len(names) > _MOST_LISTED or _ANY in names else tuple(sorted(names))
 
 
@@ -59,10 +59,8 @@ def _newcomers(s: Situation) -> list[Situation]:
 def _in_the_same_change(new: Situation, old: Situation) -> bool:
     if not may_bear_on(new, old):
         return False
-    if {_ANY, new.key.release_name} & set(old.entry.counterparts) or {_ANY, old.key.release_name} & set(
-        new.entry.counterparts
-    ):
+    if any({_ANY, one.key.release_name} & set(other.memory.counterparts) for one, other in ((new, old), (old, new))):
         return True
     # A release that has had a newcomer beside it stays open to more, as a mistyped name may be put right.
-    old_is_open = old.entry.removed_at is None or bool(old.entry.counterparts)
-    return old_is_open and not new.entry.arrived
+    old_is_open = old.memory.removed_at is None or bool(old.memory.counterparts)
+    return old_is_open and not new.memory.arrived

@@ -11,8 +11,9 @@ from gitsync.rules.situation import Situation
 
 def may_bear_on(one: Situation, other: Situation) -> bool:
     """Whether `one` may take objects from `other`, or delay it. A tenant's release may only within its tenant."""
-    is_yet_to_be_won = other.wanted and other.owner and other.owning_tenant != other.tenant_name
-    return one.tenant_name is None or (one.tenant_name == other.tenant_name and not is_yet_to_be_won)
+    tenant, others_tenant = one.desired.tenant_name, other.desired.tenant_name
+    is_yet_to_be_won = other.wanted and other.observed.owner and other.observed.owning_tenant != others_tenant
+    return tenant is None or (tenant == others_tenant and not is_yet_to_be_won)
 
 
 def may_need_any(s: Situation, key: Key, refs: list[Ref]) -> bool:
@@ -33,7 +34,7 @@ def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbo
 
     def confined(neighbour: Neighbour) -> Neighbour:
         other = s.of(neighbour.key)
-        if neighbour.unknown and s.tenant_name not in (None, other.tenant_name):
+        if neighbour.unknown and s.desired.tenant_name not in (None, other.desired.tenant_name):
             neighbour = replace(neighbour, unknown="it cannot be read just now; ask whoever runs the platform")
         if may_bear_on(other, s) or neighbour.unread:
             return neighbour
@@ -49,5 +50,5 @@ def as_they_count(s: Situation, neighbours: Iterable[Neighbour]) -> list[Neighbo
 
 def _own_among(s: Situation, namespaces: set[str]) -> set[str]:
     """Those that are the release's own or its tenant's."""
-    tenant = s.snapshot.tenants.get(s.tenant_name or "")
+    tenant = s.snapshot.tenants.get(s.desired.tenant_name or "")
     return {name for name in namespaces - {""} if name == s.key.namespace or (tenant and tenant.has_namespace(name))}

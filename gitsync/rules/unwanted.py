@@ -31,19 +31,19 @@ def facing_uninstall(snapshot: Snapshot, cluster: str, state: ClusterState) -> I
 
 def count(s: Situation) -> int | None:
     """How many uninstalls its tenant, or the platform, faces with this one. None until every cluster has been tried."""
-    keys = s.need(CountUninstalls(s.tenant_name))
+    keys = s.need(CountUninstalls(s.desired.tenant_name))
     return None if keys is None else len(keys) + (s.key not in keys)
 
 
 def profiles(s: Situation) -> Set[str]:
     """The profiles that count for this key. For the platform's, tenants' do not: they would hide that all are gone."""
     everything = s.snapshot.profiles.keys()
-    return everything if s.identity else everything - s.snapshot.tenant_profiles.keys()
+    return everything if s.desired.identity else everything - s.snapshot.tenant_profiles.keys()
 
 
 def too_many(s: Situation) -> bool:
     """Whether its uninstall is one of too many. Once that is true for a key it stays true, however the count falls."""
-    return s.entry.held or not profiles(s) or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
+    return s.memory.held or not profiles(s) or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
 
 
 def removed_at(s: Situation) -> float | None:
@@ -52,8 +52,8 @@ def removed_at(s: Situation) -> float | None:
     Nothing is written while a cluster is suspended, so the release may have been wanted again unseen. Any change to the
     cluster's file therefore starts the delay afresh.
     """
-    since, commit = s.entry.removed_in, s.snapshot.commit
+    since, commit = s.memory.removed_in, s.snapshot.commit
     may_have_changed = since and since != commit and s.snapshot.fleet.delay
     if since and may_have_changed and s.need(FileTouched(s.snapshot.places[s.key.cluster,][0], since, commit)):
         return None
-    return s.entry.removed_at
+    return s.memory.removed_at

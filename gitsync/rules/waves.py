@@ -34,31 +34,33 @@ class Standing:
 
 
 def standing(s: Situation) -> Standing:
-    if s.trouble:
-        return Standing(s.trouble)
-    leaving = s.record and s.owner and not s.wanted and not left_running(s.snapshot, s.key, s.history)
+    if s.observed.trouble:
+        return Standing(s.observed.trouble)
+    leaving = s.record and s.observed.owner and not s.wanted and not left_running(s.snapshot, s.key, s.history)
     noted, is_unfinished = soak_noted(s), is_soaking(s)
     return Standing(
         synced_since=max(s.record.since, noted.healthy_since if noted else 0) if s.record and s.in_sync else None,
-        gone_since=None if leaving else s.entry.gone_at or 0,
+        gone_since=None if leaving else s.memory.gone_at or 0,
         halted=_halted(s),
         failed=s.failure is not None,
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
         busy=s.under_way,
         unhealthy=noted.unhealthy if noted and is_unfinished else None,
-        soaks_with=own_wave(s) if is_unfinished and (s.access.writing_since or s.access.other_holder) else (),
+        soaks_with=own_wave(s)
+        if is_unfinished and (s.observed.access.writing_since or s.observed.access.other_holder)
+        else (),
     )
 
 
 def _halted(s: Situation) -> Stop | None:
-    if s.suspended_in_git:
+    if s.desired.suspended_in_git:
         return Stop.SUSPENDED
-    return Stop.ROLLED_BACK if s.rollback else Stop.PAUSED if s.pause else None
+    return Stop.ROLLED_BACK if s.controls.rollback else Stop.PAUSED if s.controls.pause else None
 
 
 def soak_noted(s: Situation) -> Soak | None:
     """What the ledger says of the soak of the newest revision."""
-    noted = s.entry.soak
+    noted = s.memory.soak
     return noted if noted and s.record and noted.revision == s.record.version else None
 
 

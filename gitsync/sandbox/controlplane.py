@@ -7,14 +7,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import Api
-from gitsync.kube.config import Context
+from gitsync.kube.config import Context, write_kubeconfig
 from gitsync.sandbox.node import PretendNode
 from gitsync.sandbox.tools import bundle
 
@@ -56,6 +55,7 @@ class ControlPlane:
         }
         self.context: Context = {"cluster": server, "user": {"token": token}}
         self.api = Api(self.context)
+        self.kubeconfig = write_kubeconfig(self._folder / "kubeconfig", {"sandbox": self.context})
 
     def __enter__(self) -> "ControlPlane":
         try:
@@ -82,7 +82,7 @@ class ControlPlane:
         if self._workloads:
             self._spawn(
                 "kube-controller-manager",
-                f"--kubeconfig={self.api.kubeconfig}",
+                f"--kubeconfig={self.kubeconfig}",
                 f"--controllers={_CONTROLLERS}",
                 "--leader-elect=false",
                 "--secure-port=0",
@@ -155,13 +155,3 @@ class ControlPlane:
         with (self._folder / f"{program}.log").open("ab") as log:
             folder = self._programs if program == "etcd" else self._kubernetes
             self.processes[program] = process.start([str(folder / program), *flags], output=log)
-
-
-def write_kubeconfig(path: Path, contexts: Mapping[str, Context]) -> Path:
-    config: dict[str, Any] = {"apiVersion": "v1", "kind": "Config", "current-context": next(iter(contexts), "")}
-    config["contexts"] = [{"name": name, "context": {"cluster": name, "user": name}} for name in contexts]
-    for part in ("cluster", "user"):
-        config[f"{part}s"] = [{"name": name, part: context[part]} for name, context in contexts.items()]
-    path.touch(0o600)
-    path.write_text(json.dumps(config, indent=2))
-    return path

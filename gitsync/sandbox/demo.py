@@ -17,7 +17,7 @@ import click
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
-from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
 from gitsync.sandbox.session import NO_CONTAINERS, control_planes
 from gitsync.sandbox.tools import bundle
 

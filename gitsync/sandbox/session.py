@@ -11,7 +11,8 @@ import click
 
 from gitsync.base import process
 from gitsync.base.errors import GitsyncError
-from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
+from gitsync.sandbox.controlplane import ControlPlane
 from gitsync.sandbox.tools import bundle
 
 NO_CONTAINERS = "The API servers are real, but no containers run: a pretend node only reports pods as ready."

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gitsync.base.errors import Problem
+from gitsync.base.threads import AnswerCache
+from gitsync.engine.inspector import Inspector
 from gitsync.engine.observer import Observer
 from gitsync.engine.workspace import Workspace
 from gitsync.model import marks
@@ -11,12 +13,12 @@ from gitsync.model.cluster_state import ClusterState, LastCommit, Record, Record
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot, Wanted, as_marked
+from gitsync.release.base_commit_reader import BaseCommitReader
+from gitsync.rules.ledger import needed_later
 from gitsync.rules.needs import ReadValues
-from gitsync.rules.remember import needed_later
 from gitsync.rules.situation import Mode, Situation
 from gitsync.settings import Settings
 from gitsync.sources.git_history import Commits
-from gitsync.status.base_reader import BaseReader
 from gitsync.status.forecast import Forecaster, ShowProgress, to_plan
 from gitsync.status.plan import Plan
 
@@ -32,9 +34,10 @@ def plan_against_base(settings: Settings, workspace: Workspace, revision: str, p
     head = workspace.head()
     base = workspace.base(revision, head)
     fleet = ClustersAtBase(head, base, workspace.sources.commits)
-    reader = BaseReader(fleet.observer, fleet.installed, workspace.renderer)
+    reader = BaseCommitReader(fleet.installed, workspace.renderer)
     shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.all_labels)]
-    forecaster = Forecaster(fleet.observer, lambda _: reader, whole_way=True)
+    inspector = Inspector(reader, fleet.observer, AnswerCache())
+    forecaster = Forecaster(fleet.observer, lambda _: (inspector, reader.diffs), whole_way=True)
     forecasts = forecaster.look_at(fleet.situations(shard), settings.workers, progress)
     result = to_plan(head, forecasts, whole=len(shard) == len(head.clusters))
     warnings = [*result.warnings, *reader.warnings]

@@ -9,7 +9,7 @@ from gitsync.model.manifests import Json
 from gitsync.objects.health import HealthState
 from gitsync.status.overview import View
 from gitsync.status.plan import release_in
-from gitsync.status.rows import ARRIVED, State
+from gitsync.status.rows import ARRIVED, State, StatusRow
 
 
 class Kind(StrEnum):
@@ -27,7 +27,7 @@ class Cause:
     reason: str
     subjects: list[str] = field(default_factory=list)  # releases; or a cluster, a file or a source
     clusters: list[str] = field(default_factory=list)
-    row: Json | None = None  # of the first release
+    row: StatusRow | None = None  # of the first release
 
     def remembered(self) -> Json:
         """What it takes to tell later that this is over."""
@@ -92,22 +92,22 @@ def _of_the_fleet(view: View) -> Iterator[tuple[str, Cause]]:
             yield f"{Kind.BROKEN.name} {subject}", Cause(Kind.BROKEN, str(problem), [subject])
 
 
-def _troubles(row: Json) -> Iterator[tuple[Kind, str]]:
+def _troubles(row: StatusRow) -> Iterator[tuple[Kind, str]]:
     state, code = row["state"], row["code"]
     if state == State.FAILED or code == Code.RETRIES_EXHAUSTED:
-        yield Kind.FAILED, row["reason"]
+        yield Kind.FAILED, row["reason"] or ""
         return
     if state in (State.HELD, State.CONFLICT) and code != Code.ROLLOUT_STOPPED:  # what has stopped it is the cause
-        yield Kind.HELD, row["reason"]
+        yield Kind.HELD, row["reason"] or ""
     if state == State.DRIFTED:
-        yield Kind.DRIFTED, row["reason"]
+        yield Kind.DRIFTED, row["reason"] or ""
     if row["health"] == HealthState.UNHEALTHY and state != State.PROGRESSING:
-        yield Kind.UNHEALTHY, row["healthReason"]
+        yield Kind.UNHEALTHY, row["healthReason"] or ""
 
 
-def _is_well(kind: Kind, row: Json) -> bool:
+def _is_well(kind: Kind, row: StatusRow) -> bool:
     if kind is Kind.UNHEALTHY:
-        return bool(row["health"] == HealthState.HEALTHY)
+        return row["health"] == HealthState.HEALTHY
     if kind is Kind.DRIFTED:  # after a restart, its health is known once its objects have been checked
-        return bool(row["state"] == State.SYNCED and row["health"] != HealthState.UNKNOWN)
+        return row["state"] == State.SYNCED and row["health"] != HealthState.UNKNOWN
     return row["state"] in ARRIVED

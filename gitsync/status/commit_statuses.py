@@ -21,7 +21,7 @@ from gitsync.status.forges import Forge, ForgeError, Mark, Status
 from gitsync.status.overview import Overview, View
 from gitsync.status.plan import key_in
 from gitsync.status.replicas import Replicas
-from gitsync.status.rows import ARRIVED, RANK, State
+from gitsync.status.rows import ARRIVED, RANK, Stage, State, StatusRow
 
 _FINAL = (Mark.SUCCESS, Mark.OVERTAKEN)
 _MOST_NEW = 20  # commits of one push
@@ -81,14 +81,14 @@ class Statuses:
         new = [commit.id for commit in takewhile(lambda commit: commit.id not in told, recent)]
         if len(new) == len(recent):  # the first start, or a forced push: what has long arrived is left unmarked
             unsettled = {row["wantedCommit"] for row in view.rows if row["state"] not in (*ARRIVED, State.UNKNOWN)}
-            new = [*new[:1], *sorted(unsettled - {None, *new[:1], *told})[:_MOST_NEW]]
+            new = [*new[:1], *sorted(filter(None, unsettled - {*new[:1], *told}))[:_MOST_NEW]]
         known = (commit for commit, said in told.items() if not said or said[0] not in _FINAL)
         return [commit for commit in (*known, *reversed(new)) if self._refusals.get(commit, 0) < _MOST_REFUSALS]
 
     def _head(self, view: View) -> str:
         return self._engine.publisher.unloadable or view.snapshot.commit
 
-    def _status_of(self, commit: str, before: Status | None, view: View, rows: dict[Key, Json]) -> Status | None:
+    def _status_of(self, commit: str, before: Status | None, view: View, rows: dict[Key, StatusRow]) -> Status | None:
         blame, loaded = self._engine.sources.blame, view.snapshot.commit
         if file := self._broken_by(commit, view):
             return Status(Mark.FAILURE, f"{file} cannot be read")
@@ -115,11 +115,11 @@ class Statuses:
         files = (*snapshot.unreadable_profiles, *snapshot.unreadable_clusters)
         return next((file for file in files if blame.last_to_touch(file, snapshot.commit) == commit), None)
 
-    def _row_of_a_removal(self, key: Key, view: View) -> Json | None:
+    def _row_of_a_removal(self, key: Key, view: View) -> Stage | None:
         """A release that is to go has no row until it has been looked at, nor while its cluster has never been seen."""
         state = self._engine.clusters.state(key.cluster)
         is_there = state.trouble or key in facing_uninstall(view.snapshot, key.cluster, state)
-        return {"state": State.PROGRESSING, "code": None, "wave": None} if is_there else None
+        return {"state": State.PROGRESSING, "code": None, "until": None, "wave": None} if is_there else None
 
     def _until_the_next_update(self, commit: str) -> float:
         if not self._forge.shows_progress:
@@ -160,7 +160,7 @@ _WILL_NOT_ARRIVE = (State.FAILED, State.HELD, State.CONFLICT)
 _STARTING = (Code.CONNECTING, Code.FETCHING, Code.LEASE_HELD)
 
 
-def verdict(rows: Mapping[Key, Json | None], overtaken_by: str | None) -> Status:
+def verdict(rows: Mapping[Key, Stage | None], overtaken_by: str | None) -> Status:
     """`rows` are those of its changes that no later commit has replaced; None for a release that is gone.
 
     It names releases and codes, and never quotes a reason: statuses can be public.
@@ -183,33 +183,33 @@ def verdict(rows: Mapping[Key, Json | None], overtaken_by: str | None) -> Status
     return Status(Mark.PENDING, progress + _wait(key, behind[key]), str(key))
 
 
-def is_undecided(row: Json | None) -> bool:
+def is_undecided(row: Stage | None) -> bool:
     """Whether nothing is known yet of how the release fares, as just after a start."""
     if row and row["state"] == State.PROGRESSING:
-        return bool(row["code"] != Code.NOT_READY)
+        return row["code"] != Code.NOT_READY
     return bool(row and row["code"] in _STARTING)
 
 
-def _has_failed(row: Json) -> bool:
-    return bool(row["code"] == Code.ROLLED_BACK or (row["state"] in _WILL_NOT_ARRIVE and not _is_a_pause(row)))
+def _has_failed(row: Stage) -> bool:
+    return row["code"] == Code.ROLLED_BACK or (row["state"] in _WILL_NOT_ARRIVE and not _is_a_pause(row))
 
 
-def _is_a_pause(row: Json) -> bool:
+def _is_a_pause(row: Stage) -> bool:
     """Whether people have meant it to stop here. A rollout is also stopped by a canary that is paused."""
-    return bool(row["code"] in (Code.NEEDS_PROMOTION, Code.ROLLOUT_STOPPED))
+    return row["code"] in (Code.NEEDS_PROMOTION, Code.ROLLOUT_STOPPED)
 
 
-def _rank(row: Json) -> int:
+def _rank(row: Stage) -> int:
     return RANK[row["state"]]
 
 
-def _failure(row: Json) -> str:
+def _failure(row: Stage) -> str:
     if row["state"] == State.FAILED:
         return "failed"
     return "was rolled back" if row["code"] == Code.ROLLED_BACK else f"is held ({row['code']})"
 
 
-def _wait(key: Key, row: Json) -> str:
+def _wait(key: Key, row: Stage) -> str:
     if row["code"] == Code.SOAK and row["until"]:
         return f"; soaks until {row['until']}"
     if row["state"] == State.PROGRESSING or row["code"] in (Code.MAX_PARALLEL, *_STARTING):

@@ -63,7 +63,7 @@ def _release(key: Key, touched: Touched) -> Json:
         "does": touched.does,
         "control": rows.control_row(key.cluster, touched.stored[0]) if touched.stored else None,
         "step": {"action": step.action, "code": step.code, "reason": step.message} if step else None,
-        "deletes": [str(ref) for ref in (step.then or step).deletes] if step else [],
+        "deletes": [str(ref) for ref in (step.then or step).changes.deleted] if step else [],
     }
 
 

@@ -1,60 +1,49 @@
-"""From the planner's answers to a plan, whatever the releases are compared with."""
+"""Follows each key through the planner's steps without taking them, for `plan` and `status`. It decides nothing."""
 
 import contextlib
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import TypeAlias
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.logs import describe
 from gitsync.base.text import listing
-from gitsync.engine.observer import Gatherer, Observer
+from gitsync.engine.inspector import Inspector
+from gitsync.engine.observer import Observer
+from gitsync.model.approval_yaml import approval_text
 from gitsync.model.codes import Action, Code
-from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Snapshot, wave_of
 from gitsync.objects import diff
-from gitsync.rules import certainty, gates, objections
-from gitsync.rules.approval_yaml import approval_text
-from gitsync.rules.facts import Trial
-from gitsync.rules.needs import Missing, Render
-from gitsync.rules.outcome import MOST_STEPS, after
+from gitsync.release.reader import Reader
+from gitsync.rules import gates
+from gitsync.rules.after_a_step import MOST_STEPS, after
+from gitsync.rules.findings import Finding, Severity
+from gitsync.rules.joint_effects import Planned
+from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
-from gitsync.status import interplay
-from gitsync.status.interplay import Planned
 from gitsync.status.plan import Entry, Plan
 
 ShowProgress = Callable[[str], None]
-
-
-class StepReader(Gatherer, Protocol):
-    """A gatherer that can also say what a step would do."""
-
-    def changes_planned(self, s: Situation, step: Step) -> list[diff.Change]: ...
-
-    def other_writes(self, s: Situation, step: Step) -> Trial:
-        """What the server says of the writes that the planner has not asked about."""
-
-    def cluster_dependent(self, s: Situation) -> set[Ref]:
-        """The objects of the wanted release that depend on `lookup`."""
-
-    def drift_warning(self, s: Situation) -> Problem | None: ...
+Describe: TypeAlias = Callable[[Situation, Step], list[diff.ObjectDiff]]
 
 
 @dataclass
 class KeyForecast:
     s: Situation  # as it is now, with the facts that its first step needed
-    steps: list[Step] = field(default_factory=list)
-    planned: list[Planned] = field(default_factory=list)
+    planned: list[tuple[Planned, list[diff.ObjectDiff]]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     drift: Problem | None = None
 
-    def add(self, step: Step, planned: Planned | None = None) -> None:
-        self.steps.append(step)
-        self.planned.append(planned or Planned(Entry(step)))
+    @property
+    def steps(self) -> list[Step]:
+        return [planned.step for planned, _ in self.planned]
+
+    def add(self, s: Situation, step: Step, diffs: Iterable[diff.ObjectDiff] = ()) -> None:
+        self.planned.append((Planned(s, step), list(diffs)))
 
     def warn(self, step: Step, message: str) -> None:
         self.warnings.append(self.s.snapshot.problem_of_release(step.key, step.profile, f"{step.key} {message}"))
@@ -65,7 +54,7 @@ class Forecaster:
     """With `whole_way` it follows each key through all of its steps, and renders them. Otherwise it names the first."""
 
     observer: Observer
-    reader_for: Callable[[Situation], StepReader]
+    look_for: Callable[[Situation], tuple[Inspector[Reader], Describe]]
     whole_way: bool
 
     def look_at(self, situations: Iterable[Situation], workers: int, progress: ShowProgress) -> list[KeyForecast]:
@@ -73,7 +62,7 @@ class Forecaster:
         forecasts, open_ones = [], []
         for s in situations:
             with contextlib.suppress(Missing):
-                if planner.plan(s) is None and len(s.claims) < 2:
+                if planner.plan(s) is None and len(s.desired.claims) < 2:
                     forecasts.append(KeyForecast(s))
                     continue
             open_ones.append(s)
@@ -91,52 +80,28 @@ class Forecaster:
         try:
             self._follow(forecast)
         except Exception as error:
-            forecast.add(s.step(Action.ERROR, Code.FAILED, describe(error)))
+            forecast.add(s, s.blocked(Finding.error(Code.FAILED, describe(error))))
         for rival in planner.rivals(forecast.s):
-            forecast.add(rival)
+            forecast.add(forecast.s, rival)
         return forecast
 
     def _follow(self, forecast: KeyForecast) -> None:
         """Takes the steps in thought, as `sync` would take them, until one does nothing."""
-        reader = None if forecast.s.trouble else self.reader_for(forecast.s)
-        forecast.s, step = self.observer.ask(planner.plan, forecast.s, reader)
+        inspector, describe_step = (None, None) if forecast.s.observed.trouble else self.look_for(forecast.s)
+        forecast.s, step = self.observer.ask(planner.plan, forecast.s, inspector)
         s = forecast.s
-        forecast.drift = reader.drift_warning(s) if reader else None
-        for _ in range(MOST_STEPS):
-            if not (step and reader and self.whole_way):
-                return forecast.add(step) if step else None
-            step = self._add(forecast, s, step, reader)
-            if not step.acts:
+        forecast.drift = inspector.drift_warning(s) if inspector else None
+        while step and len(forecast.planned) < MOST_STEPS:
+            forecast.add(s, step, _diffs(forecast, s, step, describe_step) if describe_step and self.whole_way else ())
+            if not (step.acts and self.whole_way):
                 break
-            s, step = self.observer.ask(planner.plan, self.observer.ask(partial(after, step=step), s)[1], reader)
-        return None
-
-    def _add(self, forecast: KeyForecast, s: Situation, step: Step, reader: StepReader) -> Step:
-        """Adds a step to the plan, and returns it as it is once all its writes have been tried."""
-        becomes, is_first, trial = step.then or step, not forecast.steps, Trial()
-        changes = _changes(forecast, s, step, reader)
-        if becomes.acts and is_first and not certainty.waits_for_its_cluster(step):
-            trial = reader.other_writes(s, becomes)
-        if step.acts or (step.action is Action.WAIT and step.then):
-            _, checked = self.observer.ask(lambda s: objections.check(s, becomes, trial), s, reader)
-            step = replace(step, then=checked) if step.then and checked.acts else checked
-        entry = replace(_entry(s, step), changes=changes)
-        if becomes.acts:
-            entry = replace(entry, doubts=certainty.doubts(s, step, trial, is_first=is_first))
-        preview = s.known(Render(s.key))
-        if preview and s.wanted and becomes.action in (Action.INSTALL, Action.UPGRADE):
-            before_it, looked_up = gates.all_pending_dependencies(s), reader.cluster_dependent(s)
-            takes, under_quota = s.options.take_ownership, preview.trial.under_quota
-            forecast.add(step, Planned(entry, before_it, takes, looked_up, under_quota, preview.objects))
-        else:
-            forecast.add(step, Planned(entry))
-        return step
+            s, step = self.observer.ask(planner.plan, self.observer.ask(partial(after, step=step), s)[1], inspector)
 
 
-def _changes(forecast: KeyForecast, s: Situation, step: Step, reader: StepReader) -> list[diff.Change]:
+def _diffs(forecast: KeyForecast, s: Situation, step: Step, describe_step: Describe) -> list[diff.ObjectDiff]:
     becomes = step.then or step
     try:
-        changes = reader.changes_planned(s, becomes)
+        changes = describe_step(s, becomes)
     except GitsyncError as error:
         if step.code is not Code.DEPENDENCY:
             raise
@@ -149,14 +114,14 @@ def _changes(forecast: KeyForecast, s: Situation, step: Step, reader: StepReader
     return changes
 
 
-def _entry(s: Situation, step: Step) -> Entry:
+def _entry(s: Situation, step: Step, diffs: list[diff.ObjectDiff]) -> Entry:
     """The plan's line for a step. One that is only delayed shows as the action that it will become."""
     becomes, rollout = step.then or step, gates.rollout_of(s)
     staged = rollout and becomes.action in (Action.INSTALL, Action.UPGRADE, Action.UNINSTALL)
     wave = wave_of(rollout, s.cluster) + 1 if staged else None
-    if step.action is Action.WAIT and step.then:
-        return Entry(becomes.woken(step.wake), after=step.reason, wave=wave)
-    return Entry(step, wave=wave)
+    doubts = tuple(found.cause for found in step.findings if found.severity is Severity.UNVERIFIED)
+    entry = Entry(step, diffs, wave=wave, doubts=doubts if becomes.acts or doubts else None)
+    return replace(entry, step=becomes, delayed_by=step) if step.action is Action.WAIT and step.then else entry
 
 
 def idle_profiles(snapshot: Snapshot) -> list[Problem]:
@@ -193,15 +158,16 @@ def empty_waves(snapshot: Snapshot, profiles: Container[str | None]) -> list[Pro
 
 def to_plan(snapshot: Snapshot, forecasts: list[KeyForecast], errors: Iterable[Problem] = (), *, whole: bool) -> Plan:
     """Gathers the forecasts. `whole` says that every cluster was seen, so an unused approval is of no use."""
-    entries = list(interplay.together([planned for forecast in forecasts for planned in forecast.planned]))
+    planned = [pair for forecast in forecasts for pair in forecast.planned]
+    steps = planner.together([one for one, _ in planned])
+    entries = [_entry(one.s, step, diffs) for (one, diffs), step in zip(planned, steps, strict=True)]
     warnings = [warning for forecast in forecasts for warning in (*forecast.warnings, forecast.drift) if warning]
     warnings += idle_profiles(snapshot)
     warnings += empty_waves(snapshot, {entry.step.profile for entry in entries if entry.wave})
     if whole and not (
         snapshot.problems or snapshot.unread_tenants or any(entry.step.action is Action.ERROR for entry in entries)
     ):
-        steps = [step for forecast in forecasts for step in forecast.steps]
-        used = {approval for step in steps for approval in (step.then or step).approved_by}
+        used = {found.approval for step in steps for found in (step.then or step).findings}
         warnings += [
             Problem("fleet.yaml", None, f"allowDelete: {approval_text(approval)} approves nothing; remove it")
             for approval in snapshot.fleet.allow_delete

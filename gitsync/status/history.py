@@ -36,7 +36,7 @@ class LoggedRevision:
     rolled_back_to: int | None  # the record of one that has failed does not say
     failure: str | None
     commit: Commit | None  # that last changed what it was made from
-    changes: list[diff.Change] | None  # None if the revision before it is gone, or a record cannot be read
+    changes: list[diff.ObjectDiff] | None  # None if the revision before it is gone, or a record cannot be read
 
     @property
     def by_hand(self) -> bool:
@@ -94,7 +94,7 @@ def _blamed(key: Key, record: Record, history: History, blame: Blame) -> Commit 
     return blame.of([key], record.commit or "", before=made_at + _CLOCKS_DIFFER).get(key)
 
 
-def _only_paths(change: diff.Change) -> diff.Change:
+def _only_paths(change: diff.ObjectDiff) -> diff.ObjectDiff:
     hidden = (replace(field.without_values(), path=masked_path(field.path)) for field in change.fields)
     return replace(change, fields=tuple(dict.fromkeys(hidden)))
 

@@ -18,10 +18,9 @@ from gitsync.model.snapshot import Key, Snapshot
 from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 from gitsync.settings import Settings
-from gitsync.status import rows as status_rows
 from gitsync.status import shared_rows
 from gitsync.status.plan import cluster_problems
-from gitsync.status.rows import Findings
+from gitsync.status.rows import LastLook, StatusRow, control_row, status_document, status_row
 
 _MOST_EVENTS = 500
 
@@ -32,11 +31,11 @@ class View:
 
     snapshot: Snapshot
     troubles: dict[str, Trouble | None]
-    by_cluster: dict[str, list[Json]]
+    by_cluster: dict[str, list[StatusRow]]
     problems: tuple[Problem, ...]
 
     @property
-    def rows(self) -> list[Json]:
+    def rows(self) -> list[StatusRow]:
         return list(chain.from_iterable(self.by_cluster.values()))
 
 
@@ -46,7 +45,7 @@ class Overview:
     def __init__(self, engine: Callable[[], Engine]) -> None:
         self._engine = engine
         self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
-        self._rows: dict[str, tuple[object, list[Json]]] = {}
+        self._rows: dict[str, tuple[object, list[StatusRow]]] = {}
         self._served: tuple[Json, bytes] = {}, b""  # replaced whole, by any thread
 
     def view(self) -> View | None:
@@ -76,20 +75,18 @@ class Overview:
         for_the_page = {"unloadable": engine.publisher.unloadable, "repoFlags": _repo_flags(engine.settings)}
         if view is None:
             return (
-                status_rows.document(None, [], engine.publisher.problems)
-                | for_the_page
-                | {"events": [], "allowDelete": []}
+                status_document(None, [], engine.publisher.problems) | for_the_page | {"events": [], "allowDelete": []}
             )
         snapshot = view.snapshot
         errors = [*view.problems, *cluster_problems(snapshot, view.troubles)]
-        controls = (status_rows.control_row(*pair) for pair in engine.clusters.controls(snapshot))
-        document = status_rows.document(snapshot, view.rows, errors, engine.clusters.warnings(snapshot), controls)
+        controls = (control_row(*pair) for pair in engine.clusters.controls(snapshot))
+        document = status_document(snapshot, view.rows, errors, engine.clusters.warnings(snapshot), controls)
         approvals = list(map(approval_text, snapshot.fleet.allow_delete))
         return document | for_the_page | {"events": _events(engine, view), "allowDelete": approvals}
 
     def _rows_of(
         self, engine: Engine, snapshot: Snapshot, clusters: list[str]
-    ) -> Iterator[tuple[str, tuple[object, list[Json]]]]:
+    ) -> Iterator[tuple[str, tuple[object, list[StatusRow]]]]:
         results = engine.results
         # The bases first: what changes while the rows are made then shows as a change next time.
         bases = {
@@ -102,11 +99,9 @@ class Overview:
             keys.get(key.cluster, set()).add(key)
         blamed = engine.sources.blame.of(set().union(*keys.values()), snapshot.commit) if keys else {}
 
-        def row(key: Key) -> Json | None:
+        def row(key: Key) -> StatusRow | None:
             found = unsettled.get(key, ()), drift.get(key), results.health(key), results.checked_at(key)
-            return status_rows.row(
-                _situation(engine, snapshot, key), Findings(*found, key in outdated), blamed.get(key)
-            )
+            return status_row(_situation(engine, snapshot, key), LastLook(*found, key in outdated), blamed.get(key))
 
         for name in clusters:
             if name in keys:
@@ -121,7 +116,7 @@ def _situation(engine: Engine, snapshot: Snapshot, key: Key) -> Situation:
     """With the key's valuesFrom as last read, if it has been."""
     s = engine.observer.situation(key, snapshot)
     with contextlib.suppress(Missing):
-        s, _ = engine.observer.ask_memory(lambda s: s.digest, s)
+        s, _ = engine.observer.ask_memory(lambda s: s.desired.digest, s)
     return s
 
 

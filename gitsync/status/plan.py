@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from gitsync.base.errors import Problem
 from gitsync.base.text import listing, timestamp
+from gitsync.model.approval_yaml import approval_json
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.codes import Action, Code, Result, Verified
 from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key, Snapshot
-from gitsync.objects.diff import Change, Field
-from gitsync.rules.approval_yaml import approval_json
+from gitsync.objects.diff import Field, ObjectDiff
 from gitsync.rules.steps import Step
 
 OK, ERROR, NOT_CONVERGED = 0, 1, 3
@@ -19,8 +20,8 @@ OK, ERROR, NOT_CONVERGED = 0, 1, 3
 @dataclass(frozen=True, slots=True)
 class Entry:
     step: Step
-    changes: Sequence[Change] = ()
-    after: str | None = None
+    changes: Sequence[ObjectDiff] = ()
+    delayed_by: Step | None = None  # the wait that comes first
     wave: int | None = None
     result: Result | None = None
     error: str | None = None
@@ -84,12 +85,12 @@ class Plan:
                     yield self.snapshot.problem_of_release(step.key, step.profile, f"{step.key}: {warning}")
 
 
-def key_in(row: Json) -> Key:
+def key_in(row: Mapping[str, Any]) -> Key:
     """The key that a step, or a row of any other document, is about."""
     return Key(row["cluster"], row["namespace"], row["name"])
 
 
-def release_in(row: Json) -> str:
+def release_in(row: Mapping[str, Any]) -> str:
     """Its `namespace/name`."""
     return f"{row['namespace']}/{row['name']}"
 
@@ -103,12 +104,12 @@ def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None])
 
 
 def _step(entry: Entry, verified: Verified | None) -> Json:
-    step = entry.step
+    step, until = entry.step, (entry.delayed_by or entry.step).until
     optional = {
         "verified": verified,
-        "after": entry.after,
+        "after": entry.delayed_by and entry.delayed_by.reason,
         "wave": entry.wave,
-        "until": step.until and timestamp(step.until),
+        "until": until and timestamp(until),
         "allowDelete": step.approval and approval_json(step.approval),
         "result": entry.result,
         "error": entry.error,
@@ -125,7 +126,7 @@ def _step(entry: Entry, verified: Verified | None) -> Json:
     }
 
 
-def change_json(change: Change) -> Json:
+def change_json(change: ObjectDiff) -> Json:
     ref = change.ref
     return {
         "op": change.op,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitsync.base.text import count, listing, printable
+from gitsync.model.approval_yaml import HOW_TO_APPROVE, approval_lines
 from gitsync.model.manifests import Json
-from gitsync.rules.approval_yaml import HOW_TO_APPROVE, approval_lines
 from gitsync.status.plan import release_in
 from gitsync.status.plan_blocks import Block, Line, Rank, blocks
 

@@ -17,6 +17,7 @@ from gitsync.model.manifests import Json
 from gitsync.status import shared_rows
 from gitsync.status.follower import Follower
 from gitsync.status.overview import Overview, View
+from gitsync.status.rows import StatusRow
 
 _BETWEEN_WRITES = 1.0  # seconds, to one cluster
 _AFTER_A_REFUSAL = 60.0
@@ -108,7 +109,7 @@ class Replicas:
                         pauses.append(self._write_soon(name, watch, report))
         return min(pauses, default=None)
 
-    def _draft(self, cluster: str, rows: list[Json], events: list[Json]) -> Json:
+    def _draft(self, cluster: str, rows: list[StatusRow], events: list[Json]) -> Json:
         if self._drafts.get(cluster, (None,))[0] != (rows, events):
             self._drafts[cluster] = (rows, events), shared_rows.report_of(rows, events)
         return self._drafts[cluster][1]

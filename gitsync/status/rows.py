@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 from operator import itemgetter
+from typing import TypedDict
 
 from gitsync.base.errors import Problem
 from gitsync.base.text import timestamp
 from gitsync.model import marks
+from gitsync.model.approval_yaml import approval_text
 from gitsync.model.cluster_state import Record, RecordStatus
 from gitsync.model.codes import Action, Code
 from gitsync.model.control import Control
@@ -16,7 +18,6 @@ from gitsync.model.release_input import NO_CHART_ID
 from gitsync.model.snapshot import Snapshot, wave_of
 from gitsync.objects.health import HealthState
 from gitsync.rules import gates
-from gitsync.rules.approval_yaml import approval_text
 from gitsync.rules.facts import Health
 from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
@@ -69,7 +70,7 @@ _CURES: dict[Code | None, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class LastLook:
     """What the last look at a key has found."""
 
     steps: Sequence[Step] = ()
@@ -79,22 +80,55 @@ class Findings:
     is_due: bool = False  # what is wanted has changed since
 
 
-def row(s: Situation, found: Findings, wanted_by: Commit | None) -> Json | None:
+class Stage(TypedDict):
+    """How far a release has come."""
+
+    state: State
+    code: Code | None
+    until: str | None
+    wave: int | None
+
+
+class StatusRow(Stage):
+    """One release on one cluster. A dict, since it is published as JSON under these names."""
+
+    cluster: str
+    namespace: str
+    name: str
+    profile: str | None
+    reason: str | None
+    revision: int | None
+    chartVersion: str | None
+    commit: str | None
+    health: HealthState
+    healthReason: str | None
+    checkedAt: str | None
+    wantedCommit: str | None
+    wantedAuthor: str | None
+    wantedSubject: str | None
+    allowDelete: str | None
+    command: str | None
+
+
+def status_row(s: Situation, found: LastLook, wanted_by: Commit | None) -> StatusRow | None:
     """One release's line of the status. None for a key that is neither wanted nor ours."""
     if not (found.steps or s.wanted or (found.is_due and s.record)):
         return None
-    step = found.steps[0] if found.steps and (s.trouble or not found.is_due) else None
+    step = found.steps[0] if found.steps and (s.observed.trouble or not found.is_due) else None
     try:
         state, code, reason = _state(s, step, found.drift)
     except Missing:  # its valuesFrom has not been read yet
         state, code, reason = State.PROGRESSING, None, "queued"
     running = next((record for record in reversed(s.history) if record.status is RecordStatus.DEPLOYED), None)
     # A revision made by hand has inherited labels, which may describe anything.
-    labelled = running if running and (running.by_gitsync or s.entry.rollback == running.version) else None
+    labelled = running if running and (running.by_gitsync or s.memory.rollback == running.version) else None
     rollout = gates.rollout_of(s)
+    health, health_reason = _health(s, step, found.health)
     return {
-        **s.key._asdict(),
-        "profile": s.wanted.profile if s.wanted else s.owner,
+        "cluster": s.key.cluster,
+        "namespace": s.key.namespace,
+        "name": s.key.name,
+        "profile": s.wanted.profile if s.wanted else s.observed.owner,
         "state": state,
         "code": code,
         "reason": reason,
@@ -103,12 +137,13 @@ def row(s: Situation, found: Findings, wanted_by: Commit | None) -> Json | None:
         "chartVersion": _chart_version(labelled),
         "commit": labelled.commit if labelled else None,
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
-        **_health(s, step, found.health),
-        "checkedAt": timestamp(found.checked_at) if found.checked_at and not s.trouble else None,
-        "wantedCommit": wanted_by and wanted_by.id,
-        "wantedAuthor": wanted_by and wanted_by.author,
-        "wantedSubject": wanted_by and wanted_by.subject,
-        "allowDelete": step and step.approval and approval_text(step.approval),
+        "health": health,
+        "healthReason": health_reason,
+        "checkedAt": timestamp(found.checked_at) if found.checked_at and not s.observed.trouble else None,
+        "wantedCommit": wanted_by.id if wanted_by else None,
+        "wantedAuthor": wanted_by.author if wanted_by else None,
+        "wantedSubject": wanted_by.subject if wanted_by else None,
+        "allowDelete": approval_text(step.approval) if step and step.approval else None,
         "command": _command(s, state, code),
     }
 
@@ -135,22 +170,22 @@ def control_row(cluster: str, control: Control) -> Json:
     }
 
 
-def blame_of(release: Json) -> str | None:
+def blame_of(release: StatusRow) -> str | None:
     """The commit that last changed what is wanted of it, in words."""
     if not release["wantedCommit"]:
         return None
     return f'{release["wantedCommit"][:7]} "{release["wantedSubject"]}" by {release["wantedAuthor"]}'
 
 
-def has_a_problem(release: Json) -> bool:
-    return bool(release["state"] != State.SYNCED or release["health"] == HealthState.UNHEALTHY)
+def has_a_problem(release: StatusRow) -> bool:
+    return release["state"] != State.SYNCED or release["health"] == HealthState.UNHEALTHY
 
 
-def _health(s: Situation, step: Step | None, health: Health | None) -> Json:
+def _health(s: Situation, step: Step | None, health: Health | None) -> tuple[HealthState, str | None]:
     if not (health and s.record and health.version == s.record.version):
-        return {"health": HealthState.UNKNOWN, "healthReason": None}
+        return HealthState.UNKNOWN, None
     has_time_left = health.unready and step and step.code is Code.NOT_READY
-    return {"health": HealthState.PROGRESSING if has_time_left else health.state, "healthReason": health.reason or None}
+    return HealthState.PROGRESSING if has_time_left else health.state, health.reason or None
 
 
 def _chart_version(record: Record | None) -> str | None:
@@ -159,11 +194,11 @@ def _chart_version(record: Record | None) -> str | None:
 
 
 def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[State, Code | None, str | None]:
-    if s.failure and (s.busy or (step and step.code is Code.PENDING)):  # or each retry would silence an alert
+    if s.failure and (s.observed.busy or (step and step.code is Code.PENDING)):  # or each retry would silence an alert
         return State.FAILED, Code.PENDING, f"helm is running again, after: {s.failure.message}"
     if s.failure and step and step.code is Code.NOT_READY:
         return State.FAILED, step.code, f"{step.reason}; the last try failed: {s.failure.message}"
-    if s.busy:
+    if s.observed.busy:
         return State.PROGRESSING, None, "being applied"
     if step and step.acts and s.failure:
         return State.FAILED, step.code, f"to be tried again: {s.failure.message}"
@@ -176,9 +211,9 @@ def _state(s: Situation, step: Step | None, drift: Problem | None) -> tuple[Stat
     return (State.DRIFTED, Code.DRIFT, drift.message) if drift else (State.SYNCED, None, None)
 
 
-def document(
+def status_document(
     snapshot: Snapshot | None,
-    rows: Iterable[Json | None],
+    rows: Iterable[StatusRow | None],
     errors: Iterable[Problem],
     warnings: Iterable[Problem] = (),
     controls: Iterable[Json] = (),
@@ -209,12 +244,12 @@ def document(
     }
 
 
-def rollouts(releases: list[Json]) -> list[Json]:
+def rollouts(releases: list[StatusRow]) -> list[Json]:
     """Those under way: the wave that each has reached, and what it waits for."""
-    staged: dict[tuple[str, str, str], list[Json]] = {}
+    staged: dict[tuple[str, str, str], list[StatusRow]] = {}
     for release in releases:
         if release["wave"]:
-            staged.setdefault((release["profile"], release["namespace"], release["name"]), []).append(release)
+            staged.setdefault((release["profile"] or "", release["namespace"], release["name"]), []).append(release)
     found = []
     for (profile, namespace, name), members in sorted(staged.items()):
         behind = [member for member in members if member["state"] not in ARRIVED]
@@ -224,7 +259,7 @@ def rollouts(releases: list[Json]) -> list[Json]:
         found.append(
             {"profile": profile, "namespace": namespace, "name": name}
             | {
-                "waves": max(member["wave"] for member in members),
+                "waves": max(member["wave"] or 0 for member in members),
                 "done": len(members) - len(behind),
                 "total": len(members),
             }

@@ -6,12 +6,13 @@ The records, the ledger and Git are the same for all replicas. Only the holder k
 import json
 from collections import Counter
 from collections.abc import Iterable
+from typing import cast
 
 from gitsync.engine.engine import Engine
 from gitsync.model.manifests import Json
 from gitsync.objects.health import HealthState
 from gitsync.status.plan import release_in
-from gitsync.status.rows import ARRIVED, RANK, State
+from gitsync.status.rows import ARRIVED, RANK, State, StatusRow
 
 _FINE: Json = {
     "state": State.SYNCED,
@@ -22,13 +23,13 @@ _MOST_BYTES = 600_000  # of a ConfigMap's 1 MiB; the releases that are best off 
 _MOST_EVENTS = 40
 
 
-def report_of(rows: list[Json], events: Iterable[Json]) -> Json:
+def report_of(rows: list[StatusRow], events: Iterable[Json]) -> Json:
     """The report on one cluster's rows. It has only what differs from a release that is fine."""
     times = Counter(row["checkedAt"] for row in rows)
     fine = _FINE | {"checkedAt": times.most_common(1)[0][0] if times else None}
     releases, size = {}, 0
     for row in sorted(rows, key=lambda row: RANK[row["state"]]):
-        if differences := {field: row[field] for field in fine if row[field] != fine[field]}:
+        if differences := {field: value for field, value in row.items() if value != fine.get(field, value)}:
             if (size := size + len(json.dumps(differences)) + 200) > _MOST_BYTES:
                 break
             releases[release_in(row)] = differences | {"wantedCommit": row["wantedCommit"]}
@@ -44,16 +45,17 @@ def of_the_holder(engine: Engine, cluster: str) -> Json:
     return report if report.get("holder") == holder else {}
 
 
-def as_reported(rows: list[Json], report: Json) -> list[Json]:
+def as_reported(rows: list[StatusRow], report: Json) -> list[StatusRow]:
     """Lays the holder's report over our rows, except where the two have different commits, as just after a push."""
     if not report:
         return rows
     fine, releases = _FINE | {"checkedAt": report.get("checkedAt")}, report.get("releases", {})
 
-    def reported(row: Json) -> Json:
+    def reported(row: StatusRow) -> StatusRow:
         if (told := releases.get(release_in(row))) is None:
-            return row | fine if row["state"] in ARRIVED else row
-        is_understood = told.get("wantedCommit") == row["wantedCommit"] and told.get("state", State.SYNCED) in RANK
-        return row | {field: told.get(field, fine[field]) for field in fine} if is_understood else row
+            told, applies = {}, row["state"] in ARRIVED
+        else:
+            applies = told.get("wantedCommit") == row["wantedCommit"] and told.get("state", State.SYNCED) in RANK
+        return cast(StatusRow, row | {field: told.get(field, fine[field]) for field in fine}) if applies else row
 
     return list(map(reported, rows))

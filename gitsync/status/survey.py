@@ -8,26 +8,24 @@ from itertools import chain
 
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.threads import side_by_side
-from gitsync.engine import other_writes
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
-from gitsync.engine.describer import Describer
+from gitsync.engine.inspector import Inspector
+from gitsync.engine.memory import KeptFacts
 from gitsync.engine.observer import Observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.engine.workspace import Workspace
 from gitsync.kube.config import Kubeconfig
 from gitsync.model.filters import Filters, KeyFilter, matches
-from gitsync.model.manifests import Ref
 from gitsync.model.schema import DriftMode
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot
-from gitsync.observe.recollection import Recollection
+from gitsync.release.cluster_reader import ClusterReader
+from gitsync.release.describer import Describer
 from gitsync.rules import freshness
-from gitsync.rules.facts import Health, Trial
-from gitsync.rules.needs import Costly
+from gitsync.rules.facts import Health
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Step
 from gitsync.settings import Settings
-from gitsync.status.forecast import Forecaster, KeyForecast, ShowProgress
+from gitsync.status.forecast import Describe, Forecaster, KeyForecast, ShowProgress
 from gitsync.status.plan import cluster_problems
 
 
@@ -51,7 +49,7 @@ class Survey:
         self._settings = settings
         self._workspace = workspace
         self._kubeconfig: Kubeconfig | None = None
-        self._recollections: dict[Key, Recollection] = {}
+        self._kept_facts: dict[Key, KeptFacts] = {}
 
     @property
     def snapshot(self) -> Snapshot:
@@ -71,7 +69,7 @@ class Survey:
     ) -> list[KeyForecast]:
         """`check_drift` adds to the survey's own."""
         situations = self.situations(include, progress)
-        if doubts := [step.wake for step in map(freshness.chart_in_doubt, situations) if step]:
+        if doubts := [found.wake for found in map(freshness.chart_in_doubt, situations) if found]:
             for doubt in doubts:
                 self._workspace.sources.refresh(doubt.sources, doubt.fetched_since)
             self.load()
@@ -79,17 +77,17 @@ class Survey:
         if check_drift:
             situations = [replace(s, mode=replace(s.mode, check_drift=check_drift)) for s in situations]
         forecasts = self.look_at(situations, progress)
-        self._recollections = {found.s.key: facts for found in forecasts if (facts := Recollection.of(found.s))}
+        self._kept_facts = {found.s.key: facts for found in forecasts if (facts := KeptFacts.of(found.s))}
         return forecasts
 
     def look_at(self, situations: Iterable[Situation], progress: ShowProgress) -> list[KeyForecast]:
-        forecaster = Forecaster(self.observer, self._reader, self._whole_way)
+        forecaster = Forecaster(self.observer, self._look_for, self._whole_way)
         return forecaster.look_at(situations, self._settings.workers, progress)
 
     def health(self, situations: Iterable[Situation]) -> dict[Key, Health | None]:
         by_cluster: dict[str, dict[Key, Situation]] = {}
         for s in situations:
-            if not s.trouble:
+            if not s.observed.trouble:
                 by_cluster.setdefault(s.key.cluster, {})[s.key] = s
         with ThreadPoolExecutor(self._settings.workers) as pool:
             return dict(chain.from_iterable(pool.map(self._health_on, by_cluster, by_cluster.values())))
@@ -123,32 +121,17 @@ class Survey:
         return [*found.health.items(), *side_by_side(of_a_suspect, found.suspects)]
 
     def _with_earlier_facts(self, s: Situation) -> Situation:
-        if s.trouble or not (recollection := self._recollections.get(s.key)):
+        if s.observed.trouble or not (kept := self._kept_facts.get(s.key)):
             return s
-        return recollection.added_to(self.observer.with_input(s)) or s
+        return kept.added_to(self.observer.with_input(s)) or s
 
-    def _reader(self, s: Situation) -> "_LiveReader":
-        watch, renderer = self.clusters.connected[s.key.cluster], self._workspace.renderer
-        return _LiveReader(watch.inspector(s, renderer, self.observer), renderer, self._workspace.input_at)
+    def _look_for(self, s: Situation) -> tuple[Inspector[ClusterReader], Describe]:
+        inspector = self.clusters.connected[s.key.cluster].inspector(s, self._workspace.renderer, self.observer)
+        return inspector, Describer(inspector.reader, self._workspace.input_at).diffs
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)
         self.changed.set()
-
-
-class _LiveReader(Describer):
-    def gather(self, s: Situation, need: Costly) -> Situation:
-        return self.inspector.gather(s, need)
-
-    def other_writes(self, s: Situation, step: Step) -> Trial:
-        return other_writes.tried(s, step, self.inspector)
-
-    def cluster_dependent(self, s: Situation) -> set[Ref]:
-        assert s.input
-        return self.renderer.traits.cluster_dependent(s.input, self.inspector.rendered(s))
-
-    def drift_warning(self, s: Situation) -> Problem | None:
-        return self.inspector.drift_warning(s)
 
 
 def select(survey: Survey, filters: Filters, progress: ShowProgress) -> tuple[list[Situation], list[Problem]]:
@@ -156,7 +139,7 @@ def select(survey: Survey, filters: Filters, progress: ShowProgress) -> tuple[li
     survey.load()
     include = filters.keys(survey.snapshot)
     found = [s for s in survey.situations(include, progress) if s.wanted or s.record]
-    found = [s for s in found if filters.profile in (None, s.profile)]
+    found = [s for s in found if filters.profile in (None, s.desired.profile)]
     troubles = {name: trouble for name, trouble in survey.clusters.troubles().items() if trouble}
     errors = [
         survey.snapshot.problem_of_cluster(name, trouble.reason)
@@ -168,5 +151,5 @@ def select(survey: Survey, filters: Filters, progress: ShowProgress) -> tuple[li
         if not (may_be_unseen or any(matches(glob, s.key) for s in found)):
             of = f' of the profile "{filters.profile}"' if filters.profile else ""
             raise GitsyncError(f'no release{of} matches "{pattern}"; `gitsync status` lists them')
-    seen = (survey.observer.with_input(s) for s in found if not s.trouble)
+    seen = (survey.observer.with_input(s) for s in found if not s.observed.trouble)
     return sorted(seen, key=lambda s: s.key), errors

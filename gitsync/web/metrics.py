@@ -15,11 +15,10 @@ from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, HelmRan, StepTaken
 from gitsync.model.codes import Result
 from gitsync.model.control import ControlKind
-from gitsync.model.manifests import Json
 from gitsync.model.snapshot import SourceKind
 from gitsync.objects.health import HealthState
 from gitsync.status.overview import Overview
-from gitsync.status.rows import State, rollouts
+from gitsync.status.rows import State, StatusRow, rollouts
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
@@ -106,7 +105,7 @@ class Metrics:
             "rollout_until_timestamp_seconds", "When the next soak or back-off ends; 0 if none.", "profile", until
         )
 
-    def _counts(self, rows: list[Json], clusters: list[str]) -> list[GaugeMetricFamily]:
+    def _counts(self, rows: list[StatusRow], clusters: list[str]) -> list[GaugeMetricFamily]:
         """Counted again only when a row has changed."""
         basis, families = self._counted
         if basis != (rows, clusters):

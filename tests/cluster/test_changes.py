@@ -71,7 +71,7 @@ def test_release_changed_or_removed_while_queued_never_gets_its_old_version(flee
     reached, opened = threading.Event(), threading.Event()
 
     def keep_the_worker_busy(request):
-        if request.method == "POST" and b'"a-slow"' in request.body and "/configmaps" in request.path:
+        if request.method == "PATCH" and "/configmaps/a-slow" in request.path:
             reached.set()
             opened.wait()
 
@@ -94,20 +94,20 @@ def test_release_changed_or_removed_while_queued_never_gets_its_old_version(flee
 
 def test_push_that_arrives_while_values_are_being_prepared_is_seen_before_helm_runs(fleet, dev):
     """A slow sops stands for any slow preparation."""
-    gate = fleet.folder / "gate"
+    stalled = fleet.folder / "stalled"
     sops = fleet.folder / "bin" / "sops"
     sops.parent.mkdir()
-    sops.write_text(f'#!/bin/sh\ntouch {gate}\nwhile [ -e {gate} ]; do sleep 0.05; done\necho "greeting: old"')
+    sops.write_text(f'#!/bin/sh\ntouch {stalled}\nwhile [ -e {stalled} ]; do sleep 0.05; done\necho "greeting: old"')
     sops.chmod(0o755)
     fleet.write("slow.yaml", "sops: {mac: x}")
     fleet.profile(fleet.release(valuesFiles=["slow.yaml"]))
     fleet.push()
     daemon = fleet.daemon(PATH=f"{sops.parent}:{fleet.env['PATH']}")
-    daemon.until(gate.exists)
+    daemon.until(stalled.exists)
     fleet.profile(fleet.release(greeting="new"))
     commit = fleet.push()
     daemon.until(lambda: daemon.status()["commit"] == commit)
-    gate.unlink()
+    stalled.unlink()
     daemon.settles(commit)
     assert (dev.history(), dev.greeting()) == (["deployed"], "new")
 

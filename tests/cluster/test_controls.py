@@ -2,7 +2,8 @@
 
 import pytest
 
-from gitsync.sandbox.controlplane import free_port, write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
+from gitsync.sandbox.controlplane import free_port
 from tests.support.cluster import REFUSED, VOLUMES, blocked_hook, config_map, hook, rule, volume
 from tests.support.waiting import eventually
 

@@ -212,5 +212,5 @@ def test_uninstall_that_rbac_forbids_is_a_failure_and_is_finished_later(fleet, d
 @pytest.mark.extended
 def test_short_soak_loses_no_release(tmp_path):
     outcome = soak.run(tmp_path, faults=8, seed=1, kinds=soak.QUICK)
-    assert (outcome.lost, outcome.overlaps) == (0, 0)
+    assert (outcome.lost, outcome.overlaps, set(outcome.undeleted) - {"delete_ledger"}) == (0, 0, set())
     assert outcome.helms_killed and outcome.left_behind

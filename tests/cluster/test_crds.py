@@ -33,7 +33,6 @@ def test_crds_are_planned_applied_first_upgraded_and_never_deleted(fleet, dev, g
     paths = [field["path"] for change in fleet.plan().step["changes"] for field in change["fields"]]
     assert [path.partition("properties.spec.properties.")[2] or path for path in paths] == [
         "colour.type",
-        "colour.nullable",
         "spec.colour",
     ]
     fleet.sync()

@@ -135,7 +135,7 @@ def test_objects_of_kubectl_apply_are_adopted_and_lose_what_git_has_dropped(flee
     old = deployment("web", {"env": [{"name": "OLD", "value": "1"}, {"name": "BOTH", "value": "2"}]})
     fleet.objects("old.yaml", old, config_map("settings", old="1", both="2"))
     dev.ensure_namespace()
-    kubectl = [program("kubectl"), f"--kubeconfig={dev.api.kubeconfig}", f"--namespace={fleet.name}"]
+    kubectl = [program("kubectl"), f"--kubeconfig={dev.plane.kubeconfig}", f"--namespace={fleet.name}"]
     subprocess.run([*kubectl, "apply", *flags, "-f", fleet.work / "old.yaml"], check=True, env={"HOME": fleet.folder})
     dev.patch("settings", {"data": {"operators": "3"}})
     uids = dev.uid("web", "deployments"), dev.uid("settings")

@@ -26,7 +26,7 @@ def test_stray_field_of_a_crd_is_named_even_with_secret_values(fleet, dev, encry
     encrypt("greeting: private")
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, colour={"type": "string", "readOnly": True}))
     error = fleet.sync_app(valuesFiles=["secret.yaml"], expect=1).step["error"]
-    assert error.startswith(f"CustomResourceDefinition/widgets.{fleet.group} cannot be applied")
+    assert error.startswith(f"CustomResourceDefinition/widgets.{fleet.group} is invalid")
     assert error.endswith("colour.readOnly: field not declared in schema; mend the chart or its values")
 
 

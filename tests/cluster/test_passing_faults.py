@@ -60,7 +60,7 @@ def test_rollback_that_can_never_start_makes_way_for_a_newer_change(fleet, dev):
 
 
 def test_deletion_waits_while_a_neighbours_render_fails_for_a_passing_reason(fleet, dev):
-    fleet.conditions.timers["gitsync.rules.effect._LOOK_AGAIN"] = 0.2
+    fleet.conditions.timers["gitsync.rules.deletion_guards._LOOK_AGAIN"] = 0.2
     fleet.profile(fleet.release("a", objects=[config_map("moved")]))
     fleet.sync()
     uid, out_of_memory = dev.uid("moved"), fleet.folder / "out-of-memory"
@@ -142,7 +142,11 @@ def test_drift_repair_stops_when_the_lease_is_lost(fleet, dev):
         dev.patch(name, {"data": {"a": "edited"}})
 
     def lose_the_lease_at_the_first_write(request):
-        if request.method != "GET" and request.path.partition("?")[0].endswith(names) and "dryRun" not in request.path:
+        if (
+            "force=true" in request.path
+            and request.path.partition("?")[0].endswith(names)
+            and "dryRun" not in request.path
+        ):
             spec = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
             dev.patch(f"gitsync-{fleet.name}", {"spec": spec}, "leases", "kube-system")
             daemon.says("standing by")

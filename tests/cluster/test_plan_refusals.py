@@ -255,15 +255,16 @@ def test_error_that_only_the_real_render_meets_is_never_swallowed(fleet, dev):
     assert "a migration is in progress" in fleet.plan(expect=1).step["reason"]
 
 
-def test_render_without_lookup_is_marked_as_weaker(fleet, dev):
+def test_chart_that_insists_on_its_own_crds_is_rendered_with_lookup(fleet, dev):
     dev.ensure_namespace()
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
     insisting = (
         f'{{{{ if not (.Capabilities.APIVersions.Has "{fleet.group}/v1") }}}}{{{{ fail "no CRD" }}}}{{{{ end }}}}'
     )
-    fleet.write("charts/app/templates/check.yaml", insisting + '{{ $_ := lookup "v1" "Secret" "a" "b" }}')
+    looking = '{{ if not (lookup "v1" "Namespace" "" "default") }}{{ fail "no lookup" }}{{ end }}'
+    fleet.write("charts/app/templates/check.yaml", insisting + looking)
     plan = plan_of(fleet)
-    assert plan.step["verified"] == "render" and "rendered without `lookup`" in plan.json["notes"][0]
+    assert (plan.step["verified"], plan.json["notes"]) == ("server", [])
 
 
 def test_chart_that_needs_its_dependency_to_render_is_a_warning_and_a_broken_one_an_error(fleet, dev):

@@ -42,7 +42,7 @@ def test_volume_that_is_rendered_only_while_it_is_missing_is_held(fleet, dev, ad
     assert not dev.get(f"widgets.{fleet.group}", CRDS)
 
 
-def test_render_that_changes_once_the_crds_are_there_is_stopped_at_the_gate(fleet, dev):
+def test_render_that_changes_once_the_crds_are_there_is_stopped_at_the_post_renderer(fleet, dev):
     """No dry run can foresee it: the volume goes once `lookup` finds the CRD that this very upgrade applies."""
     found = f'lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "widgets.{fleet.group}"'
     fleet.write("charts/app/templates/pvc.yaml", f"{{{{- if not ({found}) }}}}\n{json.dumps(volume())}\n{{{{- end }}}}")
@@ -110,7 +110,7 @@ def test_helm_4_needs_no_dry_run(fleet, dev):
         assert fleet.helm_calls() == [f"{verb} app"]
 
 
-def test_chart_that_renders_nothing_passes_the_gate(fleet, dev):
+def test_chart_that_renders_nothing_passes_the_post_renderer(fleet, dev):
     fleet.write("charts/app/templates/all.yaml", "")
     fleet.profile(fleet.release())
     assert fleet.sync().steps == ["install not-installed app"]

@@ -96,4 +96,4 @@ def test_error_about_a_config_map_is_not_withheld(fleet, dev):
     fleet.profile(fleet.release(values={"objects": [config_map("data", number="5")]}))
     fleet.sync()
     fleet.profile(fleet.release(values={"objects": [config_map("data", number=5)]}))
-    assert "cannot unmarshal number" in fleet.sync(expect=1).errors
+    assert "data.number: expected string, got 5" in fleet.sync(expect=1).errors

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
 from tests.support.cluster import REFUSED
 from tests.support.gateway import gateway
 from tests.support.waiting import eventually

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import stored
+from tests.support.cluster import REFUSED
 from tests.support.stored import FLEET_NAME, FLEET_URL, SYNC
 
 _OF_BOTH = {
@@ -132,3 +133,16 @@ def test_records_of_helm_3_are_adopted_upgraded_rolled_back_and_uninstalled(flee
 def test_every_command_flag_and_field_is_still_offered(commit, fleet):
     offered = stored.what_is_offered(lambda *arguments: fleet.gitsync(*arguments, expect=None))
     assert lost(stored.answers_of(commit)["offered"], offered) == []
+
+
+def test_client_side_release_is_upgraded_and_rolled_back_with_no_new_pods(fleet, clusters):
+    dev, chart = clusters["dev"], (fleet.work / "charts/app/templates/all.yaml").read_text()
+    pods = dev.get("local", "deployments")["spec"]["template"]
+    for step in ("drops a field", "fails"):
+        ending = f"\n---\n{json.dumps(REFUSED)}" if step == "fails" else ""
+        fleet.write("charts/app/templates/all.yaml", chart.replace("  greeting:", f"  {step[:5]}:") + ending)
+        fleet.push()
+        fleet.gitsync(*SYNC, expect=1)  # also for the release that has always failed
+        assert list(dev.get("local")["data"]) == ["drops"]
+        assert dev.get("local", "deployments")["spec"]["template"] == pods
+    assert dev.history("local") == ["superseded", "superseded", "failed", "deployed"]

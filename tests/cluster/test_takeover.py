@@ -51,7 +51,7 @@ def apply_as(manager, cluster, objects, **metadata):
     flags = (
         ["--server-side", f"--field-manager={manager}"] if "kustomize" in manager else [f"--field-manager={manager}"]
     )
-    command = [program("kubectl"), f"--kubeconfig={cluster.api.kubeconfig}", "-n", cluster.namespace, "apply", *flags]
+    command = [program("kubectl"), f"--kubeconfig={cluster.plane.kubeconfig}", "-n", cluster.namespace, "apply", *flags]
     servers.run(*command, "-f-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}).encode())
 
 

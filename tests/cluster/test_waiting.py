@@ -177,12 +177,13 @@ def test_chart_with_a_post_hook_waits_inside_helm_and_outside_the_workers(fleet,
     fleet.profile(*map(with_a_hook, "abc"))
     fleet.push()
     daemon = fleet.daemon("--workers", "1", "--max-waiting", "2")
-    daemon.until(lambda: daemon.states().get("dev/c") == "max-waiting" and len(pods(dev)) == 2)
+    daemon.until(lambda: "max-waiting" in daemon.states().values() and len(pods(dev)) == 2)
+    first, second, last = sorted("abc", key=lambda name: daemon.states()[f"dev/{name}"] == "max-waiting")
     fleet.profile(*map(with_a_hook, "abc"), fleet.release("plain"))
     commit = fleet.push()
     daemon.until(lambda: daemon.states().get("dev/plain") == "synced")
-    assert (dev.history("a"), dev.history("c"), dev.get("after-a")) == (["pending-install"], [], None)
-    for name in "acb":
+    assert (dev.history(first), dev.history(last), dev.get(f"after-{first}")) == (["pending-install"], [], None)
+    for name in (first, last, second):
         annotate_pods(dev, {HOLD: None}, f"app={name}")
     daemon.settles(commit)
     assert all(dev.get(f"after-{name}") for name in "abc")

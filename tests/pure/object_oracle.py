@@ -102,7 +102,7 @@ class ObjectOracle:
         if not self.is_older():
             self.newest = self.world.head
         if step.acts:
-            assert not (self.world.stood_by and self.is_older()), "a standby applied an older commit"
+            assert not (self.world.lease.stood_by and self.is_older()), "a standby applied an older commit"
         if step.action == "uninstall":
             self.check_uninstall(step, name_of(step.key))
 
@@ -162,8 +162,10 @@ class ObjectOracle:
     def check_deletion(self, step, ref):
         name, content = name_of(step.key), self.world.content
         staying = {*self.wanted(), *({BY_HAND} & self.installed().keys())}
-        if step.code == "rollback":  # it may take back what the failed revision itself made
-            made_by_it = self.made_by.get(ref) == (name, len(self.installed()[name].history) - 1)
+        history = self.installed()[name].history
+        follows_a_rollback = step.code == "prune" and not history[-1].by_gitsync
+        if follows_a_rollback:  # it may take back what the failed revision itself made
+            made_by_it = self.made_by.get(ref) == (name, len(history) - 1)
             assert made_by_it, "a rollback deleted what is older than the failed revision"
             staying.discard(name)
         for other in staying:
@@ -178,7 +180,7 @@ class ObjectOracle:
         for other, release in self.installed().items():
             if other != name:
                 assert not contents_of(ref, refs_of(release.running["parts"])), "took a leaving release's objects along"
-        if ref == WIDGET and step.code != "rollback" and not content["approved"]:
+        if ref == WIDGET and not follows_a_rollback and not content["approved"]:
             unreadable = [spec for spec in self.wanted().values() if spec["chart"] == "typo"]
             assert not any(ref in refs_of(spec["parts"]) for spec in unreadable), "a typo made a move a deletion"
         if self.is_protected(ref):

@@ -1,31 +1,33 @@
-"""One cluster in memory, with objects in it, around the real loader, fact reader and planner.
+"""One cluster in memory, with objects in it, around the real loader, reconciler, inspector and change set.
 
-It does what helm and Kubernetes would: an upgrade or uninstall deletes whatever its manifest had, whoever needs it, and
-a Namespace or CRD takes its contents along. `object_oracle.py` judges each write and each deletion.
+It does what the applier, helm and Kubernetes would: a Namespace or CRD takes its contents along. `object_oracle.py`
+judges each write and each deletion.
 """
 
 import functools
+import itertools
 import json
 from dataclasses import replace
-from functools import partial
+from types import SimpleNamespace
 
-from gitsync import planner
 from gitsync.base.errors import GitsyncError
 from gitsync.base.threads import AnswerCache
-from gitsync.engine.fact_reader import FactReader, Revision
-from gitsync.engine.observer import Observer
+from gitsync.engine.inspector import Inspector
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
 from gitsync.model import manifests, marks
 from gitsync.model.cluster_state import Access, ClusterState, Record
-from gitsync.model.codes import Action, Code
+from gitsync.model.ledger_entry import Pruning
 from gitsync.model.release_input import Chart
 from gitsync.model.snapshot import Key, SourceState
 from gitsync.objects import parsing
-from gitsync.rules import backoff, deploy, older_commits
-from gitsync.rules.remember import remember
+from gitsync.release.reader import Reader, Revision
+from gitsync.rules import backoff, deploy, revisions
+from gitsync.rules.changes import Fate
 from gitsync.rules.situation import Mode
+from gitsync.rules.steps import Deploy, Finish, Rollback, Uninstall
 from tests.pure.object_oracle import BY_HAND, CRD, PARTS, RELEASES, ObjectOracle, contents_of, refs_of
+from tests.pure.simulated_daemon import SimulatedDaemon
 from tests.pure.simulation import DEPLOYED, FAILED, Files, Release
 
 KEYS = [Key("c", *name.split("/")) for name in (*RELEASES, BY_HAND)]
@@ -37,20 +39,19 @@ def render(parts):
     return replace(parsing.of_render(text, "n"), crds={CRD: PARTS["crd in crds/"]} if "crd in crds/" in parts else {})
 
 
-class Reader(FactReader):
-    def __init__(self, world, observer):
-        super().__init__(observer, AnswerCache())
+class WorldReader(Reader):
+    def __init__(self, world):
         self.world = world
 
     def revision(self, s, record):
         made_from = self.world.releases[s.key].values[record.version]
         return Revision(made_from["chart"], render(tuple(made_from["parts"])))
 
-    def rendered(self, s):
+    def rendered(self, s, again=False):
         return render(tuple(s.input.layers[0].values["parts"]))
 
-    def live(self, s, ref, like, metadata_only=True):
-        return self.world.objects.get(ref)
+    def live(self, s, objects, metadata_only=False):
+        return {ref: self.world.objects[ref] for ref in objects if ref in self.world.objects}
 
     def instances(self, s, crd, version):
         return [self.world.objects[ref] for ref in contents_of(CRD, self.world.objects)]
@@ -61,9 +62,10 @@ class ObjectWorld:
         self.now = 1000.0
         self.commits, self.head = {}, None  # each commit's parent and content
         self.objects, self.entries, self.releases = {}, {}, {key: Release() for key in KEYS}
-        self.last_commit, self.stood_by = None, False
+        self.last_commit, self.lease, self.made = None, SimpleNamespace(held=True, stood_by=False), itertools.count()
         self.files, self.loader, self.snapshot = Files(), Loader(), None
         self.oracle, self.log = ObjectOracle(self), []
+        self.daemon = SimulatedDaemon(self, ["c"], Mode())
 
     def time(self):
         return self.now
@@ -125,72 +127,81 @@ class ObjectWorld:
         histories = {key.release: tuple(release.history) for key, release in self.releases.items() if release.history}
         entries = {key.release: entry for key, entry in self.entries.items()}
         access = Access(writing_since=1)
-        return ClusterState(histories, entries, access=access, last_commit=self.last_commit, stood_by=self.stood_by)
+        return ClusterState(
+            histories, entries, access=access, last_commit=self.last_commit, stood_by=self.lease.stood_by
+        )
 
     state_if_connected = state
+
+    def inspector(self, observer):
+        return Inspector(WorldReader(self), observer, AnswerCache())
+
+    def note_commit(self, last):
+        self.last_commit = last
 
     # The daemon
 
     def work(self, key):
         self.now += 1
-        observer = Observer(self, lambda: self, Mode(), self)
-        observer.use(self.snapshot)
-        s, step = observer.ask(planner.plan, observer.situation(key), Reader(self, observer))
-        s, self.entries[key] = observer.ask(partial(remember, step=step), s)
-        if step:
-            self.last_commit = observer.ask(older_commits.to_remember, s)[1]
-            self.stood_by &= self.last_commit.commit != self.head
-            self.log.append(f"    {step.action} {key}: {step.reason}")
-            self.oracle.decided(step)
-        if step and step.code is Code.FAILED:
-            self.entries[key] = backoff.after_failure(self.entries[key], s.attempt, step.reason, self.now)
-        if step and step.acts:
-            self.apply(s, step)
+        if (step := self.daemon.look(key)) and not step.acts:
+            self.decided(step)
         return step
 
-    def apply(self, s, step):
-        release = self.releases[s.key]
-        for handover in step.gives:
-            self.objects[handover.ref] = manifests.with_marks(
-                self.objects[handover.ref], handover.to.release, "us/main"
-            )
-        if step.action is Action.UNINSTALL:
-            self.delete(step, refs_of(release.running["parts"]) - set(step.keep) | set(step.deletes))
+    def decided(self, step):
+        self.log.append(f"    {step.action} {step.key}: {step.reason}")
+        self.oracle.decided(step)
+
+    def apply(self, work):
+        s, step, release = work.s, work.step, self.releases[work.s.key]
+        self.decided(step)
+        for change in step.changes.having(Fate.PASSED_ON):
+            self.objects[change.ref] = manifests.with_marks(self.objects[change.ref], change.heir.release, "us/main")
+        if isinstance(step, Deploy | Rollback):  # as with the relay, these delete nothing
+            going = (change.live.uid for change in step.changes.having(Fate.DELETED))
+            work.remember(lambda entry: entry.but(pruning=Pruning.of(s.observed.newest_version + 1, going)))
+        else:
+            self.delete(step, set(step.changes.deleted))
+            work.remember(lambda entry: entry.but(pruning=None))
+        if isinstance(step, Uninstall):
             self.releases[s.key] = Release()
-        elif step.code is Code.ROLLBACK:
-            good, failed = release.history[s.rollback_target - 1], release.running
+        elif isinstance(step, Rollback):
+            good = release.history[s.rollback_target - 1]
             release.add(replace(good, version=len(release.history) + 1), release.values[good.version])
             self.write(step, render(tuple(release.running["parts"])).objects)
-            self.delete(step, refs_of(failed["parts"]) - refs_of(release.running["parts"]) - set(step.keep))
             release.set_status(DEPLOYED)
-        elif step.action in (Action.INSTALL, Action.UPGRADE):
+        elif isinstance(step, Deploy):
             self.deploy(s, step)
-        else:
-            self.delete(step, set(step.deletes))
+        elif isinstance(step, Finish):
             self.mark(s.key)
 
     def deploy(self, s, step):
         release, values = self.releases[s.key], s.input.layers[0].values
         good = max((record.version for record in s.history if record.status is DEPLOYED), default=None)
-        before = render(tuple(release.values[good or s.record.version]["parts"])).objects if s.record else {}
         after, version = render(tuple(values["parts"])), len(release.history) + 1
-        labels = {"fleet": "us", "profile": "main", "digest": s.digest, "revision": version}
+        labels = {"fleet": "us", "profile": "main", "digest": s.desired.digest, "revision": version}
+        labels["previous"] = revisions.previous_label(s.history, upgrade=s.observed.upgrades)
         release.add(Record(version, FAILED, self.now, **labels), values | {"chart": s.input.chart.name})
-        for ref in after.crds.keys() - set(step.spared_crds):
+        for ref in (crd.ref for crd in step.changes.crds if crd.fate is not Fate.KEPT):
             self.oracle.check_write(step, ref, after.crds[ref], from_crds_folder=True)
-            self.objects[ref] = after.crds[ref] | {"metadata": self.objects.get(ref, after.crds[ref])["metadata"]}
+            self.objects[ref] = after.crds[ref] | {"metadata": self.metadata(ref, after.crds[ref])}
         if not step.no_hooks:
             self.delete(step, after.hooks_replaced_on("install", "upgrade").keys())
         self.write(step, after.objects)
         if values["fails"]:
             facts = {"good": good, "took_ownership": deploy.may_have_older_objects(s, step)}
             self.entries[s.key] = backoff.after_failure(
-                self.entries[s.key], s.attempt, "no", self.now, version, **facts
+                self.entries[s.key], s.desired.attempt, "no", self.now, version, **facts
             )
             return
-        self.delete(step, before.keys() - after.objects.keys() - set(step.keep) | set(step.deletes))
         release.set_status(DEPLOYED)
-        self.mark(s.key)
+        if not step.leaves_work:
+            self.mark(s.key)
+
+    def metadata(self, ref, obj):
+        """What the object has, or gets as a new one."""
+        return (
+            self.objects[ref]["metadata"] if ref in self.objects else obj["metadata"] | {"uid": f"{next(self.made):08}"}
+        )
 
     def mark(self, key):
         records = self.releases[key].history
@@ -204,7 +215,9 @@ class ObjectWorld:
             self.oracle.check_write(step, ref, obj)
             # As helm leaves it: gitsync's own mark comes with a takeover, or once a revision has succeeded.
             was = manifests.annotations(self.objects.get(ref, {})).get(marks.OWNER)
-            self.objects[ref] = manifests.with_marks(obj, step.key.release, "us/main" if ref in step.takes else was)
+            obj = obj | {"metadata": obj["metadata"] | {"uid": self.metadata(ref, obj).get("uid", "by hand")}}
+            is_taken = step.changes.objects[ref].is_taken_over
+            self.objects[ref] = manifests.with_marks(obj, step.key.release, "us/main" if is_taken else was)
 
     def delete(self, step, refs):
         doomed = sorted(refs & self.objects.keys())

@@ -1,6 +1,7 @@
 """Judges the simulation's steps. It reads the files as written, and shares no snapshot, count or rule with gitsync."""
 
 from gitsync.model.snapshot import Key
+from gitsync.rules.changes import Fate
 
 CLUSTERS, NAMES = ("c0", "c1", "c2"), ("x", "y")
 KEYS = [Key(cluster, "n", name) for cluster in CLUSTERS for name in NAMES]
@@ -164,7 +165,9 @@ class Oracle:
         elif step.action in ("install", "upgrade"):
             left = values
             self.check_change(key, step.profile, values)
-        is_kept = left.get("volume") or any(ref.kind == "PersistentVolumeClaim" for ref in step.keep)
+        is_kept = left.get("volume") or any(
+            c.ref.kind == "PersistentVolumeClaim" for c in step.changes.having(Fate.KEPT)
+        )
         if release.running.get("volume") and not is_kept and not cluster.get("deleting"):
             assert approved, "deleted a volume without approval"
 

@@ -1,14 +1,14 @@
-"""A fleet in memory around the real loader, observer and planner. `oracle.py` judges each step."""
+"""A fleet in memory around the real loader and the real reconciler. `oracle.py` judges each step."""
 
 import hashlib
 import json
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import SimpleNamespace
 
 from gitsync import planner
 from gitsync.base.errors import GitsyncError
-from gitsync.engine.observer import Observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
 from gitsync.mirror import FOLDER, Entry, Tree
@@ -20,14 +20,15 @@ from gitsync.model.manifests import Ref
 from gitsync.model.release_input import Chart
 from gitsync.model.snapshot import SourceState
 from gitsync.objects.health import Unready
-from gitsync.rules import backoff, ordered, readiness, revisions, soak
-from gitsync.rules.facts import Health, Inspection, LiveObject, Preview
-from gitsync.rules.needs import CheckHealth, ReadNeighbours, Render
+from gitsync.rules import backoff, readiness, revisions
+from gitsync.rules.after_a_step import after
+from gitsync.rules.changes import Change, ChangeSet, CompareStored, CompareWanted, Fate, Verb
+from gitsync.rules.facts import Health, Inspection, LiveObject
+from gitsync.rules.needs import CheckHealth, ReadNeighbours
 from gitsync.rules.orders import NothingToDo, Request
-from gitsync.rules.outcome import after
-from gitsync.rules.remember import remember
 from gitsync.rules.situation import Mode
 from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, MAX_UNINSTALLS, ROOT, STALE, TEAM, Oracle
+from tests.pure.simulated_daemon import SimulatedDaemon
 
 MAP, VOLUME = Ref("", "ConfigMap", "n", "map"), Ref("", "PersistentVolumeClaim", "n", "data")
 POD_SECONDS = 20
@@ -100,7 +101,9 @@ class World:
         self.controls = dict.fromkeys(CLUSTERS, ())
         # What the daemon has.
         self.files, self.loader, self.fetched, self.states, self.snapshot = Files(), Loader(), {}, {}, None
-        self.running, self.setbacks, self.asleep = {}, {}, {}
+        self.running, self.asleep, self.crash = {}, {}, None
+        self.lease = SimpleNamespace(held=True, stood_by=False)
+        self.daemon = SimulatedDaemon(self, CLUSTERS, Mode(pending_timeout=STALE))
         self.oracle = Oracle(self)
         self.fetch(ROOT, TEAM)
 
@@ -139,7 +142,8 @@ class World:
 
     def restart(self):
         """Its helm processes die with it."""
-        self.loader, self.running, self.setbacks, self.asleep = Loader(), {}, {}, {}
+        self.loader, self.running, self.asleep = Loader(), {}, {}
+        self.daemon = SimulatedDaemon(self, CLUSTERS, self.daemon.mode)
         self.fetched.pop(TEAM, None)
         self.oracle.restarted()
         self.fetch(ROOT, TEAM)
@@ -170,28 +174,31 @@ class World:
 
     state_if_connected = state
 
+    def inspector(self, observer):
+        return SimpleNamespace(gather=self.gather, reader=None, drift_warning=lambda s: None)
+
     def gather(self, s, need):
+        release = self.releases[s.key]
         if isinstance(need, ReadNeighbours):  # here releases share nothing; in `object_world.py` they do
             return s.knowing(need, ())
-        if isinstance(need, Render):
-            return s.knowing(need, Preview(frozenset(_objects(_values(s)))))
-        release = self.releases[s.key]
+        if isinstance(need, CompareWanted):
+            return s.knowing(need, writing(Verb.UPGRADE, _objects(_values(s))))
+        if isinstance(need, CompareStored):
+            objects = _objects(release.values[s.rollback_target]) if need.verb is Verb.ROLLBACK else ()
+            return s.knowing(need, writing(need.verb, objects))
         if isinstance(need, CheckHealth):
             return s.knowing(need, Health(need.version, () if release.is_ready(self.now) else (Unready(MAP, "slow"),)))
         values = release.values[s.record.copy_of or s.record.version]
         objects = tuple(LiveObject(ref, release.annotation, api_version="v1") for ref in _objects(values))
-        good = _objects(release.values[s.rollback_target]) if s.rollback_target else ()
-        return s.knowing(need, Inspection("app", objects, objects, frozenset(good)))
+        return s.knowing(need, Inspection("app", objects, objects))
+
+    def note_commit(self, last):
+        """All commits are one here; in `object_world.py` they are not."""
+
+    def discard(self, cluster, spent):
+        self.controls[cluster] = tuple(one for one in self.controls[cluster] if one not in spent)
 
     # The daemon
-
-    def observer(self):
-        observer = Observer(self, None, Mode(pending_timeout=STALE), self)
-        observer.use(self.snapshot)
-        return observer
-
-    def decide(self, key, observer):
-        return observer.ask(planner.plan, replace(observer.situation(key), setback=self.setbacks.get(key)), self)
 
     def work(self, key, crash=None):
         """One step. `crash` is where the daemon dies, "in helm" or "before marks"; or "slow", if helm only starts.
@@ -204,24 +211,26 @@ class World:
         if key.cluster not in self.snapshot.clusters:
             return None
         self.now += 1
-        observer = self.observer()
-        s, step = self.decide(key, observer)
-        self.check_wake(s, step, observer)
-        self.oracle.looked_at(key)
-        s, self.entries[key] = observer.ask(partial(remember, step=step), s)
-        spent = observer.ask(ordered.spent, s)[1]
-        self.controls[key.cluster] = tuple(one for one in self.controls[key.cluster] if one not in spent)
-        if not (step and step.acts) and (soaking := observer.ask(soak.watch, s, self)[1]):
-            self.entries[key] = self.entries[key].but(soak=soaking[0])
+        (wake, before), self.crash = self.asleep.pop(key, (None, None)), crash
+        self.slept_on = wake and not (wake.at and wake.at <= self.now) and self.waited_for(key, wake) == before
+        step = self.daemon.look(key)
+        if step is None:
+            assert not self.slept_on, "nothing would have woken it"
+        if not (step and step.acts):
+            self.oracle.looked_at(key)
         if step and not step.acts:
-            self.asleep[key] = step.wake, self.waited_for(key, step.wake, observer)
-        if step and step.acts:
-            self.oracle.check(step, _values(s) if s.input else None)
-            if self.apply(s, step, crash):
-                self.check_forecast(s, step, observer)
+            self.asleep[key] = step.wake, self.waited_for(key, step.wake)
         return step
 
-    def apply(self, s, step, crash):
+    def apply(self, work):
+        s, step = work.s, work.step
+        assert not self.slept_on, "nothing would have woken it"
+        self.oracle.looked_at(s.key)
+        self.oracle.check(step, _values(s) if s.input else None)
+        if self.carry_out(s, step, self.crash):
+            self.check_forecast(s, step)
+
+    def carry_out(self, s, step, crash):
         """Does what helm and the applier would. True if the step was carried through, and succeeded."""
         release = self.releases[s.key]
         if step.action is Action.UNINSTALL:
@@ -244,8 +253,8 @@ class World:
             release.set_status(DEPLOYED)
         elif step.action in (Action.INSTALL, Action.UPGRADE):
             version = len(release.history) + 1
-            labels = {"fleet": "us", "profile": s.profile, "digest": s.digest, "revision": version}
-            labels["previous"] = revisions.previous_label(s.history, upgrade=s.upgrades)
+            labels = {"fleet": "us", "profile": s.desired.profile, "digest": s.desired.digest, "revision": version}
+            labels["previous"] = revisions.previous_label(s.history, upgrade=s.observed.upgrades)
             release.add(Record(version, RecordStatus.PENDING_UPGRADE, self.now, **labels), _values(s))
             if crash == "slow":
                 self.running[s.key] = s, step
@@ -267,7 +276,7 @@ class World:
             good = max((record.version for record in s.history if record.status is DEPLOYED), default=None)
             entry = self.entries.get(s.key, NO_ENTRY)
             self.entries[s.key] = backoff.after_failure(
-                entry, s.attempt, "no", self.now, len(release.history), good=good
+                entry, s.desired.attempt, "no", self.now, len(release.history), good=good
             )
             self.oracle.failed(s.key)
         else:
@@ -279,19 +288,18 @@ class World:
     def mark(self, s):
         release = self.releases[s.key]
         assert release.is_ready(self.now), "marked what is not ready"
-        release.annotation, release.by_hand_only = f"us/{s.profile}", False
+        release.annotation, release.by_hand_only = f"us/{s.desired.profile}", False
         last = release.history[-1]
         since = last.since if last.marked == last.version else self.now
-        marks = {"fleet": "us", "profile": s.profile, "revision": last.version, "marked": last.version}
+        marks = {"fleet": "us", "profile": s.desired.profile, "revision": last.version, "marked": last.version}
         release.history[-1] = replace(last, since=since, **marks)
 
     def uninstall(self, s, step, crash):
         release = self.releases[s.key]
         if self.delete_hooks_fail:
-            error = step.stopped(Action.ERROR, Code.FAILED, "its hook failed")
-            self.setbacks[s.key] = backoff.after_error(s, error, tuple(release.history), self.now)
             self.oracle.refused_at[s.key] = self.now
-        elif crash:
+            raise GitsyncError("its hook failed")
+        if crash:
             release.history[-1] = replace(release.history[-1], status=RecordStatus.UNINSTALLING, changed=self.now)
         else:
             self.releases[s.key] = Release()
@@ -317,7 +325,7 @@ class World:
         if key.cluster in self.unreachable or key.cluster not in self.snapshot.clusters:
             return
         self.now += 1
-        observer, request = self.observer(), Request(verb, Filters((str(key),)), **arguments)
+        observer, request = self.daemon.observer(), Request(verb, Filters((str(key),)), **arguments)
         try:
             _, order = observer.ask(partial(request.order, by="someone", now=self.now), observer.situation(key))
         except (NothingToDo, GitsyncError):
@@ -333,10 +341,10 @@ class World:
 
     # What the engine and `plan` rely on
 
-    def waited_for(self, key, wake, observer):
+    def waited_for(self, key, wake):
         """All that would have the scheduler look at this key again, apart from its timer."""
         keys = [(other.cluster in self.unreachable, self.seen(other)) for other in (key, *wake.keys)]
-        summary = wake.summary and observer.sum_up(wake.summary)
+        summary = wake.summary and self.daemon.observer().sum_up(wake.summary)
         return self.snapshot.serial, keys, summary, [self.snapshot.sources.get(name) for name in wake.sources]
 
     def seen(self, key):
@@ -347,14 +355,10 @@ class World:
         entry = self.entries.get(key, NO_ENTRY)
         return tuple(release.history), entry, key in self.running, release.is_ready(self.now), controls
 
-    def check_wake(self, s, step, observer):
-        wake, before = self.asleep.pop(s.key, (None, None))
-        if wake and (step is None or step.acts) and not (wake.at and wake.at <= self.now):
-            assert self.waited_for(s.key, wake, observer) != before, "nothing would have woken it"
-
-    def check_forecast(self, s, step, observer):
+    def check_forecast(self, s, step):
+        observer = self.daemon.observer()
         _, foreseen = observer.ask(planner.plan, observer.ask(partial(after, step=step), s)[1], self)
-        _, real = self.decide(s.key, self.observer())
+        _, real = observer.ask(planner.plan, observer.situation(s.key), self)
         assert (foreseen and foreseen.code) == (real and real.code), (
             f"the plan's next step is not the real one after {step.code}: {foreseen}, {real}"
         )
@@ -372,6 +376,10 @@ class World:
         else:
             raise AssertionError(f"never settled: {steps}")
         self.oracle.check_rest(steps)
+
+
+def writing(verb, refs):
+    return ChangeSet(verb, tuple(Change(ref, Fate.UNCHANGED, "v1") for ref in refs))
 
 
 def _ends_by_itself(step):

@@ -4,7 +4,7 @@ import pytest
 
 from gitsync.model.manifests import Ref
 from gitsync.model.schema import DriftIgnore
-from gitsync.objects import diff, drift
+from gitsync.objects import comparison, diff, drift
 
 REF = Ref("apps", "Deployment", "ns", "app")
 
@@ -43,11 +43,11 @@ def test_types_and_odd_keys_are_told_apart():
     ],
 )
 def test_drift(rendered, live, drifted):
-    assert paths(live, drift.restored(REF, live, rendered, [])) == drifted
+    assert paths(live, comparison.restored(REF, live, rendered, [])) == drifted
 
 
 @pytest.mark.parametrize("path", ["spec", "spec.c[name=a].image", "spec.c[*].image", "/spec/c/0/image"])
 def test_ignored_path(path):
     live, rendered = ({"spec": {"c": [{"name": "a", "image": image}]}, "x": image} for image in "12")
     ignored = drift.ignored_paths(REF, [DriftIgnore(kind="Deploy*", paths=(path,)), DriftIgnore(name="other")])
-    assert paths(live, drift.restored(REF, live, rendered, ignored)) == ["x"]
+    assert paths(live, comparison.restored(REF, live, rendered, ignored)) == ["x"]

@@ -9,26 +9,32 @@ from hypothesis.stateful import run_state_machine_as_test
 from gitsync import planner
 from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.snapshot import Snapshot
+from gitsync.release import change_set
 from gitsync.rules import (
+    adoption,
+    after_a_step,
     approvals,
     backoff,
-    botched_moves,
     crds,
+    deletion_guards,
     deploy,
-    effect,
+    fates,
     freshness,
     gates,
-    leftovers,
     older_commits,
-    outcome,
-    states,
+    rollback,
     successors,
     uninstall,
     unwanted,
 )
-from gitsync.rules.facts import CrdChange, Preview
+from gitsync.rules.changes import ChangeSet
+from gitsync.rules.controls import Controls
+from gitsync.rules.desired import Desired
+from gitsync.rules.facts import CrdChange
+from gitsync.rules.findings import Wake
+from gitsync.rules.observed import Observed
 from gitsync.rules.situation import Mode, Situation
-from gitsync.rules.steps import Step, Wake
+from gitsync.rules.steps import Blocked
 from tests.pure.test_object_properties import run_histories
 from tests.pure.test_properties import SETTINGS, FleetMachine
 
@@ -39,8 +45,13 @@ def nothing(*_):
     return None
 
 
-def unguarded(_, step, *__, **___):
-    return step
+def unguarded(*_, **__):
+    return ()
+
+
+def blind_to_volumes(s, spared):
+    """A rollback's change set with nothing in it."""
+    return ChangeSet()
 
 
 def always(value):
@@ -51,14 +62,17 @@ def always(value):
 NO_ORPHANS = (unwanted, "left_running", nothing)
 GUARDS = {
     "unfinished adoption": ([NO_ORPHANS], "what is not ours"),
-    "suspension": ([(Situation, "suspended_in_git", always(False))], "suspended cluster"),
-    "pause": ([(Situation, "pause", always(None))], "paused release"),
-    "a rollback by hand": ([(Situation, "rollback", always(None))], "undid a rollback"),
-    "its volumes": ([(deploy, "check_ordered_rollback", unguarded)], "volume without approval"),
+    "suspension": ([(Desired, "suspended_in_git", always(False))], "suspended cluster"),
+    "pause": ([(Controls, "pause", always(None))], "paused release"),
+    "a rollback by hand": ([(Controls, "rollback", always(None))], "undid a rollback"),
+    "its volumes": (
+        [(rollback, "_going_back", blind_to_volumes), (rollback, "after_a_failure", nothing)],
+        "volume without approval",
+    ),
     "a wave's approval": ([(gates, "_unapproved", nothing)], "without approval"),
-    "another fleet": ([(states, "other_fleets", nothing)], "another fleet's"),
+    "another fleet": ([(Observed, "other_fleets", unguarded)], "another fleet's"),
     "unmarked": (
-        [(states, "_may_be_ours", lambda s: bool(s.record)), (Situation, "owner", always("p0")), NO_ORPHANS],
+        [(planner, "_may_be_ours", lambda s: bool(s.record)), (Observed, "owner", always("p0")), NO_ORPHANS],
         "what is not ours",
     ),
     "pending": ([(RecordStatus, "is_pending", always(False))], "pending release"),
@@ -77,11 +91,11 @@ GUARDS = {
     "digest": ([(Situation, "up_to_date", always(False))], "never settled|next step"),
     "back-off after a revision": ([(backoff, "wait_after_failure", nothing)], "back-off short"),
     "back-off after an error": ([(backoff, "standing_error", nothing)], "again at once"),
-    "rollback's volumes": ([(deploy, "check_rollback", unguarded)], "volume without approval"),
+    "rollback's volumes": ([(rollback, "_going_back", blind_to_volumes)], "volume without approval"),
     "maxParallel": ([(gates, "_own_wave", nothing)], "too many clusters at once"),
     "readiness": ([(Situation, "awaited", always(False))], "marked what is not ready|too many clusters"),
-    "waking": ([(Step, "wake", always(Wake()))], "would have woken"),
-    "following a plan": ([(outcome, "_history_after", lambda s, _: s.history)], "next step"),
+    "waking": ([(Blocked, "wake", always(Wake()))], "would have woken"),
+    "following a plan": ([(after_a_step, "_history_after", lambda s, _: s.history)], "next step"),
 }
 # These find a history that needs the guard in seconds, where other seeds can take minutes.
 SEEDS = {
@@ -90,19 +104,25 @@ SEEDS = {
     "maxUninstalls": 19, "rollback's volumes": 15, "readiness": 1, "another fleet": 1, "dependencies": 2,
 }  # fmt: skip
 OBJECT_GUARDS = {
-    "needed elsewhere": ([(effect, "_heir", nothing)], "object that a release renders"),
-    "occupants": ([(effect, "_occupants", lambda *_: ([], []))], "holds a release's objects"),
-    "leaving occupants": ([(effect.Effect, "check_occupant", lambda _, s, step: step)], "leaving release's objects"),
-    "hooks' names": ([(effect, "check_hooks", unguarded)], "object that a release renders"),
-    "adoption": ([(deploy, "_may_take", lambda *_: True)], "without takeOwnership"),
-    "a rollback after a move": ([(deploy, "may_have_older_objects", lambda s, step: bool(step.takes))], "a rollback"),
-    "a move with a typo": ([(botched_moves, "check_move", unguarded)], "a move a deletion"),
-    "protect": ([(effect, "is_listed", nothing)], "Widget without approval|was not confirmed"),
-    "a coming successor": ([(uninstall, "_successor_coming", unguarded)], "before its successor"),
+    "needed elsewhere": ([(fates, "_heir", nothing)], "object that a release renders"),
+    "occupants": ([(fates, "occupants", lambda *_: ([], []))], "holds a release's objects"),
+    "leaving occupants": ([(deletion_guards, "another_must_leave_first", unguarded)], "leaving release's objects"),
+    "hooks' names": ([(deletion_guards, "hook_is_needed_elsewhere", unguarded)], "object that a release renders"),
+    "adoption": ([(adoption, "_may_take", lambda *_: True)], "without takeOwnership"),
+    "a rollback after a move": (
+        [(deploy, "may_have_older_objects", lambda s, step: bool(step.changes.taken_over))],
+        "a rollback",
+    ),
+    "a move with a typo": ([(deletion_guards, "may_be_a_botched_move", unguarded)], "a move a deletion"),
+    "protect": ([(approvals, "is_listed", nothing)], "Widget without approval|was not confirmed"),
+    "a coming successor": ([(uninstall, "_successor_is_coming", unguarded)], "before its successor"),
     "a successor in the same change": ([(successors, "_in_the_same_change", nothing)], "before its successor"),
     "delete hooks": ([(uninstall, "_has_been_replaced", nothing)], "ran a delete hook"),
     "older commit": ([(older_commits, "check_deletion", unguarded)], "an older commit (uninstalled|deleted)"),
-    "older commit's upgrade": ([(deploy, "_newer", unguarded)], "older commit deleted a protected"),
+    "older commit's upgrade": (
+        [(older_commits, "deletes_newer_things", unguarded)],
+        "older commit deleted a protected",
+    ),
     "standby": ([(older_commits, "behind_the_last_holder", nothing)], "a standby applied"),
     "another's CRD": ([(crds, "_anothers", nothing)], "from crds/"),
     "stored versions": ([(CrdChange, "dropped_versions", always(()))], "dropped a stored version"),
@@ -111,15 +131,11 @@ OBJECT_GUARDS = {
     "mistyped label": ([(uninstall, "_mistyped_label", nothing)], "mistyped label"),
     "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
     "stateful sets": (
-        [(effect, "_PROTECTED", effect._PROTECTED - {("apps", "StatefulSet")})],
+        [(approvals, "_PROTECTED", approvals._PROTECTED - {("apps", "StatefulSet")})],
         "StatefulSet without approval",
     ),
-    "deleting": ([(uninstall, "_confirmed", unguarded)], "was not confirmed"),
-    "what a failed revision left": (
-        [(leftovers, "_why_it_stays", nothing)],
-        "without approval|not confirmed|a protected|objects along",
-    ),
-    "ciphertext": ([(Preview, "encrypted", always(()))], "ciphertext"),
+    "deleting": ([(uninstall, "_is_not_confirmed", unguarded)], "was not confirmed"),
+    "ciphertext": ([(change_set, "is_encrypted", nothing)], "ciphertext"),
 }
 
 

@@ -97,7 +97,7 @@ class History:
         self.push(slip=self.one_of(["label", "typo", "ending", "deleting"]))
 
     def go_to_another_commit(self):
-        self.world.stood_by = self.chance(0.2)
+        self.world.lease.stood_by = self.chance(0.2)
         self.world.check_out(self.one_of(list(self.world.commits)[1:]))
 
     def install_by_hand(self):

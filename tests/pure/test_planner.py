@@ -6,16 +6,19 @@ import pytest
 
 from gitsync import planner
 from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus
-from gitsync.model.codes import Action, Code
+from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.manifests import Ref
 from gitsync.model.release_input import Chart, ReleaseInput
 from gitsync.model.schema import Cluster, Fleet, Options, Profile
 from gitsync.model.snapshot import Key, Snapshot, SourceState, Wanted
 from gitsync.rules import backoff
-from gitsync.rules.facts import Inspection, LiveObject, Preview
-from gitsync.rules.needs import CountUninstalls, Inspect, Missing, ReadNeighbours, Render
+from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
+from gitsync.rules.facts import Inspection, LiveObject
+from gitsync.rules.findings import Finding
+from gitsync.rules.needs import CountUninstalls, Inspect, Missing, ReadNeighbours
 from gitsync.rules.situation import Mode, Situation
+from tests.pure.simulation import writing
 
 KEY, NOW = Key("dev", "ns", "app"), 100_000.0
 MAP, VOLUME = Ref("", "ConfigMap", "ns", "app"), Ref("", "PersistentVolumeClaim", "ns", "data")
@@ -79,7 +82,8 @@ def situation(
     if history and inspected:
         facts[Inspect(KEY)] = Inspection("app", live, live)
     if renders is not None:
-        facts[Render(KEY)] = Preview(frozenset(renders))
+        facts[CompareWanted(KEY)] = writing(Verb.UPGRADE, renders)
+    facts |= {CompareStored(KEY, verb): ChangeSet(verb) for verb in (Verb.ROLLBACK, Verb.DELETE)}
     facts[ReadNeighbours(KEY, 0, everyone=False)] = ()
     state = ClusterState({KEY.release: history}, {KEY.release: entry}, access=access)
     return Situation(KEY, snapshot, state, NOW, Mode(**mode), facts=facts)
@@ -103,8 +107,8 @@ CASES = [
     (None, {"cluster": {"suspend": True}}),
     (None, {"wants": None, "record": {"fleet": "them"}}),
     ("needs Inspect", {"wants": "new", "inspected": False}),
-    ("needs Render", {"wants": "new", "renders": None}),
-    ("needs CheckDrift", {"check_drift": {"warn"}}),
+    ("needs CompareWanted", {"wants": "new", "renders": None}),
+    ("needs CompareStored", {"check_drift": {"warn"}}),
     ("install not-installed", {"record": None}),
     ("install not-installed", {"record": {"status": "uninstalled"}, "objects": ()}),
     ("upgrade values-changed", {"wants": "new"}),
@@ -175,21 +179,21 @@ def test_backoff_doubles_from_half_a_minute_to_an_hour_and_starts_again_for_a_ne
 
 
 def after_an_error(s):
-    return replace(s, setback=backoff.after_error(s, s.step(Action.ERROR, Code.FAILED, "no"), s.history, s.now))
+    return replace(s, last_error=backoff.after_error(s, s.blocked(Finding.error(Code.FAILED, "no")), s.history, s.now))
 
 
 def test_error_that_made_no_revision_backs_off_from_two_seconds_to_five_minutes():
     s, delays = situation(**GONE), []
     for _ in range(10):
         s = after_an_error(s)
-        delays.append(s.setback.retry_at - s.now)
-        assert answer(replace(s, now=s.setback.retry_at - 0.1)) == "error failed"
-        s = replace(s, now=s.setback.retry_at)
+        delays.append(s.last_error.failure.retry_at - s.now)
+        assert answer(replace(s, now=s.last_error.failure.retry_at - 0.1)) == "error failed"
+        s = replace(s, now=s.last_error.failure.retry_at)
         assert answer(s) == "uninstall not-wanted"
     assert delays == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
 
 
 @pytest.mark.parametrize("change", [{"wants": "newer"}, {"wants": "new", "record": {"resource_version": 9}}])
 def test_backoff_after_an_error_ends_when_git_or_someone_else_changes_the_release(change):
-    setback = after_an_error(situation(wants="new")).setback
-    assert answer(replace(situation(**change), setback=setback)) == "upgrade values-changed"
+    error = after_an_error(situation(wants="new")).last_error
+    assert answer(replace(situation(**change), last_error=error)) == "upgrade values-changed"

@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from gitsync.base.errors import Problem
 from gitsync.model.values import parse_values
-from gitsync.status import rows
 from gitsync.status.markdown import plan_markdown
+from gitsync.status.rows import status_document
 from gitsync.status.tables import status_text
 from gitsync.status.terminal import plan_text
 
@@ -158,6 +158,6 @@ def test_json_on_one_line_is_shown_by_the_fields_that_differ():
 
 
 def test_total_of_a_status_counts_no_warning_as_an_error():
-    document = rows.document(None, [], [Problem("a.yaml", 1, "broken")], [Problem("b.yaml", 2, "odd")])
+    document = status_document(None, [], [Problem("a.yaml", 1, "broken")], [Problem("b.yaml", 2, "odd")])
     shown = unstyle(status_text(document, None))
     assert "odd" in shown and shown.endswith("At no commit: 1 error.")

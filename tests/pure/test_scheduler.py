@@ -15,10 +15,11 @@ from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import Soak
 from gitsync.model.release_input import Chart
 from gitsync.model.snapshot import Key, SourceState
-from gitsync.rules import soak
-from gitsync.rules.facts import Health, Inspection, Preview
-from gitsync.rules.needs import CheckHealth, Render
-from gitsync.rules.outcome import after
+from gitsync.rules import readiness
+from gitsync.rules.after_a_step import after
+from gitsync.rules.changes import ChangeSet
+from gitsync.rules.facts import Health, Inspection
+from gitsync.rules.needs import CheckHealth, Inspect
 from gitsync.rules.situation import Mode
 from tests.pure.simulation import Files
 from tests.support.clock import ManualClock
@@ -78,9 +79,9 @@ class Fleet:
         elif step:
             self.waits[key] = step.code
             return s, step.wake
-        s, soaking = self.observer.ask(soak.watch, s, self)
-        if soaking and soaking[0] != (s.entry.soak or Soak(revision=s.record.version)):
-            self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.entry.but(soak=soaking[0]))
+        s, soaking = self.observer.ask(readiness.watch_the_soak, s, self)
+        if soaking and soaking[0] != (s.memory.soak or Soak(revision=s.record.version)):
+            self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.memory.but(soak=soaking[0]))
             self.observer.changed(key.cluster, key.release)
         return (s, soaking[1]) if soaking and soaking[1] else None
 
@@ -121,7 +122,7 @@ class Fleet:
     def gather(self, s, need):
         if isinstance(need, CheckHealth):
             return s.knowing(need, Health(need.version, self.unready.get(s.key, ())))
-        return s.knowing(need, Preview() if isinstance(need, Render) else Inspection("app"))
+        return s.knowing(need, Inspection("app") if isinstance(need, Inspect) else ChangeSet())
 
 
 def test_large_fleet_is_idle_during_a_soak_and_every_key_is_looked_at(monkeypatch):

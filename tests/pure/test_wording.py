@@ -17,7 +17,7 @@ def test_long_error_keeps_its_object_its_reason_and_its_cure():
 )
 def test_dump_of_an_object_is_left_out(dump):
     refusal = f'Job.batch "j" is invalid: spec.template: Invalid value: {dump}: field is immutable'
-    said = f'cannot patch "j" with kind Job: {refusal}'
+    said = f"server-side apply failed for object ns/j batch/v1, Kind=Job: {refusal}"
     assert messages.cause(said, False) == "Job/j is invalid: spec.template: Invalid value: field is immutable"
 
 

@@ -42,8 +42,9 @@ class Cluster:
         self.ensure_namespace()
         return self.api.request("POST", self.path(resource), {"metadata": {"name": name}} | fields)
 
-    def patch(self, name, patch, resource="configmaps", namespace=None):
-        self.api.patch(self.path(resource, name, namespace), patch)
+    def patch(self, name, patch, resource="configmaps", namespace=None, by="kubectl-edit"):
+        how = {"query": {"fieldManager": by}, "content": "application/merge-patch+json"}
+        self.api.request("PATCH", self.path(resource, name, namespace), patch, **how)
 
     def delete(self, name, resource="configmaps", namespace=None):
         self.api.request("DELETE", self.path(resource, name, namespace))
@@ -137,7 +138,7 @@ class Cluster:
                 self.patch(f"{name}-hook", {"metadata": {"annotations": {HOLD: None}}}, "pods")
 
     def start_helm(self, *arguments):
-        command = [self._helm, f"--kubeconfig={self.api.kubeconfig}", f"--namespace={self.namespace}", *arguments]
+        command = [self._helm, f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={self.namespace}", *arguments]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def helm(self, *arguments):

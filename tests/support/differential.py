@@ -22,13 +22,13 @@ from tests.support.admission import add_policy, forbidden
 from tests.support.cluster import VOLUMES, config_map, deployment, job, secret, service, volume, widget
 from tests.support.fleet import Fleet
 
-NAMES = ("a", "b", "c", "d")
+NAMES = ("a", "b", "c", "d", "e", "f")
 RESOURCES = {
     "ConfigMap": "configmaps", "Secret": "secrets", "Service": "services", "Deployment": "deployments", "Job": "jobs",
     "Role": "roles", "PersistentVolumeClaim": VOLUMES,
 }  # fmt: skip
 GIT_CHANGES = {
-    "edit": 10, "add": 5, "drop": 3, "relabel": 2, "new_release": 2, "remove_release": 1, "hand_off": 1, "invalid": 3,
+    "edit": 10, "add": 5, "drop": 3, "relabel": 2, "new_release": 9, "remove_release": 9, "hand_off": 1, "invalid": 3,
     "against_the_policy": 2, "immutable": 3, "allow_recreating": 1, "clash": 2, "two_new": 1, "take_over": 2,
     "unknown_kind": 1,
 }  # fmt: skip
@@ -120,8 +120,9 @@ class World:
             obj["metadata"]["labels"] = self.random.choice([{}, {"app.kubernetes.io/version": self.word()}])
 
     def new_release(self):
-        name = self.random.choice(NAMES)
-        self.releases.setdefault(name, self.fresh_release(name))
+        if free := [name for name in NAMES if name not in self.releases]:
+            name = self.random.choice(free)
+            self.releases[name] = self.fresh_release(name)
 
     def remove_release(self):
         if len(self.releases) > 2:
@@ -291,7 +292,7 @@ def run(folder, plane, changes, seed, report=lambda _: None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--changes", type=int, default=500)
+    parser.add_argument("--changes", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ControlPlane() as plane:
@@ -299,6 +300,9 @@ def main():
     print(f"changes: {dict(outcome.changes)}\nverified steps: {dict(outcome.compared)}")
     print(f"verified: {outcome.compared.total()}, unverified: {outcome.unverified}")
     print(f"disagreements: {len(outcome.disagreements)}")
+    fewest = min(outcome.compared["install not-installed"], outcome.compared["uninstall not-wanted"])
+    if fewest < options.changes // 6:
+        sys.exit("too few installs or uninstalls were compared: each must be a sixth of the changes")
     sys.exit(bool(outcome.disagreements))
 
 

@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 
 from gitsync.base import goyaml
-from gitsync.sandbox.controlplane import write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
 from tests.support.cluster import Cluster, rule
 from tests.support.commands import Conditions, Daemon, gitsync
 from tests.support.repo import GIT_CONFIG, Repo
@@ -24,10 +24,10 @@ for word; do [ "$last" = -- ] && name=$word; [[ $word = --namespace=* ]] && home
 echo "$verb $name" >> "@/calls"
 echo "$*" >> "@/command-lines"
 case $verb in version) echo "%s"; exit ;; install | upgrade | rollback | uninstall)
-  [[ $(< "$KUBECONFIG") =~ 127.0.0.1:([0-9]+) ]]
+  [[ $(< "$KUBECONFIG") =~ current-context...\\"([^\\"]+) ]]
   exec 9> "@/lock-${BASH_REMATCH[1]}-$home-$name"
   flock -n 9 || echo "$name" >> "@/overlaps"
-  if [ $verb != rollback ] && [ -e "@/crash-after-helm" ]; then
+  if grep -qsw $verb "@/crash-after-helm"; then
     "%s" "$@"; rm -f "@/crash-after-helm"; kill -9 $PPID; exit
   fi
 esac
@@ -182,8 +182,8 @@ class Fleet(Repo):
         """The calls less the dry runs."""
         return [call for call in self.helm_calls() if not call.startswith("dry-run")]
 
-    def crash_after_next_helm(self):
-        (self.folder / "crash-after-helm").touch()
+    def crash_after_next_helm(self, verbs="install upgrade uninstall"):
+        (self.folder / "crash-after-helm").write_text(verbs)
 
     @contextlib.contextmanager
     def hooks_finishing(self, *clusters, names=("app",)):

@@ -4,7 +4,9 @@ import gc
 import importlib
 import pkgutil
 
+import cryptography.x509  # noqa: F401
 import git  # noqa: F401
+import kubernetes.client.rest  # noqa: F401
 
 import gitsync.cli
 import gitsync.daemon

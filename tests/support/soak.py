@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from gitsync.sandbox.controlplane import ControlPlane, write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
+from gitsync.sandbox.controlplane import ControlPlane
 from tests.support.cluster import REFUSED, VOLUMES, config_map, volume
 from tests.support.fleet import Fleet
 from tests.support.gateway import TOO_MANY, gateway
@@ -26,7 +27,7 @@ KEPT = ("a", "b", "c", "d")  # always wanted by one of two profiles, under these
 OBJECTS = [(name, kind) for name in KEPT for kind in ("configmaps", VOLUMES)]
 OBJECTS += [("db", "configmaps"), ("db", VOLUMES), ("wanderer", VOLUMES)]
 QUICK = {
-    "kill": 10, "kill_in_rollback": 3, "kill_before_marks": 3, "kill_with_standby": 3, "delete_cache": 3,
+    "kill": 10, "kill_in_rollback": 3, "kill_before_deletions": 6, "kill_with_standby": 3, "delete_cache": 3,
     "delete_ledger": 3, "break_profile": 2, "repo_down": 2, "rename": 4, "failing_rename": 2, "move": 4, "rewind": 3,
 }  # fmt: skip
 ALL = QUICK | {"throttle": 2, "restart_api_server": 1, "freeze_api_server": 0.6, "freeze_daemon": 0.6}
@@ -35,6 +36,8 @@ ALL = QUICK | {"throttle": 2, "restart_api_server": 1, "freeze_api_server": 0.6,
 @dataclass
 class Outcome:
     lost: int = 0  # objects that are gone, or have another UID
+    undeleted: Counter = field(default_factory=Counter)  # objects that Git has dropped and that stay, by fault
+    deletions_cut_off: int = 0  # kills that left a finished revision's deletions to the next daemon
     throttled: int = 0  # requests
     overlaps: int = 0
     helms_killed: int = 0  # that were changing a release when their daemon was killed
@@ -47,7 +50,7 @@ class Soak:
     def __init__(self, fleet, plane, seed):
         self.fleet, self.plane, self.random, self.outcome = fleet, plane, random.Random(seed), Outcome()
         self.cluster = fleet.cluster("dev", plane)
-        self.round, self.commit = 0, None
+        self.round, self.generation, self.commit = 0, 0, None
         self.renames, self.wanderer_in = 0, KEPT[1]
         # Left over on purpose, so that no hold stands in for the rules that must keep this volume.
         approved = ["PersistentVolumeClaim/wanderer"]
@@ -72,13 +75,29 @@ class Soak:
     def database(self):
         return f"db-{self.renames}"
 
-    def push(self, *, failing=False, failing_database=False, hooks=None):
-        """New values for all, a new owner for some, and one release that comes and goes."""
-        fleet, self.round = self.fleet, self.round + 1
+    def generated(self, release):
+        return f"generated-{release}-{self.generation}"
+
+    def generated_uids(self):
+        found = (obj["metadata"] for obj in self.cluster.api.list(self.cluster.path("configmaps"), "")[0])
+        return {metadata["name"]: metadata["uid"] for metadata in found if metadata["name"].startswith("generated-")}
+
+    def clear_undeleted(self):
+        """Deletes what is left of earlier generations, and returns how much that was."""
+        left = self.generated_uids().keys() - set(map(self.generated, KEPT))
+        for name in left:
+            self.cluster.delete(name)
+        return len(left)
+
+    def push(self, *, failing=False, failing_database=False, hooks=None, generations=1):
+        """New values and a renamed object for all, a new owner for some, and one release that comes and goes."""
+        fleet, self.round, self.generation = self.fleet, self.round + 1, self.generation + generations
         releases = [
-            fleet.release(n, f"round {self.round}", values={"objects": [volume(n), *([REFUSED] if failing else [])]})
+            fleet.release(n, f"round {self.round}", values={"objects": [volume(n), config_map(self.generated(n))]})
             for n in KEPT
         ]
+        for release in releases if failing else ():
+            release["values"]["objects"].append(REFUSED)
         releases[0]["values"]["hooks"] = hooks
         releases[KEPT.index(self.wanderer_in)]["values"]["objects"].append(volume("wanderer"))
         fixed_names = [config_map("db"), volume("db"), *[REFUSED] * failing_database]
@@ -152,11 +171,22 @@ class Soak:
         self.in_the_thick_of_it(("pending-rollback",))
         self.kill_and_recover(self.start, then=self.push)
 
-    def kill_before_marks(self):
-        self.fleet.crash_after_next_helm()
+    def kill_before_deletions(self):
+        """Between helm and what follows it. Half the time Git then wants the dropped objects back."""
+        dropped = {name: self.generated(name) for name in KEPT}
+        self.fleet.crash_after_next_helm("upgrade")
         self.push()
         self.daemon.process.wait(60)
+        there = self.generated_uids()
+        upgraded = [
+            name for name in KEPT if self.generated(name) in there and self.cluster.history(name)[-1] == "deployed"
+        ]
+        self.outcome.deletions_cut_off += any(dropped[name] in there for name in upgraded)
+        if self.random.random() < 0.5:
+            self.push(generations=-1)
         self.kill_and_recover(self.start)
+        now = self.generated_uids()
+        self.outcome.lost += sum(now.get(name) != there[name] for name in map(self.generated, KEPT) if name in there)
 
     def kill_with_standby(self):
         standby = self.start()
@@ -281,8 +311,9 @@ def run(folder, faults, seed, kinds, report=lambda _: None):
             outcome.faults[kind] += 1
             uids = soak.read_uids()
             outcome.lost += sum(uids[obj] != soak.uids[obj] for obj in OBJECTS)
+            outcome.undeleted += Counter({kind: soak.clear_undeleted()})
             soak.uids = uids
-            report(f"{number}/{faults} {kind}: converged, {outcome.lost} lost")
+            report(f"{number}/{faults} {kind}: converged, {outcome.lost} lost, {outcome.undeleted.total()} undeleted")
         overlaps = folder / "overlaps"
         outcome.overlaps = len(overlaps.read_text().split()) if overlaps.exists() else 0
         overlaps.unlink(missing_ok=True)
@@ -297,11 +328,15 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         outcome = run(Path(folder), options.faults, options.seed, ALL, lambda text: print(text, flush=True))
     print(f"faults: {dict(outcome.faults)}\nhelms killed at work: {outcome.helms_killed}")
+    print(f"kills between helm and its deletions: {outcome.deletions_cut_off}")
+    print(f"dropped, and not deleted: {dict(outcome.undeleted)}")
     print(f"requests refused with 429: {outcome.throttled}")
     print(f"left behind by kills: {dict(outcome.left_behind)}")
     print(f"longest recovery from a kill: {max(outcome.recoveries, default=0):.1f}s")
     print(f"two helms on one release: {outcome.overlaps}\nlost objects: {outcome.lost}")
-    sys.exit(bool(outcome.lost or outcome.overlaps or not outcome.helms_killed))
+    del outcome.undeleted["delete_ledger"]  # only the ledger knows what is still to delete, and in doubt it stays
+    has_bitten = outcome.helms_killed and outcome.deletions_cut_off
+    sys.exit(bool(outcome.lost or outcome.overlaps or outcome.undeleted or not has_bitten))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gitsync.sandbox.controlplane import free_port, write_kubeconfig
+from gitsync.kube.config import write_kubeconfig
+from gitsync.sandbox.controlplane import free_port
 from gitsync.sandbox.tools import tools_folder
 from tests.support import servers
 from tests.support.cluster import config_map, deployment

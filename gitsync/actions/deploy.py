@@ -1,0 +1,138 @@
+"""An install or an upgrade."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+from gitsync.actions import failures, finish, preparation, record_edits
+from gitsync.actions.helm_run import StepPermit, behind_the_relay
+from gitsync.actions.work import Superseded, Work
+from gitsync.base.errors import GitsyncError
+from gitsync.kube.objects import Refused
+from gitsync.kube.records import identity_labels
+from gitsync.kube.server_side_apply import ServerSideApply
+from gitsync.model import manifests, marks
+from gitsync.model.cluster_state import last_deployed
+from gitsync.model.manifests import Objects, Ref
+from gitsync.objects.field_owners import HELM
+from gitsync.release.object_change import applying
+from gitsync.rules import revisions
+from gitsync.rules.after_a_step import record_for
+from gitsync.rules.changes import Fate
+from gitsync.rules.deploy import may_have_older_objects
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Deploy
+
+_TO_BE_ESTABLISHED = 60.0  # seconds, for a CRD
+
+
+def run(work: Work) -> None:
+    s, reader, version = work.s, work.reader, work.s.observed.newest_version + 1
+    prepared = reader.prepared(s)
+    work.confirm_with_helm_history()
+    _apply_crds(work, prepared.crds)
+    if s.observed.upgrades and record_edits.update_api_versions(work, last_deployed(s.history).version):
+        raise Superseded
+    with failures.of_revision(work, version), behind_the_relay(work) as (target, permit):
+        made = work.helm.deploy(
+            target,
+            prepared.chart_file,
+            prepared.values,
+            s.options,
+            _labels(s, version),
+            upgrade=s.observed.upgrades,
+            has_records=bool(s.history),
+            no_hooks=_step(work).no_hooks,
+            post_render=partial(_post_render, work, permit),
+            hooks=lambda: len(work.step.changes.hooks),
+        )
+    # If another helm got in first, our labels are wrong. And a revision that is waited for counts toward maxParallel.
+    if made != version or _step(work).leaves_work:
+        work.records.reread(s.key.release)
+    else:
+        finish.complete(work, version, reader.rendered(s))
+
+
+def _step(work: Work) -> Deploy:
+    assert isinstance(work.step, Deploy)
+    return work.step
+
+
+def _apply_crds(work: Work, crds: Objects) -> None:
+    """Applies those outside Helm's record, and waits until their kinds are served."""
+    s, changes = work.s, [change for change in work.step.changes.crds if change.fate is not Fate.KEPT]
+    for change in changes:
+        if change.fate is Fate.MADE or s.options.crds == "upgrade":
+            crd = {name: value for name, value in crds[change.ref].items() if name != "status"}
+            try:
+                apply = replace(applying(work.objects, work.step.changes.verb, change, ()), warn=work.warn)
+                apply.run(manifests.annotated(crd, {marks.OWNER: s.desired.mark}))
+            except Refused as error:  # no value reaches a CRD
+                raise GitsyncError(error.explained(work.reader.prepared(s).input.additions.has_secrets)) from None
+    give_up = time.monotonic() + _TO_BE_ESTABLISHED
+    for change in changes:
+        while not work.objects.is_established(crds[change.ref]):
+            if time.monotonic() > give_up:
+                raise GitsyncError(f"{change.ref} was not established in a minute; see its status.conditions")
+            time.sleep(0.05)
+
+
+def _post_render(work: Work, permit: StepPermit, shown: str) -> str:
+    """Runs while helm stands still between its render and its first change. Returns what helm is to apply."""
+    s, earlier = work.s, work.step.findings
+    rendered = work.reader.use_real_render(s, shown)
+    work.step = work.planning.judge_the_render().noting(*earlier)
+    _make_the_namespace(work, rendered.objects)
+    if _step(work).leaves_work and s.observed.upgrades and may_have_older_objects(s, work.step):
+        work.remember(lambda entry: entry.but(took_over=s.observed.newest_version + 1))
+    preparation.prepare(work, rendered.objects)
+    permit.allow(work.step.changes, rendered)
+    return rendered.text
+
+
+def _make_the_namespace(work: Work, wanted: Objects) -> None:
+    """Helm needs it for its record before it applies anything. It may be one of the release's own objects."""
+    s, ref = work.s, Ref("", "Namespace", "", work.s.key.namespace)
+    if ref in wanted:
+        if s.history or work.step.changes.objects[ref].fate is not Fate.MADE:
+            return
+        namespace = manifests.with_helms_marks(wanted[ref], s.key.release)
+    elif s.installed or not s.options.create_namespace or work.reader.clients.own.objects.has_namespace(ref.name):
+        return  # asked with gitsync's own rights, since a tenant may not
+    else:
+        namespace = {
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": ref.name, "labels": {"name": ref.name}},
+        }
+    try:
+        made = work.objects.create(ref, namespace, manager=HELM if ref in wanted else "gitsync")
+    except Refused as error:
+        if error.status != 409:
+            raise
+        if ref in wanted:  # a neighbour's install has just made it
+            raise Superseded from None
+    else:
+        if ref in wanted:
+            ServerSideApply(work.objects, ref, [namespace]).claim_fields(namespace, made)
+
+
+def _labels(s: Situation, version: int) -> dict[str, str]:
+    """What helm is to put on a new record: every mark but the one that is written last."""
+    record = record_for(s, version)
+    labels: dict[str, object] = {
+        marks.FLEET: record.fleet,
+        marks.PROFILE: record.profile,
+        marks.DIGEST: record.digest,
+        marks.REVISION: record.revision,
+        marks.CHART: record.chart_id,
+        marks.VALUES: record.values_id,
+        marks.SECRETS: "true" if record.has_secrets else "false",
+        marks.VERSION: record.chart_version,
+        marks.COMMIT: record.commit,
+        marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.observed.upgrades),
+    }
+    if record.identity or (s.observed.upgrades and any(old.identity for old in s.history)):
+        # An upgrade inherits a label unless it is given as null.
+        labels |= {name: text or "null" for name, text in identity_labels(record.identity).items()}
+    return {name: str(value) for name, value in labels.items()}

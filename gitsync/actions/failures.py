@@ -1,0 +1,75 @@
+"""Says why helm has failed, since helm often says only that time ran out, and notes the back-off."""
+
+import contextlib
+from collections.abc import Iterator
+
+from gitsync.actions import preparation
+from gitsync.actions.work import FailedRevision, Work
+from gitsync.base.errors import GitsyncError
+from gitsync.base.messages import HelmError
+from gitsync.base.text import listing
+from gitsync.kube.objects import Refused
+from gitsync.model.manifests import Json, Ref
+from gitsync.objects import health
+from gitsync.rules import backoff, deploy, revisions
+
+
+@contextlib.contextmanager
+def of_revision(work: Work, version: int) -> Iterator[None]:
+    """Around an install or upgrade. If helm had made the revision when it failed, the ledger gets its back-off."""
+    s = work.s
+    try:
+        yield
+    except GitsyncError as error:
+        if not any(record.version == version and record.by_gitsync for record in work.records.reread(s.key.release)):
+            raise _without_a_revision(work, explained(work, error), version) from None
+        message = explained(work, error, version, "upgrade" if s.observed.upgrades else "install")
+        facts = {
+            "good": revisions.good_before(s.history, version) if s.observed.upgrades else None,
+            "took_ownership": deploy.may_have_older_objects(s, work.step),
+        }
+        work.remember(
+            lambda entry: backoff.after_failure(entry, s.desired.attempt, message, work.clock.time(), version, **facts)
+        )
+        raise FailedRevision(message) from None
+
+
+def explained(work: Work, error: GitsyncError, version: int | None = None, verb: str = "") -> str:
+    """The error as it may be shown. Helm's comes after the hook that failed, if one did."""
+    if not isinstance(error, HelmError | Refused):
+        return str(error)
+    hook = failed_hook(work, version, verb) if version and isinstance(error, HelmError) else None
+    said = error.explained(work.s.has_secrets)
+    return f"{hook}; helm: {said}" if hook else said
+
+
+def failed_hook(work: Work, version: int, verb: str) -> str | None:
+    """Names the hook of an install, upgrade, rollback, delete or test that began and did not pass."""
+    with contextlib.suppress(GitsyncError):
+        revision = work.reader.read_revision(work.s.key, version)
+        for run in revision.hook_runs:
+            events = sorted(event for event in run.events if event.endswith(verb))
+            if events and run.started and not run.passed:
+                hook = revision.rendered.hooks[run.ref]
+                why = _why_not(work, run.ref, hook)
+                return f"{run.ref}, a {events[-1]} hook, did not pass" + (f": {why}" if why else "")
+    return None
+
+
+def _why_not(work: Work, ref: Ref, hook: Json) -> str | None:
+    with contextlib.suppress(GitsyncError):
+        if live := work.objects.get(ref, hook):
+            return health.why_not_ready(ref, live, work.objects.pods_of(ref, live) or (), quote=not work.s.has_secrets)
+    return None
+
+
+def _without_a_revision(work: Work, message: str, version: int) -> GitsyncError:
+    """Such an error is tried again soon, unless each try costs an object its life."""
+    if not work.deleted_by_us:
+        return GitsyncError(message)
+    message = f"{listing(work.deleted_by_us)} was deleted for this change, and is made again as it was, since {message}"
+    work.remember(
+        lambda entry: backoff.after_failure(entry, work.s.desired.attempt, message, work.clock.time(), version)
+    )
+    preparation.put_back(work)
+    return FailedRevision(message)

@@ -1,0 +1,70 @@
+"""What this process remembers of a key from one look to the next. Losing it loses nothing but time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gitsync.model.codes import Action
+from gitsync.objects.diff import ObjectDiff
+from gitsync.rules.changes import CompareStored, CompareWanted, Verb
+from gitsync.rules.findings import Wake
+from gitsync.rules.needs import Inspect, Need, ReadContents, ReadValues
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import AfterOvertaking, Blocked, Step
+
+
+@dataclass(frozen=True, slots=True)
+class KeptFacts:
+    """The costly facts behind a wait or a hold, kept so that another look at the same release costs no request."""
+
+    basis: object
+    facts: Mapping[Need[Any], Any]
+
+    @classmethod
+    def of(cls, s: Situation) -> "KeptFacts | None":
+        facts: dict[Need[Any], Any] = {
+            need: fact for need, fact in s.facts.items() if _lasts(need) and fact is not None
+        }
+        foreseen = s.known(need := AfterOvertaking(s.key))
+        if foreseen and foreseen.action in (Action.HOLD, Action.ERROR):  # these last, and each cost a run of helm
+            facts[need] = foreseen
+        return cls(_basis(s), facts) if facts else None
+
+    def added_to(self, s: Situation) -> Situation | None:
+        """The situation with these facts, unless the release or what is wanted of it has changed since."""
+        return replace(s, facts={**s.facts, **self.facts}) if _basis(s) == self.basis else None
+
+
+@dataclass(frozen=True, slots=True)
+class Unreported:
+    """An install or upgrade that helm has finished. It is reported once its revision is in sync, or has failed."""
+
+    version: int
+    commit: str
+    step: Step
+    diffs: tuple[ObjectDiff, ...]
+
+
+@dataclass(slots=True)
+class KeyMemory:
+    """Lasts until the key comes to rest. It belongs to the worker that has the key."""
+
+    check_drift: bool = False
+    last_error: Blocked | None = None
+    renders_first: bool = False  # the post-renderer has stopped helm once, so the next look starts with a dry run
+    step: Step | None = None  # the last decision,
+    facts: KeptFacts | None = None  # and what was behind it
+    unreported: Unreported | None = None
+    announced_pruning: int | None = None  # a revision whose own step has named what it deletes
+    soak: Wake | None = None  # what else is to wake it, while its wave soaks
+
+
+def _lasts(need: Need[Any]) -> bool:
+    is_a_drift_check = isinstance(need, CompareStored) and need.verb is Verb.REPAIR
+    return isinstance(need, Inspect | CompareWanted | CompareStored | ReadContents) and not is_a_drift_check
+
+
+def _basis(s: Situation) -> object:
+    claims = s.snapshot.claims(s.key)
+    values = [s.known(ReadValues.of(s.key, claim)) for claim in claims]
+    return s.record, s.memory.failure, s.controls.given, s.cluster.deleting, claims, values

@@ -1,1 +1,0 @@
-"""Gathers the facts that the planner asks for. Only reads."""

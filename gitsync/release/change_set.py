@@ -1,0 +1,291 @@
+"""Compares a render with a cluster, and so makes the change set of a step. It changes nothing.
+
+The render is the wanted release's for an install or upgrade, and a stored revision's for a rollback or a drift check.
+For each of its objects this reads what is live, and asks the server by a dry run what that becomes. What the step
+drops is added later, by `rules.fates`, since what becomes of that is a decision.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from gitsync.base import messages
+from gitsync.base.text import listing
+from gitsync.base.threads import side_by_side
+from gitsync.model import manifests
+from gitsync.model.cluster_state import last_deployed
+from gitsync.model.codes import Code
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.model.snapshot import Key
+from gitsync.objects import diff, drift, other_tools, schemas
+from gitsync.objects.diff import Source
+from gitsync.objects.encrypted import is_encrypted
+from gitsync.objects.field_owners import CRD_MANAGER
+from gitsync.objects.refusals import Ground
+from gitsync.release import origins
+from gitsync.release.dry_runs import DryRuns, refused
+from gitsync.release.object_change import ObjectChange
+from gitsync.release.reader import Reader
+from gitsync.rules.changes import Change, ChangeSet, Fate, Verb
+from gitsync.rules.facts import CrdChange
+from gitsync.rules.findings import Finding
+from gitsync.rules.situation import Situation
+
+_LARGEST_RECORD = 2**20
+_MARGIN = 0.02  # of the estimate of its size
+
+
+def of_the_wanted_release(s: Situation, reader: Reader) -> ChangeSet:
+    rendered = reader.rendered(s)
+    found = _Comparison(s, reader, Verb.UPGRADE if s.observed.upgrades else Verb.INSTALL, rendered).change_set()
+    warnings = (*rendered.remarks, *(messages.redacted_warning(text, s.has_secrets) for text in rendered.warnings))
+    found = found.adding(findings=[*_faults_in(s, reader, rendered), *map(Finding.warning, warnings)])
+    if not (s.mode.tries_all or s.mode.offline):
+        return found
+    doubts = [Finding.unverified(rendered.may_differ)] if rendered.may_differ else []
+    found = found.adding(findings=[*_of_record_size(reader.record_size(s)), *doubts])
+    return replace(found, looked_up=frozenset(reader.looked_up(s)))
+
+
+def of_a_stored_revision(s: Situation, reader: Reader, verb: Verb) -> ChangeSet:
+    if verb is Verb.DELETE:
+        return _Comparison(
+            s, reader, verb, replace(reader.stored(s, s.observed.newest_version), objects={})
+        ).change_set()
+    if verb is Verb.ROLLBACK:
+        assert s.rollback_target
+        return _Comparison(s, reader, verb, reader.stored(s, s.rollback_target)).change_set()
+    stored = reader.stored(s, last_deployed(s.history).version).objects
+    watched = {
+        ref: obj
+        for ref, obj in stored.items()
+        if drift.ignored_paths(ref, s.options.drift_ignore) is not None and not drift.removes_itself(obj)
+    }
+    return _Comparison(s, reader, verb, Rendered(watched)).change_set()
+
+
+def manifests_so_far(s: Situation, reader: Reader, change: Change, live: Json) -> list[Json]:
+    """What the object was applied from until now, oldest first. Its fields go once a new manifest drops them."""
+    if change.keeps_old_fields:
+        return []
+    if change.source is Source.CRDS:  # nothing records those, and an apply replaces their versions whole
+        return [{"metadata": {}, "spec": {"versions": live["spec"].get("versions")}}] if change.ref.is_crd else []
+    if not change.is_taken_over:
+        return reader.earlier(s, change.ref)
+    if as_held := reader.as_held(s, change.ref, holder := manifests.holder(live)):
+        return [as_held]
+    return reader.earlier(s, change.ref) if holder else list(other_tools.last_applied(live))[-1:]
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    s: Situation
+    reader: Reader
+    verb: Verb
+    after: Rendered
+
+    def change_set(self) -> ChangeSet:
+        existing = [
+            self._of_existing(ref, obj, source)
+            for source, objects in self._groups
+            for ref, obj in objects.items()
+            if ref in self._live
+        ]
+        worked_out = side_by_side(
+            lambda one: one.worked_out(self._server) if isinstance(one, ObjectChange) else (one, []), existing
+        )
+        changes = {(change.ref, change.source): self._unless_volatile(change) for change, _ in worked_out}
+        findings = [finding for _, found in worked_out for finding in found]
+        new = [
+            Change(ref, Fate.MADE, _version(obj), source=source)
+            for source, objects in self._groups
+            for ref, obj in objects.items()
+            if ref not in self._live
+        ]
+        for change, found in side_by_side(self._tried, [*new, *self._hooks()]):
+            changes[change.ref, change.source] = change
+            findings += found
+        order = [
+            (ref, source) for source, objects in (*self._groups, (Source.HOOK, self._running_hooks)) for ref in objects
+        ]
+        change_set = ChangeSet(
+            self.verb,
+            tuple(map(changes.__getitem__, order)),
+            tuple(dict.fromkeys(findings)),
+            self.after.has_hook_after(self.verb),
+        )
+        return self._with_the_whole(change_set)
+
+    @cached_property
+    def _groups(self) -> list[tuple[Source | None, Objects]]:
+        return [(Source.CRDS, {} if self.s.options.crds == "skip" else self.after.crds), (None, self.after.objects)]
+
+    @cached_property
+    def _live(self) -> Objects:
+        return self.reader.live(self.s, {ref: obj for _, objects in self._groups for ref, obj in objects.items()})
+
+    @cached_property
+    def _current(self) -> Objects:
+        return self.reader.current(self.s)
+
+    @cached_property
+    def _verbs(self) -> list[str]:
+        is_tested = self.s.options.test and self.verb in (Verb.INSTALL, Verb.UPGRADE)
+        return [self.verb, *(["test"] if is_tested else [])]
+
+    @cached_property
+    def _running_hooks(self) -> Objects:
+        return self.after.hooks_on(*self._verbs)
+
+    @cached_property
+    def _server(self) -> DryRuns | None:
+        coming = [*(ref for ref in self.after.objects if ref not in self._live), *self._running_hooks]
+        return DryRuns(self.s, self.reader.server, coming) if self.reader.server else None
+
+    def _of_existing(self, ref: Ref, obj: Json, source: Source | None) -> ObjectChange | Change:
+        """What is left to work out; or the change itself, if the object is not to be compared."""
+        s, live = self.s, self._live[ref]
+        known = origins.described(s, ref, obj, live)
+        change = Change(ref, Fate.UNCHANGED, _version(obj), known, source)
+        if (source and s.options.crds != "upgrade") or (self.verb is Verb.REPAIR and known.taken):
+            return change
+        if ref.is_crd and (source or not diff.same(self._current.get(ref), obj)):
+            change = replace(change, crd=self._crd_change(ref, obj, live, source))
+        if not source and self.verb in (Verb.INSTALL, Verb.UPGRADE) and ref not in self._current:
+            holder = s.of(Key(s.key.cluster, *known.holder)) if known.holder and known.taken else None
+            chart = self.reader.revision(holder, holder.record).chart if holder and holder.record else None
+            change = replace(change, is_taken_over=True, holders_chart=chart)
+        if live["apiVersion"] != obj.get("apiVersion"):  # that one is not served, and another may have other fields
+            return change if self.verb is Verb.REPAIR else self._tried(replace(change, fate=Fate.CHANGED))[0]
+        earlier = [obj] if self.verb is Verb.REPAIR else manifests_so_far(s, self.reader, change, live)
+        return ObjectChange(s, self.verb, change, live, earlier, obj)
+
+    def _crd_change(self, ref: Ref, crd: Json, live: Json, source: Source | None) -> CrdChange:
+        losses, holder = schemas.losses(live, crd, partial(self.reader.instances, self.s, live)), manifests.holder(live)
+        return CrdChange(
+            held_by=holder if source and self.reader.as_held(self.s, ref, holder) else None,
+            dropped_versions=tuple(schemas.dropped_versions(live, crd)),
+            narrowed=tuple(sorted(losses.narrowed)),
+            lost_fields=tuple(sorted(losses.in_use)),
+            used_by=tuple(sorted(set(map(manifests.name_of, losses.users)))),
+        )
+
+    def _unless_volatile(self, change: Change) -> Change:
+        """With no cluster, an immutable field may only seem to change, such as a password that a helper looks up."""
+        refusal = change.refusal
+        if (
+            refusal
+            and refusal.ground is Ground.IMMUTABLE
+            and self.reader.may_be_otherwise(self.s, change.ref, refusal.cause)
+        ):
+            return replace(change, refusal=replace(refusal, ground=Ground.NO_CLUSTER))
+        return change
+
+    def _hooks(self) -> Iterator[Change]:
+        s, hooks, replaced = self.s, self._running_hooks, self.after.hooks_replaced_on(*self._verbs)
+        first, live = self.after.hooks_before(self.verb), self.reader.live(s, hooks)
+        stored, reinstall = self.reader.unsettled(s) if live else [], s.installed and self.verb is Verb.INSTALL
+        for ref, hook in hooks.items():
+            change = Change(ref, Fate.MADE, _version(hook), source=Source.HOOK, runs_first=ref in first)
+            if found := live.get(ref):
+                was_an_object = manifests.holder(found) == s.key.release and ref not in self.after.objects
+                is_stale = ref not in replaced and (
+                    was_an_object or origins.is_stale_hook(ref, hook, found, stored, reinstall=reinstall)
+                )
+                fate = Fate.MADE_AGAIN if is_stale or ref in replaced else Fate.MADE
+                change = replace(change, fate=fate, live=origins.described(s, ref, hook, found), is_stale=is_stale)
+            yield change
+
+    def _tried(self, change: Change) -> tuple[Change, list[Finding]]:
+        """Tries to make a new object. The daemon tries only those of an upgrade, which must not stop half way."""
+        s, server, ref = self.s, self._server, change.ref
+        if (
+            not server
+            or self.verb is Verb.DELETE
+            or not (s.mode.tries_all or (self.verb is Verb.UPGRADE and not change.source))
+        ):
+            return change, []
+        if not server.server.discovery.resource(change.api_version, ref.kind):
+            return self._of_an_unserved_kind(change) if s.mode.tries_all else (change, [])
+        if change.source is Source.CRDS:
+            answer = server.of_making(ref, self.after.crds[ref], manager=CRD_MANAGER)
+        elif change.source is Source.HOOK:
+            hook = self.after.hooks[ref]
+            may_exist = (
+                change.fate is Fate.MADE_AGAIN or ref.runs_once or ref.is_crd or manifests.is_transient_hook(hook)
+            )
+            answer = server.of_making(ref, hook, may_exist=may_exist)
+        else:
+            answer = server.of_making(ref, manifests.with_marks(self.after.objects[ref], s.key.release, s.desired.mark))
+        return replace(change, refusal=answer.refusal), list(answer.findings)
+
+    def _of_an_unserved_kind(self, change: Change) -> tuple[Change, list[Finding]]:
+        ref, kind = change.ref, (change.api_version, change.ref.kind)
+        is_in_the_templates = kind in manifests.served_kinds((self.after.objects | self.after.hooks).values())
+        if kind in manifests.served_kinds(self._groups[0][1].values()) or (change.source and is_in_the_templates):
+            return change, [Finding.unverified("one of its kinds is not served yet")]
+        cause = f'{ref} cannot be made: no matches for kind "{ref.kind}"'
+        if is_in_the_templates:
+            refusal = refused(
+                ref, Ground.CRD_TOO_LATE, f"{cause}, as its CRD is among the same templates", "move the CRD to crds/"
+            )
+        else:
+            refusal = refused(ref, Ground.NO_KIND, f'{cause} in version "{kind[0]}"', messages.cure(cause))
+        return replace(change, refusal=refusal), []
+
+    def _with_the_whole(self, found: ChangeSet) -> ChangeSet:
+        """Adds what concerns several objects: Helm's record, missing namespaces, and quotas."""
+        s, server = self.s, self._server
+        if not server or self.verb is Verb.DELETE or not (s.mode.tries_all or self.verb is Verb.UPGRADE):
+            return found
+        made = {ref: self.after.objects[ref] for ref, change in found.objects.items() if change.fate is Fate.MADE}
+        if s.mode.tries_all and self.verb is not Verb.REPAIR:
+            ref, record = server.of_the_record()
+            made[ref], answer = record, server.of_making(ref, record)
+            found = found.adding(findings=filter(None, (answer.refusal, *answer.findings)))
+        first = {
+            ref.namespace: ref
+            for ref in reversed([*made, *(self._running_hooks if s.mode.tries_all else ())])
+            if ref.namespace
+        }
+        coming = {ref.name for ref in server.coming if ref.is_namespace}
+        coming |= {s.key.namespace} if s.options.create_namespace and not s.installed else set()
+        may_make_any = any(hook.runs_first and hook.ref.runs_once for hook in found.hooks)
+        is_refused = any(change.refusal for change in found.having(Fate.MADE))
+        for name, ref in sorted(first.items()):
+            if server.lacks_namespace(name) and not (name in coming or may_make_any):
+                cure = "create it, or set createNamespace: true" if name == s.key.namespace else "create it"
+                cause = f'{ref} cannot be made: the namespace "{name}" does not exist'
+                found = found.adding(findings=[refused(ref, Ground.NO_NAMESPACE, cause, cure)])
+            elif not is_refused and ref in made and (exceeded := server.of_quotas(name, made)) is not None:
+                found = replace(found, under_quota=found.under_quota | {name}).adding(findings=exceeded)
+        return found
+
+
+def _faults_in(s: Situation, reader: Reader, rendered: Rendered) -> Iterator[Finding]:
+    """Finds ciphertext, and the unknown fields of what is new or has changed."""
+    encrypted = [ref for ref, obj in (rendered.objects | rendered.hooks).items() if is_encrypted(obj)]
+    for ref in encrypted:
+        cure = "SOPS files are decrypted only in valuesFiles and manifests, so move it there"
+        yield Finding.error(Code.BAD_MANIFEST, f"{ref} is still encrypted", cure, objects=(ref,))
+    before = reader.current(s)
+    changed = {ref: obj for ref, obj in rendered.objects.items() if not diff.same(before.get(ref), obj)}
+    schema = reader.server.schema if reader.server else lambda *_: None
+    for ref, paths in schemas.unknown_fields(changed | rendered.hooks, rendered.crds | changed, schema).items():
+        if ref not in encrypted:
+            cause = f"{ref} has {listing(paths)}, which the server does not know and drops"
+            yield Finding.error(Code.BAD_MANIFEST, cause, "check the spelling and indentation", objects=(ref,))
+
+
+def _of_record_size(size: int) -> Iterator[Finding]:
+    """The size is an estimate, so close to the limit it is only a warning."""
+    cause = f"Helm's record would be about {size / 2**20:.2f} MiB, which is too large"
+    if size >= _LARGEST_RECORD * (1 + _MARGIN):
+        yield Finding.error(Code.FAILED, cause, messages.SHRINK_THE_RECORD, ground=Ground.INVALID)
+    elif size >= _LARGEST_RECORD * (1 - _MARGIN):
+        yield Finding.warning(cause, "the step fails unless it comes out a little smaller")
+        yield Finding.unverified("its record is close to the limit")
+
+
+def _version(obj: Json) -> str:
+    return str(obj.get("apiVersion"))

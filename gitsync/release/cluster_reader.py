@@ -1,0 +1,218 @@
+"""Reads a real cluster for one decision about one key. It changes nothing."""
+
+import contextlib
+import time
+from dataclasses import replace
+
+from gitsync.base import messages
+from gitsync.base.errors import GitsyncError
+from gitsync.base.threads import AnswerCache, side_by_side
+from gitsync.kube.api import KubeError
+from gitsync.kube.client import Client, Clients
+from gitsync.kube.object_watches import ObjectWatches
+from gitsync.kube.objects import LiveObjects
+from gitsync.kube.records import Records
+from gitsync.model.cluster_state import History, Record
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.model.snapshot import Key
+from gitsync.objects import parsing
+from gitsync.objects.hiding import masked_path
+from gitsync.objects.other_tools import Grip, Manager
+from gitsync.release import readiness
+from gitsync.release.reader import Reader, Revision
+from gitsync.release.render import Prepared, Renderer
+from gitsync.rules import adoption, gates, waves
+from gitsync.rules.facts import Health
+from gitsync.rules.needs import CheckAccount, CheckHealth
+from gitsync.rules.situation import Situation
+
+_CLOCKS_AGREE_WITHIN = 2  # seconds; the server tells its time only to the second
+_IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
+
+
+class ClusterReader(Reader):
+    """Keeps what it has read of its key, for whoever then acts on the decision or reports it.
+
+    With `deploys_next`, a render is left to the step's own helm wherever that shows it in time. With `watches`, the
+    objects that a release waits for or soaks with are watched from then on. `cache` outlasts the decision.
+    """
+
+    def __init__(
+        self,
+        s: Situation,
+        clients: Clients,
+        records: Records,
+        renderer: Renderer,
+        cache: AnswerCache,
+        watches: ObjectWatches | None,
+        *,
+        deploys_next: bool,
+    ) -> None:
+        self.clients = clients
+        self.renderer = renderer
+        self.render: Rendered | None = None  # of the wanted release, once there is one
+        self._key = s.key
+        self._identity = s.desired.identity
+        self._records = records
+        self._cache = cache
+        self._watches = watches
+        self._deploys_next = deploys_next
+        self._is_refreshed = False
+        self._prepared: Prepared | None = None
+        self._revisions: dict[tuple[Key, int], Revision] = {}  # all of this key's, and the last one of another's
+        self._objects: dict[tuple[Ref, str], Json] = {}  # by the API version that was asked for
+
+    @property
+    def client(self) -> Client:
+        """The client that acts as the release's identity."""
+        return self.clients.of(self._identity)
+
+    @property
+    def server(self) -> LiveObjects:
+        return self.client.objects
+
+    def refreshed(self, s: Situation) -> Situation:
+        """Only once: later, the history is one that a plan foresees."""
+        if not (self._is_refreshed or s.mode.follows_a_step or (s.record and s.record.kept_in)):
+            history = self._records.reread(s.key.release)
+            s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
+            self._identity = s.desired.identity
+        self._is_refreshed = True
+        return s
+
+    def revision(self, s: Situation, record: Record) -> Revision:
+        which = s.key, record.copy_of or record.version
+        if which not in self._revisions:
+            if s.key != self._key:  # or a large cluster would fill the memory
+                self._revisions = {known: one for known, one in self._revisions.items() if known[0] == self._key}
+            self._revisions[which] = self.read_revision(*which, record.kept_in)
+        return self._revisions[which]
+
+    def read_revision(self, key: Key, version: int, kept_in: str | None = None) -> Revision:
+        """A revision as it is stored now."""
+        try:
+            payload = self._records.payload((kept_in or key.namespace, key.name), version)
+        except KubeError as error:
+            if error.status != 404 or key == self._key:
+                raise
+            history = self._records.reread(key.release)  # another worker has just pruned or uninstalled it
+            payload = self._records.payload(key.release, history[-1].version) if history else {}
+        info, scope = payload.get("info") or {}, self.server.is_namespaced
+        return Revision(
+            ((payload.get("chart") or {}).get("metadata") or {}).get("name", ""),
+            parsing.of_release(payload, key.namespace, scope),
+            was_install=info.get("first_deployed") == info.get("last_deployed"),  # any other inherits the first
+            hook_runs=parsing.hook_runs(payload, key.namespace, scope),
+            values=payload.get("config") or {},
+        )
+
+    def prepared(self, s: Situation) -> Prepared:
+        assert s.input
+        if s.key != self._key:
+            return self.renderer.prepare(s.key, s.input, self.clients.of(s.desired.identity))
+        if self._prepared is None or self._prepared.input != s.input:
+            self._prepared, self.render = self.renderer.prepare(s.key, s.input, self.client), None
+        return self._prepared
+
+    def rendered(self, s: Situation, *, again: bool = False) -> Rendered:
+        prepared = self.prepared(s)
+        if again or s.key != self._key:
+            return self.renderer.render(prepared, upgrade=s.observed.upgrades)
+        self.render = self.render or self.renderer.render(prepared, upgrade=s.observed.upgrades)
+        return self.render
+
+    def use_real_render(self, s: Situation, shown: str) -> Rendered:
+        """Takes what the step's own helm has rendered, and is about to apply, in place of any dry run's render."""
+        self.render = self.renderer.read(self.prepared(s), shown, upgrade=s.observed.upgrades)
+        return self.render
+
+    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False) -> Objects:
+        """A whole object is read once. One that is missing is asked for each time, as it may be about to come."""
+
+        def read(ref: Ref) -> Json | None:
+            if found := self._objects.get(which := (ref, str(objects[ref].get("apiVersion")))):
+                return found
+            if (found := self.server.get(ref, objects[ref], metadata_only=metadata_only)) and not metadata_only:
+                self._objects[which] = found
+            return found
+
+        return {ref: live for ref, live in zip(objects, side_by_side(read, objects), strict=True) if live}
+
+    def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
+        return self.server.instances(crd, version)
+
+    def leaves_the_render_to_helm(self, s: Situation) -> bool:
+        """Not if CRDs are applied, or records moved, before helm starts. Those have to wait for the guards too."""
+        if not self._deploys_next or s.mode.renders_now:
+            return False
+        return not (self.prepared(s).crds or self.render or (s.record and s.record.kept_in))
+
+    def may_render_later(self, s: Situation, error: GitsyncError) -> bool:
+        if not (s.mode.forecast and s.input and self._prepared and not self.render and gates.pending_dependencies(s)):
+            return False
+        charts = self.renderer.charts
+        asks = charts.looks_up(s.input) or charts.of(s.input.chart).asks_for_kinds
+        return asks and not messages.is_syntax_error(str(error))
+
+    def looked_up(self, s: Situation) -> set[Ref]:
+        return self.renderer.charts.cluster_dependent(self.prepared(s).input, self.rendered(s))
+
+    def record_size(self, s: Situation) -> int:
+        return self.renderer.charts.record_size(self.prepared(s).input.chart, self.prepared(s).values, self.rendered(s))
+
+    def shown_path(self, s: Situation, path: str) -> str:
+        if not s.has_secrets:
+            return path
+        return masked_path(path, self.renderer.charts.public_words(s.input) if s.input else ())
+
+    def health(self, s: Situation, need: CheckHealth) -> Health:
+        (record,) = (record for record in s.history if record.version == need.version)
+        standard = readiness.standard_for(s, record)
+        judged = self._cache.get(
+            ("judged", s.key),
+            (record.version, record.created, s.options),
+            lambda: readiness.Judged.of(self.revision(s, record).rendered.objects, standard),
+        )
+        if self._watches and need.afresh:
+            self._watches.forget(s.key.release)
+        # The watches have gitsync's own rights, so they are not for a tenant.
+        if self._watches and not s.desired.identity and (s.awaited or waves.is_soaking(s)):
+            live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
+        else:
+            like: Objects = {ref: {"apiVersion": version} for ref, version in judged.api_versions.items()}
+            live, watched = self.server.existing(like), False
+        pods = self.server.pods_of if need.causes else lambda *_: None
+        ahead = time.time() - self.client.api.now()
+        unready = readiness.unready(s, standard, judged, live, pods)
+        return Health(record.version, unready, watched, round(ahead) if abs(ahead) > _CLOCKS_AGREE_WITHIN else 0)
+
+    def records_elsewhere(self, s: Situation) -> History:
+        for namespace in adoption.namespaces_to_search(s):
+            history = self._records.reread((namespace, s.key.name))
+            newest = self._records.payload((namespace, s.key.name), history[-1].version) if history else {}
+            if newest.get("namespace") == s.key.namespace:
+                return tuple(replace(record, kept_in=namespace) for record in history)
+        return ()
+
+    def grip_of(self, manager: Manager) -> Grip:
+        with contextlib.suppress(GitsyncError):  # its kind is not served, or may not be read
+            for own in self.server.named(manager.group, manager.kind, manager.namespace, manager.name):
+                return manager.grip(own)
+        return Grip.NOT_FOUND
+
+    def account_trouble(self, need: CheckAccount) -> str | None:
+        return self.clients.account_trouble(need.identity, need.key.namespace)
+
+    def in_namespace(self, name: str) -> list[str]:
+        """Names what is in a namespace, volumes first, without what controllers and Helm make for themselves."""
+        found = self.server.in_namespace(name)
+        made = (m for m in found if not (m[1].get("ownerReferences") or m[1]["name"].startswith("sh.helm.release.")))
+        names = {f"{kind}/{metadata['name']}" for kind, metadata in made} - _IN_EVERY_NAMESPACE
+        return sorted(names, key=lambda name: (not name.startswith("PersistentVolumeClaim/"), name))
+
+    def has_install_hooks(self, s: Situation) -> bool:
+        with contextlib.suppress(GitsyncError):  # its step reports why it does not render
+            if s.wanted and s.wanted.input:
+                prepared = self.renderer.prepare(s.key, s.wanted.input, None)
+                return bool(self.renderer.render(prepared, upgrade=False).hooks_on("install"))
+        return False

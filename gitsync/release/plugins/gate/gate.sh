@@ -1,4 +1,0 @@
-# Shows helm's render to gitsync, and gives helm what comes back. See gate.py for the other end of these pipes.
-# The verdict comes last, so that helm never applies a render that was cut short.
-exec 3<"$GITSYNC_GATE/answer" 4<"$GITSYNC_GATE/verdict"
-cat >"$GITSYNC_GATE/render" && cat <&3 && read -r verdict <&4 && [ "$verdict" = go ]

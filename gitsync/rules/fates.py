@@ -1,0 +1,117 @@
+"""Decides what becomes of each object that a release drops: it is deleted, kept, or passed on to another release."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from gitsync.base.text import listing
+from gitsync.model.manifests import Ref
+from gitsync.model.snapshot import Key
+from gitsync.rules import approvals, tenancy
+from gitsync.rules.changes import Change, ChangeSet, Fate
+from gitsync.rules.facts import LiveObject, Neighbour
+from gitsync.rules.findings import Finding
+from gitsync.rules.needs import Inspect, ReadNeighbours
+from gitsync.rules.situation import Situation
+from gitsync.rules.successors import leaving
+
+
+def dropping(
+    s: Situation, changes: ChangeSet, dropped: Iterable[LiveObject], spared: Collection[Ref], own: Collection[Ref]
+) -> ChangeSet:
+    """Adds the dropped objects to a change set. `spared` are not deleted. `own` is what the release has afterwards."""
+    dropped = list(dropped)
+    others, added, warnings = neighbours(s, (obj for obj in dropped if not obj.taken)), [], []
+    for obj in dropped:
+        change = Change(obj.ref, Fate.KEPT, obj.api_version, obj)
+        if not obj.taken and (heir := _heir(s, obj.ref, others)):
+            change = replace(change, fate=Fate.PASSED_ON, heir=heir)
+        elif obj.taken or obj.ref in spared:
+            pass
+        elif staying := occupants(s, obj, others, own)[0]:
+            names = listing(key.release_name for key in staying)
+            warnings.append(Finding.warning(f"{obj.ref} is kept, as it holds objects of {names}", objects=(obj.ref,)))
+        else:
+            change = replace(change, fate=Fate.DELETED)
+        added.append(change)
+    return changes.adding(added, warnings)
+
+
+def sweeping(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> ChangeSet:
+    """Adds the leftovers: the release's other objects, which only failed or interrupted revisions had.
+
+    They go with no approval. So whatever would need one stays, with a warning.
+    """
+    known = {*own, *(change.ref for change in changes.changes if not change.source)}
+    left = [obj for obj in s.need(Inspect(s.key)).objects if obj.ref not in known] if s.installed else []
+    in_doubt = any(other.unrenderable for other in neighbours(s, (obj for obj in left if not obj.taken)))
+    reasons = {obj.ref: why for obj in left if (why := _why_it_stays(s, obj, in_doubt))}
+    swept = dropping(s, ChangeSet(), left, reasons, own)
+    reasons |= {change.ref: "another release needs it" for change in swept.having(Fate.PASSED_ON)}
+    warnings = (
+        Finding.warning(
+            f"{obj.ref} is left by an earlier revision, and stays, as {reasons[obj.ref]}", objects=(obj.ref,)
+        )
+        for obj in left
+        if obj.ref in reasons and not (obj.taken or (obj.in_last_good and (obj.kept_live or obj.kept_stored)))
+    )
+    return changes.adding((replace(change, is_leftover=True) for change in swept.changes), (*swept.findings, *warnings))
+
+
+def still_to_delete(s: Situation) -> list[LiveObject]:
+    """The very objects that a finished revision has dropped, and that have not been deleted yet."""
+    pruning = s.memory.pruning
+    if not (pruning and any(record.version == pruning.revision and record.succeeded for record in s.history)):
+        return []
+    inspection = s.need(Inspect(s.key))
+    current = {obj.ref for obj in inspection.newest + inspection.deployed}
+    return [obj for obj in inspection.earlier if pruning.has(obj.uid) and obj.ref not in current and not obj.deleted_at]
+
+
+def neighbours(s: Situation, at_stake: Iterable[LiveObject]) -> list[Neighbour]:
+    """The releases that might need these objects. For a Namespace or a CRD, those that gitsync does not manage too."""
+    if not (at_stake := list(at_stake)):
+        return []
+    everyone = any(map(holds_others, at_stake))
+    return tenancy.as_they_count(s, s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone)))
+
+
+def holds_others(obj: LiveObject) -> bool:
+    return obj.ref.is_namespace or obj.ref.is_crd
+
+
+def occupants(
+    s: Situation, obj: LiveObject, others: Iterable[Neighbour], own: Iterable[Ref]
+) -> tuple[list[Key], list[Key]]:
+    """The releases that would lose objects with a Namespace or CRD: those that stay, and those that are leaving too."""
+    if not holds_others(obj):
+        return [], []
+
+    def lives_in_it(key: Key, refs: Iterable[Ref]) -> bool:
+        if obj.ref.is_namespace:  # Helm's records are there too
+            return key.namespace == obj.ref.name or any(ref.namespace == obj.ref.name for ref in refs)
+        return any((ref.group, ref.kind) == obj.defines for ref in refs)
+
+    inside = [other.key for other in others if lives_in_it(other.key, other.stored | other.rendered)]
+    if s.wanted and lives_in_it(s.key, own):
+        inside.append(s.key)
+    going = {other.key for other in leaving(s)}
+    return [key for key in inside if key not in going], [key for key in inside if key in going]
+
+
+def _heir(s: Situation, ref: Ref, others: Iterable[Neighbour]) -> Key | None:
+    """The wanted release that gets an object: one that has it already, or else one that is about to."""
+    having = (other for other in others if ref in other.stored or ref in other.rendered)
+    in_order = sorted(having, key=lambda other: (ref not in other.stored, other.key))
+    return next((other.key for other in in_order if s.of(other.key).wanted), None)
+
+
+def _why_it_stays(s: Situation, obj: LiveObject, in_doubt: bool) -> str | None:
+    if obj.kept_live or obj.kept_stored:
+        return "its resource policy keeps it"
+    if approvals.is_protected(s.snapshot.fleet, obj.ref):
+        return "it is protected; delete it by hand if nothing needs it"
+    if obj.adopted or not obj.holder:
+        return "that revision did not make it; delete it by hand if nothing needs it"
+    if in_doubt and approvals.holds_data(obj.ref):
+        return "a release that cannot be rendered may need it"
+    return None

@@ -1,0 +1,52 @@
+"""The steps that follow helm: deleting what its revision has dropped, and marking that revision as in sync.
+
+Helm deletes nothing itself. Before it acts, the ledger gets the UIDs of the objects that the step is to delete. Once it
+has succeeded they are judged again, here, since a hook can take long and gitsync can have died meanwhile.
+"""
+
+from dataclasses import replace
+
+from gitsync.base.text import listing
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.codes import Code
+from gitsync.rules import approvals, deletion_guards, fates, older_commits
+from gitsync.rules.changes import ChangeSet, CompareWanted
+from gitsync.rules.needs import Inspect
+from gitsync.rules.situation import Situation
+from gitsync.rules.steps import Finish, Prune, Step
+
+
+def due(s: Situation) -> Step | None:
+    """The step for a revision that is not to be marked yet, or ever: one that is not ready, or a rollback."""
+    pruning, record = s.memory.pruning, s.record
+    if not (pruning and record and record.version == pruning.revision and record.status is RecordStatus.DEPLOYED):
+        return None
+    if not (s.up_to_date or s.failure or s.controls.rollback):  # the next change may want the objects back, and decides
+        return None
+    if not (objects := fates.still_to_delete(s)):
+        return None
+    reason = f"revision {record.version} has dropped {listing(obj.ref for obj in objects)}"
+    return _checked(s, s.step(Prune, Code.PRUNE, reason), _dropped(s))
+
+
+def check_finish(s: Situation, step: Finish) -> Step:
+    """Adds what is left to delete. Once a revision is marked, nothing remembers the objects of those before it."""
+    changes = fates.sweeping(s, _dropped(s), {obj.ref for obj in s.need(Inspect(s.key)).newest})
+    return _checked(s, replace(step, lingers=s.options.test and not (s.record and s.record.was_in_sync)), changes)
+
+
+def _dropped(s: Situation) -> ChangeSet:
+    objects, coming = fates.still_to_delete(s), s.known(CompareWanted(s.key))
+    spared = {obj.ref for obj in objects if obj.kept_live} | {c.ref for c in (coming.changes if coming else ())}
+    return fates.dropping(s, ChangeSet(), objects, spared, [obj.ref for obj in s.need(Inspect(s.key)).newest])
+
+
+def _checked(s: Situation, step: Step, changes: ChangeSet) -> Step:
+    return step.making(changes).guarded_by(
+        changes.warnings,
+        () if s.controls.rollback else older_commits.deletes_newer_things(s, changes),
+        deletion_guards.neighbour_is_unknown(s, changes),
+        approvals.protected_objects(s, changes),
+        deletion_guards.may_be_a_botched_move(s, changes),
+        deletion_guards.another_must_leave_first(s, changes),
+    )

@@ -1,0 +1,85 @@
+"""The real reconciler, planner and performer, on clusters that a simulation keeps in memory.
+
+A `world` stands in for all that is below them: it is the clusters (`state`, `inspector`, `entries`), the clock
+(`time`), and the applier with its helm (`apply`).
+"""
+
+from types import SimpleNamespace
+
+from gitsync.base.errors import GitsyncError
+from gitsync.engine.observer import Observer
+from gitsync.engine.performer import Performer
+from gitsync.engine.reconciler import Reconciler
+from gitsync.engine.results import Results
+from gitsync.engine.scheduler import Afresh
+from gitsync.engine.workers import WaitingRoom
+from gitsync.model.ledger_entry import NO_ENTRY
+from gitsync.model.snapshot import Key
+
+
+def _nothing(*_):
+    return None
+
+
+class _Connection:
+    """As much of a `ClusterWatch` as the reconciler uses."""
+
+    stopped = False
+    object_watches = SimpleNamespace(forget=_nothing)
+
+    def __init__(self, world, name):
+        def put(release, entry):
+            world.entries[Key(name, *release)] = entry
+
+        def history(release):
+            return tuple(world.releases[Key(name, *release)].history)
+
+        def get(release):
+            return world.entries.get(Key(name, *release), NO_ENTRY)
+
+        self.access = world.state(name).access
+        self.inspector = lambda s, renderer, observer, **_: world.inspector(observer)
+        self.fleet_state = SimpleNamespace(
+            lease=world.lease,
+            ledger=SimpleNamespace(get=get, put=put, note_commit=world.note_commit),
+            records=SimpleNamespace(history=history, reread=history),
+            controls=SimpleNamespace(load=_nothing, discard=lambda spent: world.discard(name, spent)),
+        )
+
+
+class SimulatedDaemon:
+    def __init__(self, world, names, mode):
+        self.world, self.mode, self.taken, self.fault = world, mode, None, None
+        self.shard, self.connected = frozenset(names), {name: _Connection(world, name) for name in names}
+        self.begin_step = self.end_step = _nothing
+        self.results = Results(_nothing, _nothing, world)
+        shared, room = (None, self, None, self.results, world), WaitingRoom(100, _nothing)
+        self.performer = Performer(*shared, _nothing, room, room, describe_changes=False, apply=self._apply)
+        self.reconciler = Reconciler(*shared, self.performer)
+
+    def observer(self):
+        """A new one each time, since the world does not tell it of changes."""
+        observer = Observer(self.world, lambda: self.world, self.mode, self.world)
+        observer.use(self.world.snapshot)
+        return observer
+
+    def look(self, key):
+        """Has the reconciler look at a key, and take at most one step. Returns that step, or else what blocks it."""
+        self.reconciler.observer = self.performer.observer = self.observer()
+        self.performer.only = self.taken = None
+        self.reconciler.look(key, Afresh.FACTS)
+        if self.fault:
+            raise self.fault
+        step = self.taken or next(iter(self.results.unsettled().get(key, ())), None)
+        assert not (step and "internal error" in step.reason)
+        return None if step and step.code == "another-profile" else step
+
+    def _apply(self, work):
+        work.planning.confirm()
+        self.taken, self.performer.only = work.step, ()  # others get their turn between this step and the next
+        try:
+            self.world.apply(work)
+        except GitsyncError:
+            raise
+        except Exception as fault:  # the oracle's, which the performer would turn into a failed step
+            self.fault = fault
