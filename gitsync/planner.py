@@ -1,9 +1,11 @@
 """Decides the next step for one release on one cluster. Pure: it does no I/O and reads no clock.
 
-The daemon, `sync`, `status` and both plans all call `plan`, so they cannot disagree. It names the release's state,
-and then asks the rules in `rules/`. When several apply, the first wins: suspended or paused, another's, pending, rolled
-back by hand, deleting, unknown, needs approval, gated, act. A rule that lacks a fact raises `Missing`; `Observer.ask`
-then gathers that fact and calls `plan` again.
+The daemon, `sync`, `status` and both plans all call `plan`, so they cannot disagree. A rule that lacks a fact raises
+`Missing`; `Observer.ask` then gathers that fact and calls `plan` again.
+
+The first of these that has an answer wins: an unreachable cluster, a release that is not ours, the back-off of an
+error, a release that is in sync, the Lease, a tenant's account, an ordered rollback, the wait for readiness, and then
+the rules for the release's state. A pause or a suspension replaces that answer, so it can say what it holds back.
 """
 
 from collections.abc import Sequence
@@ -46,7 +48,6 @@ _NOT_UPGRADABLE = (RecordStatus.UNINSTALLING, RecordStatus.UNKNOWN)
 
 
 class _State(Enum):
-    UNKNOWN = auto()  # its cluster cannot be seen, which is never the same as absent
     IN_SYNC = auto()
     NOT_OURS = auto()  # no profile wants it, and this fleet has not marked it; or there is nothing
     FOREIGN = auto()  # another fleet has marked it
@@ -57,10 +58,9 @@ class _State(Enum):
 
 def plan(s: Situation) -> Step | None:
     """The next step for a key, or None if there is nothing to do."""
-    state = _classify(s)
-    if trouble := s.observed.trouble:
+    if trouble := s.observed.trouble:  # unknown, which is never the same as absent
         return s.blocked(Finding(_TROUBLE_SEVERITIES.get(trouble.code, Severity.ERROR), trouble.code, trouble.reason))
-    if state is _State.NOT_OURS:
+    if (state := _classify(s)) is _State.NOT_OURS:
         return None
     if error := backoff.standing_error(s):
         return error
@@ -102,8 +102,6 @@ def rivals(s: Situation) -> list[Step]:
 
 def _classify(s: Situation) -> _State:
     """The state, by the records' labels, and by the objects' annotations too once they have been inspected."""
-    if s.observed.trouble:
-        return _State.UNKNOWN
     if s.in_sync:
         return _State.IN_SYNC
     if not s.wanted and not _may_be_ours(s):
@@ -141,10 +139,10 @@ def _decide(s: Situation, state: _State) -> Step | Finding:
         case _State.LOCKED:
             return _locked(s)
         case _State.UNWANTED:
-            return _remove(s)
+            return _step_for_unwanted(s)
         case _:
             assert s.wanted
-            return _or_finish_what_is_ready(s, _converge(s, s.wanted))
+            return _or_finish_what_is_ready(s, _step_for_wanted(s, s.wanted))
 
 
 def _without_its_account(s: Situation) -> Step | Finding | None:
@@ -220,7 +218,7 @@ def _locked(s: Situation) -> Step | Finding:
     return Finding.wait(Code.PENDING, reason, wake=Wake(at=stale_at))
 
 
-def _converge(s: Situation, wanted: Wanted) -> Step | Finding:
+def _step_for_wanted(s: Situation, wanted: Wanted) -> Step | Finding:
     """The step for a wanted release that no helm is at work on."""
     if answer := _owner_unreadable(s) or freshness.rivals_unknown(s) or rollback.after_a_failure(s):
         return answer
@@ -271,6 +269,7 @@ def _or_finish_what_is_ready(s: Situation, answer: Step | Finding) -> Step | Fin
 
 
 def _without_helm(s: Situation, wanted: Wanted) -> Step:
+    """The step for a release whose revision is the wanted one: a hand-off, a drift repair, or the end of an upgrade."""
     assert s.record
     ends_its_own_upgrade = not s.record.was_in_sync and s.record.profile == as_marked(wanted.profile)
     if not ends_its_own_upgrade and (previous := deploy.previous_profile(s, wanted)):
@@ -280,6 +279,7 @@ def _without_helm(s: Situation, wanted: Wanted) -> Step:
     if s.in_sync:
         reason = f"{listing(_drift_to_correct(s))} changed outside Git"
         return s.step(RepairDrift, Code.DRIFT, reason, changes=s.need(CompareStored(s.key, Verb.REPAIR)))
+    # This is the usual end of an upgrade that had to wait for its objects, or to delete some.
     state = "is not fully marked" if s.record.by_gitsync else "was a rollback, and is what Git wants again"
     return pruning.check_finish(s, s.step(Finish, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))
 
@@ -295,7 +295,7 @@ def _fought_over(s: Situation, change: Step) -> Finding | None:
     return Finding.conflict(Code.ANOTHER_TOOL, reason, wake=Wake(at=until))
 
 
-def _remove(s: Situation) -> Step | Finding:
+def _step_for_unwanted(s: Situation) -> Step | Finding:
     if not s.cluster.deleting and (unreadable := s.desired.unreadable_profiles):
         reason = f"not uninstalled while {listing(unreadable)} cannot be read, as a profile there may want it"
         return Finding.wait(Code.PROFILE_UNREADABLE, reason)

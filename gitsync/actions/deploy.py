@@ -27,7 +27,7 @@ _TO_BE_ESTABLISHED = 60.0  # seconds, for a CRD
 
 
 def run(work: Work) -> None:
-    s, reader, version = work.s, work.reader, work.s.observed.newest_version + 1
+    s, reader, version = work.s, work.reader, work.s.observed.next_version
     prepared = reader.prepared(s)
     work.confirm_with_helm_history()
     _apply_crds(work, prepared.crds)
@@ -46,11 +46,10 @@ def run(work: Work) -> None:
             post_render=partial(_post_render, work, permit),
             hooks=lambda: len(work.step.changes.hooks),
         )
-    # If another helm got in first, our labels are wrong. And a revision that is waited for counts toward maxParallel.
-    if made != version or _step(work).leaves_work:
-        work.records.reread(s.key.release)
-    else:
+    if made == version and not _step(work).leaves_work:
         finish.complete(work, version, reader.rendered(s))
+    else:  # a later step prunes, waits and marks; or another helm got in first, so that our labels are wrong
+        work.records.reread(s.key.release)
 
 
 def _step(work: Work) -> Deploy:
@@ -65,13 +64,13 @@ def _apply_crds(work: Work, crds: Objects) -> None:
         if change.fate is Fate.MADE or s.options.crds == "upgrade":
             crd = {name: value for name, value in crds[change.ref].items() if name != "status"}
             try:
-                apply = replace(applying(work.objects, work.step.changes.verb, change, ()), warn=work.warn)
+                apply = replace(applying(work.live_objects, work.step.changes.verb, change, ()), warn=work.warn)
                 apply.run(manifests.annotated(crd, {marks.OWNER: s.desired.mark}))
             except Refused as error:  # no value reaches a CRD
                 raise GitsyncError(error.explained(work.reader.prepared(s).input.additions.has_secrets)) from None
     give_up = time.monotonic() + _TO_BE_ESTABLISHED
     for change in changes:
-        while not work.objects.is_established(crds[change.ref]):
+        while not work.live_objects.is_established(crds[change.ref]):
             if time.monotonic() > give_up:
                 raise GitsyncError(f"{change.ref} was not established in a minute; see its status.conditions")
             time.sleep(0.05)
@@ -80,12 +79,12 @@ def _apply_crds(work: Work, crds: Objects) -> None:
 def _post_render(work: Work, permit: StepPermit, shown: str) -> str:
     """Runs while helm stands still between its render and its first change. Returns what helm is to apply."""
     s, earlier = work.s, work.step.findings
-    rendered = work.reader.use_real_render(s, shown)
-    work.step = work.planning.judge_the_render().noting(*earlier)
+    work.step = work.replanner.judge_the_render(shown).noting(*earlier)
+    rendered = work.reader.rendered(s)
     _make_the_namespace(work, rendered.objects)
     if _step(work).leaves_work and s.observed.upgrades and may_have_older_objects(s, work.step):
-        work.remember(lambda entry: entry.but(took_over=s.observed.newest_version + 1))
-    preparation.prepare(work, rendered.objects)
+        work.remember(lambda entry: entry.but(took_over=s.observed.next_version))
+    preparation.before_helm_applies(work, rendered.objects)
     permit.allow(work.step.changes, rendered)
     return rendered.text
 
@@ -106,7 +105,7 @@ def _make_the_namespace(work: Work, wanted: Objects) -> None:
             "metadata": {"name": ref.name, "labels": {"name": ref.name}},
         }
     try:
-        made = work.objects.create(ref, namespace, manager=HELM if ref in wanted else "gitsync")
+        made = work.live_objects.create(ref, namespace, manager=HELM if ref in wanted else "gitsync")
     except Refused as error:
         if error.status != 409:
             raise
@@ -114,7 +113,7 @@ def _make_the_namespace(work: Work, wanted: Objects) -> None:
             raise Superseded from None
     else:
         if ref in wanted:
-            ServerSideApply(work.objects, ref, [namespace]).claim_fields(namespace, made)
+            ServerSideApply(work.live_objects, ref, [namespace]).take_fields(namespace, made)
 
 
 def _labels(s: Situation, version: int) -> dict[str, str]:

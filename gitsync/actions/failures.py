@@ -58,8 +58,10 @@ def failed_hook(work: Work, version: int, verb: str) -> str | None:
 
 def _why_not(work: Work, ref: Ref, hook: Json) -> str | None:
     with contextlib.suppress(GitsyncError):
-        if live := work.objects.get(ref, hook):
-            return health.why_not_ready(ref, live, work.objects.pods_of(ref, live) or (), quote=not work.s.has_secrets)
+        if live := work.live_objects.get(ref, hook):
+            return health.why_not_ready(
+                ref, live, work.live_objects.pods_of(ref, live) or (), quote=not work.s.has_secrets
+            )
     return None
 
 
@@ -71,5 +73,5 @@ def _without_a_revision(work: Work, message: str, version: int) -> GitsyncError:
     work.remember(
         lambda entry: backoff.after_failure(entry, work.s.desired.attempt, message, work.clock.time(), version)
     )
-    preparation.put_back(work)
+    preparation.restore_deleted(work)
     return FailedRevision(message)

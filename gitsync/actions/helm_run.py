@@ -39,26 +39,26 @@ class StepPermit:
         self._has_applied = False
         self._has_run_a_hook = False  # after which any object may differ from what the change set says
         self._lock = threading.Lock()  # guards the field below, and is held while it runs
-        self._own_part: Callable[[], None] | None = None
+        self._while_helm_waits: Callable[[], None] | None = None
 
     def allow(self, changes: ChangeSet, rendered: Rendered, delete: Callable[[], None] | None = None) -> None:
         """`delete` is for an uninstall, and is called when helm asks for its first deletion."""
         work = self._work
         self._changes, self._hooks = changes, {hook.ref for hook in changes.hooks}
         if delete:
-            self._own_part = delete
+            self._while_helm_waits = delete
         elif work.s.options.wait and changes.has_post_hook:
-            self._own_part = lambda: waiting.until_ready(work, rendered.objects, self.has_ended)
+            self._while_helm_waits = lambda: waiting.until_ready(work, rendered.objects, self.has_ended)
         if work.step.lingers:
-            work.planning.step_aside()
+            work.replanner.step_aside()
 
     def end(self) -> None:
         """Returns once gitsync's own part has stopped too."""
         self.has_ended.set()
         with self._lock:
-            self._own_part = None
+            self._while_helm_waits = None
 
-    def may_write(self, ref: Ref) -> bool:
+    def before_write(self, ref: Ref) -> bool:
         if not self._changes:
             return False
         if ref in self._hooks:
@@ -69,33 +69,37 @@ class StepPermit:
         is_a_new_hook = not ref.name and any(hook._replace(name="") == ref for hook in self._hooks)
         return is_a_record or is_a_new_hook or ref in self._hooks or ref in self._changes.objects
 
-    def may_delete(self, ref: Ref) -> bool:
+    def before_delete(self, ref: Ref) -> bool:
         if ref in self._hooks:
             self._before_a_hook()
             return True
         if self._changes and self._changes.verb is Verb.DELETE:
-            self._do_own_part()
+            self._work_while_helm_waits()
         return False
 
     def apply(self, ref: Ref, obj: Json, warn: Callable[[str], None]) -> Json:
+        """Creates a hook, returns an unchanged object unwritten, or applies one.
+
+        A new object is looked for first, since an apply would take it from whoever has made it meanwhile.
+        """
         work, changes = self._work, self._changes
         assert changes
         if ref in self._hooks and (manifests.is_hook(obj) or ref not in changes.objects):
             waiting.until_gone(work, {ref: obj}, self.has_ended)  # its last run
             if changes.verb is Verb.DELETE:
-                return ServerSideApply(work.objects, ref, warn=warn).run(obj).stored
-            return work.objects.create(ref, obj, warn=warn)  # an apply would overwrite what it has made to last
+                return ServerSideApply(work.live_objects, ref, warn=warn).run(obj).stored
+            return work.live_objects.create(ref, obj, warn=warn)  # an apply would overwrite what it has made to last
         self._has_applied = True
         change = changes.objects[ref]
         if change.fate is Fate.UNCHANGED and not (self._has_run_a_hook or changes.influences):
-            live = work.objects.get(ref, obj)
+            live = work.live_objects.get(ref, obj)
             if live and manifests.holder(live) == work.s.key.release:
                 return live
-        apply = replace(applying(work.objects, changes.verb, change, work.earlier.get(ref, ())), warn=warn)
+        apply = replace(applying(work.live_objects, changes.verb, change, work.earlier.get(ref, ())), warn=warn)
         if change.fate is not Fate.MADE or ref in self._hooks:
             return apply.run(obj).stored
         with _MAKING[hash((work.s.key.cluster, ref)) % len(_MAKING)]:
-            live = work.objects.get(ref, obj, metadata_only=True)
+            live = work.live_objects.get(ref, obj, metadata_only=True)
             if live and manifests.holder(live) != work.s.key.release:
                 raise KubeError(f"{ref} already exists: something has made it since this step was planned", 422)
             return apply.run(obj).stored
@@ -103,14 +107,14 @@ class StepPermit:
     def _before_a_hook(self) -> None:
         self._has_run_a_hook = True
         if self._has_applied:
-            self._do_own_part()
+            self._work_while_helm_waits()
 
-    def _do_own_part(self) -> None:
+    def _work_while_helm_waits(self) -> None:
         with self._lock:
-            part, self._own_part = self._own_part, None
+            task, self._while_helm_waits = self._while_helm_waits, None
             try:
-                if part:
-                    part()
+                if task:
+                    task()
             except Exception as error:
                 self.error = error
             if self.error:
@@ -119,12 +123,15 @@ class StepPermit:
 
 @contextlib.contextmanager
 def behind_the_relay(work: Work) -> Iterator[tuple[Target, StepPermit]]:
-    """If helm fails since gitsync's own part has, the error is that part's."""
+    """Starts a relay for one run of helm. Yields helm's target, and a permit that allows only reads so far.
+
+    If helm fails because gitsync's own work in between has, the error is that work's.
+    """
     key, permit = work.s.key, StepPermit(work)
     with relay_for(work.reader.client, key.cluster) as relay:
         relay.permit = permit
         try:
-            yield Target(*key.release, relay.kubeconfig, work.fleet_state.lease.identity, work.pass_on), permit
+            yield Target(*key.release, relay.kubeconfig, work.fleet_state.lease.identity, work.note_warning), permit
         except HelmError as error:
             raise permit.error or error from None
         finally:

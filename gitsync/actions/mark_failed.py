@@ -8,7 +8,7 @@ from gitsync.rules import readiness
 
 
 def run(work: Work) -> None:
-    work.planning.confirm()
+    work.replanner.confirm()
     is_a_failure = work.step.code is Code.NEVER_READY
     description = f"Never ready: {work.step.reason}" if is_a_failure else "Not ready when a newer change came"
     rewrite_statuses(work, readiness.failed_history(work.s), description)

@@ -7,7 +7,7 @@ def run(work: Work) -> None:
     """The originals are deleted, or deleting the HelmRelease that made them would uninstall the release."""
     key, source, moving = (work.s.key, work.record.kept_in, [record for record in work.s.history if record.kept_in])
     assert source
-    work.planning.confirm()
+    work.replanner.confirm()
     for record in moving:
         work.records.copy(key.release, record.version, source)
     for record in moving:

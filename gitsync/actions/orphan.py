@@ -9,7 +9,7 @@ from gitsync.model.cluster_state import last_deployed
 def run(work: Work) -> None:
     """The newest record comes last, so a crash leaves it ours, to be tried again."""
     s = work.s
-    work.planning.confirm()
+    work.replanner.confirm()
     for record in {last_deployed(s.history), work.record} if s.observed.inspection else ():
         mark_objects(work, work.stored(record.version).objects, None)
     for record in s.history:

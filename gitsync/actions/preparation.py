@@ -19,36 +19,42 @@ from gitsync.rules import revisions
 from gitsync.rules.changes import Change, Fate
 
 
-def prepare(work: Work, wanted: Objects) -> None:
+def before_helm_applies(work: Work, wanted: Objects) -> None:
+    """Deletes old records, moves objects and fields between owners, and notes what is to be deleted after helm.
+
+    Last, since it cannot be undone, it deletes what helm is to make again.
+    """
     s, changes = work.s, work.step.changes
     for record in revisions.records_to_delete(s.history, s.options.max_history, s.rollback_target):
         work.records.delete(s.key.release, record)
     pass_on(work)
-    claim(work, (change for change in changes.objects.values() if change.fate is not Fate.MADE_AGAIN), wanted)
+    take_fields_and_objects(
+        work, (change for change in changes.objects.values() if change.fate is not Fate.MADE_AGAIN), wanted
+    )
     going = (change.live.uid for change in changes.having(Fate.DELETED) if change.live)
-    if (pruning := Pruning.of(s.observed.newest_version + 1, going)) or s.memory.pruning:
+    if (pruning := Pruning.of(s.observed.next_version, going)) or s.memory.pruning:
         work.remember(lambda entry: entry.but(pruning=pruning))
     if changes.recreated:
-        work.objects.require_served(wanted)  # helm would find that out only afterwards
+        work.live_objects.require_served(wanted)  # helm would find that out only afterwards
     clear_the_way(work)
 
 
-def claim(work: Work, changes: Iterable[Change], wanted: Objects) -> None:
+def take_fields_and_objects(work: Work, changes: Iterable[Change], wanted: Objects) -> None:
     """Gives helm the fields that it is to apply or remove, and the release the objects that it takes over."""
     s, existing = work.s, [change for change in changes if change.live]
     live = work.reader.live(s, {change.ref: wanted[change.ref] for change in existing})
     existing = [change for change in existing if change.ref in live]
     work.earlier |= {c.ref: manifests_so_far(s, work.reader, c, live[c.ref]) for c in existing}
 
-    def claim_one(change: Change) -> None:
+    def take(change: Change) -> None:
         ref = change.ref
         if live[ref]["apiVersion"] == change.api_version:
-            apply = applying(work.objects, work.step.changes.verb, change, work.earlier[ref])
-            apply.claim_fields(wanted[ref], live[ref], forgetting=change.keeps_old_fields)
+            apply = applying(work.live_objects, work.step.changes.verb, change, work.earlier[ref])
+            apply.take_fields(wanted[ref], live[ref], forgetting=change.keeps_old_fields)
         if change.is_taken_over:
             _give(work, ref, live[ref], s.key.release, s.desired.mark)
 
-    side_by_side(claim_one, existing)
+    side_by_side(take, existing)
 
 
 def pass_on(work: Work) -> None:
@@ -57,13 +63,13 @@ def pass_on(work: Work) -> None:
     for change in work.step.changes.having(Fate.PASSED_ON):
         assert change.heir
         ref, heir, earlier = change.ref, s.of(change.heir), work.reader.earlier(s, change.ref)
-        if not (live := work.objects.get(ref, earlier[-1])):
+        if not (live := work.live_objects.get(ref, earlier[-1])):
             continue
         # What a tenant has written is applied only with its own rights.
         has_its_rights = heir.desired.identity in (None, s.desired.identity)
         theirs = work.reader.as_held(s, ref, heir.key.release) if has_its_rights else None
-        apply = ServerSideApply(work.objects, ref, earlier)
-        apply.claim_fields(theirs or earlier[-1], live)
+        apply = ServerSideApply(work.live_objects, ref, earlier)
+        apply.take_fields(theirs or earlier[-1], live)
         _give(work, ref, live, heir.key.release, heir.desired.mark)
         try:
             if theirs:
@@ -77,28 +83,34 @@ def clear_the_way(work: Work) -> None:
     """Deletes the old hooks and the immutable objects at which helm would stop."""
     going = [change for change in work.step.changes.changes if change.is_cleared_first]
     like: Objects = {change.ref: {"apiVersion": change.api_version} for change in going}
-    work.deleted_by_us |= work.objects.existing({change.ref: like[change.ref] for change in going if not change.source})
+    work.deleted_by_us |= work.live_objects.existing(
+        {change.ref: like[change.ref] for change in going if not change.source}
+    )
     for change in going:
         assert change.live
-        work.objects.delete(change.ref, like[change.ref], change.live.uid, orphan=change.ref.is_stateful_set)
+        work.live_objects.delete(change.ref, like[change.ref], change.live.uid, orphan=change.ref.is_stateful_set)
     for ref, live in waiting.until_gone(work, like).items():
         finalizers = ", ".join(live["metadata"].get("finalizers") or ()) or "none"
         raise GitsyncError(f"{ref} is deleted, and still there (finalizer {finalizers}); see to its controller")
 
 
-def put_back(work: Work) -> None:
+def restore_deleted(work: Work) -> None:
     """Makes the deleted objects again as they were, for when helm has stopped before it made a revision."""
     for ref, was in work.deleted_by_us.items():
-        if not work.objects.get(ref, was, metadata_only=True):
+        if not work.live_objects.get(ref, was, metadata_only=True):
             holder = manifests.holder(was)
             manifest = work.reader.as_held(work.s, ref, holder) or next(iter(work.reader.earlier(work.s, ref)), was)
-            ServerSideApply(work.objects, ref).run(manifests.with_helms_marks(manifest, holder) if holder else manifest)
-            work.objects.mark(ref, was, {"annotations": {marks.OWNER: manifests.annotations(was).get(marks.OWNER)}})
+            ServerSideApply(work.live_objects, ref).run(
+                manifests.with_helms_marks(manifest, holder) if holder else manifest
+            )
+            work.live_objects.mark(
+                ref, was, {"annotations": {marks.OWNER: manifests.annotations(was).get(marks.OWNER)}}
+            )
 
 
 def _give(work: Work, ref: Ref, live: Json, release: ReleaseId, owner: str) -> None:
     """Puts a release's marks on an object, and takes those of other tools off."""
     metadata = manifests.with_marks({"metadata": other_tools.unmarking(live)}, release, owner)["metadata"]
-    marked = work.objects.mark(ref, live, metadata)
+    marked = work.live_objects.mark(ref, live, metadata)
     if marked and manifests.holder(marked) != release:
         raise GitsyncError(f"{ref} did not keep the marks of {'/'.join(release)}; a webhook may remove them")

@@ -1,4 +1,4 @@
-"""Deletes objects. Helm's own deletions never reach the cluster, so all but a hook's happen here, by UID."""
+"""Deletes what a release drops, by UID. Helm's own deletions never reach the cluster."""
 
 from itertools import groupby
 
@@ -10,7 +10,7 @@ from gitsync.rules.changes import Change, Fate
 
 
 def run(work: Work) -> None:
-    work.planning.confirm()
+    work.replanner.confirm()
     preparation.pass_on(work)
     delete(work)
     if work.s.memory.pruning:
@@ -22,7 +22,7 @@ def delete(work: Work) -> None:
 
     def delete_one(change: Change) -> None:
         assert change.live
-        work.objects.delete(change.ref, {"apiVersion": change.api_version}, change.live.uid)
+        work.live_objects.delete(change.ref, {"apiVersion": change.api_version}, change.live.uid)
 
     def rank(change: Change) -> int:
         return -install_rank(change.ref.kind)

@@ -18,7 +18,7 @@ def update_api_versions(work: Work, version: int) -> bool:
     """
     stored = work.stored(version)
     kinds = {(str(obj.get("apiVersion")), ref.kind) for ref, obj in (stored.objects | stored.hooks).items()}
-    served = {kind: work.objects.discovery.served_version(*kind) for kind in kinds}
+    served = {kind: work.live_objects.discovery.served_version(*kind) for kind in kinds}
 
     def updated(ref: Ref, obj: Json) -> Json | None:
         new = served.get((str(obj.get("apiVersion")), ref.kind), obj.get("apiVersion"))
@@ -27,7 +27,7 @@ def update_api_versions(work: Work, version: int) -> bool:
     def edit(payload: Json) -> None:
         for holder in (payload, *(payload.get("hooks") or ())):
             holder["manifest"] = parsing.edited(
-                holder.get("manifest") or "", updated, work.s.key.namespace, work.objects.is_namespaced
+                holder.get("manifest") or "", updated, work.s.key.namespace, work.live_objects.is_namespaced
             )
         payload["hooks"] = [hook for hook in payload.get("hooks") or () if parsing.parse(hook["manifest"], "")]
 

@@ -13,11 +13,11 @@ from gitsync.rules.changes import Fate, Verb
 def run(work: Work) -> None:
     s, drifted = work.s, work.step.changes.having(Fate.MADE, Fate.CHANGED)
     stored = work.stored(last_deployed(s.history).version).objects
-    work.planning.confirm()
-    preparation.claim(work, drifted, stored)
+    work.replanner.confirm()
+    preparation.take_fields_and_objects(work, drifted, stored)
     for change in drifted:
         ref = change.ref
-        apply = replace(applying(work.objects, Verb.REPAIR, change, [stored[ref]]), warn=work.pass_on)
+        apply = replace(applying(work.live_objects, Verb.REPAIR, change, [stored[ref]]), warn=work.note_warning)
         apply.run(manifests.with_helms_marks(stored[ref], s.key.release))
         if not change.live:
-            work.objects.mark(ref, stored[ref], {"annotations": {marks.OWNER: s.desired.mark}})
+            work.live_objects.mark(ref, stored[ref], {"annotations": {marks.OWNER: s.desired.mark}})

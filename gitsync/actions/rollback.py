@@ -18,7 +18,7 @@ def run(work: Work) -> None:
     try:
         for version in (work.record.version, to):
             record_edits.update_api_versions(work, version)
-        preparation.prepare(work, good.objects)
+        preparation.before_helm_applies(work, good.objects)
         with behind_the_relay(work) as (target, permit):
             permit.allow(work.step.changes, good)
             work.helm.rollback(target, to, s.options, len(good.hooks))
@@ -35,5 +35,5 @@ def _failure(work: Work, error: GitsyncError, version: int) -> GitsyncError:
     work.remember(lambda entry: backoff.after_failed_rollback(entry, message, has_begun=has_begun))
     if has_begun:
         return FailedRevision(message)
-    preparation.put_back(work)
+    preparation.restore_deleted(work)
     return GitsyncError(message)

@@ -57,12 +57,12 @@ def _run_helm(work: Work) -> None:
         raise GitsyncError(_why_it_is_still_there(work, error or HelmError("helm reported success"), no_hooks))
     if error and history and (hook := failures.failed_hook(work, version, "delete")):
         work.warn(f"{hook}; the objects were deleted all the same")
-    if history and s.options.wait and work.objects.existing(_going(work)):
+    if history and s.options.wait and work.live_objects.existing(_going(work)):
         raise Superseded  # the planner waits for them
 
 
 def _delete_the_objects(work: Work, called_off: threading.Event) -> None:
-    work.step = replace(work.step, changes=work.planning.judge_the_uninstall().changes)
+    work.step = replace(work.step, changes=work.replanner.judge_the_uninstall().changes)
     preparation.pass_on(work)
     prune.delete(work)
     if work.s.options.wait:

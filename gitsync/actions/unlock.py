@@ -6,5 +6,5 @@ from gitsync.model.cluster_state import RecordStatus
 
 
 def run(work: Work) -> None:
-    work.planning.confirm()
+    work.replanner.confirm()
     record_edits.set_status(work, work.record, RecordStatus.FAILED, description="Interrupted; unlocked by gitsync")

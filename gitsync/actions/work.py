@@ -32,14 +32,17 @@ class LeaseLost(GitsyncError):
     """The step was cut short, which says nothing about the release."""
 
 
-class Planning(Protocol):
-    """How an action gets back to the planner. Each method raises `Superseded` if the step no longer stands."""
+class Replanner(Protocol):
+    """How an action gets back to the planner; `engine.performer` implements it.
+
+    Each method raises `Superseded` if the step no longer stands. The reconciler then plans afresh.
+    """
 
     def confirm(self) -> None:
         """Plans once more against the newest snapshot, just before the first write."""
 
-    def judge_the_render(self) -> Step:
-        """Plans again with what helm is about to apply, and returns the step in its final form."""
+    def judge_the_render(self, shown: str) -> Step:
+        """Plans again with the text that helm is about to apply, and returns the step in its final form."""
 
     def judge_the_uninstall(self) -> Step:
         """Plans an uninstall again, now that its pre-delete hooks have run."""
@@ -56,7 +59,7 @@ class Work:
     step: Step
     reader: ClusterReader
     fleet_state: FleetState
-    planning: Planning
+    replanner: Replanner
     clock: Clock
     earlier: dict[Ref, list[Json]] = field(default_factory=dict)  # the manifests so far of each object that is applied
     deleted_by_us: Objects = field(default_factory=dict)  # as they were, for helm to make again
@@ -66,8 +69,8 @@ class Work:
         return self.reader.renderer.helm
 
     @property
-    def objects(self) -> LiveObjects:
-        return self.reader.server
+    def live_objects(self) -> LiveObjects:
+        return self.reader.live_objects
 
     @property
     def records(self) -> Records:
@@ -85,7 +88,7 @@ class Work:
     def warn(self, *warnings: str) -> None:
         self.step = self.step.noting(*map(Finding.warning, warnings))
 
-    def pass_on(self, warning: str) -> None:
+    def note_warning(self, warning: str) -> None:
         """Notes a warning of helm or of the server."""
         self.warn(redacted_warning(warning, self.s.has_secrets))
 
@@ -93,7 +96,7 @@ class Work:
         """Confirms, with the records read again. Helm's uninstall and rollback would not notice another helm."""
         if self.s.record and self.records.reread(self.s.key.release)[-1:] != (self.s.record,):
             raise Superseded
-        self.planning.confirm()
+        self.replanner.confirm()
 
     def remember(self, change: Callable[[LedgerEntry], LedgerEntry]) -> None:
         ledger = self.fleet_state.ledger

@@ -57,7 +57,7 @@ def sync_once(settings: Settings, progress: Callable[[str], None], only: Collect
         seen = 0
         while seen != engine.results.steps_done:  # a step may have made what no watch covers, such as a Secret
             seen = engine.results.steps_done
-            engine.scheduler.look_again(engine.results.unsettled())
+            engine.scheduler.look_again(engine.results.remaining())
             _wait_until_quiet(engine, progress)
     except KeyboardInterrupt:
         progress(f"stopping; running helm gets {settings.grace_period:g}s")
@@ -85,7 +85,7 @@ def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
     entries = [Entry(event.step, event.changes, result=event.result, error=event.error) for event in taken]
     entries += [
         Entry(step, result=Result.SKIPPED)
-        for key, steps in engine.results.unsettled().items()
+        for key, steps in engine.results.remaining().items()
         for step in steps
         if not (key in failed and step.code in (Code.FAILED, Code.BACKOFF))
     ]

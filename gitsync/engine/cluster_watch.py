@@ -111,8 +111,14 @@ class ClusterWatch:
     ) -> None:
         self.clients = Clients(context)
         self.client = self.clients.own
-        listeners = self._release_changed, self._controls_changed, all_watches.fetch_wanted, self._report_changed
-        self.fleet_state = FleetState(self.client.api, fleet, *listeners)
+        self.fleet_state = FleetState(
+            self.client.api,
+            fleet,
+            self._release_changed,
+            self._controls_changed,
+            all_watches.fetch_wanted,
+            self._report_changed,
+        )
         self.object_watches = ObjectWatches(self.client, self._object_changed)
         self.sweep = Sweep(self.client, self.fleet_state.records)
         self.asked_for_identity = threading.Event()
@@ -178,10 +184,12 @@ class ClusterWatch:
                 self.fleet_state.ledger.claim(self.cluster.name)
 
     def inspector(
-        self, s: Situation, renderer: Renderer, observer: Observer, *, deploys_next: bool = False
+        self, s: Situation, renderer: Renderer, observer: Observer, *, may_defer_render: bool = False
     ) -> Inspector[ClusterReader]:
         records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
-        reader = ClusterReader(s, self.clients, records, renderer, self._cache, watches, deploys_next=deploys_next)
+        reader = ClusterReader(
+            s, self.clients, records, renderer, self._cache, watches, may_defer_render=may_defer_render
+        )
         return Inspector(reader, observer, self._cache)
 
     def wait_until_tried(self) -> None:

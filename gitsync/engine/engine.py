@@ -1,4 +1,14 @@
-"""Puts the engine's parts together, starts their threads, and stops them."""
+"""Puts the engine's parts together, starts their threads, and stops them.
+
+The parts hear of each other through the callbacks that are wired here:
+
+- The publisher's thread calls `_publish` with each snapshot, which has the scheduler queue the keys that changed.
+- A cluster's threads call `_cluster_changed` for its records, ledger, controls and Lease. The observer then forgets
+  what rested on those, and has the scheduler queue the key and whatever waits for it.
+- A watch of objects has the scheduler queue the key that waits for them.
+- The workers call `look`, `sweep` and `resync`, through the scheduler.
+- Any of them calls `_notify` with an event, which each sink gets on its own thread.
+"""
 
 import threading
 from collections.abc import Callable, Collection, Container, Iterable
@@ -16,6 +26,7 @@ from gitsync.engine.publisher import Publisher, SnapshotChange
 from gitsync.engine.reconciler import Reconciler
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh, Scheduler
+from gitsync.engine.step_events import StepEvents
 from gitsync.engine.sweep import Sweep
 from gitsync.engine.workers import WaitingRoom, Workers
 from gitsync.kube.config import Kubeconfig
@@ -34,9 +45,10 @@ _FOR_THE_SINKS = 3.0  # seconds that they get to catch up at the end
 
 
 class Engine:
-    """With `once` it serves `sync`: it tries each thing one time, and has no resync.
+    """Runs the publisher, the scheduler and the workers, for `run` and `sync`.
 
-    With `only` it leaves every other key alone. `on_change` hears that the status may have changed; it must not block.
+    With `once` it tries each thing one time, and has no resync. With `only` it leaves every other key alone.
+    `on_change` hears that the status may have changed; it must not block.
     """
 
     def __init__(
@@ -55,8 +67,15 @@ class Engine:
         self._clock = clock = clock or Clock()
         self.helm = Helm(settings.helm, lambda *run: self._notify(HelmRan(*run)))
         self.sources = Sources(settings, self.helm.run, lasting=not once)
-        listeners = self._cluster_changed, self._notify, clock, self._object_changed, self.sources.refresh_repositories
-        self.clusters = Clusters(settings.clusters, Role.WRITE, *listeners)
+        self.clusters = Clusters(
+            settings.clusters,
+            Role.WRITE,
+            on_change=self._cluster_changed,
+            notify=self._notify,
+            clock=clock,
+            on_object_change=lambda key: self.scheduler.object_changed(key),
+            fetch_wanted=self.sources.refresh_repositories,
+        )
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
@@ -67,11 +86,11 @@ class Engine:
         self._workers = Workers(self.scheduler)
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
         of_tenants = WaitingRoom(settings.max_waiting, self.scheduler.wake, share=max(settings.max_waiting // 4, 1))
-        shared = self.observer, self.clusters, renderer, self.results, clock
+        events, step_aside = StepEvents(self.results, clock, with_diffs=once), self._workers.step_aside
         self.performer = Performer(
-            *shared, self._workers.step_aside, room, of_tenants, describe_changes=once, only=only
+            self.observer, self.clusters, renderer, events, clock, step_aside, room, of_tenants, only
         )
-        self._reconciler = Reconciler(*shared, self.performer)
+        self._reconciler = Reconciler(self.observer, self.clusters, renderer, self.results, clock, self.performer)
         notify = (lambda _: None) if once else self._notify  # `sync` prints the fleet's problems with its result
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
         blame = self.sources.blame
@@ -182,12 +201,9 @@ class Engine:
         for cluster in change.clusters:  # a look may have come between the two, and summed up the old cluster
             self.observer.forget(cluster)
         fetched_at = max((snapshot.sources[name].fetched_at for name in change.fetched), default=self._clock.time())
-        self.performer.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
+        self.performer.events.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)
         self.scheduler.snapshot_changed(change)
         self._on_change()
-
-    def _object_changed(self, key: Key) -> None:
-        self.scheduler.object_changed(key)
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)

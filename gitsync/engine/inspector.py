@@ -38,7 +38,7 @@ _INSTALL_EVENTS = {"pre-install", "post-install"}
 
 
 class Inspector(Generic[R]):
-    """`cache` keeps what the cluster's other releases have, from one decision to the next."""
+    """Answers the needs that cost requests or a run of helm. `cache` keeps what the cluster's other releases have."""
 
     def __init__(self, reader: R, observer: Observer, cache: AnswerCache) -> None:
         self.reader = reader
@@ -81,7 +81,7 @@ class Inspector(Generic[R]):
             case CompareStored():
                 return change_set.of_a_stored_revision(s, reader, need.verb)
             case TryWrites():
-                return DryRuns(s, reader.server).of_other_writes(need) if reader.server else ()
+                return DryRuns(s, reader.live_objects).of_other_writes(need) if reader.live_objects else ()
             case CheckHealth():
                 return reader.health(s, need)
             case ReadNeighbours():

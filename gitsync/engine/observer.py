@@ -92,10 +92,10 @@ class Observer:
         self._on_change(cluster, release)
 
     def forget(self, cluster: str, release: ReleaseId | None = None) -> None:
-        with self._lock:
-            if release:
-                self._fresh.get(cluster, {}).pop(release, None)
-            else:
+        if release:
+            self.reread_values(Key(cluster, *release))
+        else:
+            with self._lock:
                 self._fresh.pop(cluster, None)
         if view := self._view:
             view.count.changed(cluster)
@@ -132,7 +132,7 @@ class Observer:
                 s = s.knowing(need, self._values_of(need, may_read=True))
         return s
 
-    def ask_memory(self, rule: Callable[[Situation], T], s: Situation) -> tuple[Situation, T]:
+    def ask_cached(self, rule: Callable[[Situation], T], s: Situation) -> tuple[Situation, T]:
         """Runs a rule with no request to any cluster. Raises `Missing` if that is not enough."""
         while True:
             try:
@@ -173,7 +173,7 @@ class Observer:
 
         def standing_of(key: Key) -> Standing:
             s = self.situation(key, snapshot)
-            return (self.ask(standing, s) if may_read else self.ask_memory(standing, s))[1]
+            return (self.ask(standing, s) if may_read else self.ask_cached(standing, s))[1]
 
         # What rests on values that were due to be read again is good for this one answer only.
         return self._view_of(snapshot).waves.sum_up(need, standing_of, keep=may_read)

@@ -14,22 +14,20 @@ from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
 from gitsync.engine.events import StepTaken
 from gitsync.engine.inspector import Inspector
-from gitsync.engine.memory import KeptFacts, KeyMemory, Unreported
+from gitsync.engine.key_notes import KeptFacts, KeyNotes
 from gitsync.engine.observer import Observer
-from gitsync.engine.results import Results
+from gitsync.engine.step_events import StepEvents
 from gitsync.engine.workers import WaitingRoom
 from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
-from gitsync.objects import diff
 from gitsync.release.cluster_reader import ClusterReader
-from gitsync.release.describer import Describer
 from gitsync.release.render import Renderer
 from gitsync.rules import backoff
 from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
 from gitsync.rules.findings import Finding
 from gitsync.rules.needs import Costly, FromGit, Missing
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Blocked, Deploy, Prune, Rollback, Step, Uninstall
+from gitsync.rules.steps import Blocked, Deploy, Step, Uninstall
 
 
 @dataclass
@@ -37,18 +35,16 @@ class Performer:
     observer: Observer
     clusters: Clusters
     renderer: Renderer
-    results: Results
+    events: StepEvents
     clock: Clock
     step_aside: Callable[[Key], None]
     waiting_room: WaitingRoom
     tenants_room: WaitingRoom  # none of a tenant's steps keeps a worker
-    describe_changes: bool
     only: Container[Key] | None = None  # no other key is looked at
     apply: Callable[[Work], None] = applier.apply
     # Held while a snapshot is published, and while a step is confirmed and counted as under way. Never during I/O.
     lock: threading.Lock = field(default_factory=threading.Lock)
     stopping: bool = False
-    pushed_at: dict[Key, float] = field(default_factory=dict)  # the publisher adds a key, and its worker removes it
 
     def situation(self, key: Key) -> Situation | None:
         """None if the key's cluster is not, or no longer, in this shard."""
@@ -69,67 +65,44 @@ class Performer:
         return None
 
     def carry_out(
-        self, s: Situation, step: Step, memory: KeyMemory, watch: ClusterWatch, inspector: Inspector[ClusterReader]
+        self, s: Situation, step: Step, notes: KeyNotes, watch: ClusterWatch, inspector: Inspector[ClusterReader]
     ) -> Blocked | None:
         """Takes a step. Returns an error if it failed, unless the ledger has the failure and its back-off."""
-        planning = _Planning(self, s, step, memory, watch, inspector)
-        work = Work(s, step, inspector.reader, watch.fleet_state, planning, self.clock)
+        replanner = _Replanner(self, s, step, notes, watch, inspector)
+        work = Work(s, step, inspector.reader, watch.fleet_state, replanner, self.clock)
         try:
             self.apply(work)
         except Superseded:
-            pass
+            pass  # the reconciler plans again
         except Exception as error:
             message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
-            reported = self._report_with_its_deploy(work, step, memory, watch, message)
+            whole = self.events.ended(work, step, notes, message)
             if isinstance(error, FailedRevision):
                 return None
-            if not isinstance(error, LeaseLost) and reported.action is not Action.REPAIR:
+            if not isinstance(error, LeaseLost) and whole.action is not Action.REPAIR:
                 self._tell_later_waves(s, watch, message)
             return step.blocked_by(Finding.error(Code.FAILED, message))
         else:
-            if isinstance(work.step, Deploy | Rollback):
-                memory.announced_pruning = s.observed.newest_version + 1
-            if isinstance(work.step, Deploy) and work.step.leaves_work:
-                memory.unreported = Unreported(
-                    s.observed.newest_version + 1, s.snapshot.commit, work.step, self._diffs(work)
-                )
-            elif not (isinstance(step, Prune) and memory.announced_pruning == s.observed.newest_version):
-                self._report_with_its_deploy(work, step, memory, watch)
+            self.events.succeeded(work, step, notes)
         finally:
             self.clusters.end_step(s.key)
         return None
 
-    def _report_with_its_deploy(
-        self, work: Work, planned: Step, memory: KeyMemory, watch: ClusterWatch, error: str | None = None
-    ) -> Step:
-        """Reports a step. One that only ends an install or upgrade is reported as that. Returns what was reported."""
-        s, deploy = work.s, memory.unreported
-        ends_it = planned.code in (Code.MARKS_MISSING, Code.NEVER_READY, Code.PRUNE)
-        if not (ends_it and deploy and deploy.version == s.observed.newest_version):
-            self._report(s, work.step, watch, error, () if error else self._diffs(work))
-            return work.step
-        # What the planner has warned of, it had said of the deploy already.
-        whole = deploy.step.noting(*(found for found in work.step.findings if found not in planned.findings))
-        self._report(s, whole, watch, error, () if error else deploy.diffs, deploy.commit)
-        return whole
-
-    def _diffs(self, work: Work) -> tuple[diff.ObjectDiff, ...]:
-        if self.describe_changes:
-            with contextlib.suppress(GitsyncError):
-                return tuple(Describer(work.reader).diffs(work.s, work.step))
-        return ()
-
     def report_foreseen(self, s: Situation, step: Step, watch: ClusterWatch, message: str) -> None:
         """Reports a step that the planner has stopped, since helm would have failed at it."""
-        self._report(s, step, watch, error=message)
+        self.events.publish(s, step, watch.fleet_state.records, message)
         if step.action is not Action.REPAIR:
             self._tell_later_waves(s, watch, message)
 
     def confirm(self, planned: Situation, step: Step, watch: ClusterWatch) -> None:
-        """Plans once more, against the newest snapshot, just before something is changed."""
+        """Plans once more, with the newest snapshot and the facts gathered so far, just before something is changed.
+
+        Raises `Superseded` if the answer differs. Otherwise the key counts as busy until `carry_out` ends. A deploy is
+        confirmed before helm starts, and again with its render.
+        """
 
         def still_holds(s: Situation) -> bool:
-            same_input = _basis(s) == _basis(planned)
+            same_input = _what_was_planned_for(s) == _what_was_planned_for(planned)
             again = planner.plan(s) if same_input else None
             return again is not None and replace(again, findings=step.findings) == step
 
@@ -139,39 +112,24 @@ class Performer:
                 raise Superseded
             s = replace(
                 s,
-                cluster_state=s.cluster_state.with_entry(step.key.release, planned.memory),  # as before `remember`
+                cluster_state=s.cluster_state.with_entry(step.key.release, planned.memory),  # as when it was planned
                 mode=planned.mode,
                 facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly | FromGit)},
             )
             try:
-                _, holds = self.observer.ask_memory(still_holds, s)
+                _, holds = self.observer.ask_cached(still_holds, s)
             except Missing:
                 holds = False
             if not holds:
                 raise Superseded
             self.clusters.begin_step(step.key, watch)
 
-    def _report(
-        self,
-        s: Situation,
-        step: Step,
-        watch: ClusterWatch,
-        error: str | None = None,
-        changes: tuple[diff.ObjectDiff, ...] = (),
-        commit: str | None = None,
-    ) -> None:
-        now, records = self.clock.time(), watch.fleet_state.records.history(s.key.release) or s.history
-        pushed_at = None if error else self.pushed_at.pop(s.key, None)
-        revision = records[-1].version if records else 1
-        since_push = now - pushed_at if pushed_at else None
-        self.results.taken(StepTaken(now, commit or s.snapshot.commit, step, error, revision, changes, since_push))
-
     def undecided(self, s: Situation, error: Exception, watch: ClusterWatch) -> Blocked:
         """The error step for a key on which no decision could be reached."""
         message = describe(error, cluster=s.key.cluster, release=s.key.release_name)
         step = s.blocked(Finding.error(Code.FAILED, message))
         if not self.stopping:
-            self.results.taken(StepTaken(self.clock.time(), s.snapshot.commit, step, message))
+            self.events.results.taken(StepTaken(self.clock.time(), s.snapshot.commit, step, message))
         blocks_others = not s.up_to_date if s.wanted else s.cluster.deleting
         if blocks_others and not s.memory.failure:
             self._tell_later_waves(s, watch, message)
@@ -185,29 +143,30 @@ class Performer:
                 ledger.put(release, backoff.after_failure(ledger.get(release), s.desired.attempt, message, s.now))
 
 
-def _basis(s: Situation) -> object:
+def _what_was_planned_for(s: Situation) -> object:
     return s.wanted, s.desired.digest, s.record, s.desired.identity
 
 
 @dataclass(frozen=True)
-class _Planning:
+class _Replanner:
     """The way back to the planner, for one step that is under way."""
 
     performer: Performer
     s: Situation
     step: Step
-    memory: KeyMemory
+    notes: KeyNotes
     watch: ClusterWatch
     inspector: Inspector[ClusterReader]
 
     def confirm(self) -> None:
         self.performer.confirm(self.s, self.step, self.watch)
 
-    def judge_the_render(self) -> Step:
+    def judge_the_render(self, shown: str) -> Step:
+        self.inspector.reader.use_real_render(self.s, shown)
         facts = {need: fact for need, fact in self.s.facts.items() if not isinstance(need, CompareWanted)}
         s, final = self.performer.observer.ask(planner.plan, replace(self.s, facts=facts), self.inspector)
         if not (final and _told_to_helm(final) == _told_to_helm(self.step)) or self.performer.find_room(s, final):
-            self.memory.step, self.memory.facts, self.memory.renders_first = final, KeptFacts.of(s), True
+            self.notes.step, self.notes.facts, self.notes.renders_first = final, KeptFacts.of(s), True
             raise Superseded
         self.performer.confirm(s, final, self.watch)
         return final

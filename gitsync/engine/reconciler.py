@@ -10,7 +10,7 @@ from gitsync.base.errors import GitsyncError
 from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.clusters import Clusters
 from gitsync.engine.inspector import Inspector
-from gitsync.engine.memory import KeptFacts, KeyMemory
+from gitsync.engine.key_notes import KeptFacts, KeyNotes
 from gitsync.engine.observer import Observer
 from gitsync.engine.performer import Performer
 from gitsync.engine.results import Results
@@ -23,7 +23,7 @@ from gitsync.rules import backoff, control_upkeep, older_commits, readiness
 from gitsync.rules.after_a_step import MOST_STEPS
 from gitsync.rules.changes import CompareStored, Verb
 from gitsync.rules.findings import Finding, Wake
-from gitsync.rules.ledger import remember
+from gitsync.rules.ledger import next_entry
 from gitsync.rules.needs import CheckHealth
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Blocked, Step
@@ -40,34 +40,35 @@ class Reconciler:
     results: Results
     clock: Clock
     performer: Performer
-    _memories: dict[Key, KeyMemory] = field(default_factory=dict)
+    _notes: dict[Key, KeyNotes] = field(default_factory=dict)
 
     def look(self, key: Key, afresh: Afresh) -> tuple[Situation, Wake] | None:
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
-        memory = self._memories.setdefault(key, KeyMemory())
-        memory.check_drift |= Afresh.DRIFT in afresh
-        memory.soak = None
+        notes = self._notes.setdefault(key, KeyNotes())
+        notes.check_drift |= Afresh.DRIFT in afresh
+        notes.soak = None
         if Afresh.RETRY in afresh:
-            memory.last_error = None
+            notes.last_error = None
         if afresh & (Afresh.FACTS | Afresh.RETRY):
-            memory.facts = None
-        s, step = self._converge(key, memory)
+            notes.facts = None
+        s, step = self._take_steps(key, notes)
         for room in (self.performer.waiting_room, self.performer.tenants_room):
             room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
-        is_watching = memory.soak or (step and step.code is Code.NOT_READY)
+        is_watching = notes.soak or (step and step.code is Code.NOT_READY)
         if not is_watching and (watch := self.clusters.connected.get(key.cluster)):
             if s and Afresh.HEALTH in afresh:
                 self._check_health(s, watch)
             watch.object_watches.forget(key.release)
         self._settle(key, s, step)
         if s and step:
-            memory.step = step
-            return s, step.wake.or_on(memory.soak) if memory.soak else step.wake
-        del self._memories[key]
-        self.performer.pushed_at.pop(key, None)
-        return (s, memory.soak) if s and memory.soak else None
+            notes.step = step
+            return s, step.wake.or_on(notes.soak) if notes.soak else step.wake
+        del self._notes[key]
+        self.performer.events.pushed_at.pop(key, None)
+        return (s, notes.soak) if s and notes.soak else None
 
-    def _converge(self, key: Key, memory: KeyMemory) -> tuple[Situation | None, Step | None]:
+    def _take_steps(self, key: Key, notes: KeyNotes) -> tuple[Situation | None, Step | None]:
+        """Plans and acts until the key is at rest or blocked. After a step, done or superseded, it plans again."""
         self.observer.reread_values(key)
         for taken in range(MOST_STEPS + 1):
             watch, s = self.clusters.connected.get(key.cluster), self.performer.situation(key)
@@ -77,55 +78,67 @@ class Reconciler:
                 return s, planner.plan(s)
             if watch is None or watch is not self.clusters.connected.get(key.cluster):
                 return s, s.blocked(_ENTRY_CHANGED)
-            mode = s.mode if memory.check_drift and not taken else replace(s.mode, check_drift=frozenset())
-            s = self.observer.with_input(replace(s, mode=mode, last_error=memory.last_error))
+            mode = s.mode if notes.check_drift and not taken else replace(s.mode, check_drift=frozenset())
+            s = self.observer.with_input(replace(s, mode=mode, last_error=notes.last_error))
             try:
                 if taken == MOST_STEPS:
                     raise GitsyncError(
                         "the release changes again after each step; look for another tool that manages it"
                     )
-                inspector = watch.inspector(s, self.renderer, self.observer, deploys_next=not memory.renders_first)
-                s, step = self._decide(s, memory, watch, inspector)
+                inspector = watch.inspector(s, self.renderer, self.observer, may_defer_render=not notes.renders_first)
+                s, step = self._decide(s, notes, watch, inspector)
                 if isinstance(step, Blocked) and step.code in _TRIED_AGAIN and not backoff.standing_error(s):
                     if step.then:  # the planner has foreseen what helm would have refused
                         self.performer.report_foreseen(s, step.then, watch, step.reason)
-                    return s, self._back_off(s, step, memory, watch)
+                    return s, self._back_off(s, step, notes, watch)
                 if not (step and step.acts) or self.performer.stopping:
                     return s, step
                 watch.fleet_state.controls.load()  # the step is confirmed against a pause from just before the push
                 if wait := self.performer.find_room(s, step):
                     return s, wait
-                if error := self.performer.carry_out(s, step, memory, watch, inspector):
-                    return s, self._back_off(s, error, memory, watch)
+                if error := self.performer.carry_out(s, step, notes, watch, inspector):
+                    return s, self._back_off(s, error, notes, watch)
             except Exception as error:  # one odd release must not stop the fleet
                 if watch.stopped:
                     return s, s.blocked(_ENTRY_CHANGED)
-                return s, self._back_off(s, self.performer.undecided(s, error, watch), memory, watch)
+                return s, self._back_off(s, self.performer.undecided(s, error, watch), notes, watch)
         raise AssertionError("the last round always returns")
 
     def _decide(
-        self, s: Situation, memory: KeyMemory, watch: ClusterWatch, inspector: Inspector[Reader]
+        self, s: Situation, notes: KeyNotes, watch: ClusterWatch, inspector: Inspector[Reader]
     ) -> tuple[Situation, Step | None]:
         """Asks the planner, and stores what the ledger has to hold before the step is taken."""
         step: Step | None
-        if unchanged := self._as_before(s, memory, inspector):
+        if unchanged := self._as_before(s, notes, inspector):
             s, step = unchanged
         else:
             s, step = self.observer.ask(planner.plan, s, inspector)
-        memory.facts = KeptFacts.of(s) if step and not (step.acts or step.wake.objects) else None
+        notes.facts = KeptFacts.of(s) if step and not (step.acts or step.wake.objects) else None
         if s.observed.access.writing_since and watch.fleet_state.lease.held:
-            s, entry = self.observer.ask(partial(remember, step=step), s)
-            if not (step and step.acts):
-                s, soaking = self.observer.ask(readiness.watch_the_soak, s, inspector)
-                if soaking:
-                    entry, memory.soak = entry.but(soak=soaking[0]), soaking[1]
-            watch.fleet_state.ledger.put(s.key.release, entry)
-            if s.controls.given and (spent := self.observer.ask(control_upkeep.spent, s)[1]):
-                watch.fleet_state.controls.discard(spent)
-            if step and step.code is not Code.FETCHING:
-                s, last = self.observer.ask(older_commits.to_remember, s)
-                watch.fleet_state.ledger.note_commit(last)
-                watch.fleet_state.lease.stood_by &= last.commit != s.snapshot.commit
+            s = self._update_ledger(s, step, notes, watch, inspector)
+        self._note_results(s, inspector)
+        return s, step
+
+    def _update_ledger(
+        self, s: Situation, step: Step | None, notes: KeyNotes, watch: ClusterWatch, inspector: Inspector[Reader]
+    ) -> Situation:
+        """Stores the key's entry and the cluster's newest commit, and clears spent controls away."""
+        s, entry = self.observer.ask(partial(next_entry, step=step), s)
+        if not (step and step.acts):
+            s, soaking = self.observer.ask(readiness.watch_the_soak, s, inspector)
+            if soaking:
+                entry, notes.soak = entry.but(soak=soaking[0]), soaking[1]
+        watch.fleet_state.ledger.put(s.key.release, entry)
+        if s.controls.given and (spent := self.observer.ask(control_upkeep.spent, s)[1]):
+            watch.fleet_state.controls.discard(spent)
+        if step and step.code is not Code.FETCHING:
+            s, last = self.observer.ask(older_commits.to_remember, s)
+            watch.fleet_state.ledger.note_commit(last)
+            watch.fleet_state.lease.stood_by &= last.commit != s.snapshot.commit
+        return s
+
+    def _note_results(self, s: Situation, inspector: Inspector[Reader]) -> None:
+        """Keeps what the decision has learnt of drift and health, for the status."""
         if CompareStored(s.key, Verb.REPAIR) in s.facts or not s.in_sync or s.options.drift == "ignore":
             self.results.note_drift(s.key, inspector.drift_warning(s), s.snapshot.commit)
         if CompareStored(s.key, Verb.REPAIR) in s.facts:
@@ -133,7 +146,6 @@ class Reconciler:
         for need, fact in s.facts.items():
             if isinstance(need, CheckHealth):
                 self.results.note_health(s.key, fact)
-        return s, step
 
     def _check_health(self, s: Situation, watch: ClusterWatch) -> None:
         self.results.note_health(s.key, watch.inspector(s, self.renderer, self.observer).health_if_known(s))
@@ -147,20 +159,18 @@ class Reconciler:
         if not (s and (s.record or s.observed.trouble)):
             self.results.note_health(key, None)
 
-    def _as_before(
-        self, s: Situation, memory: KeyMemory, inspector: Inspector[Reader]
-    ) -> tuple[Situation, Step] | None:
+    def _as_before(self, s: Situation, notes: KeyNotes, inspector: Inspector[Reader]) -> tuple[Situation, Step] | None:
         """Decides with the costly facts of the last look. They are good enough to go on waiting, never to act."""
-        if memory.facts and (known := memory.facts.added_to(s)):
+        if notes.facts and (known := notes.facts.added_to(s)):
             known, step = self.observer.ask(planner.plan, known, inspector)
-            if step and not step.acts and (step.action is Action.WAIT or step == memory.step):
+            if step and not step.acts and (step.action is Action.WAIT or step == notes.step):
                 return known, step
         return None
 
-    def _back_off(self, s: Situation, error: Blocked, memory: KeyMemory, watch: ClusterWatch) -> Step:
+    def _back_off(self, s: Situation, error: Blocked, notes: KeyNotes, watch: ClusterWatch) -> Step:
         records = watch.fleet_state.records
         if error.then:  # helm may have written to the records, and the watch may not have said so yet
             with contextlib.suppress(GitsyncError):
                 records.reread(s.key.release)
-        memory.last_error = backoff.after_error(s, error, records.history(s.key.release), self.clock.time())
-        return memory.last_error
+        notes.last_error = backoff.after_error(s, error, records.history(s.key.release), self.clock.time())
+        return notes.last_error

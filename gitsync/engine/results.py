@@ -105,7 +105,8 @@ class Results:
         with self._lock:
             return any(steps[0].code is Code.NOT_READY for steps in self._steps.values())
 
-    def unsettled(self) -> dict[Key, tuple[Step, ...]]:
+    def remaining(self) -> dict[Key, tuple[Step, ...]]:
+        """The keys that are not at rest, each with what blocks it."""
         with self._lock:
             return dict(self._steps)
 

@@ -44,10 +44,11 @@ _LARGEST_BODY = 2**24  # the server's own limit is lower
 class Permit(Protocol):
     """What one run of helm may do. Its methods are called from the relay's threads, and may block or raise."""
 
-    def may_write(self, ref: Ref) -> bool:
-        """A `ref` with no name stands for a new object of that kind."""
+    def before_write(self, ref: Ref) -> bool:
+        """Returns whether the write may pass. A `ref` with no name stands for a new object of that kind."""
 
-    def may_delete(self, ref: Ref) -> bool: ...
+    def before_delete(self, ref: Ref) -> bool:
+        """Returns whether the deletion may pass."""
 
     def apply(self, ref: Ref, obj: Json, warn: Callable[[str], None]) -> Json:
         """Carries out a server-side apply of helm's, and returns the object as stored."""
@@ -147,8 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._discovery(path) if is_discovery and self.server.coming_crds else self._forward(body)
         ref = self.server.client.objects.discovery.ref_at(path)
         if self.command == "DELETE":
-            return self._forward(body) if permit and ref and permit.may_delete(ref) else _status(200, "")
-        if not (permit and ref and permit.may_write(ref)):
+            return self._forward(body) if permit and ref and permit.before_delete(ref) else _status(200, "")
+        if not (permit and ref and permit.before_write(ref)):
             raise KubeError(f"gitsync does not let helm {self.command} {path}, which is no part of this step", 403)
         if self.headers.get_content_type() == "application/apply-patch+yaml" and "dryRun" not in self._query:
             return permit.apply(ref, json.loads(body), warn)

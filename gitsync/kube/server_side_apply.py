@@ -46,7 +46,7 @@ class ServerSideApply:
     def run(self, manifest: Json, live: Json | None = None) -> Applied:
         """Applies the manifest, or raises `Refused`. Without `live`, the object is read only if that is needed.
 
-        Call `claim_fields` before a real run. A dry run that is given `live` allows for that.
+        Call `take_fields` before a real run. A dry run that is given `live` allows for that.
         """
         body = _in_applied_form(self.ref, manifest)
         if self.left_alone and (live := live or self.objects.get(self.ref, body)):
@@ -67,13 +67,13 @@ class ServerSideApply:
                     return self._making_way(body, live, lists, refusal)
         raise AssertionError("the last try returns or raises")
 
-    def claim_fields(self, manifest: Json, live: Json, *, forgetting: bool = False) -> None:
+    def take_fields(self, manifest: Json, live: Json, *, forgetting: bool = False) -> None:
         """Makes helm the only owner of what the earlier manifests set, so that an apply removes what is dropped.
 
         With `forgetting` helm owns nothing afterwards, so that the apply removes nothing.
         """
         for tries_left in reversed(range(_TRIES)):
-            entries, moved = self._owners(live), self._owners_after_the_claim(manifest, live)
+            entries, moved = self._owners(live), self._owners_once_taken(manifest, live)
             if forgetting:  # to the server, an empty list means "no change"
                 moved = [entry for entry in entries if entry["manager"] != HELM] or [{}]
             if all(entry in entries for entry in moved) and len(moved) == len(entries):
@@ -102,14 +102,14 @@ class ServerSideApply:
             if not (self.dry_run and live) or (target := self._pruned(stored, body, live)) == stored:
                 return stored
         elif not live:
-            return self._claimed(body, self.objects.create(ref, body, **how))
+            return self._counted_as_applied(body, self.objects.create(ref, body, **how))
         else:
             rest = drift.with_values_of(ref, drift.with_values_of(ref, body, live, places), {}, lists)
             target = self._pruned(self.objects.apply(ref, rest, manager=self.manager, dry_run=True), body, live)
             target = drift.with_values_of(ref, target, comparison.expected(ref, live, self.earlier, body), lists)
             target = drift.with_values_of(ref, target, source or {}, places)
         servers = {name: live["metadata"].get(name) for name in ("managedFields", "generation", "resourceVersion")}
-        return self._claimed(
+        return self._counted_as_applied(
             body, self.objects.update(ref, live, target | {"metadata": target["metadata"] | servers}, **how)
         )
 
@@ -136,13 +136,13 @@ class ServerSideApply:
         return {"manager": self.manager, "dry_run": self.dry_run, "warn": self.warn}
 
     def _pruned(self, stored: Json, body: Json, live: Json) -> Json:
-        is_to_be_claimed = self.dry_run and self.earlier and self.manager == HELM
-        return field_owners.pruned(stored, self._owners_after_the_claim(body, live)) if is_to_be_claimed else stored
+        is_to_be_taken = self.dry_run and self.earlier and self.manager == HELM
+        return field_owners.pruned(stored, self._owners_once_taken(body, live)) if is_to_be_taken else stored
 
-    def _claimed(self, body: Json, stored: Json) -> Json:
+    def _counted_as_applied(self, body: Json, stored: Json) -> Json:
         """After a write that was no apply, has the fields count as applied all the same."""
         if not self.dry_run and self.manager == HELM:
-            ServerSideApply(self.objects, self.ref, [body]).claim_fields(body, stored)
+            ServerSideApply(self.objects, self.ref, [body]).take_fields(body, stored)
         return stored
 
     def _owners(self, live: Json) -> list[Json]:
@@ -152,7 +152,7 @@ class ServerSideApply:
             live = self.objects.apply(self.ref, bare, dry_run=True)
         return list(live["metadata"].get("managedFields") or ())
 
-    def _owners_after_the_claim(self, manifest: Json, live: Json) -> list[Json]:
+    def _owners_once_taken(self, manifest: Json, live: Json) -> list[Json]:
         tracked = live | {"metadata": live["metadata"] | {"managedFields": self._owners(live)}}
         return field_owners.moved_to_helm(self.ref, tracked, self.earlier, manifest)
 

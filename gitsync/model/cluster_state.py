@@ -38,7 +38,7 @@ class RecordStatus(StrEnum):
 class Record:
     """The metadata of one Helm revision."""
 
-    version: int
+    version: int  # Helm's number for the revision
     status: RecordStatus
     changed: float = 0  # when it was last written
     since: float = 0  # when it was first in sync
@@ -46,8 +46,8 @@ class Record:
     fleet: str | None = None
     profile: str | None = None
     digest: str | None = None
-    revision: int | None = None
-    marked: int | None = None
+    revision: int | None = None  # the number that gitsync meant to make; a revision made by hand inherits an older one
+    marked: int | None = None  # the same, written last, once the revision is in sync
     chart_id: str | None = None
     values_id: str | None = None
     has_secrets: bool = False

@@ -92,7 +92,7 @@ class _Comparison:
             if ref in self._live
         ]
         worked_out = side_by_side(
-            lambda one: one.worked_out(self._server) if isinstance(one, ObjectChange) else (one, []), existing
+            lambda one: one.worked_out(self._dry_runs) if isinstance(one, ObjectChange) else (one, []), existing
         )
         changes = {(change.ref, change.source): self._unless_volatile(change) for change, _ in worked_out}
         findings = [finding for _, found in worked_out for finding in found]
@@ -138,9 +138,9 @@ class _Comparison:
         return self.after.hooks_on(*self._verbs)
 
     @cached_property
-    def _server(self) -> DryRuns | None:
+    def _dry_runs(self) -> DryRuns | None:
         coming = [*(ref for ref in self.after.objects if ref not in self._live), *self._running_hooks]
-        return DryRuns(self.s, self.reader.server, coming) if self.reader.server else None
+        return DryRuns(self.s, self.reader.live_objects, coming) if self.reader.live_objects else None
 
     def _of_existing(self, ref: Ref, obj: Json, source: Source | None) -> ObjectChange | Change:
         """What is left to work out; or the change itself, if the object is not to be compared."""
@@ -198,14 +198,14 @@ class _Comparison:
 
     def _tried(self, change: Change) -> tuple[Change, list[Finding]]:
         """Tries to make a new object. The daemon tries only those of an upgrade, which must not stop half way."""
-        s, server, ref = self.s, self._server, change.ref
+        s, server, ref = self.s, self._dry_runs, change.ref
         if (
             not server
             or self.verb is Verb.DELETE
             or not (s.mode.tries_all or (self.verb is Verb.UPGRADE and not change.source))
         ):
             return change, []
-        if not server.server.discovery.resource(change.api_version, ref.kind):
+        if not server.live_objects.discovery.resource(change.api_version, ref.kind):
             return self._of_an_unserved_kind(change) if s.mode.tries_all else (change, [])
         if change.source is Source.CRDS:
             answer = server.of_making(ref, self.after.crds[ref], manager=CRD_MANAGER)
@@ -235,7 +235,7 @@ class _Comparison:
 
     def _with_the_whole(self, found: ChangeSet) -> ChangeSet:
         """Adds what concerns several objects: Helm's record, missing namespaces, and quotas."""
-        s, server = self.s, self._server
+        s, server = self.s, self._dry_runs
         if not server or self.verb is Verb.DELETE or not (s.mode.tries_all or self.verb is Verb.UPGRADE):
             return found
         made = {ref: self.after.objects[ref] for ref, change in found.objects.items() if change.fate is Fate.MADE}
@@ -270,7 +270,7 @@ def _faults_in(s: Situation, reader: Reader, rendered: Rendered) -> Iterator[Fin
         yield Finding.error(Code.BAD_MANIFEST, f"{ref} is still encrypted", cure, objects=(ref,))
     before = reader.current(s)
     changed = {ref: obj for ref, obj in rendered.objects.items() if not diff.same(before.get(ref), obj)}
-    schema = reader.server.schema if reader.server else lambda *_: None
+    schema = reader.live_objects.schema if reader.live_objects else lambda *_: None
     for ref, paths in schemas.unknown_fields(changed | rendered.hooks, rendered.crds | changed, schema).items():
         if ref not in encrypted:
             cause = f"{ref} has {listing(paths)}, which the server does not know and drops"

@@ -33,7 +33,7 @@ _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 class ClusterReader(Reader):
     """Keeps what it has read of its key, for whoever then acts on the decision or reports it.
 
-    With `deploys_next`, a render is left to the step's own helm wherever that shows it in time. With `watches`, the
+    With `may_defer_render`, a render is left to the step's own helm wherever that shows it in time. With `watches`, the
     objects that a release waits for or soaks with are watched from then on. `cache` outlasts the decision.
     """
 
@@ -46,7 +46,7 @@ class ClusterReader(Reader):
         cache: AnswerCache,
         watches: ObjectWatches | None,
         *,
-        deploys_next: bool,
+        may_defer_render: bool,
     ) -> None:
         self.clients = clients
         self.renderer = renderer
@@ -56,7 +56,7 @@ class ClusterReader(Reader):
         self._records = records
         self._cache = cache
         self._watches = watches
-        self._deploys_next = deploys_next
+        self._may_defer_render = may_defer_render
         self._is_refreshed = False
         self._prepared: Prepared | None = None
         self._revisions: dict[tuple[Key, int], Revision] = {}  # all of this key's, and the last one of another's
@@ -68,7 +68,7 @@ class ClusterReader(Reader):
         return self.clients.of(self._identity)
 
     @property
-    def server(self) -> LiveObjects:
+    def live_objects(self) -> LiveObjects:
         return self.client.objects
 
     def refreshed(self, s: Situation) -> Situation:
@@ -97,7 +97,7 @@ class ClusterReader(Reader):
                 raise
             history = self._records.reread(key.release)  # another worker has just pruned or uninstalled it
             payload = self._records.payload(key.release, history[-1].version) if history else {}
-        info, scope = payload.get("info") or {}, self.server.is_namespaced
+        info, scope = payload.get("info") or {}, self.live_objects.is_namespaced
         return Revision(
             ((payload.get("chart") or {}).get("metadata") or {}).get("name", ""),
             parsing.of_release(payload, key.namespace, scope),
@@ -132,18 +132,21 @@ class ClusterReader(Reader):
         def read(ref: Ref) -> Json | None:
             if found := self._objects.get(which := (ref, str(objects[ref].get("apiVersion")))):
                 return found
-            if (found := self.server.get(ref, objects[ref], metadata_only=metadata_only)) and not metadata_only:
+            if (found := self.live_objects.get(ref, objects[ref], metadata_only=metadata_only)) and not metadata_only:
                 self._objects[which] = found
             return found
 
         return {ref: live for ref, live in zip(objects, side_by_side(read, objects), strict=True) if live}
 
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
-        return self.server.instances(crd, version)
+        return self.live_objects.instances(crd, version)
 
     def leaves_the_render_to_helm(self, s: Situation) -> bool:
-        """Not if CRDs are applied, or records moved, before helm starts. Those have to wait for the guards too."""
-        if not self._deploys_next or s.mode.renders_now:
+        """Whether the guards can wait for helm's own render, which saves a dry run.
+
+        They cannot if CRDs are applied, or records moved, before helm starts. Once there is a render, it is used.
+        """
+        if not self._may_defer_render or s.mode.renders_now:
             return False
         return not (self.prepared(s).crds or self.render or (s.record and s.record.kept_in))
 
@@ -180,8 +183,8 @@ class ClusterReader(Reader):
             live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
         else:
             like: Objects = {ref: {"apiVersion": version} for ref, version in judged.api_versions.items()}
-            live, watched = self.server.existing(like), False
-        pods = self.server.pods_of if need.causes else lambda *_: None
+            live, watched = self.live_objects.existing(like), False
+        pods = self.live_objects.pods_of if need.causes else lambda *_: None
         ahead = time.time() - self.client.api.now()
         unready = readiness.unready(s, standard, judged, live, pods)
         return Health(record.version, unready, watched, round(ahead) if abs(ahead) > _CLOCKS_AGREE_WITHIN else 0)
@@ -196,7 +199,7 @@ class ClusterReader(Reader):
 
     def grip_of(self, manager: Manager) -> Grip:
         with contextlib.suppress(GitsyncError):  # its kind is not served, or may not be read
-            for own in self.server.named(manager.group, manager.kind, manager.namespace, manager.name):
+            for own in self.live_objects.named(manager.group, manager.kind, manager.namespace, manager.name):
                 return manager.grip(own)
         return Grip.NOT_FOUND
 
@@ -205,7 +208,7 @@ class ClusterReader(Reader):
 
     def in_namespace(self, name: str) -> list[str]:
         """Names what is in a namespace, volumes first, without what controllers and Helm make for themselves."""
-        found = self.server.in_namespace(name)
+        found = self.live_objects.in_namespace(name)
         made = (m for m in found if not (m[1].get("ownerReferences") or m[1]["name"].startswith("sh.helm.release.")))
         names = {f"{kind}/{metadata['name']}" for kind, metadata in made} - _IN_EVERY_NAMESPACE
         return sorted(names, key=lambda name: (not name.startswith("PersistentVolumeClaim/"), name))

@@ -46,7 +46,7 @@ class DryRuns:
     """For one step. `coming` are the objects that it makes."""
 
     s: Situation
-    server: LiveObjects
+    live_objects: LiveObjects
     coming: Collection[Ref] = ()
     _missing: dict[str, bool] = field(default_factory=dict)  # by namespace
 
@@ -83,9 +83,9 @@ class DryRuns:
         warnings: list[str] = []
         try:
             if manager == HELM:
-                self.server.create(ref, _as_new(obj), dry_run=True, warn=warnings.append)
+                self.live_objects.create(ref, _as_new(obj), dry_run=True, warn=warnings.append)
             else:
-                ServerSideApply(self.server, ref, manager=manager, dry_run=True).run(obj)
+                ServerSideApply(self.live_objects, ref, manager=manager, dry_run=True).run(obj)
         except Refused as error:
             refusal = self._refusal(ref, error)
             if refusal.ground is Ground.SURROUNDINGS and self._is_about_one_to_come(ref, error.said):
@@ -98,7 +98,7 @@ class DryRuns:
 
     def of_the_record(self) -> tuple[Ref, Json]:
         """Helm's next record, without its content. A quota or a policy can refuse that too."""
-        key, name = self.s.key, secret_name(self.s.key.name, self.s.observed.newest_version + 1)
+        key, name = self.s.key, secret_name(self.s.key.name, self.s.observed.next_version)
         metadata = {"name": name, "labels": {"owner": "helm", "name": key.name}}
         record = {"apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1", "metadata": metadata}
         return Ref("", "Secret", key.namespace, name), record
@@ -106,13 +106,14 @@ class DryRuns:
     def of_other_writes(self, need: TryWrites) -> tuple[Finding, ...]:
         s = self.s
         writes: list[tuple[Ref, Callable[..., object]]] = [
-            (o.ref, partial(self.server.delete, o.ref, {"apiVersion": o.api_version}, o.uid)) for o in need.deletions
+            (o.ref, partial(self.live_objects.delete, o.ref, {"apiVersion": o.api_version}, o.uid))
+            for o in need.deletions
         ]
         if need.marks is not None:
             record = Ref("", "Secret", s.key.namespace, secret_name(s.key.name, s.observed.newest_version))
             mark = {"annotations": {marks.OWNER: s.desired.mark}}
             for ref, version in ((record, "v1"), *((obj.ref, obj.api_version) for obj in need.marks)):
-                writes.append((ref, partial(self.server.mark, ref, {"apiVersion": version}, mark)))
+                writes.append((ref, partial(self.live_objects.mark, ref, {"apiVersion": version}, mark)))
 
         def refusal_of(write: tuple[Ref, Callable[..., object]]) -> Finding | None:
             try:
@@ -127,7 +128,7 @@ class DryRuns:
         """Sums up the new objects, of which each dry run has tried only one. None if the namespace has no quota."""
         found: list[Json] = []
         with contextlib.suppress(KubeError):
-            found = [] if self.lacks_namespace(namespace) else self.server.quotas(namespace)
+            found = [] if self.lacks_namespace(namespace) else self.live_objects.quotas(namespace)
         new = {ref: obj for ref, obj in objects.items() if ref.namespace == namespace}
         uses, findings = [(self._resource(ref, obj), obj) for ref, obj in new.items() if found], []
         for quota in found:
@@ -140,7 +141,7 @@ class DryRuns:
         if name not in self._missing:
             is_missing = False
             with contextlib.suppress(KubeError):  # without the right to ask, the dry run tells
-                is_missing = not self.server.get(
+                is_missing = not self.live_objects.get(
                     Ref("", "Namespace", "", name), {"apiVersion": "v1"}, metadata_only=True
                 )
             self._missing[name] = is_missing
@@ -149,7 +150,7 @@ class DryRuns:
     def obstacle(self, ref: Ref, wanted: Json, live: Json) -> str | None:
         """Why the object cannot be deleted and made again."""
         try:  # it is validated before it is found to exist
-            self.server.create(ref, _as_new(wanted), dry_run=True)
+            self.live_objects.create(ref, _as_new(wanted), dry_run=True)
         except Refused as error:
             read_only = self.s.mode.forecast and "cannot create resource" in error.said
             counts_the_old_one = "exceeded quota" in error.said
@@ -159,14 +160,14 @@ class DryRuns:
             return f"it cannot go while {listing(users)} has it mounted"
         if not ref.is_stateful_set:
             return None
-        pods = self.server.pods(ref.namespace, live["spec"]["selector"].get("matchLabels") or {})
+        pods = self.live_objects.pods(ref.namespace, live["spec"]["selector"].get("matchLabels") or {})
         return _strands(ref, wanted, live, pods)
 
     def _of_making_elsewhere(self, ref: Ref, obj: Json) -> Answer:
         """Tries an object whose namespace is missing in another. What is invalid there is invalid anywhere."""
         moved = _as_new(obj | {"metadata": obj["metadata"] | {"namespace": _EVERY_CLUSTERS_NAMESPACE}})
         try:
-            self.server.create(ref._replace(namespace=_EVERY_CLUSTERS_NAMESPACE), moved, dry_run=True)
+            self.live_objects.create(ref._replace(namespace=_EVERY_CLUSTERS_NAMESPACE), moved, dry_run=True)
         except Refused as error:
             if (refusal := self._refusal(ref, error)).ground is Ground.INVALID:
                 return Answer(refusal=refusal)
@@ -192,13 +193,13 @@ class DryRuns:
         return bool(is_missing) and any(other.name in named for other in self.coming if other != ref)
 
     def _resource(self, ref: Ref, obj: Json) -> str:
-        resource = self.server.discovery.resource(obj["apiVersion"], ref.kind) or {}
+        resource = self.live_objects.discovery.resource(obj["apiVersion"], ref.kind) or {}
         return f"{resource.get('name')}.{ref.group}".rstrip(".")
 
     def _pods_with_claim(self, claim: Ref) -> list[str]:
         return [
             f"Pod/{pod['metadata']['name']}"
-            for pod in self.server.pods(claim.namespace, {})
+            for pod in self.live_objects.pods(claim.namespace, {})
             for volume in pod["spec"].get("volumes") or ()
             if (volume.get("persistentVolumeClaim") or {}).get("claimName") == claim.name
         ]

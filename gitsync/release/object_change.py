@@ -118,7 +118,7 @@ class ObjectChange:
         ref, change = self._ref, self.change
         if refusal := dry_runs.headless(ref, self.live, self.earlier, self.manifest):
             return Answer(refusal=refusal, obstacle=server.obstacle(ref, self.manifest, self.live))
-        apply = applying(server.server, self.verb, replace(change, left_alone=self._left_alone), self.earlier)
+        apply = applying(server.live_objects, self.verb, replace(change, left_alone=self._left_alone), self.earlier)
         if change.keeps_old_fields:  # a manager that owns nothing removes nothing
             apply = replace(apply, manager="gitsync-takeover")
         return server.of_changing(apply, self._with_marks(self.manifest), self.live, is_taken_over=change.is_taken_over)

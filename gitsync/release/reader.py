@@ -101,7 +101,7 @@ class Reader(ABC):
     # What only a real cluster can tell. Without one, nothing is found.
 
     @property
-    def server(self) -> LiveObjects | None:
+    def live_objects(self) -> LiveObjects | None:
         """Where dry runs are sent."""
         return None
 

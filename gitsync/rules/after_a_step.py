@@ -6,7 +6,7 @@ from gitsync.model import marks
 from gitsync.model.cluster_state import History, Record, RecordStatus
 from gitsync.model.snapshot import as_marked
 from gitsync.rules import readiness
-from gitsync.rules.ledger import remember
+from gitsync.rules.ledger import next_entry
 from gitsync.rules.needs import Costly
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Deploy, Finish, MarkFailed, Orphan, Rollback, Step, Uninstall, Unlock
@@ -17,7 +17,7 @@ MOST_STEPS = 10  # unlock, roll back, upgrade, fail and roll back make five; bey
 def after(s: Situation, step: Step) -> Situation:
     """The situation after a step that acts. What was known of the release's objects is dropped."""
     release = s.key.release
-    entry = remember(s, step).but(pruning=None)
+    entry = next_entry(s, step).but(pruning=None)
     state = s.cluster_state.with_entry(release, entry).with_history(release, _history_after(s, step))
     facts = {need: fact for need, fact in s.facts.items() if not isinstance(need, Costly)}
     return replace(
@@ -48,7 +48,7 @@ def record_for(s: Situation, version: int) -> Record:
 
 
 def _history_after(s: Situation, step: Step) -> History:
-    following = s.observed.newest_version + 1
+    following = s.observed.next_version
     match step:
         case Deploy():
             return (*_superseded(s.history), record_for(s, following))

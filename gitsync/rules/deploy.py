@@ -88,7 +88,7 @@ def check(s: Situation, step: Deploy) -> Step:
     if not s.installed and any(old.key.release_name == s.wanted.previously for old in successors.leaving(s)):
         step = replace(step, reason=f"was {s.wanted.previously}; installed without its hooks", no_hooks=True)
     if (written := s.need(CompareWanted(s.key))) is None:
-        return step
+        return step  # no render yet: helm starts, and the guards below run when its post-renderer asks again
     step = adoption.as_an_adoption(step, written.taken_over) if s.options.take_ownership else step
     in_place = _with_what_it_drops(s, written.without_hooks() if step.no_hooks else written)
     changes = immutable.recreating(s, in_place)
@@ -135,12 +135,13 @@ def may_have_older_objects(s: Situation, step: Step) -> bool:
 
 
 def _with_what_it_drops(s: Situation, written: ChangeSet) -> ChangeSet:
-    own = {*written.objects, *(crd.ref for crd in written.crds)}
+    applied = {*written.objects, *(crd.ref for crd in written.crds)}
     if s.installed:
         deployed = s.need(Inspect(s.key)).deployed if s.observed.upgrades and last_deployed(s.history).succeeded else ()
         dropped = [obj for obj in (*deployed, *fates.still_to_delete(s)) if obj.ref not in written.objects]
-        spared = own | {obj.ref for obj in dropped if obj.kept_live}
-        written = fates.sweeping(s, fates.dropping(s, written, dropped, spared, written.objects), own)
+        spared = applied | {obj.ref for obj in dropped if obj.kept_live}
+        written = fates.with_dropped(s, written, dropped, spared, own=written.objects)
+        written = fates.with_leftovers(s, written, own=applied)
     return crds.sparing_those_of_others(s, written)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from gitsync.base.text import listing
+from gitsync.base.text import duration, listing
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Key, ReleaseId
@@ -79,6 +79,9 @@ class Health:
     @property
     def reason(self) -> str:
         return listing(sorted(self.unready, key=lambda found: (not found.failed, found.starting)), 3)
+
+    def why_given_up(self, timeout: float) -> str:
+        return self.reason + ("" if self.has_failed else f"; the timeout of {duration(timeout)} has passed")
 
 
 @dataclass(frozen=True, slots=True)

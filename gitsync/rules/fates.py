@@ -15,7 +15,7 @@ from gitsync.rules.situation import Situation
 from gitsync.rules.successors import leaving
 
 
-def dropping(
+def with_dropped(
     s: Situation, changes: ChangeSet, dropped: Iterable[LiveObject], spared: Collection[Ref], own: Collection[Ref]
 ) -> ChangeSet:
     """Adds the dropped objects to a change set. `spared` are not deleted. `own` is what the release has afterwards."""
@@ -36,7 +36,7 @@ def dropping(
     return changes.adding(added, warnings)
 
 
-def sweeping(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> ChangeSet:
+def with_leftovers(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> ChangeSet:
     """Adds the leftovers: the release's other objects, which only failed or interrupted revisions had.
 
     They go with no approval. So whatever would need one stays, with a warning.
@@ -45,8 +45,8 @@ def sweeping(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> ChangeSe
     left = [obj for obj in s.need(Inspect(s.key)).objects if obj.ref not in known] if s.installed else []
     in_doubt = any(other.unrenderable for other in neighbours(s, (obj for obj in left if not obj.taken)))
     reasons = {obj.ref: why for obj in left if (why := _why_it_stays(s, obj, in_doubt))}
-    swept = dropping(s, ChangeSet(), left, reasons, own)
-    reasons |= {change.ref: "another release needs it" for change in swept.having(Fate.PASSED_ON)}
+    judged = with_dropped(s, ChangeSet(), left, reasons, own)
+    reasons |= {change.ref: "another release needs it" for change in judged.having(Fate.PASSED_ON)}
     warnings = (
         Finding.warning(
             f"{obj.ref} is left by an earlier revision, and stays, as {reasons[obj.ref]}", objects=(obj.ref,)
@@ -54,7 +54,9 @@ def sweeping(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> ChangeSe
         for obj in left
         if obj.ref in reasons and not (obj.taken or (obj.in_last_good and (obj.kept_live or obj.kept_stored)))
     )
-    return changes.adding((replace(change, is_leftover=True) for change in swept.changes), (*swept.findings, *warnings))
+    return changes.adding(
+        (replace(change, is_leftover=True) for change in judged.changes), (*judged.findings, *warnings)
+    )
 
 
 def still_to_delete(s: Situation) -> list[LiveObject]:

@@ -87,7 +87,7 @@ def _is_precious(s: Situation, obj: LiveObject) -> bool:
 def _needed_elsewhere(s: Situation, changes: ChangeSet, change: Change) -> str | None:
     assert change.live
     obj = replace(change.live, taken=False)
-    (as_dropped,) = fates.dropping(s, ChangeSet(), [obj], (), changes.objects).changes
+    (as_dropped,) = fates.with_dropped(s, ChangeSet(), [obj], (), changes.objects).changes
     if as_dropped.heir:
         return f"{as_dropped.heir.release_name} needs it too"
     has_occupants = any(fates.occupants(s, obj, fates.neighbours(s, [obj]), changes.objects))

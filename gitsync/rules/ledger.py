@@ -11,7 +11,7 @@ from gitsync.rules.steps import Step
 FIGHT_WINDOW = 3600.0
 
 
-def remember(s: Situation, step: Step | None) -> LedgerEntry:
+def next_entry(s: Situation, step: Step | None) -> LedgerEntry:
     """The entry to store before the step is carried out."""
     return s.memory if s.observed.trouble else control_upkeep.noted(s, _by_the_step(s, step), step)
 

@@ -44,6 +44,8 @@ class Missing(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Inspect(Costly[Inspection]):
+    """Which of the release's objects exist, and who has marked them."""
+
     key: Key
 
 

@@ -50,6 +50,10 @@ class Observed:
         return self.record.version if self.record else 0
 
     @property
+    def next_version(self) -> int:
+        return self.newest_version + 1
+
+    @property
     def status(self) -> RecordStatus | None:
         return self.record.status if self.record else None
 

@@ -17,7 +17,10 @@ from gitsync.rules.steps import Finish, Prune, Step
 
 
 def due(s: Situation) -> Step | None:
-    """The step for a revision that is not to be marked yet, or ever: one that is not ready, or a rollback."""
+    """The `Prune` step, or what blocks it, if the newest revision has dropped objects that still exist.
+
+    It is for a revision that is not ready yet, or is a rollback. For any other, `Finish` deletes them.
+    """
     pruning, record = s.memory.pruning, s.record
     if not (pruning and record and record.version == pruning.revision and record.status is RecordStatus.DEPLOYED):
         return None
@@ -31,17 +34,18 @@ def due(s: Situation) -> Step | None:
 
 def check_finish(s: Situation, step: Finish) -> Step:
     """Adds what is left to delete. Once a revision is marked, nothing remembers the objects of those before it."""
-    changes = fates.sweeping(s, _dropped(s), {obj.ref for obj in s.need(Inspect(s.key)).newest})
+    changes = fates.with_leftovers(s, _dropped(s), {obj.ref for obj in s.need(Inspect(s.key)).newest})
     return _checked(s, replace(step, lingers=s.options.test and not (s.record and s.record.was_in_sync)), changes)
 
 
 def _dropped(s: Situation) -> ChangeSet:
     objects, coming = fates.still_to_delete(s), s.known(CompareWanted(s.key))
     spared = {obj.ref for obj in objects if obj.kept_live} | {c.ref for c in (coming.changes if coming else ())}
-    return fates.dropping(s, ChangeSet(), objects, spared, [obj.ref for obj in s.need(Inspect(s.key)).newest])
+    return fates.with_dropped(s, ChangeSet(), objects, spared, [obj.ref for obj in s.need(Inspect(s.key)).newest])
 
 
 def _checked(s: Situation, step: Step, changes: ChangeSet) -> Step:
+    """Applies again those guards of `deploy.check` that are about deletions."""
     return step.making(changes).guarded_by(
         changes.warnings,
         () if s.controls.rollback else older_commits.deletes_newer_things(s, changes),

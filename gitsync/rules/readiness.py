@@ -1,6 +1,6 @@
 """Waiting on a revision's health: from helm's end until it is ready or has failed, and again while its wave soaks."""
 
-from gitsync.base.text import duration, listing, one_line, timestamp
+from gitsync.base.text import listing, one_line, timestamp
 from gitsync.model.cluster_state import History, RecordStatus
 from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import LedgerEntry, Soak
@@ -20,7 +20,10 @@ _REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
 def wait_or_give_up(s: Situation) -> Step | Finding | None:
-    """The step for an awaited revision, unless it is ready."""
+    """For a revision that is not ready: gives way to a newer change, prunes, fails the revision, or waits.
+
+    None if no revision is awaited, or if it is ready.
+    """
     if not (s.awaited and (found := _health(s)).unready):
         return None
     obstacle = None if s.up_to_date else _next_step(s)
@@ -120,8 +123,7 @@ def _never_ready(s: Situation, found: Health) -> Step | None:
     if not explained.unready:
         return None
     s.need(Inspect(s.key))
-    late = "" if found.has_failed else f"; the timeout of {duration(s.options.timeout)} has passed"
-    return s.step(MarkFailed, Code.NEVER_READY, explained.reason + late)
+    return s.step(MarkFailed, Code.NEVER_READY, explained.why_given_up(s.options.timeout))
 
 
 def watch_the_soak(s: Situation) -> tuple[Soak, Wake | None] | None:

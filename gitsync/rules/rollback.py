@@ -83,7 +83,7 @@ def _going_back(s: Situation, spared: Collection[Ref]) -> ChangeSet:
     written = s.need(CompareStored(s.key, Verb.ROLLBACK))
     dropped = [obj for obj in s.need(Inspect(s.key)).newest if obj.ref not in written.objects]
     spared = {*spared, *(obj.ref for obj in dropped if obj.kept_live)}
-    return fates.dropping(s, written, dropped, spared, written.objects)
+    return fates.with_dropped(s, written, dropped, spared, written.objects)
 
 
 def _step(s: Situation, reason: str, changes: ChangeSet) -> Rollback:

@@ -25,7 +25,8 @@ def check(s: Situation, step: Uninstall) -> Step:
     running = inspection.deployed if last_deployed(s.history).succeeded else ()
     objects = {obj.ref: obj for obj in (*fates.still_to_delete(s), *running, *inspection.newest)}.values()
     kept = {obj.ref for obj in objects if obj.kept_stored}
-    changes = fates.sweeping(s, fates.dropping(s, s.need(CompareStored(s.key, Verb.DELETE)), objects, kept, ()), ())
+    changes = fates.with_dropped(s, s.need(CompareStored(s.key, Verb.DELETE)), objects, spared=kept, own=())
+    changes = fates.with_leftovers(s, changes, own=())
     if skipping := [entry for entry in approvals.entries(s) if entry.skip_hooks]:
         step = replace(step, reason=f"{step.reason}; its hooks are skipped")
     if skipping or _has_been_replaced(s, inspection, changes):

@@ -1,28 +1,14 @@
-"""Fetches one source on a thread of its own: at its interval, and at once after a push to a local repository."""
+"""Fetches one source on a thread of its own: at its interval, and whenever it is poked."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Generic, TypeVar
-
-from watchdog.events import (
-    DirCreatedEvent,
-    FileCreatedEvent,
-    FileDeletedEvent,
-    FileMovedEvent,
-    FileSystemEvent,
-    FileSystemEventHandler,
-)
-from watchdog.observers import Observer
 
 from gitsync.base.logs import describe
 
 T = TypeVar("T")
-# Not open and close events: our own fetch raises those, and would trigger itself for ever.
-_WRITES: list[type[FileSystemEvent]] = [FileMovedEvent, FileCreatedEvent, FileDeletedEvent, DirCreatedEvent]
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,20 +77,3 @@ class Poller(Generic[T]):
             except Exception as error:
                 self.reading = Reading(self.reading.value, self.reading.fetched_at, began, describe(error))
             self._notify()
-
-
-class PushWatch(FileSystemEventHandler):
-    def __init__(self, git_dir: Path, on_push: Callable[[], None]) -> None:
-        self._on_push = on_push
-        self._observer = Observer()
-        with contextlib.suppress(OSError):  # out of inotify watches, say
-            self._observer.schedule(self, str(git_dir / "refs"), recursive=True, event_filter=_WRITES)
-            self._observer.schedule(self, str(git_dir), event_filter=[FileMovedEvent])  # packed-refs, HEAD
-            self._observer.start()
-
-    def on_any_event(self, event: FileSystemEvent) -> None:
-        if not str(event.dest_path or event.src_path).endswith((".lock", "/index")):
-            self._on_push()
-
-    def stop(self) -> None:
-        self._observer.stop()

@@ -157,7 +157,7 @@ class Sources:
 
     def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None]:
         if self._lasting and (git_dir := mirror.local_git_dir(url)):
-            from gitsync.sources.poller import PushWatch  # only the daemon pays for this import
+            from gitsync.sources.push_watch import PushWatch  # only the daemon pays for this import
 
             return PushWatch(git_dir, on_push).stop
         return lambda: None

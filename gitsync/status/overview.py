@@ -93,14 +93,14 @@ class Overview:
             name: (results, results.changes(name), engine.clusters.state(name), shared_rows.of_the_holder(engine, name))
             for name in clusters
         }
-        unsettled, drift, outdated = results.unsettled(), results.drift(), results.outdated()
+        remaining, drift, outdated = results.remaining(), results.drift(), results.outdated()
         keys = {name: set(snapshot.keys(name)) for name in clusters if self._rows.get(name, (None,))[0] != bases[name]}
-        for key in chain(unsettled, outdated) if keys else ():
+        for key in chain(remaining, outdated) if keys else ():
             keys.get(key.cluster, set()).add(key)
         blamed = engine.sources.blame.of(set().union(*keys.values()), snapshot.commit) if keys else {}
 
         def row(key: Key) -> StatusRow | None:
-            found = unsettled.get(key, ()), drift.get(key), results.health(key), results.checked_at(key)
+            found = remaining.get(key, ()), drift.get(key), results.health(key), results.checked_at(key)
             return status_row(_situation(engine, snapshot, key), LastLook(*found, key in outdated), blamed.get(key))
 
         for name in clusters:
@@ -116,7 +116,7 @@ def _situation(engine: Engine, snapshot: Snapshot, key: Key) -> Situation:
     """With the key's valuesFrom as last read, if it has been."""
     s = engine.observer.situation(key, snapshot)
     with contextlib.suppress(Missing):
-        s, _ = engine.observer.ask_memory(lambda s: s.desired.digest, s)
+        s, _ = engine.observer.ask_cached(lambda s: s.desired.digest, s)
     return s
 
 

@@ -11,7 +11,7 @@ from gitsync.base.threads import side_by_side
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.clusters import Clusters, addresses_of
 from gitsync.engine.inspector import Inspector
-from gitsync.engine.memory import KeptFacts
+from gitsync.engine.key_notes import KeptFacts
 from gitsync.engine.observer import Observer
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.engine.workspace import Workspace

@@ -158,7 +158,7 @@ class ObjectWorld:
             self.objects[change.ref] = manifests.with_marks(self.objects[change.ref], change.heir.release, "us/main")
         if isinstance(step, Deploy | Rollback):  # as with the relay, these delete nothing
             going = (change.live.uid for change in step.changes.having(Fate.DELETED))
-            work.remember(lambda entry: entry.but(pruning=Pruning.of(s.observed.newest_version + 1, going)))
+            work.remember(lambda entry: entry.but(pruning=Pruning.of(s.observed.next_version, going)))
         else:
             self.delete(step, set(step.changes.deleted))
             work.remember(lambda entry: entry.but(pruning=None))

@@ -12,6 +12,7 @@ from gitsync.engine.performer import Performer
 from gitsync.engine.reconciler import Reconciler
 from gitsync.engine.results import Results
 from gitsync.engine.scheduler import Afresh
+from gitsync.engine.step_events import StepEvents
 from gitsync.engine.workers import WaitingRoom
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.snapshot import Key
@@ -53,9 +54,9 @@ class SimulatedDaemon:
         self.shard, self.connected = frozenset(names), {name: _Connection(world, name) for name in names}
         self.begin_step = self.end_step = _nothing
         self.results = Results(_nothing, _nothing, world)
-        shared, room = (None, self, None, self.results, world), WaitingRoom(100, _nothing)
-        self.performer = Performer(*shared, _nothing, room, room, describe_changes=False, apply=self._apply)
-        self.reconciler = Reconciler(*shared, self.performer)
+        events, room = StepEvents(self.results, world, with_diffs=False), WaitingRoom(100, _nothing)
+        self.performer = Performer(None, self, None, events, world, _nothing, room, room, apply=self._apply)
+        self.reconciler = Reconciler(None, self, None, self.results, world, self.performer)
 
     def observer(self):
         """A new one each time, since the world does not tell it of changes."""
@@ -70,12 +71,12 @@ class SimulatedDaemon:
         self.reconciler.look(key, Afresh.FACTS)
         if self.fault:
             raise self.fault
-        step = self.taken or next(iter(self.results.unsettled().get(key, ())), None)
+        step = self.taken or next(iter(self.results.remaining().get(key, ())), None)
         assert not (step and "internal error" in step.reason)
         return None if step and step.code == "another-profile" else step
 
     def _apply(self, work):
-        work.planning.confirm()
+        work.replanner.confirm()
         self.taken, self.performer.only = work.step, ()  # others get their turn between this step and the next
         try:
             self.world.apply(work)

@@ -194,7 +194,7 @@ class World:
                 else:
                     self.cluster.patch(name, self.random.choice(patches), resource)
 
-    # Planning and syncing
+    # Replanner and syncing
 
     def round(self):
         """Returns whether the fleet has converged."""

@@ -1,4 +1,4 @@
-"""What this process remembers of a key from one look to the next. Losing it loses nothing but time."""
+"""What this process notes of a key from one look to the next. Unlike the ledger, it is gone after a restart."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -28,16 +28,16 @@ class KeptFacts:
         foreseen = s.known(need := AfterOvertaking(s.key))
         if foreseen and foreseen.action in (Action.HOLD, Action.ERROR):  # these last, and each cost a run of helm
             facts[need] = foreseen
-        return cls(_basis(s), facts) if facts else None
+        return cls(_what_the_facts_rest_on(s), facts) if facts else None
 
     def added_to(self, s: Situation) -> Situation | None:
         """The situation with these facts, unless the release or what is wanted of it has changed since."""
-        return replace(s, facts={**s.facts, **self.facts}) if _basis(s) == self.basis else None
+        return replace(s, facts={**s.facts, **self.facts}) if _what_the_facts_rest_on(s) == self.basis else None
 
 
 @dataclass(frozen=True, slots=True)
-class Unreported:
-    """An install or upgrade that helm has finished. It is reported once its revision is in sync, or has failed."""
+class UnfinishedDeploy:
+    """An install or upgrade that helm has finished. Its event waits until the revision is in sync, or has failed."""
 
     version: int
     commit: str
@@ -46,7 +46,7 @@ class Unreported:
 
 
 @dataclass(slots=True)
-class KeyMemory:
+class KeyNotes:
     """Lasts until the key comes to rest. It belongs to the worker that has the key."""
 
     check_drift: bool = False
@@ -54,7 +54,7 @@ class KeyMemory:
     renders_first: bool = False  # the post-renderer has stopped helm once, so the next look starts with a dry run
     step: Step | None = None  # the last decision,
     facts: KeptFacts | None = None  # and what was behind it
-    unreported: Unreported | None = None
+    unfinished: UnfinishedDeploy | None = None
     announced_pruning: int | None = None  # a revision whose own step has named what it deletes
     soak: Wake | None = None  # what else is to wake it, while its wave soaks
 
@@ -64,7 +64,7 @@ def _lasts(need: Need[Any]) -> bool:
     return isinstance(need, Inspect | CompareWanted | CompareStored | ReadContents) and not is_a_drift_check
 
 
-def _basis(s: Situation) -> object:
+def _what_the_facts_rest_on(s: Situation) -> object:
     claims = s.snapshot.claims(s.key)
     values = [s.known(ReadValues.of(s.key, claim)) for claim in claims]
     return s.record, s.memory.failure, s.controls.given, s.cluster.deleting, claims, values
