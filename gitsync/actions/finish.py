@@ -43,7 +43,8 @@ def mark_objects(work: Work, objects: Objects, owner: str | None) -> list[Ref]:
     applied = work.step.changes.objects
     known = {obj.ref: obj for obj in work.s.observed.inspection.objects} if work.s.observed.inspection else {}
     done = {ref for ref, obj in known.items() if (obj.taken and ref not in applied) or obj.owner == owner}
-    due = [ref for ref in objects if ref not in done or (ref in applied and applied[ref].fate is Fate.MADE_AGAIN)]
+    done -= {change.ref for change in (*work.step.changes.recreated, *work.step.changes.hooks)}
+    due = [ref for ref in objects if ref not in done]
     marked = side_by_side(
         lambda ref: work.live_objects.mark(ref, objects[ref], {"annotations": {marks.OWNER: owner}}), due
     )

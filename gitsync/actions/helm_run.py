@@ -4,8 +4,9 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from gitsync.actions import waiting
+from gitsync.actions import prune, waiting
 from gitsync.actions.work import Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.messages import HelmError
@@ -14,10 +15,12 @@ from gitsync.kube.records import secret_name
 from gitsync.kube.relay import relay_for
 from gitsync.kube.server_side_apply import ServerSideApply
 from gitsync.model import manifests
-from gitsync.model.manifests import Json, Ref, Rendered
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects import comparison
 from gitsync.release.helm import Target
 from gitsync.release.object_change import applying
-from gitsync.rules.changes import ChangeSet, Fate, Verb
+from gitsync.rules.changes import Change, ChangeSet, Fate, Verb
+from gitsync.rules.steps import Uninstall
 
 # An apply also succeeds where the object exists. So two releases that bring one new object take turns, and look first.
 _MAKING = [threading.Lock() for _ in range(64)]
@@ -26,34 +29,33 @@ _MAKING = [threading.Lock() for _ in range(64)]
 class StepPermit:
     """The relay's `Permit` for one step. Until `allow` is called, helm can only read.
 
-    Helm runs the pre hooks, applies or deletes the objects, and then runs the post hooks. gitsync does its own part in
-    between, while the relay holds helm's next request: it waits until the objects are ready, or it deletes them.
+    Helm runs the pre hooks, applies or deletes the objects, and then runs the post hooks. gitsync does its own work in
+    between, while the relay holds helm's next request: it deletes what goes, and waits for the objects.
     """
 
     def __init__(self, work: Work) -> None:
-        self.error: Exception | None = None  # of gitsync's own part, which then fails helm
+        self.error: Exception | None = None  # of gitsync's own work, which then fails helm
         self.has_ended = threading.Event()
         self._work = work
         self._changes: ChangeSet | None = None
         self._hooks: set[Ref] = set()
         self._has_applied = False
-        self._has_run_a_hook = False  # after which any object may differ from what the change set says
+        self._has_run_a_hook = False  # after which any object may differ from what has been read of it
         self._lock = threading.Lock()  # guards the field below, and is held while it runs
         self._while_helm_waits: Callable[[], None] | None = None
 
     def allow(self, changes: ChangeSet, rendered: Rendered, delete: Callable[[], None] | None = None) -> None:
         """`delete` is for an uninstall, and is called when helm asks for its first deletion."""
-        work = self._work
         self._changes, self._hooks = changes, {hook.ref for hook in changes.hooks}
         if delete:
             self._while_helm_waits = delete
-        elif work.s.options.wait and changes.has_post_hook:
-            self._while_helm_waits = lambda: waiting.until_ready(work, rendered.objects, self.has_ended)
-        if work.step.lingers:
-            work.replanner.step_aside()
+        elif changes.has_post_hook:
+            self._while_helm_waits = partial(self._before_the_post_hooks, rendered.objects)
+        if self._work.step.lingers:
+            self._work.replanner.step_aside()
 
     def end(self) -> None:
-        """Returns once gitsync's own part has stopped too."""
+        """Returns once gitsync's own work has stopped too."""
         self.has_ended.set()
         with self._lock:
             self._while_helm_waits = None
@@ -61,16 +63,16 @@ class StepPermit:
     def before_write(self, ref: Ref) -> bool:
         if not self._changes:
             return False
+        ref, key = self._as_rendered(ref), self._work.s.key
         if ref in self._hooks:
             self._before_a_hook()
-        key = self._work.s.key
         is_a_record = ref.is_secret and ref.namespace == key.namespace
         is_a_record = is_a_record and ref.name.rstrip("0123456789") in ("", secret_name(key.name, 0)[:-1])
         is_a_new_hook = not ref.name and any(hook._replace(name="") == ref for hook in self._hooks)
         return is_a_record or is_a_new_hook or ref in self._hooks or ref in self._changes.objects
 
     def before_delete(self, ref: Ref) -> bool:
-        if ref in self._hooks:
+        if self._as_rendered(ref) in self._hooks:
             self._before_a_hook()
             return True
         if self._changes and self._changes.verb is Verb.DELETE:
@@ -78,36 +80,64 @@ class StepPermit:
         return False
 
     def apply(self, ref: Ref, obj: Json, warn: Callable[[str], None]) -> Json:
-        """Creates a hook, returns an unchanged object unwritten, or applies one.
-
-        A new object is looked for first, since an apply would take it from whoever has made it meanwhile.
-        """
-        work, changes = self._work, self._changes
+        ref, changes = self._as_rendered(ref), self._changes
         assert changes
         if ref in self._hooks and (manifests.is_hook(obj) or ref not in changes.objects):
-            waiting.until_gone(work, {ref: obj}, self.has_ended)  # its last run
-            if changes.verb is Verb.DELETE:
-                return ServerSideApply(work.live_objects, ref, warn=warn).run(obj).stored
-            return work.live_objects.create(ref, obj, warn=warn)  # an apply would overwrite what it has made to last
-        self._has_applied = True
-        change = changes.objects[ref]
-        if change.fate is Fate.UNCHANGED and not (self._has_run_a_hook or changes.influences):
-            live = work.live_objects.get(ref, obj)
-            if live and manifests.holder(live) == work.s.key.release:
-                return live
-        apply = replace(applying(work.live_objects, changes.verb, change, work.earlier.get(ref, ())), warn=warn)
-        if change.fate is not Fate.MADE or ref in self._hooks:
-            return apply.run(obj).stored
-        with _MAKING[hash((work.s.key.cluster, ref)) % len(_MAKING)]:
-            live = work.live_objects.get(ref, obj, metadata_only=True)
-            if live and manifests.holder(live) != work.s.key.release:
+            return self._make_a_hook(ref, obj, warn)
+        self._has_applied, change = True, changes.objects[ref]
+        apply = applying(self._work.live_objects, changes.verb, change, self._work.earlier.get(ref, ()))
+        if change.fate is Fate.MADE and ref not in self._hooks:
+            return self._make(replace(apply, warn=warn), obj)
+        return self._change(change, replace(apply, warn=warn), obj)
+
+    def _make_a_hook(self, ref: Ref, hook: Json, warn: Callable[[str], None]) -> Json:
+        work = self._work
+        waiting.until_gone(work, {ref: hook}, self.has_ended)  # its last run
+        if isinstance(work.step, Uninstall):
+            return ServerSideApply(work.live_objects, ref, warn=warn).run(hook).stored
+        return work.live_objects.create(ref, hook, warn=warn)  # an apply would overwrite what it has made to last
+
+    def _make(self, apply: ServerSideApply, obj: Json) -> Json:
+        """Looks first, since an apply would take the object from whoever has made it meanwhile."""
+        s, ref = self._work.s, apply.ref
+        with _MAKING[hash((s.key.cluster, ref)) % len(_MAKING)]:
+            live = self._work.live_objects.get(ref, obj, metadata_only=True)
+            holder = manifests.holder(live) if live else s.key.release
+            may_be_a_hooks = holder is None and self._has_run_a_hook and s.observed.upgrades
+            if holder != s.key.release and not may_be_a_hooks:
                 raise KubeError(f"{ref} already exists: something has made it since this step was planned", 422)
             return apply.run(obj).stored
+
+    def _change(self, change: Change, apply: ServerSideApply, obj: Json) -> Json:
+        """Takes the object's fields only now, so that a step which fails earlier leaves them to their owners."""
+        work, ref = self._work, change.ref
+        if change.fate is Fate.MADE_AGAIN or change.is_taken_over:
+            return apply.run(obj).stored
+        live = (
+            work.live_objects.get(ref, obj) if self._has_run_a_hook else work.reader.live(work.s, {ref: obj}).get(ref)
+        )
+        if live and live["apiVersion"] == change.api_version:
+            apply.take_fields(obj, live, forgetting=change.keeps_old_fields)
+            if change.is_as_before and comparison.has_all_of(ref, live, obj, change.left_alone):
+                return live
+        return apply.run(obj).stored
+
+    def _as_rendered(self, ref: Ref) -> Ref:
+        """A render puts a hook in the release's namespace if its kind is not served yet, whatever its scope."""
+        placed = ref._replace(namespace=self._work.s.key.namespace)
+        return placed if not ref.namespace and placed in self._hooks else ref
 
     def _before_a_hook(self) -> None:
         self._has_run_a_hook = True
         if self._has_applied:
             self._work_while_helm_waits()
+
+    def _before_the_post_hooks(self, objects: Objects) -> None:
+        work = self._work
+        if work.step.changes.deleted:  # now, as Helm would: an old object can keep a new one from becoming ready
+            prune.delete(work, work.replanner.judge_the_deletions())
+        if work.s.options.wait:
+            waiting.until_ready(work, objects, self.has_ended)
 
     def _work_while_helm_waits(self) -> None:
         with self._lock:

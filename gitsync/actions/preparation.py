@@ -1,7 +1,5 @@
 """What an install, an upgrade or a rollback does to live objects just before helm applies its revision."""
 
-from collections.abc import Iterable
-
 from gitsync.actions import waiting
 from gitsync.actions.work import Work
 from gitsync.base.errors import GitsyncError
@@ -28,9 +26,7 @@ def before_helm_applies(work: Work, wanted: Objects) -> None:
     for record in revisions.records_to_delete(s.history, s.options.max_history, s.rollback_target):
         work.records.delete(s.key.release, record)
     pass_on(work)
-    take_fields_and_objects(
-        work, (change for change in changes.objects.values() if change.fate is not Fate.MADE_AGAIN), wanted
-    )
+    _take_objects(work, wanted)
     going = (change.live.uid for change in changes.having(Fate.DELETED) if change.live)
     if (pruning := Pruning.of(s.observed.next_version, going)) or s.memory.pruning:
         work.remember(lambda entry: entry.but(pruning=pruning))
@@ -39,22 +35,22 @@ def before_helm_applies(work: Work, wanted: Objects) -> None:
     clear_the_way(work)
 
 
-def take_fields_and_objects(work: Work, changes: Iterable[Change], wanted: Objects) -> None:
-    """Gives helm the fields that it is to apply or remove, and the release the objects that it takes over."""
-    s, existing = work.s, [change for change in changes if change.live]
-    live = work.reader.live(s, {change.ref: wanted[change.ref] for change in existing})
-    existing = [change for change in existing if change.ref in live]
+def _take_objects(work: Work, wanted: Objects) -> None:
+    """Notes what each existing object was applied from, and gives the release those that it takes over."""
+    s, changes = work.s, work.step.changes
+    staying = [change for change in changes.objects.values() if change.live and change.fate is not Fate.MADE_AGAIN]
+    live = work.reader.live(s, {change.ref: wanted[change.ref] for change in staying})
+    existing = [change for change in staying if change.ref in live]
     work.earlier |= {c.ref: manifests_so_far(s, work.reader, c, live[c.ref]) for c in existing}
 
     def take(change: Change) -> None:
         ref = change.ref
-        if live[ref]["apiVersion"] == change.api_version:
-            apply = applying(work.live_objects, work.step.changes.verb, change, work.earlier[ref])
+        if live[ref]["apiVersion"] == change.api_version:  # now, since our marks leave no trace of its last owner
+            apply = applying(work.live_objects, changes.verb, change, work.earlier[ref])
             apply.take_fields(wanted[ref], live[ref], forgetting=change.keeps_old_fields)
-        if change.is_taken_over:
-            _give(work, ref, live[ref], s.key.release, s.desired.mark)
+        _give(work, ref, live[ref], s.key.release, s.desired.mark)
 
-    side_by_side(take, existing)
+    side_by_side(take, [change for change in existing if change.is_taken_over])
 
 
 def pass_on(work: Work) -> None:
@@ -76,7 +72,7 @@ def pass_on(work: Work) -> None:
                 apply.run(manifests.with_helms_marks(theirs, heir.key.release))
         except Refused as error:
             if error.status != 422:  # the heir's drift check reports what is left
-                raise
+                raise GitsyncError(error.explained(s.has_secrets or heir.has_secrets)) from None
 
 
 def clear_the_way(work: Work) -> None:

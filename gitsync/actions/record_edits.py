@@ -1,5 +1,7 @@
 """Edits to Helm's records, for where what they say would mislead or stop helm."""
 
+from collections.abc import Callable
+
 from gitsync.actions.work import Work
 from gitsync.model.cluster_state import Record, RecordStatus
 from gitsync.model.manifests import Json, Ref
@@ -24,15 +26,27 @@ def update_api_versions(work: Work, version: int) -> bool:
         new = served.get((str(obj.get("apiVersion")), ref.kind), obj.get("apiVersion"))
         return obj if new == obj.get("apiVersion") else obj | {"apiVersion": new} if new else None
 
-    def edit(payload: Json) -> None:
-        for holder in (payload, *(payload.get("hooks") or ())):
-            holder["manifest"] = parsing.edited(
-                holder.get("manifest") or "", updated, work.s.key.namespace, work.live_objects.is_namespaced
-            )
+    if outdated := any(new != old for (old, _), new in served.items()):
+        _edit_objects(work, version, updated)
+    return outdated
+
+
+def name_the_hooks(work: Work, version: int) -> bool:
+    """Names the hooks of a client-side revision that have only `generateName`. Returns whether it had to."""
+    hooks = work.stored(version).hooks_on("rollback")
+    if nameless := any(parsing.with_a_name(ref, hook) is not hook for ref, hook in hooks.items()):
+        _edit_objects(work, version, parsing.with_a_name)
+    return nameless
+
+
+def _edit_objects(work: Work, version: int, edit: Callable[[Ref, Json], Json | None]) -> None:
+    key, is_namespaced = work.s.key, work.live_objects.is_namespaced
+
+    def edit_all(payload: Json) -> None:
+        for part in (payload, *(payload.get("hooks") or ())):
+            part["manifest"] = parsing.edited(part.get("manifest") or "", edit, key.namespace, is_namespaced)
         payload["hooks"] = [hook for hook in payload.get("hooks") or () if parsing.parse(hook["manifest"], "")]
 
-    if outdated := any(new != old for (old, _), new in served.items()):
-        for record in work.records.reread(work.s.key.release):
-            if record.version == version:
-                work.records.rewrite(work.s.key.release, record, edit)
-    return outdated
+    for record in work.records.reread(key.release):
+        if record.version == version:
+            work.records.rewrite(key.release, record, edit_all)

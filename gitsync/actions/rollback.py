@@ -4,7 +4,7 @@ import contextlib
 
 from gitsync.actions import failures, preparation, record_edits
 from gitsync.actions.helm_run import behind_the_relay
-from gitsync.actions.work import FailedRevision, Work
+from gitsync.actions.work import FailedRevision, Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import KubeError
 from gitsync.rules import backoff
@@ -15,6 +15,8 @@ def run(work: Work) -> None:
     assert to
     good = work.stored(to)
     work.confirm_with_helm_history()
+    if record_edits.name_the_hooks(work, to):
+        raise Superseded
     try:
         for version in (work.record.version, to):
             record_edits.update_api_versions(work, version)

@@ -42,7 +42,7 @@ def _run_helm(work: Work) -> None:
     preparation.pass_on(work)
     preparation.clear_the_way(work)
     if not newest.objects.keys() - newest.kept:  # then helm will ask for no deletion
-        prune.delete(work)
+        prune.delete(work, work.step.changes)
     try:
         with behind_the_relay(work) as (target, permit):
             permit.allow(work.step.changes, newest, partial(_delete_the_objects, work, permit.has_ended))
@@ -64,7 +64,7 @@ def _run_helm(work: Work) -> None:
 def _delete_the_objects(work: Work, called_off: threading.Event) -> None:
     work.step = replace(work.step, changes=work.replanner.judge_the_uninstall().changes)
     preparation.pass_on(work)
-    prune.delete(work)
+    prune.delete(work, work.step.changes)
     if work.s.options.wait:
         waiting.until_gone(work, _going(work), called_off)
 

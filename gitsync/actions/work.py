@@ -15,6 +15,7 @@ from gitsync.model.ledger_entry import LedgerEntry
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.release.cluster_reader import ClusterReader
 from gitsync.release.helm import Helm
+from gitsync.rules.changes import ChangeSet
 from gitsync.rules.findings import Finding
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -43,6 +44,9 @@ class Replanner(Protocol):
 
     def judge_the_render(self, shown: str) -> Step:
         """Plans again with the text that helm is about to apply, and returns the step in its final form."""
+
+    def judge_the_deletions(self) -> ChangeSet:
+        """Plans an upgrade or rollback again in mid-course. Returns its change set, or none if it is wanted no more."""
 
     def judge_the_uninstall(self) -> Step:
         """Plans an uninstall again, now that its pre-delete hooks have run."""

@@ -55,7 +55,8 @@ def explanation(snapshot: Snapshot, key: Key) -> Json:
     if key.cluster not in snapshot.clusters:
         if snapshot.unreadable_clusters:  # it may be in there
             raise Problems(*snapshot.problems)
-        raise GitsyncError(f'there is no cluster "{key.cluster}"; the fleet has {listing(snapshot.clusters, 10)}')
+        known = listing(snapshot.clusters, 10) or "none"
+        raise GitsyncError(f'there is no cluster "{key.cluster}"; the fleet has {known}')
     claims = sorted(snapshot.claims(key), key=Wanted.rank)
     profiles = [
         {
@@ -71,7 +72,7 @@ def explanation(snapshot: Snapshot, key: Key) -> Json:
     if not profiles and not snapshot.unreadable_profiles:
         known = ["/".join(release) for release in snapshot.releases]
         near = difflib.get_close_matches(key.release_name, known, 1)
-        cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(known, 10)}"
+        cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(known, 10) or 'no releases'}"
         raise GitsyncError(f"no profile lists {key.release_name}; {cure}")
     winner = claims[0] if claims and not snapshot.clusters[key.cluster].deleting else None
     made_from = winner.input if winner else None

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gitsync import applier, planner
 from gitsync.actions.work import FailedRevision, LeaseLost, Superseded, Work
@@ -25,7 +26,7 @@ from gitsync.release.render import Renderer
 from gitsync.rules import backoff
 from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
 from gitsync.rules.findings import Finding
-from gitsync.rules.needs import Costly, FromGit, Missing
+from gitsync.rules.needs import Costly, FromGit, Inspect, Missing, Need, ReadValues
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Blocked, Deploy, Step, Uninstall
 
@@ -147,7 +148,7 @@ def _what_was_planned_for(s: Situation) -> object:
     return s.wanted, s.desired.digest, s.record, s.desired.identity
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Replanner:
     """The way back to the planner, for one step that is under way."""
 
@@ -169,7 +170,21 @@ class _Replanner:
             self.notes.step, self.notes.facts, self.notes.renders_first = final, KeptFacts.of(s), True
             raise Superseded
         self.performer.confirm(s, final, self.watch)
+        self.s, self.step = s, final
         return final
+
+    def judge_the_deletions(self) -> ChangeSet:
+        planned, now = self.s, self.performer.situation(self.s.key)
+        if not now or now.observed.trouble or now.wanted != planned.wanted:
+            return ChangeSet()
+        # The release itself counts as it was before helm began. Git and the other releases count as they are now.
+        release = planned.key.release
+        state = now.cluster_state.with_history(release, planned.history).with_entry(release, planned.memory)
+        own = Inspect | CompareWanted | CompareStored | ReadValues
+        facts: dict[Need[Any], Any] = {need: fact for need, fact in planned.facts.items() if isinstance(need, own)}
+        s = replace(now, cluster_state=state, mode=planned.mode, facts=facts)
+        again = self.performer.observer.ask(planner.plan, s, self.inspector)[1]
+        return again.changes if again and type(again) is type(self.step) else ChangeSet()
 
     def judge_the_uninstall(self) -> Step:
         performer, key = self.performer, self.s.key

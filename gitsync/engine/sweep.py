@@ -17,7 +17,7 @@ from gitsync.kube.records import Records
 from gitsync.model import manifests
 from gitsync.model.manifests import Json, Objects, Ref
 from gitsync.model.snapshot import Key, ReleaseId
-from gitsync.objects import comparison, diff, drift, parsing
+from gitsync.objects import comparison, drift, parsing
 from gitsync.objects.health import Standard
 from gitsync.release import readiness
 from gitsync.rules import waves
@@ -60,7 +60,7 @@ class _Check:
         if self.standard.judges(ref) and self.standard.unready(ref, live):
             self.unready[ref] = live
         ignored = drift.ignored_paths(ref, self.s.options.drift_ignore) if self.with_drift else None
-        if ignored is not None and not diff.same(live, comparison.restored(ref, live, rendered, ignored)):
+        if ignored is not None and not comparison.has_all_of(ref, live, rendered, ignored):
             self.has_drifted = True
 
     @property

@@ -151,9 +151,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._forward(body) if permit and ref and permit.before_delete(ref) else _status(200, "")
         if not (permit and ref and permit.before_write(ref)):
             raise KubeError(f"gitsync does not let helm {self.command} {path}, which is no part of this step", 403)
-        if self.headers.get_content_type() == "application/apply-patch+yaml" and "dryRun" not in self._query:
+        if self.command != "PATCH" or "dryRun" in self._query:
+            return self._forward(body)
+        if self.headers.get_content_type() == "application/apply-patch+yaml":
             return permit.apply(ref, json.loads(body), warn)
-        return self._forward(body)
+        # Helm's only other patch moves its client-side fields, defaults and all. gitsync moves them itself.
+        return self.server.client.api.request("GET", path)
 
     @property
     def _query(self) -> dict[str, list[str]]:

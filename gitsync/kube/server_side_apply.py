@@ -6,7 +6,7 @@ charts really render and that a plain write takes: a variable that is set twice,
 answer, and that is stored in one write.
 """
 
-import contextlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -52,19 +52,22 @@ class ServerSideApply:
         if self.left_alone and (live := live or self.objects.get(self.ref, body)):
             body = drift.with_values_of(self.ref, body, live, self.left_alone, or_own=self.fills_gaps)
         lists: list[str] = []
+        in_the_way: Refused | None = None
         for tries_left in reversed(range(_TRIES)):
             try:
+                if in_the_way:
+                    return self._making_way(body, live, lists, in_the_way)
                 return Applied(self._write(body, live, lists))
             except Refused as refusal:
-                live = (self.dry_run and live) or self.objects.get(self.ref, body)
-                if not tries_left:
+                if not tries_left or (in_the_way and refusal.status != 409):
                     raise
+                live = (self.dry_run and live) or self.objects.get(self.ref, body)
                 if more := [path for path in refusals.unmergeable_lists(refusal.said) if path not in lists]:
                     lists += more
                 elif refusals.is_about_stray_fields(refusal.said) and (tidy := self._without_strays(body)) != body:
                     body = tidy
                 elif refusal.status != 409:
-                    return self._making_way(body, live, lists, refusal)
+                    in_the_way = refusal
         raise AssertionError("the last try returns or raises")
 
     def take_fields(self, manifest: Json, live: Json, *, forgetting: bool = False) -> None:
@@ -104,31 +107,58 @@ class ServerSideApply:
         elif not live:
             return self._counted_as_applied(body, self.objects.create(ref, body, **how))
         else:
-            rest = drift.with_values_of(ref, drift.with_values_of(ref, body, live, places), {}, lists)
-            target = self._pruned(self.objects.apply(ref, rest, manager=self.manager, dry_run=True), body, live)
-            target = drift.with_values_of(ref, target, comparison.expected(ref, live, self.earlier, body), lists)
+            target = self._merged_but_for(body, live, lists, places)
             target = drift.with_values_of(ref, target, source or {}, places)
         servers = {name: live["metadata"].get(name) for name in ("managedFields", "generation", "resourceVersion")}
         return self._counted_as_applied(
             body, self.objects.update(ref, live, target | {"metadata": target["metadata"] | servers}, **how)
         )
 
+    def _merged_but_for(self, body: Json, live: Json, lists: Sequence[str], places: Sequence[str]) -> Json:
+        """Has the server merge all but these parts, in a dry run. The `lists` are then filled in by a comparison."""
+        ref, expected = self.ref, comparison.expected(self.ref, live, self.earlier, body)
+        rest = drift.with_values_of(ref, drift.with_values_of(ref, body, live, places), {}, lists)
+        try:
+            merged = self.objects.apply(ref, rest, manager=self.manager, dry_run=True)
+        except Refused as refusal:
+            if not (lists and refusal.status == 422):
+                raise
+            return expected  # the object cannot be without them, as a Job cannot
+        return drift.with_values_of(ref, self._pruned(merged, body, live), expected, lists)
+
+    def _is_at_fault_itself(self, body: Json, refusal: Refused) -> bool:
+        """Whether the same fields are refused in a new object too."""
+
+        def fields(error: Refused) -> set[str]:
+            return {re.sub(r"\[\d+]", "", field) for field, _ in error.causes}
+
+        try:
+            self.objects.create(self.ref, body, dry_run=True)  # it is validated before it is found to exist
+        except Refused as as_new:
+            return as_new.status == 422 and bool(fields(as_new) & fields(refusal))
+        return False
+
     def _making_way(self, body: Json, live: Json | None, lists: Sequence[str], refusal: Refused) -> Applied:
         """Tries again with the places that the server names set whole, from the gentlest way to the roughest."""
         if not live or refusal.status != 422 or messages.IMMUTABLE.search(messages.without_values(refusal.said)):
             raise refusal
+        if self._is_at_fault_itself(body, refusal):
+            raise refusal
         expected = comparison.expected(self.ref, live, self.earlier, body)
         near, wide = (refusals.places_of(body, refusal.causes, whole_lists=whole) for whole in (False, True))
+        # In a dry run, the cause may only be a field that the real run will have removed. So `expected` comes first.
+        ways = [(tuple(wide), expected)]
         # A path with no dot, such as all of `spec`, is too much to set as it is written.
-        as_written = dict.fromkeys(tuple(path for path in paths if "." in path) for paths in (near, wide))
-        with contextlib.suppress(Refused):
-            if wide:  # in a dry run, the cause may only be a field that the real run will have removed
-                return Applied(self._write(body, live, lists, wide, expected))
-        for places in filter(None, as_written):
-            with contextlib.suppress(Refused):
-                stored = self._write(body, live, lists, places, body)
-                lost = [found.path for found in diff.fields(expected, stored)]
-                return Applied(stored, tuple(p for p in places if any(diff.overlap(p, path) for path in lost)), refusal)
+        ways += ((places, body) for places in dict.fromkeys(tuple(p for p in ps if "." in p) for ps in (near, wide)))
+        for places, source in (way for way in ways if way[0]):
+            try:
+                stored = self._write(body, live, lists, places, source)
+            except Refused as error:
+                if error.status == 409:
+                    raise
+                continue
+            lost = [found.path for found in diff.fields(expected, stored)] if source is body else []
+            return Applied(stored, tuple(p for p in places if any(diff.overlap(p, path) for path in lost)), refusal)
         raise refusal
 
     @property
@@ -177,12 +207,24 @@ def _in_applied_form(ref: Ref, manifest: Json) -> Json:
             return value
         if path:
             return value | {path[0]: with_both_names(value[path[0]], path[1:])}
-        return value | {"serviceAccount": value.get("serviceAccountName") or value.get("serviceAccount") or ""}
+        name = value.get("serviceAccountName") or value.get("serviceAccount")
+        return value | ({"serviceAccount": name, "serviceAccountName": name} if name else {"serviceAccount": ""})
 
-    body = drift.as_stored(ref, manifest)
+    body = drift.as_stored(ref, manifest if ref.is_custom or ref.is_crd else _without_blank_protocols(manifest))
     body = body | {"metadata": {name: value for name, value in body["metadata"].items() if name not in _THE_SERVERS}}
     has_pods = ref.group in ("apps", "batch") and ref.kind in _POD_SPECS
     return with_both_names(body, _POD_SPECS[ref.kind]) if has_pods else body
+
+
+def _without_blank_protocols(value: Any) -> Any:
+    """To the server, a port with a blank protocol is another than the TCP port that it has made of it."""
+    if isinstance(value, list):
+        return list(map(_without_blank_protocols, value))
+    if not isinstance(value, dict):
+        return value
+    is_a_port = isinstance(value.get("containerPort", value.get("port")), int)
+    items = ((key, item) for key, item in value.items() if item or not (is_a_port and key == "protocol"))
+    return {key: _without_blank_protocols(item) for key, item in items}
 
 
 def _without_nulls(value: Any) -> Any:

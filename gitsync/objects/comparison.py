@@ -29,6 +29,7 @@ _HOLDS_QUANTITIES = re.compile(r"\b(requests|limits|hard|capacity|overhead|sizeL
 _TEXT_MAPS = re.compile(r"(data|binaryData|metadata\.(labels|annotations))\b")
 
 
+_NO_CERTIFICATE = (None, "", "Cg==")  # the last is a newline, which kubebuilder used to write
 # The server's to set, or helm's, which overwrites the chart's label.
 _NOT_OURS = (
     "status", "apiVersion", "metadata.namespace", "metadata.creationTimestamp", "metadata.resourceVersion",
@@ -51,6 +52,21 @@ def blanks_filled_in(ref: Ref, live: Json, manifest: Json) -> list[str]:
         found for found in diff.fields(live, drift.as_stored(ref, manifest)) if found.after == "" and found.before
     )
     return [found.path for found in blanks if not _TEXT_MAPS.match(found.path)]
+
+
+def left_to_controllers(ref: Ref, live: Json, manifests: Sequence[Json]) -> list[str]:
+    """The paths that controllers fill in, and that an apply would reset although none of the manifests means to."""
+    differing = [{found.path: found for found in diff.fields(live, manifest)} for manifest in manifests]
+
+    def is_theirs(found: diff.Field) -> bool:
+        if found.steps[-1] == ".caBundle":
+            return found.after in _NO_CERTIFICATE
+        # The server takes a selector as one value, and Argo Rollouts adds a key to it.
+        is_in_a_selector = (ref.group, ref.kind) == ("", "Service") and found.steps[:2] == ("spec", ".selector")
+        return is_in_a_selector and found.after is None
+
+    paths = [path for path in differing[-1] if all(path in one and is_theirs(one[path]) for one in differing)]
+    return [*paths, *(["rules"] if manifests[-1].get("aggregationRule") and ref.kind == "ClusterRole" else [])]
 
 
 def _without_dropped(live: Any, before: Any, after: Any, path: str) -> Any:
@@ -76,6 +92,11 @@ def restored(ref: Ref, live: Json, rendered: Json, ignored: Sequence[str]) -> Js
     """The live object with every drifted field put back: equal to `live` if there is none."""
     result: Json = _overlay(live, drift.as_stored(ref, rendered), "", drift.pattern(ref, [*_NOT_OURS, *ignored]))
     return result
+
+
+def has_all_of(ref: Ref, live: Json, manifest: Json, ignored: Sequence[str]) -> bool:
+    """Whether each field of the manifest is live."""
+    return diff.same(live, restored(ref, live, manifest, ignored))
 
 
 def _overlay(live: Any, wanted: Any, path: str, ignored: re.Pattern[str]) -> Any:

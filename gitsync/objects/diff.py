@@ -194,5 +194,5 @@ def merge_patch(before: Json, after: Json) -> Json:
 
 def content(obj: Json) -> Json:
     """A live object without what the server keeps for itself."""
-    metadata = {name: obj["metadata"].get(name) for name in ("labels", "annotations", "finalizers")}
+    metadata = {name: obj["metadata"].get(name) for name in ("labels", "annotations", "finalizers", "ownerReferences")}
     return obj | {"metadata": metadata, "status": None}

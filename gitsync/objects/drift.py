@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
@@ -46,12 +46,18 @@ def removes_itself(obj: Json) -> bool:
 
 
 def as_stored(ref: Ref, obj: Json) -> Json:
-    """The object as the server would hold it, which for a Secret is without stringData."""
+    """The object as the server would hold it, which for a Secret is without stringData.
+
+    A value that is no text stays as it is, for the server to refuse.
+    """
+
+    def converted(values: Json | None, convert: Callable[[str], str]) -> Json:
+        return {key: convert(one or "") if isinstance(one, str | None) else one for key, one in (values or {}).items()}
+
     if not ref.is_secret:
         return obj
-    data = {key: re.sub(r"[\r\n]", "", str(text or "")) for key, text in (obj.get("data") or {}).items()}
-    for key, text in (obj.get("stringData") or {}).items():
-        data[key] = base64.b64encode(str(text or "").encode()).decode()
+    data = converted(obj.get("data"), lambda text: re.sub(r"[\r\n]", "", text))
+    data |= converted(obj.get("stringData"), lambda text: base64.b64encode(text.encode()).decode())
     return {name: value for name, value in obj.items() if name != "stringData"} | {"data": data}
 
 

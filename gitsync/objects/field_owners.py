@@ -28,9 +28,9 @@ def moved_to_helm(ref: Ref, live: Json, earlier: Sequence[Json], wanted: Json) -
     """
     entries: list[Json] = live["metadata"].get("managedFields") or []
     *before, after = (drift.as_stored(ref, obj) | {"status": None} for obj in (*earlier, wanted))
-    own = sorted(filter(_is_helms, entries), key=lambda entry: entry["operation"] != "Apply")
-    applied = own[0] if own else {"manager": HELM, "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
-    fields = applied.get("fieldsV1", {}) if applied.get("operation") == "Apply" else {}
+    new = {"manager": HELM, "apiVersion": (live | [live, *before][-1])["apiVersion"], "fieldsType": "FieldsV1"}
+    applied = next((entry for entry in entries if _is_helms(entry) and entry["operation"] == "Apply"), new)
+    fields = applied.get("fieldsV1", {})
     if ref.is_secret:  # a key that was applied as stringData has no owner
         keys: Fields = {"f:data": {f"f:{key}": {} for key in live.get("data") or ()}}
         fields = _union([fields, *(_set_by(keys, manifest, after) for manifest in before[:1])])
@@ -38,8 +38,7 @@ def moved_to_helm(ref: Ref, live: Json, earlier: Sequence[Json], wanted: Json) -
     for entry in entries:
         owned = entry.get("fieldsV1") or {}
         if _is_helms(entry):
-            manifests = before if entry["apiVersion"] == applied["apiVersion"] else ()
-            fields = _union([fields, *(_set_by(owned, manifest, after) for manifest in manifests)])
+            fields = _union([fields, *(_set_by(owned, manifest, after) for manifest in before)])
         elif entry.get("subresource") or entry.get("apiVersion") != applied["apiVersion"] or not before:
             others.append(entry)  # such as the replicas that an autoscaler has set
         else:  # only by the oldest manifest: a failed revision may never have written what it had

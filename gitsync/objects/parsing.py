@@ -172,3 +172,10 @@ def _is_replaced(hook: Json) -> bool:
 def install_rank(kind: str) -> int:
     """A kind that Helm does not know comes last."""
     return _ORDER.index(kind) if kind in _ORDER else len(_ORDER)
+
+
+def with_a_name(ref: Ref, obj: Json) -> Json:
+    """Server-side apply takes no object without a name. gitsync deletes a hook's last run, so one name will do."""
+    if obj["metadata"].get("name") or not (ref.name and is_hook(obj)):
+        return obj
+    return obj | {"metadata": obj["metadata"] | {"name": f"{ref.name}hook"}}

@@ -11,7 +11,7 @@ from gitsync.model import manifests, marks
 from gitsync.model.manifests import IsNamespaced, Json, Objects, Ref
 from gitsync.model.release_input import ReleaseInput
 from gitsync.objects import other_tools, parsing
-from gitsync.objects.parsing import install_rank
+from gitsync.objects.parsing import install_rank, with_a_name
 from gitsync.release.patches import Patcher
 from gitsync.sources import kustomize, manifest_builder
 from gitsync.sources.manifest_builder import Built
@@ -62,7 +62,7 @@ class Composer:
     def compose(self, render: str) -> Composed:
         """A document that nothing is laid over keeps its text."""
         if "generateName" in render:
-            render = parsing.edited(render, _named, self.namespace, self.scope)
+            render = parsing.edited(render, with_a_name, self.namespace, self.scope)
         if not self.patcher.additions:
             return Composed(render)
         documents: list[tuple[str, str]] = []  # each one's kind and text
@@ -112,10 +112,3 @@ def _without_hook(obj: Json) -> Json:
 
 def _as_text(obj: Json, origin: str) -> str:
     return f"\n# Source: {printable(origin)}\n{yamltext.dump(obj)}"
-
-
-def _named(ref: Ref, obj: Json) -> Json:
-    """Server-side apply takes no object without a name. gitsync deletes a hook's last run, so one name will do."""
-    if obj["metadata"].get("name") or not (ref.name and manifests.is_hook(obj)):
-        return obj
-    return obj | {"metadata": obj["metadata"] | {"name": f"{ref.name}hook"}}

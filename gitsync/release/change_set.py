@@ -27,7 +27,7 @@ from gitsync.release.dry_runs import DryRuns, refused
 from gitsync.release.object_change import ObjectChange
 from gitsync.release.reader import Reader
 from gitsync.rules.changes import Change, ChangeSet, Fate, Verb
-from gitsync.rules.facts import CrdChange
+from gitsync.rules.facts import CrdChange, LiveObject
 from gitsync.rules.findings import Finding
 from gitsync.rules.situation import Situation
 
@@ -158,6 +158,8 @@ class _Comparison:
         if live["apiVersion"] != obj.get("apiVersion"):  # that one is not served, and another may have other fields
             return change if self.verb is Verb.REPAIR else self._tried(replace(change, fate=Fate.CHANGED))[0]
         earlier = [obj] if self.verb is Verb.REPAIR else manifests_so_far(s, self.reader, change, live)
+        if not source and _is_shared_or_kept(change, known, earlier):
+            change, earlier = replace(change, keeps_old_fields=True), []
         return ObjectChange(s, self.verb, change, live, earlier, obj)
 
     def _crd_change(self, ref: Ref, crd: Json, live: Json, source: Source | None) -> CrdChange:
@@ -189,6 +191,7 @@ class _Comparison:
             change = Change(ref, Fate.MADE, _version(hook), source=Source.HOOK, runs_first=ref in first)
             if found := live.get(ref):
                 was_an_object = manifests.holder(found) == s.key.release and ref not in self.after.objects
+                was_an_object = was_an_object and not manifests.is_kept_live(found)
                 is_stale = ref not in replaced and (
                     was_an_object or origins.is_stale_hook(ref, hook, found, stored, reinstall=reinstall)
                 )
@@ -260,6 +263,14 @@ class _Comparison:
             elif not is_refused and ref in made and (exceeded := server.of_quotas(name, made)) is not None:
                 found = replace(found, under_quota=found.under_quota | {name}).adding(findings=exceeded)
         return found
+
+
+def _is_shared_or_kept(change: Change, live: LiveObject, earlier: list[Json]) -> bool:
+    """Whether helm owns fields of it for another release, or one that is gone. All releases apply as one manager."""
+    if not change.is_taken_over:
+        return live.taken
+    was_passed_on = live.holder and not (live.taken or live.kept_live)
+    return not (earlier or was_passed_on)
 
 
 def _faults_in(s: Situation, reader: Reader, rendered: Rendered) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class ObjectChange:
     def worked_out(self, server: DryRuns | None) -> tuple[Change, list[Finding]]:
         change, ref = replace(self.change, left_alone=self._left_alone), self.change.ref
         if self._is_plainly_unchanged:
-            return replace(change, fate=Fate.UNCHANGED), []
+            return replace(change, fate=Fate.UNCHANGED, is_as_before=True), []
         answer = self._ask(server) if server else Answer()
         if change.is_taken_over and answer.refusal and answer.refusal.ground in (Ground.IMMUTABLE, Ground.IN_PLACE):
             gentler = replace(self, change=replace(self.change, keeps_old_fields=True), earlier=())
@@ -82,8 +82,9 @@ class ObjectChange:
     def _left_alone(self) -> tuple[str, ...]:
         ref, rules = self._ref, self.s.options.drift_ignore
         ignored, blanks = drift.ignored_paths(ref, rules), comparison.blanks_filled_in(ref, self.live, self.manifest)
+        theirs = comparison.left_to_controllers(ref, self.live, [*self.earlier, self.manifest])
         if self.verb is Verb.REPAIR:
-            return (*(ignored or ()), *blanks)
+            return (*(ignored or ()), *blanks, *theirs)
         kept = [] if self.change.is_taken_over or self.change.source else drift.kept_paths(ref, self.manifest, rules)
         if ref.is_custom and self.earlier and not self.change.is_taken_over:  # its operator may write to it
             edited = diff.fields(self._without_edits(ignored), self.live) if ignored != [] else ()
@@ -92,7 +93,7 @@ class ObjectChange:
                 for path in (*(found.path for found in edited), *blanks)
                 if not _touches(path, self._changed_in_git)
             )
-        return tuple(kept)
+        return (*kept, *([] if self.change.is_taken_over else theirs))
 
     def _without_edits(self, paths: list[str] | None) -> Json:
         """The live object with what its last manifest says at these paths, or with None everywhere."""
@@ -128,17 +129,26 @@ class ObjectChange:
         live = diff.content(self._with_marks(self.live))
         found = list(diff.fields(live, diff.content(self._expected)))
         if stored:
-            real = [one for one in diff.fields(live, diff.content(self._with_marks(stored))) if not _is_an_alias(one)]
+            real = [
+                one for one in diff.fields(live, diff.content(self._with_marks(stored))) if not self._is_an_alias(one)
+            ]
             changing = {one.path for one in real}
             if self._ref.is_custom:  # the server has left out any field that only the coming CRD knows
                 changing |= self._changed_in_git
             found = [one for one in found if _touches(one.path, changing)]
             others = [one for one in real if not _touches(one.path, {other.path for other in found})]
             # Beside a field that is new, the server's defaults for it are no news.
-            found += [one for one in others if one.before is not None] if found else others
+            found += [one for one in others if one.before is not None or not found or one.path in self._changed_in_git]
         manager = self.change.live.manager if self.change.live else None
+        # Some release has made it, from inputs that may have been secret.
+        is_of_unknown_make = self.change.is_taken_over and manifests.holder(self.live) and not self.earlier
         for one in (one for one in found if not other_tools.is_a_mark(one, manager)):
+            if is_of_unknown_make and one.before is not None:
+                one = replace(one, before=None, before_hidden=True)
             yield one if self.verb is Verb.REPAIR else self._as_written(replace(one, reset=self._is_an_edit(one)))
+
+    def _is_an_alias(self, found: Field) -> bool:
+        return found.path.endswith("spec.serviceAccount") and not self._ref.is_custom  # of serviceAccountName
 
     def _is_an_edit(self, found: Field) -> bool:
         """Whether the live value is as none of the object's manifests has had it."""
@@ -186,7 +196,3 @@ def applying(server: LiveObjects, verb: Verb, change: Change, earlier: Sequence[
 
 def _touches(path: str, others: set[str]) -> bool:
     return path in others or any(diff.overlap(path, other) for other in others)
-
-
-def _is_an_alias(found: Field) -> bool:
-    return found.path.endswith("spec.serviceAccount")  # of serviceAccountName

@@ -49,11 +49,12 @@ class Change:
     refusal: Finding | None = None  # the server's, to a dry run
     obstacle: str | None = None  # why it could not be deleted and made again, either
     left_alone: tuple[str, ...] = ()  # the paths that keep their live value
+    is_as_before: bool = False  # its manifest has not changed, and is live; so it is neither dry-run nor applied
     crd: CrdChange | None = None
     # An object that exists, and is new to the release:
     is_taken_over: bool = False
     holders_chart: str | None = None
-    keeps_old_fields: bool = False  # the server would not let it lose what only its last owner had set
+    keeps_old_fields: bool = False  # it loses no field: its last manifest is unknown, or the server would refuse that
     # A hook:
     runs_first: bool = False  # before the objects are applied or deleted
     is_stale: bool = False  # an earlier run has left it, and helm would stop at that for ever

@@ -82,7 +82,8 @@ def last_good(s: Situation, bad_digest: str | None) -> int | None:
 def _going_back(s: Situation, spared: Collection[Ref]) -> ChangeSet:
     written = s.need(CompareStored(s.key, Verb.ROLLBACK))
     dropped = [obj for obj in s.need(Inspect(s.key)).newest if obj.ref not in written.objects]
-    spared = {*spared, *(obj.ref for obj in dropped if obj.kept_live)}
+    # One without Helm's marks is someone else's: the revision failed before it was applied.
+    spared = {*spared, *(obj.ref for obj in dropped if obj.kept_live or not obj.holder)}
     return fates.with_dropped(s, written, dropped, spared, written.objects)
 
 

@@ -19,6 +19,7 @@ from tests.support.cluster import (
     volume,
     widget,
 )
+from tests.support.gateway import gateway
 
 
 def container(dev, name="web"):
@@ -439,3 +440,75 @@ def test_owner_survives_an_upgrade_and_a_rollback_by_hand(fleet, dev):
     assert (dev.greeting(), dev.owner()) == ("default", f"{fleet.name}/base")
     fleet.sync_app(secret("login", user="a"))
     assert list(dev.get("login", "secrets")["data"]) == ["user"]
+
+
+def test_secret_value_that_is_no_text_is_refused(fleet, dev):
+    fleet.write(
+        "charts/app/templates/s.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {a: 012}}"
+    )
+    assert "Secret/s is invalid" in fleet.sync_app(expect=1).errors and not dev.uid("s", "secrets")
+
+
+def test_empty_image_is_refused_and_does_not_keep_the_old_one(fleet, dev):
+    fleet.sync_app(deployment("web"), wait=False)
+    result = fleet.sync_app(deployment("web", {"image": "", "args": ["--new"]}), wait=False, expect=1)
+    assert "image: Required value" in result.errors and "args" not in container(dev)
+
+
+def test_job_with_a_repeated_variable_can_be_relabelled(fleet, dev):
+    setup = job("setup")
+    setup["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "value": value} for value in "12"]
+    fleet.sync_app(setup, wait=False)
+    fleet.sync_app(setup | {"metadata": {"name": "setup", "labels": {"chart": "2"}}}, wait=False)
+    assert dev.get("setup", "jobs")["metadata"]["labels"]["chart"] == "2"
+
+
+def test_port_with_a_null_protocol_stays_one_port(fleet, dev):
+    for image in ("web:1", "web:2"):
+        web = deployment("web", {"image": image, "ports": [{"containerPort": 80, "protocol": None}]})
+        fleet.write("charts/app/templates/web.yaml", web)
+        fleet.sync_app(wait=False)
+    assert container(dev)["ports"] == [{"containerPort": 80, "protocol": "TCP"}]
+
+
+def test_service_account_changes_under_its_older_name_too(fleet, dev):
+    web = deployment("web")
+    for name in ("one", "two"):
+        web["spec"]["template"]["spec"]["serviceAccount"] = name
+        fleet.sync_app(web, wait=False)
+    assert dev.get("web", "deployments")["spec"]["template"]["spec"]["serviceAccountName"] == "two"
+
+
+def test_drift_in_a_custom_field_called_service_account_is_repaired(fleet, dev):
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, serviceAccount={"type": "string"}))
+    fleet.sync_app(widget(fleet.group, serviceAccount="small"), drift="correct")
+    dev.patch("one", {"spec": {"serviceAccount": "admin"}}, dev.widgets(fleet.group))
+    assert fleet.sync().steps == ["repair drift app"]
+
+
+def test_plan_shows_a_new_field_that_is_zero_beside_another_change(fleet, dev):
+    fleet.sync_app(deployment("web"), wait=False)
+    as_root = deployment("web", {"image": "web:2", "securityContext": {"runAsUser": 0}})
+    fleet.profile(fleet.release(objects=[as_root], wait=False))
+    assert "runAsUser" in str(fleet.plan().step["changes"])
+
+
+def test_status_write_during_a_change_of_strategy_is_no_failure(fleet, dev):
+    races = [{"status": {"collisionCount": 1}}]
+
+    def race(request):
+        is_an_update = "merge-patch" in request.headers.get("Content-Type", "") and "dryRun" not in request.path
+        if races and is_an_update and b"Recreate" in request.body:
+            dev.patch("web/status", races.pop(), "deployments")
+
+    fleet.sync_app(deployment("web"), wait=False)
+    with gateway(fleet.folder, dev.plane, race) as server:
+        fleet.connect("dev", server.context)
+        fleet.sync_app(deployment("web", strategy={"type": "Recreate"}), wait=False)
+    assert not races and dev.get("web", "deployments")["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_object_that_shares_its_name_with_a_hook_keeps_its_mark(fleet, dev):
+    for greeting in ("one", "two"):
+        fleet.sync_app(config_map("both"), hook(config_map("both"), "pre-upgrade"), greeting=greeting)
+        assert dev.owner("both")

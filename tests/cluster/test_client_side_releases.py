@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.cluster import REFUSED, config_map, deployment, rule, secret, service
+from tests.support.cluster import REFUSED, config_map, deployment, hook, rule, secret, service
 
 TWICE = [{"name": "MODE", "value": "a"}, {"name": "X", "value": "x"}, {"name": "MODE", "value": "b"}]
 
@@ -105,3 +105,23 @@ def test_plan_without_the_right_to_dry_run_compares_and_says_so(fleet, dev, clie
     fleet.profile(fleet.release(objects=[config_map("settings", a="1")]))
     plan = fleet.plan()
     assert (planned_fields(plan), plan.step["verified"]) == ({("ConfigMap", "data.b")}, "render")
+
+
+def test_field_that_was_set_under_a_later_api_version_goes(fleet, dev, client_side):
+    def autoscaler(version, **more):
+        spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 9}
+        kind = {"apiVersion": f"autoscaling/{version}", "kind": "HorizontalPodAutoscaler"}
+        return kind | {"metadata": {"name": "web"}, "spec": spec | more}
+
+    client_side(autoscaler("v1"))
+    client_side(autoscaler("v2", minReplicas=4))
+    fleet.sync_app(autoscaler("v2"), wait=False)
+    autoscalers = f"/apis/autoscaling/v2/namespaces/{fleet.name}/horizontalpodautoscalers"
+    assert dev.get("web", autoscalers)["spec"]["minReplicas"] == 1
+
+
+def test_rollback_runs_a_stored_hook_that_has_no_name(fleet, dev, client_side):
+    nameless = hook(config_map("") | {"metadata": {"generateName": "undo-"}}, "pre-rollback")
+    client_side(nameless)
+    assert fleet.sync_app(nameless, REFUSED, expect=1).steps[-1] == "repair rollback app"
+    assert dev.uid("undo-hook")

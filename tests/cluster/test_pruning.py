@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support.cluster import REFUSED, VOLUMES, config_map, hook, volume
+from gitsync.sandbox.node import HOLD
+from tests.support.cluster import REFUSED, VOLUMES, annotated, config_map, crd, hook, volume, widget
 from tests.support.gateway import gateway
-from tests.support.workloads import held, web
+from tests.support.workloads import annotate_pods, held, web
 
 APPROVAL = [{"release": "*", "objects": ["PersistentVolumeClaim/data"]}]
 
@@ -101,11 +102,73 @@ def test_what_a_rollback_drops_is_deleted_once_that_can_be_done(fleet, dev):
     assert dev.uid("of-the-failure") is None
 
 
-def test_upgrade_whose_post_hook_fails_has_deleted_nothing(fleet, dev):
+def test_upgrade_that_fails_before_its_objects_are_applied_has_deleted_nothing(fleet, dev):
     fleet.sync_app(config_map("dropped"))
     uid = dev.uid("dropped")
-    fleet.sync_app(hook(REFUSED, "post-upgrade"), expect=1)
+    fleet.sync_app(hook(REFUSED, "pre-upgrade"), expect=1)
     assert dev.uid("dropped") == uid
+
+
+def test_dropped_object_goes_before_the_wait_for_a_post_hook(fleet, dev):
+    after = hook(config_map("after"), "post-upgrade")
+    fleet.sync_app(web("old"), after)
+    fleet.profile(fleet.release(objects=[held(web("new")), after]))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.until(lambda: not dev.uid("old", "deployments"))
+    assert not dev.uid("after")
+    annotate_pods(dev, {HOLD: None}, "app=new")
+    daemon.settles(commit)
+    assert dev.uid("after")
+
+
+def test_object_that_is_wanted_back_during_a_pre_hook_outlasts_the_post_hooks(fleet, dev):
+    after = hook(config_map("after"), "post-upgrade")
+    fleet.sync_app(config_map("dropped"))
+    uid = dev.uid("dropped")
+    fleet.profile(fleet.release(objects=[after], values={"hooks": "pre-upgrade"}))
+    fleet.push()
+    daemon = fleet.daemon("--interval", "0.2s")
+    daemon.until(dev.held_hook)
+    fleet.profile(fleet.release(objects=[config_map("dropped")]))
+    commit = fleet.push()
+    daemon.until(lambda: daemon.status()["commit"] == commit)
+    dev.finish_hook()
+    daemon.settles(commit)
+    assert dev.uid("after") and dev.uid("dropped") == uid
+
+
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_object_that_appears_during_an_upgrades_hook_is_adopted_or_left(fleet, dev, then_fails):
+    failing = annotated(REFUSED, {"helm.sh/hook": "pre-upgrade", "helm.sh/hook-weight": "9"})
+    fleet.sync_app()
+    fleet.profile(fleet.release(objects=[config_map("made"), *[failing] * then_fails], values={"hooks": "pre-upgrade"}))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.until(dev.held_hook)
+    uid = dev.create("configmaps", "made")["metadata"]["uid"]
+    dev.finish_hook()
+    daemon.settles(commit, {"dev/app": "backoff"} if then_fails else None)
+    assert dev.uid("made") == uid
+
+
+def test_kept_object_that_becomes_a_hook_is_not_deleted_for_it(fleet, dev):
+    keep = {"helm.sh/resource-policy": "keep"}
+    fleet.sync_app(annotated(config_map("login"), keep))
+    uid = dev.uid("login")
+    as_a_hook = keep | {"helm.sh/hook": "pre-upgrade", "helm.sh/hook-delete-policy": "hook-failed"}
+    fleet.sync_app(annotated(config_map("login"), as_a_hook), expect=1)
+    assert dev.uid("login") == uid
+
+
+def test_webhooks_are_deleted_first(fleet, dev):
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
+    fleet.sync_app(widget(fleet.group), kind | {"metadata": {"name": fleet.name}})
+    fleet.profile()
+    with gateway(fleet.folder, dev.plane) as server:
+        fleet.connect("dev", server.context)
+        fleet.sync()
+    deleted = [request.path.split("/")[-2] for request in server.requests if request.method == "DELETE"]
+    assert deleted == ["validatingwebhookconfigurations", "widgets", "configmaps", "secrets"]
 
 
 def test_uninstall_keeps_helms_order(fleet, dev):

@@ -9,7 +9,7 @@ import urllib3
 from gitsync.kube.client import Client
 from gitsync.kube.relay import relay_for
 from tests.support import rogue_helm
-from tests.support.cluster import NAMESPACES, VOLUMES, annotated, config_map, job, volume
+from tests.support.cluster import CRDS, NAMESPACES, VOLUMES, annotated, config_map, crd, hook, job, volume, widget
 from tests.support.gateway import gateway
 from tests.support.waiting import eventually
 
@@ -159,3 +159,14 @@ def test_helms_writes_stop_once_the_lease_is_lost(fleet, dev):
 
 def never_lapses(_, fence):
     return f"fence {fence} inf"
+
+
+def test_cluster_scoped_hook_of_a_kind_that_an_earlier_hook_brings_passes(fleet, dev):
+    _, daemon = held_in_a_hook(fleet, dev, "pre-install", hook(widget(fleet.group), "post-install"))
+    definition, widgets = crd(fleet.group), f"/apis/{fleet.group}/v1/widgets"
+    definition["spec"]["scope"] = "Cluster"
+    dev.api.request("POST", CRDS, definition)
+    eventually(lambda: dev.api.get(widgets) and fleet.group in str(dev.api.get("/apis")))
+    dev.finish_hook()
+    daemon.says("install done")
+    assert dev.get("one", widgets)

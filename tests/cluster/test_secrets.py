@@ -4,6 +4,7 @@ import base64
 import gzip
 
 from tests.support.cluster import config_map
+from tests.support.gateway import gateway
 
 PASSWORD = "correct-horse-7"
 DISGUISES = (PASSWORD, base64.b64encode(PASSWORD.encode()).decode(), PASSWORD.upper())
@@ -97,3 +98,30 @@ def test_error_about_a_config_map_is_not_withheld(fleet, dev):
     fleet.sync()
     fleet.profile(fleet.release(values={"objects": [config_map("data", number=5)]}))
     assert "data.number: expected string, got 5" in fleet.sync(expect=1).errors
+
+
+def test_secret_in_an_object_that_is_passed_on_is_not_shown_by_its_heir(fleet, dev, encrypt):
+    encrypt(f"token: {PASSWORD}")
+    fleet.sync_app(config_map("shared", token="{{ .Values.token }}"), valuesFiles=["secret.yaml"])
+    heir = fleet.release("heir", objects=[config_map("shared", token="public")])
+    fleet.profile(fleet.release(valuesFiles=["secret.yaml"]), heir)
+    assert_no_leak(fleet, dev, *plans(fleet), fleet.sync())
+    assert dev.get("shared")["data"] == {"token": "public"}
+
+
+def test_refusal_of_an_object_that_is_passed_on_does_not_quote_its_heirs_secret(fleet, dev, encrypt):
+    def webhook(request):
+        refusal = 400, {}, {"message": f'admission webhook "p" denied the request: {PASSWORD} is weak'}
+        return refusal if request.method == "PATCH" and PASSWORD.encode() in request.body else None
+
+    encrypt(f"token: {PASSWORD}")
+    options = {"valuesFiles": ["secret.yaml"], "takeOwnership": True, "dependsOn": [f"{fleet.name}/app"]}
+    heir = fleet.release("heir", objects=[config_map("shared", token="{{ .Values.token }}")], **options)
+    for token in ("taken by the heir", "taken back"):
+        fleet.profile(fleet.release(objects=[config_map("shared", token=token)]), heir)
+        fleet.sync()
+    fleet.profile(fleet.release(), heir)
+    with gateway(fleet.folder, dev.plane, webhook) as server:
+        fleet.connect("dev", server.context)
+        result = fleet.sync(expect=1)
+    assert "denied the request" in result.errors and PASSWORD not in result.out + result.err
