@@ -21,6 +21,7 @@ from tests.support.cluster import (
     widget,
 )
 from tests.support.tools import program
+from tests.support.waiting import eventually
 
 PASSWORD = "correct-horse-7"
 ONLY_DATA = "--encrypted-regex=^(data|stringData)$"
@@ -222,7 +223,8 @@ def test_encrypted_manifests_are_decrypted_and_leave_no_plain_text(fleet, dev, e
 
     fleet.write("built/kustomization.yaml", {"resources": ["secret.yaml", "secret.yaml"]})
     outputs.append(fleet.sync(expect=1))
-    files = [path.read_bytes() for folder in (fleet.cache, scratch) for path in folder.rglob("*") if path.is_file()]
+    eventually(lambda: not any(scratch.iterdir()))  # the guardian clears it once the command has ended
+    files = [path.read_bytes() for path in fleet.cache.rglob("*") if path.is_file()]
     texts = [*(content.decode(errors="replace") for content in files), *(result.out + result.err for result in outputs)]
     assert not [text for text in texts if PASSWORD in text or base64.b64encode(PASSWORD.encode()).decode() in text]
 
