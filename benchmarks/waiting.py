@@ -3,7 +3,6 @@
 import contextlib
 import subprocess
 import time
-from functools import partial
 from statistics import median
 
 import psutil
@@ -124,19 +123,15 @@ def distant_cluster(tools, repeats):
         repo.push()
         return timed(lambda: tools.run(tools.gitsync, "sync", "--repo", repo.url))
 
-    def theirs(name, setting, *flags):
-        command = ("upgrade", "--install", name, repo.work / "charts/web", f"--set=setting={setting}", *flags)
+    def plain_helm(setting):
+        command = ("upgrade", "--install", "plain", repo.work / "charts/web", f"--set=setting={setting}")
         return timed(lambda: tools.run(tools.helm, *command))
 
-    ways = {"ours": ours, "plain `helm upgrade`": partial(theirs, "plain")}
-    if tools.run(tools.helm, "version", "--short").startswith("v4"):  # whose default is server-side apply
-        ways["`helm upgrade --server-side=false`"] = lambda setting: theirs("same", setting, "--server-side=false")
+    ways = (ours, plain_helm)
     with cluster(tools, workloads=True) as plane, gateway(tools.folder, plane, lambda _: time.sleep(0.1)) as proxy:
-        for way in ways.values():
+        for way in ways:
             way("first")
         write_kubeconfig(tools.folder / "kubeconfig", {"bench": proxy.context})
-        times = [[way(f"n{number}") for way in ways.values()] for number in range(repeats)]
-    medians = dict(zip(ways, map(median, zip(*times, strict=True)), strict=True))
-    work, own = "one field of a 100-object release, 100 ms away", medians.pop("ours")
-    for name, seconds in medians.items():
-        yield Row(work, own, seconds, name, at_most=1.25 if name.startswith("plain") else None)
+        times = [[way(f"n{number}") for way in ways] for number in range(repeats)]
+    own, theirs = map(median, zip(*times, strict=True))
+    yield Row("one field of a 100-object release, 100 ms away", own, theirs, "plain `helm upgrade`", at_most=1.25)

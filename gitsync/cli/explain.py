@@ -70,9 +70,9 @@ def explanation(snapshot: Snapshot, key: Key) -> Json:
         if (name, *key.release) in snapshot.places
     ]
     if not profiles and not snapshot.unreadable_profiles:
-        known = ["/".join(release) for release in snapshot.releases]
-        near = difflib.get_close_matches(key.release_name, known, 1)
-        cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(known, 10) or 'no releases'}"
+        releases = ["/".join(release) for release in snapshot.releases]
+        near = difflib.get_close_matches(key.release_name, releases, 1)
+        cure = f'did you mean "{near[0]}"?' if near else f"the fleet has {listing(releases, 10) or 'no releases'}"
         raise GitsyncError(f"no profile lists {key.release_name}; {cure}")
     winner = claims[0] if claims and not snapshot.clusters[key.cluster].deleting else None
     made_from = winner.input if winner else None
