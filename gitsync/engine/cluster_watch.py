@@ -173,6 +173,10 @@ class ClusterWatch:
             if self._beaten:
                 self._beat_now.set()
 
+    def check_reachable(self) -> None:
+        """Has the heartbeat try the cluster now, instead of at its next turn."""
+        self._beat_now.set()
+
     def resync(self) -> None:
         """Reads again what no watch would tell us of, and writes the ledger again if it has been deleted."""
         for client in self.clients.all():

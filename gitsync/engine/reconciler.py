@@ -168,6 +168,7 @@ class Reconciler:
         return None
 
     def _back_off(self, s: Situation, error: Blocked, notes: KeyNotes, watch: ClusterWatch) -> Step:
+        watch.check_reachable()  # or an outage would pass for this release's failure until the next heartbeat
         records = watch.fleet_state.records
         if error.then:  # helm may have written to the records, and the watch may not have said so yet
             with contextlib.suppress(GitsyncError):

@@ -113,6 +113,26 @@ def test_only_cluster_going_down_is_told_and_so_is_its_return(fleet, dev, chat, 
         daemon.until(lambda: titles(chat)[1:] == ["the cluster dev has recovered"])
 
 
+@pytest.mark.parametrize("begins_at", ["GET", "POST"], ids=["while it is planned", "while helm runs"])
+def test_outage_that_breaks_a_step_is_told_as_an_outage_before_the_next_heartbeat(fleet, dev, chat, start, begins_at):
+    fleet.conditions.timers["gitsync.engine.cluster_watch.RENEW_EVERY"] = 30
+    fleet.sync_app()
+    fleet.profile(fleet.release(values={"greeting": "new"}))
+    fleet.push()
+    with gateway(fleet.folder, dev.plane) as server:
+
+        def go_down(request):
+            if request.method == begins_at and f"/namespaces/{fleet.name}/secrets" in request.path:
+                server.intercept = lambda request: (500, {}, {})
+                return server.intercept(request)
+            return None
+
+        server.intercept = go_down
+        fleet.connect("dev", server.context)
+        start().until(lambda: chat.messages)
+        assert titles(chat) == ["the cluster dev is down"]
+
+
 @pytest.mark.parametrize(("content", "cause"), [("", "names no service"), ("slakc://hunter2", "cannot use")])
 def test_configuration_that_apprise_cannot_use_is_refused_without_being_quoted(fleet, content, cause):
     (file := fleet.folder / "notify").write_text(content)

@@ -27,6 +27,7 @@ class _Connection:
 
     stopped = False
     object_watches = SimpleNamespace(forget=_nothing)
+    check_reachable = staticmethod(_nothing)
 
     def __init__(self, world, name):
         def put(release, entry):
