@@ -86,12 +86,21 @@ class ObjectStore:
         found = self.commit(ancestor)
         return found is not None and not self.git("rev-list", "-1", found, f"^{commit}")
 
+    def touched(self, path: str, since: str, until: str) -> bool:
+        return bool(self.git("rev-list", "-1", "--full-history", f"{since}..{until}", "--", f":(top,literal){path}"))
+
+    def first_parents(self, head: str, until: str | None, most: int) -> list[tuple[int, str]]:
+        """The time and the first parent of each commit, newest first. One with no parent is left out."""
+        flags = ("--first-parent", "--timestamp", "--parents", f"--max-count={most}")
+        rows = map(str.split, self.git("rev-list", *flags, head, *([f"^{until}"] if until else []), "--").splitlines())
+        return [(int(row[0]), row[2]) for row in rows if len(row) > 2]
+
     def tree(self, revision: str, folder: str = "", *, commit: str | None = None) -> "Tree":
         """`revision` is the full id of a commit or a tree. Only the folders that are asked for are ever read."""
         entries = _LazyEntries(self, Entry(FOLDER, revision))
         self.listing(revision)  # so that damage shows now
         root = entries.get(folder) if folder else Entry(FOLDER, revision)
-        return Tree(self, _LazyEntries(self, root or Entry("", "")), commit or revision, folder)
+        return Tree(self, _LazyEntries(self, root or Entry("", "")), commit or revision, folder, revision)
 
     def _read_listing(self, tree: str) -> dict[str, Entry]:
         with self._lock:
@@ -196,11 +205,13 @@ class Tree:
         entries: Entries,
         commit: str,
         folder: str = "",
+        revision: str = "",
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.store = store
         self.commit = commit
         self.folder = folder  # the root's path in the repository
+        self.revision = revision  # the commit; or for a folder with uncommitted edits, the tree that has them
         self._entries = entries
         self._note = note
 
@@ -210,7 +221,7 @@ class Tree:
 
     def noting(self, note: Callable[[str], None]) -> "Tree":
         """The same tree, but it calls `note` with each path that is looked up, and with its real path."""
-        return Tree(self.store, self._entries, self.commit, self.folder, note)
+        return Tree(self.store, self._entries, self.commit, self.folder, self.revision, note)
 
     def find(self, path: str) -> tuple[str, Entry] | None:
         """The real path and its entry, or None if nothing is there."""

@@ -26,9 +26,11 @@ from gitsync.rules import (
     gates,
     joint_effects,
     older_commits,
+    protection,
     pruning,
     readiness,
     rollback,
+    successors,
     uninstall,
     unwanted,
     verification,
@@ -71,6 +73,10 @@ def plan(s: Situation) -> Step | None:
     is_suspended = s.desired.suspended_in_git or (s.controls.pause and not s.controls.rollback)
     if is_suspended and step.code not in (Code.FETCHING, Code.LEASE_HELD):
         step = _suspended(s, step)
+    elif step.acts and (unreadable := s.cluster_state.controls_unreadable):
+        step = step.blocked_by(Finding.wait(Code.CONTROLS_UNREADABLE, unreadable))
+    elif step.acts and (stopped := successors.stopped_with_its_predecessor(s)):
+        step = step.blocked_by(stopped)
     elif step.acts and (stale := freshness.not_fetched_since_the_lease(s)):
         step = s.blocked(stale)
     elif step.acts and (behind := older_commits.behind_the_last_holder(s)):
@@ -278,7 +284,8 @@ def _without_helm(s: Situation, wanted: Wanted) -> Step:
         return pruning.check_finish(s, step)
     if s.in_sync:
         reason = f"{listing(_drift_to_correct(s))} changed outside Git"
-        return s.step(RepairDrift, Code.DRIFT, reason, changes=s.need(CompareStored(s.key, Verb.REPAIR)))
+        repair = s.step(RepairDrift, Code.DRIFT, reason, changes=s.need(CompareStored(s.key, Verb.REPAIR)))
+        return repair.guarded_by(protection.unapproved_losses(s, repair.changes))  # it may scale a StatefulSet down
     # This is the usual end of an upgrade that had to wait for its objects, or to delete some.
     state = "is not fully marked" if s.record.by_gitsync else "was a rollback, and is what Git wants again"
     return pruning.check_finish(s, s.step(Finish, Code.MARKS_MISSING, f"revision {s.record.version} {state}"))

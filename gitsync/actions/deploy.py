@@ -9,7 +9,7 @@ from gitsync.actions.helm_run import StepPermit, behind_the_relay
 from gitsync.actions.work import Superseded, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.objects import Refused
-from gitsync.kube.records import identity_labels
+from gitsync.kube.records import commit_labels, identity_labels
 from gitsync.kube.server_side_apply import ServerSideApply
 from gitsync.model import manifests, marks
 from gitsync.model.cluster_state import last_deployed
@@ -131,7 +131,9 @@ def _labels(s: Situation, version: int) -> dict[str, str]:
         marks.COMMIT: record.commit,
         marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.observed.upgrades),
     }
+    # An upgrade inherits a label unless it is given as null.
+    commits = commit_labels(s.history if s.observed.upgrades else (), record.other_commits)
+    labels |= {name: text or "null" for name, text in commits.items()}
     if record.identity or (s.observed.upgrades and any(old.identity for old in s.history)):
-        # An upgrade inherits a label unless it is given as null.
         labels |= {name: text or "null" for name, text in identity_labels(record.identity).items()}
     return {name: str(value) for name, value in labels.items()}

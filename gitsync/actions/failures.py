@@ -22,7 +22,7 @@ def of_revision(work: Work, version: int) -> Iterator[None]:
         yield
     except GitsyncError as error:
         if not any(record.version == version and record.by_gitsync for record in work.records.reread(s.key.release)):
-            raise _without_a_revision(work, explained(work, error), version) from None
+            raise _without_a_revision(work, _of_a_render(work, error), version) from None
         message = explained(work, error, version, "upgrade" if s.observed.upgrades else "install")
         facts = {
             "good": revisions.good_before(s.history, version) if s.observed.upgrades else None,
@@ -41,6 +41,13 @@ def explained(work: Work, error: GitsyncError, version: int | None = None, verb:
     hook = failed_hook(work, version, verb) if version and isinstance(error, HelmError) else None
     said = error.explained(work.s.has_secrets)
     return f"{hook}; helm: {said}" if hook else said
+
+
+def _of_a_render(work: Work, error: GitsyncError) -> str:
+    renderer, prepared, upgrade = work.reader.renderer, work.reader.prepared(work.s), work.s.observed.upgrades
+    if isinstance(error, HelmError) and renderer.may_quote_a_lookup(prepared, error, upgrade=upgrade):
+        return error.explained(has_secrets=True)
+    return explained(work, error)
 
 
 def failed_hook(work: Work, version: int, verb: str) -> str | None:

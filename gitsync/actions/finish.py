@@ -8,8 +8,9 @@ from gitsync.actions.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.messages import HelmError
 from gitsync.base.threads import side_by_side
+from gitsync.kube.records import commit_labels
 from gitsync.model import marks
-from gitsync.model.manifests import Objects, Ref, Rendered
+from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.model.snapshot import as_marked
 from gitsync.objects import drift
 from gitsync.objects.diff import Source
@@ -23,7 +24,9 @@ def run(work: Work) -> None:
     prune.run(work)
     if work.record.was_in_sync:  # a hand-off
         mark_objects(work, work.stored(version).objects, work.s.desired.mark)
-        _label(work, version, {})
+        assert work.s.wanted
+        commits = work.s.snapshot.commits_of((None, *work.s.wanted.branches))  # those that name its new profile
+        _label(work, version, {}, commit_labels((work.record,), commits))
     else:
         complete(work, version, work.stored(version))
 
@@ -51,12 +54,12 @@ def mark_objects(work: Work, objects: Objects, owner: str | None) -> list[Ref]:
     return [ref for ref, found in zip(due, marked, strict=True) if not found]
 
 
-def _label(work: Work, version: int, annotations: dict[str, str]) -> None:
+def _label(work: Work, version: int, annotations: dict[str, str], more: Json | None = None) -> None:
     s = work.s
     assert s.wanted
     labels = {marks.FLEET: s.snapshot.fleet.name, marks.PROFILE: as_marked(s.wanted.profile)}
     labels |= dict.fromkeys((marks.REVISION, marks.MARKED), str(version))
-    work.records.label(s.key.release, version, labels, annotations)
+    work.records.label(s.key.release, version, labels | (more or {}), annotations)
 
 
 def _test(work: Work, version: int, rendered: Rendered) -> None:

@@ -2,6 +2,7 @@
 
 from gitsync.actions.finish import mark_objects
 from gitsync.actions.work import Work
+from gitsync.kube.records import commit_labels
 from gitsync.model import marks
 from gitsync.model.cluster_state import last_deployed
 
@@ -14,4 +15,4 @@ def run(work: Work) -> None:
         mark_objects(work, work.stored(record.version).objects, None)
     for record in s.history:
         if record.fleet:
-            work.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS))
+            work.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS) | commit_labels((record,)))

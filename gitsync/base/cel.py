@@ -1,11 +1,15 @@
 """Expressions in CEL. The library takes a second to load, so only a fleet that has one pays for it."""
 
+import contextlib
+import itertools
 import logging
+import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+_MOST_CALLS = 1_000_000  # of functions, for one answer. Nested macros can ask for any number.
 _lock = threading.Lock()  # the library shares one parser, and a program keeps state while it runs
 
 
@@ -27,12 +31,36 @@ def holds(expression: str, variables: Mapping[str, Any]) -> bool:
     with _lock:
         used = {name: json_to_cel(value) for name, value in variables.items() if name in expression}
         try:
-            result = _program(expression).evaluate(used)
+            program = _program(expression)
+            with _limited():
+                result = program.evaluate(used)
+        except _TooCostly:
+            raise Undecided("it takes too many steps") from None
         except Exception:  # not only its own errors get out, and all of them quote the data
             raise Undecided("it names a field or function that is not there") from None
     if not isinstance(result, BoolType | bool):
         raise Undecided("it gives neither true nor false")
     return bool(result)
+
+
+class _TooCostly(BaseException):
+    """Not an `Exception`, which the library would take for a value."""
+
+
+@contextlib.contextmanager
+def _limited() -> Iterator[None]:
+    """The library has no limit on cost, and the lock would make one tenant's expression stop all others."""
+    calls, before = itertools.count(), sys.getprofile()
+
+    def count(_frame: object, event: str, _argument: object) -> None:
+        if event == "call" and next(calls) > _MOST_CALLS:
+            raise _TooCostly
+
+    sys.setprofile(count)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
 
 
 @lru_cache(maxsize=1024)

@@ -115,6 +115,7 @@ def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[No
     stack: list[tuple[Collection, str | None]] = [(stream, None)]
     anchors: dict[str, Node] = {}
     node: Node
+    aliased = 0
     for event in parsed:
         kind, line, anchor = type(event), event.start_mark.line + 1 if event.start_mark else 1, None
         if kind is events.ScalarEvent:
@@ -130,6 +131,8 @@ def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[No
             if event.anchor not in anchors:
                 raise FileError(f"*{event.anchor} names no anchor that ends before it; define it above", line)
             node = anchors[event.anchor]
+            if (aliased := aliased + _weight(node)) > MAX_NODES:  # a large file may be parsed, but not a small bomb
+                raise FileError(f"expands to more than {MAX_NODES:,} values; use fewer nested aliases", line)
         elif only_first and kind is events.DocumentEndEvent:
             break
         else:
@@ -139,15 +142,23 @@ def _compose(parsed: Iterable[Any], max_nodes: int, only_first: bool) -> list[No
         parent = stack[-1][0]
         parent.children.append(node)
         parent.lines.append(line)
+        parent.weight += _weight(node)
         if isinstance(node, Collection):
-            parent.weight += node.weight
             parent.depth = max(parent.depth, node.depth + 1)
             _check_depth(parent.depth, line)
-        else:
-            parent.weight += 1 + len(node) // 32
         if parent.weight > max_nodes:
             raise FileError(f"expands to more than {max_nodes:,} values; use fewer nested aliases", line)
     return stream.children
+
+
+def _weight(node: Node) -> int:
+    return node.weight if isinstance(node, Collection) else 1 + len(node) // 32
+
+
+def limit_aliases(text: str) -> None:
+    """Raises if aliases expand past the limit, for a text that another program is to read."""
+    if re.search(r"(?<![^\s\[{,])\*\w", text) and "&" in text:
+        parse(text, MAX_MANIFEST_NODES)
 
 
 def _check_depth(depth: int, line: int) -> None:

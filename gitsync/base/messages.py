@@ -12,6 +12,8 @@ IMMUTABLE = re.compile(
     r"|updates to \w+ are forbidden|updates may not change fields other than|field can not be less than"
     r"|(?:may|must|can) ?not be (?:changed|updated|modified)"
 )
+# It ends a generated Secret's name. Being a hash of the plain data, it would let a guess at that be checked.
+KUSTOMIZE_HASH = "[2456789bcdfghkmt]{10}"
 _LOG_LINE = re.compile(r"^(level=(INFO|WARN|DEBUG)|WARNING:|Warning:|[IWE]\d{4} |\w+\.go:\d+: |Use --debug).*$", re.M)
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _APPLYING = r"server-side apply failed for object \S*/(\S+) \S+ Kind=(\w+): "
@@ -29,6 +31,7 @@ _REWRITES = [
     (r"failed to convert new object \(\S*/(\S+); \S+ Kind=(\w+)\) .*?, Kind=\w+: ", r"\2/\1 is invalid: "),
     (r", got &?value\.valueUnstructured\{Value:(.*?)\}", r", got \1"),
     (r'\b([A-Z]\w+)(?:\.[\w.]+)? "([^"]+)" is invalid: ', r"\1/\2 is invalid: "),
+    (rf"(\bSecret/[-\w.]*-){KUSTOMIZE_HASH}\b", r"\1*"),
 ]
 _RECORD_TOO_LARGE = r"[\w ]*Helm's record is invalid: data: Too long: [\w ]+"
 _MEND = "mend the chart or its values"
@@ -62,7 +65,7 @@ _CURES = [
         _MEND,
     ),
 ]
-_OBJECT = r"[A-Z]\w+/[-\w.:]+"
+_OBJECT = r"[A-Z]\w+/[-\w.:*]+"
 # The parts of an error that are known to hold no value.
 _SAFE = re.compile(
     rf"{_OBJECT} (?:is invalid|cannot be \w+)"

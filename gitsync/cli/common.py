@@ -78,6 +78,9 @@ kube_version_flag = click.option(
 include_flag = click.option(
     "--include", "includes", metavar="URL=DIR", multiple=True, help="Read this folder in place of that include."
 )
+show_live_flag = click.option(
+    "--show-live", is_flag=True, help="Also show the values that Git does not give, but never a Secret's data."
+)
 verbose_flag = click.option("-v", "--verbose", is_flag=True, help="Every field and cluster, with nothing shortened.")
 
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -60,21 +60,12 @@ def flux(
     """A Flux repository. Needs kustomize."""
 
     paths = {name: path or "" for name, path in _clusters(clusters, needs_a_value="PATH").items()}
-    given = [
-        _parts("--var", text, r"(?:([-\w]+):)?(\w+)=(.*)", "NAME=VALUE or CLUSTER:NAME=VALUE") for text in variables
-    ]
-    if unknown := {cluster for cluster, _, _ in given} - {None, *paths}:
-        raise UsageError(f"--var names the cluster {unknown.pop()}, and no --cluster does")
     form = r"(ConfigMap|Secret)/(?:([^/]+)/)?([^/]+)", "ConfigMap/NAME or Secret/NAMESPACE/NAME"
     sources = (_parts("--substitute-from", text, *form) for text in substitute_from)
     everywhere = tuple(
         {"kind": kind, "namespace": namespace or HOME, "name": name} for kind, namespace, name in sources
     )
-    given.sort(key=lambda variable: bool(variable[0]))  # that of one cluster wins
-    hints = {
-        own: Hints({name: value for cluster, name, value in given if cluster in (None, own)}, everywhere)
-        for own in paths
-    }
+    hints = {cluster: Hints(given, everywhere) for cluster, given in _variables(variables, paths).items()}
     _import(lambda: from_flux(folder, paths, hints), **flags)
 
 
@@ -88,16 +79,24 @@ def flux(
     required=True,
     help="[default environment: default]",
 )
+@click.option(
+    "--var",
+    "variables",
+    metavar="[CLUSTER:]NAME=VALUE",
+    multiple=True,
+    help="An environment variable; no other is read.",
+)
 @click.option("--helm", default="helm", envvar="GITSYNC_HELM", metavar="PROGRAM", help="[default: helm]")
 @_shared_flags
-def helmfile(file: str, clusters: tuple[str, ...], helm: str, **flags: str) -> None:
+def helmfile(file: str, clusters: tuple[str, ...], variables: tuple[str, ...], helm: str, **flags: str) -> None:
     """A helmfile, evaluated by the real program.
 
     If each cluster has a file of its own, write {cluster} in FILE for its name.
     """
 
     environments = _clusters(clusters)
-    _import(lambda: from_helmfile(file, environments, Helm(helm).path), **flags)
+    given = _variables(variables, environments)
+    _import(lambda: from_helmfile(file, environments, Helm(helm).path, given), **flags)
 
 
 @importing.command()
@@ -107,6 +106,15 @@ def argocd(file: Path, **flags: str) -> None:
     """The output of `kubectl get applications -A -o yaml`."""
 
     _import(lambda: from_argocd(file), **flags)
+
+
+def _variables(flags: tuple[str, ...], clusters: Collection[str]) -> dict[str, dict[str, str]]:
+    """Those of --var, for each cluster."""
+    given = [_parts("--var", text, r"(?:([-\w]+):)?(\w+)=(.*)", "NAME=VALUE or CLUSTER:NAME=VALUE") for text in flags]
+    if unknown := {cluster for cluster, _, _ in given} - {None, *clusters}:
+        raise UsageError(f"--var names the cluster {unknown.pop()}, and no --cluster does")
+    given.sort(key=lambda variable: bool(variable[0]))  # that of one cluster wins
+    return {own: {name: value for cluster, name, value in given if cluster in (None, own)} for own in clusters}
 
 
 def _parts(flag: str, text: str, pattern: str, expected: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from gitsync.cli.common import (
     output_flag,
     progress,
     settings_flags,
+    show_live_flag,
     show_plan,
     verbose_flag,
 )
@@ -34,6 +35,7 @@ from gitsync.status.tables import control_text
 @click.option("--base", metavar="REF", help="Compare with this commit instead of the clusters; needs no credentials.")
 @click.option("--drift", is_flag=True, help="Also check the releases with drift: warn.")
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if there is any step.")
+@show_live_flag
 @include_flag
 @kube_version_flag
 @output_flag
@@ -45,6 +47,7 @@ def plan(
     base: str | None,
     drift: bool,
     exit_code: bool,
+    show_live: bool,
     includes: tuple[str, ...],
     kube_version: str | None,
     output: str,
@@ -68,7 +71,7 @@ def plan(
             if base is not None:
                 result = plan_against_base(settings, workspace, base, show_progress)
             else:
-                result = plan_against_clusters(settings, workspace, show_progress, drift=drift)
+                result = plan_against_clusters(settings, workspace, show_progress, drift=drift, show_live=show_live)
     except UsageError:
         raise
     except GitsyncError as error:
@@ -77,9 +80,13 @@ def plan(
     sys.exit(result.exit_code(any_step=exit_code))
 
 
-def plan_against_clusters(settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool) -> Plan:
+def plan_against_clusters(
+    settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool, show_live: bool = False
+) -> Plan:
     check_drift: frozenset[DriftMode] = frozenset({"correct", "warn"} if drift else {"correct"})
-    with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, check_drift, whole_way=True)) as survey:
+    with contextlib.closing(
+        Survey(settings, workspace, Role.READ_ONCE, check_drift, whole_way=True, show_live=show_live)
+    ) as survey:
         survey.load()
         forecasts = survey.forecasts(lambda key: not survey.snapshot.is_unread(key), progress)
         troubles = survey.clusters.troubles()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -9,7 +10,15 @@ import click
 from gitsync.base import yamltext
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import printable
-from gitsync.cli.common import folder_argument, include_flag, key_of, kube_version_flag, progress, settings_flags
+from gitsync.cli.common import (
+    folder_argument,
+    include_flag,
+    key_of,
+    kube_version_flag,
+    progress,
+    settings_flags,
+    show_live_flag,
+)
 from gitsync.cli.explain import explanation
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.workspace import Workspace
@@ -18,16 +27,17 @@ from gitsync.model.manifests import Json, Ref, Rendered
 from gitsync.model.schema import NAME_LABEL
 from gitsync.model.selectors import Requirement, Selector
 from gitsync.model.snapshot import Key, Snapshot, Wanted
+from gitsync.objects.hiding import HIDDEN
+from gitsync.release.public_values import PublicValues
 from gitsync.settings import Settings, load_settings
 from gitsync.status.survey import Survey
-
-_HIDDEN = "(hidden)"
 
 
 @click.command()
 @click.argument("release", metavar="CLUSTER/NAMESPACE/NAME")
 @folder_argument
 @click.option("--live", is_flag=True, help="Ask the cluster, for lookup and capabilities.")
+@show_live_flag
 @include_flag
 @kube_version_flag
 @settings_flags("kubeconfig")
@@ -36,6 +46,7 @@ def render(
     release: str,
     folder: str | None,
     live: bool,
+    show_live: bool,
     includes: tuple[str, ...],
     kube_version: str | None,
     **flags: Any,
@@ -46,7 +57,9 @@ def render(
     with progress():
         workspace = Workspace(settings, folder, kube_version, includes)
         workspace.helm.require_supported(settings.cache_dir)
-        rendered = _live(settings, workspace, key) if live else _offline(workspace, key)
+        rendered = (
+            _live(settings, workspace, key, show_live=show_live) if live or show_live else _offline(workspace, key)
+        )
     for warning in rendered.remarks + rendered.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
     for document in documents(rendered):
@@ -59,7 +72,7 @@ def _offline(workspace: Workspace, key: Key) -> Rendered:
     return workspace.renderer.render(workspace.renderer.prepare(key, made_from, None), upgrade=False)
 
 
-def _live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
+def _live(settings: Settings, workspace: Workspace, key: Key, *, show_live: bool) -> Rendered:
     """With the cluster's `lookup` and capabilities, as its next install or upgrade would."""
     only_there = Selector((Requirement(NAME_LABEL, (key.cluster,)),))
     settings = settings.model_copy(update={"clusters": only_there})
@@ -73,7 +86,16 @@ def _live(settings: Settings, workspace: Workspace, key: Key) -> Rendered:
         assert made_from
         client = survey.clusters.connected[key.cluster].clients.of(winner.identity)
         prepared = workspace.renderer.prepare(key, made_from, client, with_keys=False)
-        return workspace.renderer.render(prepared, upgrade=s.installed)
+        rendered = workspace.renderer.render(prepared, upgrade=s.installed)
+        if show_live or workspace.renderer.charts.is_reproducible(made_from):
+            return rendered
+        values = PublicValues(survey.snapshot, workspace.renderer, workspace.sources.past, client)
+        values.add_wanted(key, made_from, rendered, upgrade=s.installed, may_render=True)
+        objects, hooks = (
+            {ref: values.public.masked(ref, obj) for ref, obj in part.items()}
+            for part in (rendered.objects, rendered.hooks)
+        )
+        return replace(rendered, objects=objects, hooks=hooks)
 
 
 def _winner(snapshot: Snapshot, key: Key) -> Wanted:
@@ -96,9 +118,9 @@ def _masked(ref: Ref, obj: Json) -> Json:
     """Even a Secret's annotations can repeat its data."""
     if not ref.is_secret:
         return obj
-    notes = {name: _HIDDEN for name in manifests.annotations(obj) if not name.startswith("helm.sh/")}
+    notes = {name: HIDDEN for name in manifests.annotations(obj) if not name.startswith("helm.sh/")}
     hidden = {
-        name: dict.fromkeys(obj[name], _HIDDEN) if isinstance(obj[name], dict) else _HIDDEN
+        name: dict.fromkeys(obj[name], HIDDEN) if isinstance(obj[name], dict) else HIDDEN
         for name in ("data", "stringData")
         if obj.get(name)
     }

@@ -10,21 +10,22 @@ import click
 
 from gitsync.base import logs
 from gitsync.base.errors import GitsyncError, UsageError, problems_of
-from gitsync.cli.common import output_flag, progress, settings_flags, show_plan, verbose_flag
+from gitsync.cli.common import output_flag, progress, settings_flags, show_live_flag, show_plan, verbose_flag
 from gitsync.engine.engine import Engine
 from gitsync.engine.events import Event, StepTaken
 from gitsync.kube.config import Kubeconfig
 from gitsync.model.codes import Code, Result
 from gitsync.model.snapshot import Key
 from gitsync.settings import Settings, load_settings
-from gitsync.status.plan import Entry, Plan, cluster_problems
+from gitsync.status.plan import Entry, Plan
 
 
 @click.command()
+@show_live_flag
 @output_flag
 @verbose_flag
 @settings_flags("log-format")
-def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
+def sync(config: str | None, show_live: bool, output: str, verbose: bool, **flags: Any) -> None:
     """Converge once and exit."""
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -32,7 +33,7 @@ def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
         settings = load_settings(config, flags)
         logs.configure(settings.log_format)
         with progress() as show_progress:
-            result = sync_once(settings, show_progress)
+            result = sync_once(settings, show_progress, show_live=show_live)
     except UsageError:
         raise
     except GitsyncError as error:
@@ -41,14 +42,16 @@ def sync(config: str | None, output: str, verbose: bool, **flags: Any) -> None:
     sys.exit(result.exit_code())
 
 
-def sync_once(settings: Settings, progress: Callable[[str], None], only: Collection[Key] | None = None) -> Plan:
+def sync_once(
+    settings: Settings, progress: Callable[[str], None], only: Collection[Key] | None = None, *, show_live: bool = False
+) -> Plan:
     taken: list[StepTaken] = []
 
     def collect(event: Event) -> None:
         if isinstance(event, StepTaken):
             taken.append(event)
 
-    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only)
+    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only, show_live=show_live)
     _ = settings.repository  # say now if it is missing
     engine.helm.require_supported(settings.cache_dir)
     engine.start()
@@ -89,7 +92,7 @@ def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
         for step in steps
         if not (key in failed and step.code in (Code.FAILED, Code.BACKOFF))
     ]
-    errors = [*problems, *cluster_problems(snapshot, engine.clusters.troubles())]
+    errors = [*problems, *engine.clusters.problems(snapshot)]
     errors += [
         snapshot.problem_of_release(e.step.key, e.step.profile, f"{e.step.key}: {e.error}") for e in taken if e.error
     ]

@@ -78,7 +78,7 @@ def check(workspace: Workspace, workers: int, progress: ShowProgress) -> Json:
         problem = snapshot.problem_of_release(key, profile, f'release "{key.name}": {message}')
         found.setdefault((level, problem), []).append(key.cluster)
 
-    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot), workspace.sources.commits)
+    empty = ClustersAtBase(snapshot, before_the_first_commit(snapshot), workspace.sources.past)
     situations = empty.situations(snapshot.clusters)
     for s in situations:
         _, gate = empty.observer.ask(lambda s: gates.broken_dependencies(s) or gates.closed_gate(s), s)

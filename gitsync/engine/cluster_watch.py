@@ -192,7 +192,7 @@ class ClusterWatch:
     ) -> Inspector[ClusterReader]:
         records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
         reader = ClusterReader(
-            s, self.clients, records, renderer, self._cache, watches, may_defer_render=may_defer_render
+            s, self.clients, records, renderer, observer.past, self._cache, watches, may_defer_render=may_defer_render
         )
         return Inspector(reader, observer, self._cache)
 
@@ -381,7 +381,7 @@ class ClusterWatch:
     def _object_changed(self, release: ReleaseId) -> None:
         self._all_watches.object_changed(Key(self.cluster.name, *release))
 
-    def _controls_changed(self, changed: set[Control]) -> None:
+    def _controls_changed(self, changed: set[Control], any_may_have: bool) -> None:
         if self._retired:
             return
         for control in sorted(changed, key=lambda one: one.at):
@@ -389,7 +389,8 @@ class ClusterWatch:
             if is_new or control.kind in (ControlKind.PAUSE, ControlKind.ROLLBACK):
                 news = f"{control.release} is {'' if is_new else 'no longer '}{control}"
                 self._all_watches.notify(Notice(logging.INFO, news, self.cluster.name))
-        for release in () if self.trouble else {control.only_release for control in changed}:
+        releases = {None} if any_may_have else {control.only_release for control in changed}
+        for release in () if self.trouble else releases:
             self._all_watches.changed(self.cluster.name, release)
 
     def _report_changed(self) -> None:

@@ -142,6 +142,7 @@ class Clusters:
             kept.ledger.last_commit,
             kept.lease.stood_by,
             kept.controls.given,
+            kept.controls.unreadable,
         )
 
     def read_values(self, need: ReadValues) -> ClusterValues | Trouble:
@@ -163,6 +164,17 @@ class Clusters:
     def troubles(self) -> dict[str, Trouble | None]:
         """For each cluster of the shard."""
         return {name: self.state(name).trouble for name in sorted(self.shard)}
+
+    def problems(self, snapshot: Snapshot, among: Callable[[str], bool] = lambda _: True) -> list[Problem]:
+        """An error for each cluster of the shard that cannot be read, or whose controls cannot."""
+        found = []
+        for name in filter(among, sorted(self.shard & snapshot.clusters.keys())):
+            state = self.state(name)
+            if state.trouble and state.trouble.code in (Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER):
+                found.append(snapshot.problem_of_cluster(name, state.trouble.reason))
+            elif state.controls_unreadable:
+                found.append(snapshot.problem_of_cluster(name, state.controls_unreadable))
+        return found
 
     def warnings(self, snapshot: Snapshot) -> list[Problem]:
         return [

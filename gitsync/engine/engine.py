@@ -59,6 +59,7 @@ class Engine:
         *,
         once: bool = False,
         only: Container[Key] | None = None,
+        show_live: bool = False,
         clock: Clock | None = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
@@ -80,13 +81,13 @@ class Engine:
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
-        self.observer = Observer(self.clusters, self.sources.commits, mode, clock, self.scheduler.cluster_changed)
+        self.observer = Observer(self.clusters, self.sources.past, mode, clock, self.scheduler.cluster_changed)
         self.results = Results(self._notify, on_change, clock)
-        renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys)
+        self.renderer = renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys)
         self._workers = Workers(self.scheduler)
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
         of_tenants = WaitingRoom(settings.max_waiting, self.scheduler.wake, share=max(settings.max_waiting // 4, 1))
-        events, step_aside = StepEvents(self.results, clock, with_diffs=once), self._workers.step_aside
+        events, step_aside = StepEvents(self.results, clock, once, show_live), self._workers.step_aside
         self.performer = Performer(
             self.observer, self.clusters, renderer, events, clock, step_aside, room, of_tenants, only
         )

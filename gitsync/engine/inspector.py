@@ -15,7 +15,7 @@ from gitsync.model import manifests
 from gitsync.model.cluster_state import last_deployed
 from gitsync.model.manifests import Objects, Ref
 from gitsync.model.snapshot import Key
-from gitsync.release import change_set, origins, readiness
+from gitsync.release import change_set, examination, origins, readiness
 from gitsync.release.dry_runs import DryRuns
 from gitsync.release.reader import Reader
 from gitsync.rules import revisions, successors
@@ -25,6 +25,7 @@ from gitsync.rules.needs import (
     CheckAccount,
     CheckHealth,
     Costly,
+    Examine,
     FindRecords,
     Inspect,
     ReadContents,
@@ -86,6 +87,8 @@ class Inspector(Generic[R]):
                 return reader.health(s, need)
             case ReadNeighbours():
                 return tuple(self._neighbours(s, need.everyone))
+            case Examine():
+                return examination.of(s, reader, need.objects)
             case ReadContents():
                 return tuple(self._contents(s, need.ref))
             case FindRecords():

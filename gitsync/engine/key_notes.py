@@ -8,7 +8,7 @@ from gitsync.model.codes import Action
 from gitsync.objects.diff import ObjectDiff
 from gitsync.rules.changes import CompareStored, CompareWanted, Verb
 from gitsync.rules.findings import Wake
-from gitsync.rules.needs import Inspect, Need, ReadContents, ReadValues
+from gitsync.rules.needs import Examine, Inspect, Need, ReadContents, ReadValues
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import AfterOvertaking, Blocked, Step
 
@@ -61,7 +61,7 @@ class KeyNotes:
 
 def _lasts(need: Need[Any]) -> bool:
     is_a_drift_check = isinstance(need, CompareStored) and need.verb is Verb.REPAIR
-    return isinstance(need, Inspect | CompareWanted | CompareStored | ReadContents) and not is_a_drift_check
+    return isinstance(need, Inspect | Examine | CompareWanted | CompareStored | ReadContents) and not is_a_drift_check
 
 
 def _what_the_facts_rest_on(s: Situation) -> object:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from gitsync import planner
@@ -13,9 +12,8 @@ from gitsync.engine.summaries import KnownClusters, UninstallCount, WaveSummarie
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.codes import Code
 from gitsync.model.release_input import ClusterValues
-from gitsync.model.snapshot import Key, ReleaseId, Snapshot, SourceState
+from gitsync.model.snapshot import Key, ReleaseId, Snapshot
 from gitsync.rules import after_a_step, readiness
-from gitsync.rules.facts import Ancestry
 from gitsync.rules.findings import Finding
 from gitsync.rules.needs import (
     Costly,
@@ -25,6 +23,7 @@ from gitsync.rules.needs import (
     Missing,
     Need,
     ReadCluster,
+    ReadEdits,
     ReadValues,
     Summary,
     WaveActivity,
@@ -33,7 +32,7 @@ from gitsync.rules.needs import (
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import AfterOvertaking, Step
 from gitsync.rules.waves import Standing, standing
-from gitsync.sources.git_history import Commits
+from gitsync.sources.past import Past
 
 T = TypeVar("T")
 
@@ -58,17 +57,16 @@ class Observer:
     def __init__(
         self,
         clusters: KnownClusters,
-        commits: Callable[[], Commits],
+        past: Past,
         mode: Mode,
         clock: Clock | None = None,
         on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None,
     ) -> None:
+        self.past = past
         self._clusters = clusters
-        self._commits = commits
         self._mode = mode
         self._clock = clock or Clock()
         self._on_change = on_change
-        self._from_git = lru_cache(maxsize=1024)(self._ask_git)
         self._view: _View | None = None  # replaced whole, by the one thread that calls `use`
         self._lock = threading.Lock()  # guards the two fields below
         self._values: dict[ReadValues, ClusterValues | Trouble] = {}  # as last read
@@ -167,7 +165,7 @@ class Observer:
         if isinstance(need, CountUninstalls):
             return self._view_of(snapshot).count.keys(need.tenant)
         if isinstance(need, FromGit) and may_read:
-            return self._from_git(need, snapshot.sources.get(next(iter(snapshot.profile_sources), "")))
+            return self._ask_git(need, snapshot)
         if not isinstance(need, WaveProgress | WaveActivity):
             raise Missing(need)
 
@@ -178,14 +176,12 @@ class Observer:
         # What rests on values that were due to be read again is good for this one answer only.
         return self._view_of(snapshot).waves.sum_up(need, standing_of, keep=may_read)
 
-    def _ask_git(self, need: FromGit, _fetch: SourceState | None) -> Ancestry | bool:
-        """The answer holds until the next fetch, which may bring a commit that was unknown."""
-        commits = self._commits()
+    def _ask_git(self, need: FromGit, snapshot: Snapshot) -> object:
         if isinstance(need, FileTouched):
-            return commits.touched(need.path, need.since, need.until)
-        if commits.is_ancestor(need.other, need.commit):
-            return Ancestry.FOLLOWS
-        return Ancestry.OLDER if commits.is_ancestor(need.commit, need.other) else Ancestry.UNKNOWN
+            return self.past.touched(snapshot, need.path, need.since)
+        if isinstance(need, ReadEdits):
+            return self.past.edits(snapshot, need.key, need.record, need.wanted_by)
+        return self.past.ancestry(snapshot, need.other)
 
     def _view_of(self, snapshot: Snapshot) -> _View:
         """Summaries are shared by the snapshots of one serial. A worker with an older one gets its own."""

@@ -124,5 +124,5 @@ class Publisher:
 def _policy(snapshot: Snapshot) -> tuple[object, ...]:
     """All that bears on decisions, apart from the claims."""
     profiles = {name: (p.suspend, p.rollout, p.selector) for name, p in snapshot.profiles.items()}
-    doubtful = snapshot.unreadable_profiles, snapshot.unreadable_clusters, snapshot.stray_files
+    doubtful = snapshot.unreadable_profiles, snapshot.unreadable_clusters
     return snapshot.fleet, snapshot.clusters, profiles, doubtful

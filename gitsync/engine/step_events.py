@@ -28,6 +28,7 @@ class StepEvents:
     results: Results
     clock: Clock
     with_diffs: bool  # only `sync` shows them
+    show_live: bool = False
     pushed_at: dict[Key, float] = field(default_factory=dict)  # the publisher adds a key, and its worker removes it
 
     def succeeded(self, work: Work, planned: Step, notes: KeyNotes) -> None:
@@ -69,5 +70,7 @@ class StepEvents:
     def _diffs(self, work: Work) -> tuple[ObjectDiff, ...]:
         if self.with_diffs:
             with contextlib.suppress(GitsyncError):
-                return tuple(Describer(work.reader).diffs(work.s, work.step))
+                return tuple(
+                    Describer(work.reader, is_for_a_plan=False, show_live=self.show_live).diffs(work.s, work.step)
+                )
         return ()

@@ -1,15 +1,12 @@
 """The fleet that a reading command looks at: a folder with its uncommitted edits, or a repository."""
 
-import contextlib
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from gitsync.base.errors import GitsyncError, UsageError
+from gitsync.base.errors import UsageError
 from gitsync.fleet.loader import NoFleet
 from gitsync.mirror import Tree
-from gitsync.model.release_input import ReleaseInput
-from gitsync.model.snapshot import Key, ReleaseId, Snapshot
+from gitsync.model.snapshot import Snapshot
 from gitsync.release.helm import Helm
 from gitsync.release.render import Renderer
 from gitsync.settings import Settings
@@ -27,8 +24,6 @@ class Workspace:
         self.renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys, kube_version)
         self._includes = dict(map(_include, includes))
         self._worktree = Worktree(Path(folder or ".") / settings.path) if folder or not settings.repo else None
-        self._loading = threading.Lock()  # guards the field below, and the sources while an earlier commit is loaded
-        self._earlier: dict[tuple[str, ReleaseId], Snapshot] = {}
 
     def head(self) -> Snapshot:
         review = {url: worktree.now() for url, worktree in self._includes.items()}
@@ -42,15 +37,6 @@ class Workspace:
             return self.sources.load_when_fetched(tree, review=dict.fromkeys(self._includes))
         except NoFleet:
             return before_the_first_commit(head, tree.commit)
-
-    def input_at(self, commit: str, key: Key, profile: str | None) -> ReleaseInput | None:
-        """What a profile made a release from at an earlier commit, if that can be read. Safe across threads."""
-        with self._loading, contextlib.suppress(GitsyncError):
-            if (commit, key.release) not in self._earlier:
-                self._earlier[commit, key.release] = self.sources.load_when_fetched(self._tree_at(commit), key.release)
-            claims = self._earlier[commit, key.release].claims(key)
-            return min(claims, key=lambda claim: claim.profile != profile).input if claims else None
-        return None
 
     def _tree_at(self, revision: str) -> Tree:
         return self._worktree.at(revision) if self._worktree else self.sources.tree(revision)

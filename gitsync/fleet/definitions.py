@@ -25,7 +25,6 @@ class Found(Generic[M]):
     documents: list[tuple[Document[M], ProfileRepo]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
-    stray: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
 
     def fault(self, problem: Problem, what: str | None = None) -> None:
@@ -36,7 +35,6 @@ class Found(Generic[M]):
         self.documents += other.documents
         self.problems += other.problems
         self.unreadable += other.unreadable
-        self.stray += other.stray
         self.sources += other.sources
 
 

@@ -8,11 +8,12 @@ from typing import Any, Protocol, TypeVar
 
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import likely_slips, manifest_text, patches
+from gitsync.fleet import manifest_text, mistyped, patches
 from gitsync.fleet.manifest_finder import Finder
 from gitsync.mirror import Tree
 from gitsync.model.release_input import Chart, Manifests
 from gitsync.model.schema import ChartSpec, RepoFile
+from gitsync.model.snapshot import Branch, prefix_of
 from gitsync.model.tenants import Tenant
 from gitsync.model.values import MARKER, EncryptedValues, PlainValues, read_layer
 
@@ -33,12 +34,16 @@ class SourceView(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ProfileRepo:
-    """The repository that holds a profile. Its `prefix` goes before file names in messages."""
+    """The repository that holds a profile."""
 
     tree: Tree
     source: str
-    prefix: str = ""
+    branch: Branch = None
     tenant: Tenant | None = None
+
+    @property
+    def prefix(self) -> str:
+        return prefix_of(self.branch)
 
     def require_access(self, *addresses: str) -> None:
         """Raises unless its profiles may use the source, given in each way that it can be written."""
@@ -79,7 +84,7 @@ class Inputs:
         if not file.git:
             return home
         home.require_access(file.git)
-        return ProfileRepo(self._sources.tree(file.git, file.ref), file.git, f"{file.git}@{file.ref or 'HEAD'}//")
+        return ProfileRepo(self._sources.tree(file.git, file.ref), file.git, (file.git, file.ref))
 
     def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
         if spec and spec.git:
@@ -138,7 +143,7 @@ class Inputs:
         def search() -> list[str]:
             with contextlib.suppress(GitsyncError):
                 if isinstance(layer := self.values(path, blob, home)[0], PlainValues):
-                    return likely_slips.mistyped_variables(to_json(layer.values))
+                    return mistyped.variables(to_json(layer.values))
             return []
 
         return self._parsed.get(("mistyped", blob), search)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gitsync.base import goyaml
 from gitsync.base.errors import FileError
 from gitsync.fleet import manifest_text
 from gitsync.model.release_input import Use
@@ -55,6 +56,8 @@ def _inputs_of(generator: Any, use: Use) -> Iterator[tuple[str, Use]]:
 def _paths(use: Use, *fields: Any) -> Iterator[tuple[str, Use]]:
     for entry in (entry for field in fields for entry in _listed(field)):
         path = _as_go_reads(entry).get("path") if isinstance(entry, dict) else entry
+        if isinstance(inline := _as_go_reads(entry).get("patch") if isinstance(entry, dict) else entry, str):
+            goyaml.limit_aliases(inline)
         if isinstance(path, str) and path and not _is_inline(path):
             if REMOTE.match(path):
                 raise FileError(f"{path} is remote; commit it, or list it in manifests as {{git, ref, path}}")
@@ -62,7 +65,11 @@ def _paths(use: Use, *fields: Any) -> Iterator[tuple[str, Use]]:
 
 
 def _as_go_reads(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name.lower(): value for name, value in fields.items()}
+    """Go ignores the case of a field's name. Of two that differ only in that, it might take the one we do not."""
+    folded = {name.casefold(): value for name, value in fields.items()}
+    if len(folded) < len(fields):
+        raise FileError("a field is set twice, in different cases; keep one")
+    return folded
 
 
 def _listed(field: Any) -> list[Any]:

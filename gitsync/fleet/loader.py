@@ -9,7 +9,6 @@ from typing import TypeAlias, TypeVar
 from gitsync.base.errors import FileError, GitsyncError, NotFetchedYet, Problem, Problems, UsageError
 from gitsync.base.logs import describe
 from gitsync.base.text import listing, without_credentials
-from gitsync.fleet import likely_slips
 from gitsync.fleet.definitions import Found, confine, drop_duplicates, drop_repeated_releases
 from gitsync.fleet.inputs import Inputs, ProfileRepo, SourceView, TwoRoundCache
 from gitsync.fleet.resolver import ReleaseResolver
@@ -85,7 +84,6 @@ class Loader:
             unreadable_profiles=tuple(dict.fromkeys(profiles.unreadable)),
             warnings=tuple(dict.fromkeys(warnings)),
             needless_lines=_needless_lines(fleet_file),
-            stray_files=tuple(sorted(profiles.stray)),
             unreadable_clusters=tuple(dict.fromkeys(clusters.unreadable)),
             profile_sources=tuple(profiles.sources),
             whose=whose,
@@ -98,7 +96,7 @@ class Loader:
     ) -> tuple[Found[Profile], dict[str, set[str | None]]]:
         """Reads the platform's profiles and then each tenant's. Each party's are checked apart from the others'.
 
-        Also returns the tenants behind each repository, and behind each unreadable or stray file.
+        Also returns the tenants behind each repository, and behind each unreadable file.
         """
         parties: dict[Tenant | None, Found[Profile]] = {None: Found(sources=[home.source])}
         self._read_folder(home, "profiles", Profile, parties[None])
@@ -120,7 +118,7 @@ class Loader:
             drop_repeated_releases(found)
             if tenant:
                 confine(found, tenant, {document.model.name for document, _ in everything.documents}, self._parsed)
-            for name in (*found.sources, *found.unreadable, *found.stray):
+            for name in (*found.sources, *found.unreadable):
                 whose.setdefault(name, set()).add(tenant.name if tenant else None)
             everything.add(found)
         return everything, whose
@@ -149,15 +147,8 @@ class Loader:
         )
 
     def _read_folder(self, home: ProfileRepo, folder: str, model: type[M], found: Found[M]) -> None:
-        def passed_over(path: str, is_folder: bool) -> bool:
-            name = posixpath.basename(path)
-            skipped = name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
-            if skipped and not is_folder and likely_slips.may_be_a_profile(path):
-                found.stray.append(home.prefix + posixpath.join(folder, path))
-            return skipped
-
         try:
-            files = sorted(home.tree.walk(folder, passed_over))
+            files = sorted(home.tree.walk(folder, _is_passed_over))
         except Exception as error:
             return found.fault(Problem(home.prefix + folder, None, describe(error)))
         for path, blob, _ in files:
@@ -167,8 +158,6 @@ class Loader:
             except Exception as error:
                 parsed = ParsedFile((), (Problem(home.prefix + path, None, describe(error)),))
             found.documents += [(document, home) for document in parsed.documents]
-            if not (parsed.documents or parsed.problems):
-                found.stray.append(home.prefix + path)
             for problem in parsed.problems:
                 found.fault(problem)
         return None
@@ -184,7 +173,7 @@ class Loader:
         except Exception as error:
             found.fault(Problem("fleet.yaml", None, f"include: {describe(error)}"), include.git)
         else:
-            home = ProfileRepo(tree, include.git, f"{include.git}@{include.ref or 'HEAD'}//", include.tenant)
+            home = ProfileRepo(tree, include.git, (include.git, include.ref), include.tenant)
             self._read_folder(home, include.path, Profile, found)
 
     def _match(self, clusters: dict[str, Cluster], profiles: list[Profile]) -> None:
@@ -226,11 +215,11 @@ class Loader:
             context = repr((shared, fleet.defaults, home.tenant))
             texts = self._parsed.get(("texts", id(profile)), partial(_fingerprints, profile))[0]
             for release, text, line in zip(profile.releases, texts, document.release_lines, strict=True):
+                place = places[profile.name, release.namespace, release.name] = document.file, line
                 if only not in (None, (release.namespace, release.name)):
                     continue
                 identity: Hashable = (context, text)
                 resolver = self._resolvers.get(identity, partial(_resolver, fleet, profile, release, home.tenant))
-                place = places[profile.name, release.namespace, release.name] = document.file, line
                 members = self._members[profile.name]
                 if release.selector:
                     members = self._selected(profile.selector.narrowed(release.selector))
@@ -243,6 +232,11 @@ class Loader:
                 problems += _problems(resolver)
                 warnings += [Problem(*place, f'release "{release.name}": {doubt}') for doubt in resolver.doubts]
         return releases, problems, warnings
+
+
+def _is_passed_over(path: str, is_folder: bool) -> bool:
+    name = posixpath.basename(path)
+    return name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
 
 
 def _needless_lines(fleet_file: Document[Fleet]) -> tuple[Problem, ...]:

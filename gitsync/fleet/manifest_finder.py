@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from gitsync.base import goyaml
 from gitsync.base.errors import FileError, GitsyncError
 from gitsync.base.goyaml import to_json
-from gitsync.fleet import kustomization, likely_slips, manifest_text
+from gitsync.fleet import kustomization, manifest_text, mistyped
 from gitsync.mirror import FOLDER, ObjectStore, Tree
 from gitsync.model import digest, values
 from gitsync.model.release_input import File, Manifests, Unit, Use
@@ -141,8 +142,10 @@ def _described(path: str, blob: str, use: Use | None, content: bytes) -> File:
         objects = len(found) + encrypted
     elif use is Use.OBJECTS and not text.strip():
         objects = 0
-    mistyped = tuple(likely_slips.mistyped_variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
-    return File(path, blob, use or Use.OBJECTS, encrypted, values.references(text), mistyped, objects)
+    elif use not in (Use.DATA, Use.SECRET_DATA):
+        goyaml.limit_aliases(text)
+    misspelt = tuple(mistyped.variables(text)) if len(content) <= _PARSED_AT_ONCE else ()
+    return File(path, blob, use or Use.OBJECTS, encrypted, values.references(text), misspelt, objects)
 
 
 def _content(store: ObjectStore, file: File) -> bytes:

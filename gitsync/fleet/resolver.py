@@ -3,21 +3,21 @@
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from gitsync.base.errors import FetchFailed, FileError, GitsyncError, NotFetchedYet, Problem
 from gitsync.base.goyaml import Plain, to_json
 from gitsync.base.logs import describe
-from gitsync.fleet import likely_slips, patches
+from gitsync.fleet import mistyped, patches
 from gitsync.fleet.inputs import Inputs, ProfileRepo
 from gitsync.model import release_input
 from gitsync.model.release_input import Additions, Manifests, ReleaseInput
 from gitsync.model.schema import ChartSpec, Cluster, Image, Options, Patch, Release, RepoFile
-from gitsync.model.snapshot import Wanted
+from gitsync.model.snapshot import Wanted, prefix_of
 from gitsync.model.values import MARKER, Layer, PlainValues, substitute, substitute_text
 
 T = TypeVar("T")
-Located = TypeVar("Located", ChartSpec, RepoFile)
+Located = TypeVar("Located", bound=ChartSpec | RepoFile)
 # A method of `Inputs`, and what it is asked.
 Question: TypeAlias = tuple[Callable[[Inputs, Any, ProfileRepo], Any], Any]
 
@@ -33,6 +33,10 @@ class Variant:
     manifests: tuple[RepoFile, ...]
     patches: tuple[Patch, ...]
     images: tuple[Image, ...]
+
+    @property
+    def from_other_repositories(self) -> list[ChartSpec | RepoFile]:
+        return [one for one in (self.chart, *self.values_files, *self.manifests) if one and one.git]
 
 
 def matching(release: Release, cluster: Cluster) -> tuple[int, ...]:
@@ -128,7 +132,7 @@ class ReleaseResolver:
         return self._variants[numbers]
 
     def _resolve(self, cluster: Cluster, variant: Variant, this: _Round) -> Wanted:
-        chart = self._read(Inputs.chart, variant.chart and _for_cluster(variant.chart, cluster), cluster, this)
+        chart = self._read(Inputs.chart, variant.chart and for_cluster(variant.chart, cluster), cluster, this)
         layers = tuple(self._layers(cluster, variant, this))
         additions = (
             self._additions(cluster, variant, this) if variant.manifests or variant.patches or variant.images else None
@@ -142,17 +146,25 @@ class ReleaseResolver:
             additions.variables,
             repr((additions.patches, additions.images)),
         )
-        identity = (id(variant), id(chart), *map(id, layers), made)
+        elsewhere = (for_cluster(one, cluster) for one in variant.from_other_repositories)
+        branches = (this.home.branch, *((str(one.git), one.ref) for one in elsewhere))
+        identity = (id(variant), id(chart), *map(id, layers), made, branches)
         if identity not in this.shared:
             made_from = ReleaseInput.of(chart, layers, variant.options.crds, additions, self.blank.tenant)
             others = (file.git for file in variant.values_files + variant.manifests if file.git)
             sources = (this.home.source, *chart.sources, *others)
-            this.shared[identity] = replace(self.blank, options=variant.options, input=made_from, sources=sources)
+            this.shared[identity] = replace(
+                self.blank,
+                options=variant.options,
+                input=made_from,
+                sources=sources,
+                branches=tuple(dict.fromkeys(filter(None, branches))),
+            )
         return this.shared[identity]
 
     def _layers(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[Layer]:
         found: list[tuple[Layer, bool]] = []
-        for file in (_for_cluster(file, cluster) for file in variant.values_files):
+        for file in (for_cluster(file, cluster) for file in variant.values_files):
             if blob := self._read(Inputs.blob, file, cluster, this):
                 found.append(this.inputs.values(file.path, blob, this.inputs.repo(file, this.home)))
             elif not file.optional:
@@ -167,7 +179,7 @@ class ReleaseResolver:
 
     def _additions(self, cluster: Cluster, variant: Variant, this: _Round) -> Additions:
         sources = []
-        for entry in (_for_cluster(entry, cluster) for entry in variant.manifests):
+        for entry in (for_cluster(entry, cluster) for entry in variant.manifests):
             if source := self._read(Inputs.manifests, entry, cluster, this):
                 sources.append(source)
             elif not entry.optional:
@@ -186,7 +198,7 @@ class ReleaseResolver:
     def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[release_input.ResolvedPatch]:
         for number, patch in enumerate(variant.patches, 1):
             if patch.path is not None:
-                file = _for_cluster(RepoFile.model_construct(path=patch.path), cluster)
+                file = for_cluster(RepoFile.model_construct(path=patch.path), cluster)
                 if not (blob := self._read(Inputs.blob, file, cluster, this)):
                     raise GitsyncError(f"the patch {file.path} is missing; commit it")
                 documents, origin = this.inputs.patch_file(file.path, blob, this.home), f"the patch {file.path}"
@@ -228,7 +240,7 @@ class ReleaseResolver:
             listed = (("values file", Inputs.blob, variant.values_files), ("path", Inputs.manifests, variant.manifests))
             for noun, ask, files in listed:
                 for file in files:
-                    exists = bool(self._reads[ask, _for_cluster(file, cluster)][0])
+                    exists = bool(self._reads[ask, for_cluster(file, cluster)][0])
                     found[noun, file.path] = found.get((noun, file.path)) or exists
         for noun, path in (what for what, exists in found.items() if not exists):
             yield f"the optional {noun} {path} exists for no cluster; check its path"
@@ -246,7 +258,7 @@ class ReleaseResolver:
             [part.values, [file.path for file in part.values_files + part.manifests], [p.patch for p in part.patches]]
             for part in parts
         ]
-        places = {"": likely_slips.mistyped_variables(to_json([own, release.chart and release.chart.version]))}
+        places = {"": mistyped.variables(to_json([own, release.chart and release.chart.version]))}
         for (ask, what), (answer, _) in self._reads.items():
             if ask is Inputs.blob and answer:
                 places[f" in {what.path}"] = inputs.mistyped_variables(what.path, answer, inputs.repo(what, home))
@@ -279,7 +291,8 @@ def _variables_of(source: Manifests, cluster: Cluster) -> Iterator[tuple[str, st
                     raise GitsyncError(f"in {source.prefix}{file.path}, {error}") from None
 
 
-def _for_cluster(where: Located, cluster: Cluster) -> Located:
+def for_cluster(where: Located, cluster: Cluster) -> Located:
+    """With the cluster's variables substituted."""
     changes = {}
     for name in ("version", "ref") if isinstance(where, ChartSpec) else ("path", "ref"):
         if (text := getattr(where, name)) and MARKER in text:
@@ -287,8 +300,8 @@ def _for_cluster(where: Located, cluster: Cluster) -> Located:
             if not changes[name].strip():
                 whose = "the chart's" if isinstance(where, ChartSpec) else "the"
                 raise GitsyncError(f"{whose} {name} {text} is empty; give the variable a value")
-    return where.model_copy(update=changes) if changes else where
+    return cast(Located, where.model_copy(update=changes)) if changes else where
 
 
 def _shown(file: RepoFile) -> str:
-    return f"{file.git}@{file.ref or 'HEAD'}//{file.path}" if file.git else file.path
+    return prefix_of((file.git, file.ref) if file.git else None) + file.path

@@ -71,13 +71,16 @@ class Discovery:
         return f"{root(api_version)}{scope}/{resource['name']}"
 
     def everything(self, *, preferred_only: bool = False) -> Iterator[tuple[str, Json]]:
-        """Each API version and resource, read afresh."""
+        """Each API version and resource, read afresh; with `preferred_only`, a resource only in its best version."""
         for top in ("/api", "/apis"):
             for group in self._api.request("GET", top, accept=_AGGREGATED).get("items") or ():
-                for version in (group.get("versions") or [])[: 1 if preferred_only else None]:
+                seen = set()  # the best version comes first, and need not have all of the group's resources
+                for version in group.get("versions") or ():
                     name = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
                     for resource in version.get("resources") or ():
-                        if (resource.get("responseKind") or {}).get("kind"):
+                        is_known = preferred_only and resource["resource"] in seen
+                        if (resource.get("responseKind") or {}).get("kind") and not is_known:
+                            seen.add(resource["resource"])
                             yield name, resource
 
     def forget(self) -> None:

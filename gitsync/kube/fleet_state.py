@@ -53,7 +53,7 @@ class FleetState:
         api: Api,
         fleet: Fleet,
         on_change: Callable[[ReleaseId], None],
-        on_controls: Callable[[set[Control]], None],
+        on_controls: Callable[[set[Control], bool], None],
         on_news: Callable[[], None],
         on_report: Callable[[], None],
     ) -> None:

@@ -11,10 +11,12 @@ from gitsync.objects.schemas import Schema
 _NEEDED = (
     "$ref",
     "allOf",
+    "oneOf",
     "type",
     "properties",
     "additionalProperties",
     "items",
+    "x-kubernetes-int-or-string",
     "x-kubernetes-preserve-unknown-fields",
 )
 

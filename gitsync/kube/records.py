@@ -194,6 +194,17 @@ def _identity(labels: Mapping[str, str]) -> Identity | None:
     return Identity(labels[marks.TENANT], labels.get(marks.ACCOUNT, "").replace(".", "/", 1))
 
 
+def _other_commits(labels: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    names = sorted(name for name in labels if name.startswith(marks.COMMIT_OF))
+    return tuple((name.removeprefix(marks.COMMIT_OF), labels[name]) for name in names)
+
+
+def commit_labels(history: History, commits: Iterable[tuple[str, str]] = ()) -> dict[str, str | None]:
+    """The labels for these commits, and None for each other one that a record of the history has."""
+    old = {branch: None for record in history for branch, _ in record.other_commits}
+    return {marks.COMMIT_OF + branch: commit for branch, commit in (old | dict(commits)).items()}
+
+
 def identity_labels(identity: Identity | None) -> dict[str, str | None]:
     return {marks.TENANT: identity and identity.tenant, marks.ACCOUNT: identity and identity.account.replace("/", ".")}
 
@@ -238,6 +249,7 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
                 has_secrets=labels.get(marks.SECRETS) == "true",
                 chart_version=labels.get(marks.VERSION),
                 commit=labels.get(marks.COMMIT),
+                other_commits=_other_commits(labels),
                 identity=_identity(labels),
                 moved_from=labels.get(marks.MOVED_FROM),
                 previous=labels.get(marks.PREVIOUS),

@@ -1,9 +1,11 @@
 """Writes an entry of allowDelete as YAML, for people to copy into fleet.yaml."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from gitsync.base.goyaml import NULLS
 from gitsync.model.schema import Approval
 
 HOW_TO_APPROVE = "; to approve, add to allowDelete in fleet.yaml: "
@@ -38,5 +40,15 @@ def approval_lines(entry: Mapping[str, Any]) -> list[str]:
 
 def _parts(entry: Mapping[str, Any]) -> tuple[str, dict[str, str | list[str]]]:
     """The release, in quotes since a glob may start with *, and the other fields."""
-    fields = {name: "true" if value is True else value for name, value in entry.items() if name != "release"}
+    fields: dict[str, str | list[str]] = {
+        name: list(map(_scalar, value)) if isinstance(value, list) else _scalar(value)
+        for name, value in entry.items()
+        if name != "release"
+    }
     return json.dumps(entry["release"]), fields
+
+
+def _scalar(value: str | bool) -> str:
+    """The name of a role may hold any character, and a commit may look like a number."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z]([-\w./:]*[\w*])?", value) and value not in NULLS
+    return value if isinstance(value, str) and is_plain else json.dumps(value)

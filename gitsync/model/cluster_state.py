@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeAlias
 
+from gitsync.model import marks
 from gitsync.model.codes import Code
 from gitsync.model.control import Control
 from gitsync.model.ledger_entry import LedgerEntry
@@ -53,6 +54,7 @@ class Record:
     has_secrets: bool = False
     chart_version: str | None = None
     commit: str | None = None
+    other_commits: tuple[tuple[str, str], ...] = ()  # by `marks.branch_id`
     created: float = 0
     previous: str | None = None  # see `marks.PREVIOUS`; a gitsync that left the waiting to helm wrote none
     identity: Identity | None = None
@@ -64,6 +66,11 @@ class Record:
     def by_gitsync(self) -> bool:
         """Whether gitsync made it. One made by hand inherits the labels, and with them another revision's number."""
         return self.revision == self.version
+
+    @property
+    def commits(self) -> dict[str, str]:
+        """The commit of each branch that asked for it, by `marks.branch_id`. A stored one may name only the fleet's."""
+        return ({marks.branch_id(None): self.commit} if self.commit else {}) | dict(self.other_commits)
 
     @property
     def was_in_sync(self) -> bool:
@@ -115,6 +122,7 @@ class ClusterState:
     last_commit: LastCommit | None = None
     stood_by: bool = False  # this process has waited behind another holder, and has not caught up with it since
     controls: tuple[Control, ...] = ()  # oldest first
+    controls_unreadable: str | None = None  # why there may be others, and the cure
 
     def with_history(self, release: ReleaseId, history: History) -> "ClusterState":
         if history == self.histories.get(release, ()):

@@ -63,6 +63,8 @@ class Code(StrEnum):
     MAX_PARALLEL = auto()
     FINALIZER = auto()
     NEIGHBOUR_UNKNOWN = auto()
+    DEPENDENTS_UNKNOWN = auto()
+    CONTROLS_UNREADABLE = auto()
     SUCCESSOR = auto()  # also a hold
     # hold
     SUSPENDED = auto()
@@ -76,8 +78,8 @@ class Code(StrEnum):
     OLDER_COMMIT = auto()
     CRD_UNSAFE = auto()
     IMMUTABLE = auto()
-    UNMATCHED_CLUSTER = auto()
-    STRAY_FILE = auto()
+    IMPLIED_REMOVAL = auto()
+    UNMATCHED_WAVE = auto()
     RETRIES_EXHAUSTED = auto()
     PAUSED = auto()
     ROLLED_BACK = auto()

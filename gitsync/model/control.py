@@ -54,20 +54,27 @@ class Control(Stored):
 
     @staticmethod
     def joined(controls: Iterable["Control"]) -> list["Control"]:
-        """One for each kind and glob. Copies of a pause that different releases have resumed from become one."""
-        found: dict[tuple[ControlKind, str], Control] = {}
+        """One for each slot. Copies of a pause that different releases have resumed from become one."""
+        found: dict[object, Control] = {}
         for control in controls:
-            first = found.setdefault((control.kind, control.release), control)
+            first = found.setdefault(control.slot, control)
             resumed = tuple(dict.fromkeys(first.resumed + control.resumed))
-            found[control.kind, control.release] = first.model_copy(update={"resumed": resumed})
+            found[control.slot] = first.model_copy(update={"resumed": resumed})
         return list(found.values())
+
+    @property
+    def slot(self) -> object:
+        """A new control replaces one with the same. Pauses that end at different times stand side by side."""
+        return self.kind, self.release, self.until
 
     def encode(self) -> str:
         return json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), separators=(",", ":"))
 
     def covers(self, release: ReleaseId) -> bool:
-        name = "/".join(release)
-        return fnmatchcase(name, self.release) and not any(fnmatchcase(name, glob) for glob in self.resumed)
+        return fnmatchcase("/".join(release), self.release) and not self.was_resumed_for(release)
+
+    def was_resumed_for(self, release: ReleaseId) -> bool:
+        return any(fnmatchcase("/".join(release), glob) for glob in self.resumed)
 
     @property
     def only_release(self) -> ReleaseId | None:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gitsync.base import patterns
 from gitsync.base.goyaml import NULLS, Plain
 from gitsync.base.text import parse_duration, without_credentials
 from gitsync.model.selectors import Requirement, Selector
@@ -67,8 +68,8 @@ def _repo_path(path: str) -> str:
 
 def _pattern(text: str) -> str:
     try:
-        re.compile(text)
-    except re.error as error:
+        patterns.compiled(text)
+    except ValueError as error:
         raise ValueError(f'"{text}" is not a regular expression ({error}); for any text write .*') from None
     return text
 

@@ -1,14 +1,27 @@
 """The objects that a release is made of: their identity, their marks, and which are hooks. Pure."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
+from gitsync.base.messages import KUSTOMIZE_HASH
 from gitsync.model import marks
 
 Json: TypeAlias = dict[str, Any]
 IsNamespaced: TypeAlias = Callable[[str, str], bool | None]  # by apiVersion and kind; None if not known
+
+_KUSTOMIZE_HASH = re.compile(f"(?<=-){KUSTOMIZE_HASH}$")
+# The labels or annotations by which each tool is told not to delete an object, with their values in lower case.
+_KEEP_MARKS = {
+    marks.HELM_POLICY: {"keep"},
+    "kustomize.toolkit.fluxcd.io/prune": {"disabled"},
+    "kustomize.toolkit.fluxcd.io/reconcile": {"disabled"},
+    "kustomize.toolkit.fluxcd.io/ssa": {"ignore"},
+    "argocd.argoproj.io/sync-options": {"prune=false", "delete=false", "prune=confirm", "delete=confirm"},
+    "kapp.k14s.io/delete-strategy": {"orphan"},
+}
 
 
 class Ref(NamedTuple):
@@ -43,8 +56,17 @@ class Ref(NamedTuple):
     def runs_once(self) -> bool:
         return (self.group, self.kind) in (("batch", "Job"), ("", "Pod"))
 
+    @property
+    def shown_name(self) -> str:
+        """The name, with * for the hash of a Secret's data that Kustomize ends it with."""
+        return _KUSTOMIZE_HASH.sub("*", self.name) if self.is_secret else self.name
+
+    def seen_from(self, namespace: str) -> str:
+        """Kind/name in that namespace or in none, and Kind/namespace/name in any other."""
+        return str(self) if self.namespace in ("", namespace) else f"{self.kind}/{self.namespace}/{self.shown_name}"
+
     def __str__(self) -> str:
-        return f"{self.kind}/{self.name}"
+        return f"{self.kind}/{self.shown_name}"
 
 
 Objects: TypeAlias = dict[Ref, Json]
@@ -133,8 +155,13 @@ def is_transient_hook(hook: Json) -> bool:
 
 
 def is_kept_live(live: Json) -> bool:
-    """Whether an upgrade or a rollback spares the object. They read the live one, and accept only `keep`."""
-    return annotations(live).get(marks.HELM_POLICY) == "keep"
+    """Whether it has the mark by which Helm, Flux, Argo CD or kapp is told not to delete it."""
+    labels = live["metadata"].get("labels")
+    for notes in (annotations(live), labels if isinstance(labels, dict) else {}):
+        for name in notes.keys() & _KEEP_MARKS.keys():
+            if _KEEP_MARKS[name] & {word.strip().lower() for word in str(notes[name]).split(",")}:
+                return True
+    return False
 
 
 def served_kinds(objects: Iterable[Json]) -> set[tuple[str, str]]:

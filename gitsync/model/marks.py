@@ -1,5 +1,6 @@
 """What gitsync writes on Helm's records and on a release's objects. A stored format."""
 
+import hashlib
 import re
 
 OWNER = "gitsync.dev/owner"  # annotation on each object: <fleet>/<profile>
@@ -21,6 +22,8 @@ PREVIOUS = "gitsync.dev/previous"
 TENANT = "gitsync.dev/tenant"
 ACCOUNT = "gitsync.dev/service-account"  # the tenant's, as namespace.name
 MOVED_FROM = "gitsync.dev/moved-from"  # the namespace in which another tool had kept the record
+# Before a `branch_id`: the commit of another branch that the revision was made from. A hand-off writes the fleet's too.
+COMMIT_OF = "gitsync.dev/commit-"
 LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERSION, COMMIT, PREVIOUS, TENANT, ACCOUNT)
 
 # Annotations on the ledger: COMMIT is the newest that the cluster has got, and this one that it is not known to follow.
@@ -34,6 +37,11 @@ HELM_HOOK = "helm.sh/hook"
 HELM_HOOK_POLICY = "helm.sh/hook-delete-policy"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MANAGED_BY = "app.kubernetes.io/managed-by"
+
+
+def branch_id(branch: tuple[str, str | None] | None) -> str:
+    """A short name for a repository's URL and ref, or with None for the fleet's own."""
+    return hashlib.sha256(f"{branch[0]}@{branch[1] or 'HEAD'}".encode()).hexdigest()[:12] if branch else "fleet"
 
 
 def version_label(chart_version: str) -> str:

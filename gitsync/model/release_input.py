@@ -1,6 +1,6 @@
 """Everything that a release is made from: chart, values, manifests and patches. It gives the digest and the render."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, TypeAlias
@@ -94,6 +94,7 @@ class Chart:
     pack: Callable[[], bytes] = field(compare=False, repr=False)
     sources: tuple[str, ...] = ()
     pulled: bool = False  # it comes whole from a Helm repository or a registry
+    blobs: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # of its files in Git, by name
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,7 @@ from gitsync.model.fields import (
     matching,
     refuse_empty,
 )
+from gitsync.model.selectors import Selector
 from gitsync.model.tenants import Tenant
 
 NAME_LABEL = "gitsync.dev/cluster"
@@ -289,6 +290,14 @@ class Profile(Model):
     rollout: tuple[Wave, ...] = Field((), description="Waves, in order. Clusters in none of them go last.")
     releases: tuple[Release, ...]
 
+    def entry(self, release: tuple[str, str]) -> Release | None:
+        """The release of this namespace and name."""
+        return next((one for one in self.releases if (one.namespace, one.name) == release), None)
+
+    def selector_of(self, release: tuple[str, str]) -> Selector | None:
+        """On which clusters it wants the release, if it lists that."""
+        return self.selector.narrowed(entry.selector) if (entry := self.entry(release)) else None
+
 
 class Cluster(Model):
     name: DnsLabel = Field("", description="Default: the file's name without its ending.")
@@ -341,19 +350,34 @@ class Include(Model):
 ReleaseGlob = Annotated[str, matching(r"[^/]+/[^/]+/[^/]+|.*\*.*", "a glob over cluster/namespace/name")]
 
 
-KindAndName = Annotated[str, matching(r"\w+/[^/*?]+", "Kind/name, without a glob")]
+KindAndName = Annotated[
+    str, matching(r"\w+(/[^/*?]+){1,2}|Secret(/[^/*?]+){1,2}-\*", "Kind/name or Kind/namespace/name, without a glob")
+]
+KindGlob = Annotated[str, matching(r"[-\w.*?\[\]!]+", "Kind or Kind.group, or a glob of them")]
 
 
 class Approval(Model):
     release: ReleaseGlob
-    objects: tuple[KindAndName, ...] = ()
+    objects: tuple[KindAndName, ...] = Field((), description="Kind/name; in another namespace, Kind/namespace/name.")
     chart: str | None = Field(None, description="Approves a change to the chart of this name.")
     crd_changes: tuple[ObjectName, ...] = Field((), description="CRDs that may lose fields that their objects use.")
     recreate: tuple[KindAndName, ...] = Field((), description="May be deleted and made again, for an immutable field.")
     skip_hooks: bool = Field(False, description="Uninstall it without its hooks.")
 
+    despite: tuple[Annotated[Text, matching("[0-9a-f]{7,64}", "a commit")], ...] = Field(
+        (), description="Commits that asked for what is deleted, and that a rewritten history no longer follows."
+    )
+
     def fits(self, key: object) -> bool:
         return fnmatchcase(str(key), self.release)
+
+    def joined(self, other: "Approval") -> "Approval":
+        """One entry that approves all that these two do."""
+        lists = ("objects", "crd_changes", "recreate", "despite")
+        both: dict[str, Any] = {
+            name: tuple(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in lists
+        }
+        return self.model_copy(update=both | {"chart": self.chart or other.chart})
 
 
 class Fleet(Model):
@@ -361,9 +385,8 @@ class Fleet(Model):
     name: Annotated[DnsLabel, Field(description="The owner's name in the clusters.")]
     include: tuple[Include, ...] = Field((), description="Profile folders in other repositories.")
     strict: bool = Field(True, description="Has no effect, as every fleet is strict. Remove it.")
-    protect: tuple[Annotated[str, matching(r"[-\w.*?\[\]!]+", "Kind or Kind.group, or a glob of them")], ...] = Field(
-        (), description="More kinds whose deletion needs approval: Kind or Kind.group, with globs."
-    )
+    protect: tuple[KindGlob, ...] = Field((), description="More kinds whose deletion needs approval, with globs.")
+    disposable: tuple[KindGlob, ...] = Field((), description="More kinds that may go with no approval; protect wins.")
     vars: dict[str, Variable] = Field(default_factory=dict, description="Defaults for each cluster's vars.")
     defaults: Options = Field(default_factory=Options)
     max_uninstalls: int = Field(5, ge=0, description="More than this at once need approval.")

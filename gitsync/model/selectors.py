@@ -1,6 +1,5 @@
 """Label selectors with the syntax and meaning of kubectl's."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,26 +80,3 @@ class Selector:
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements)) or "{}"
-
-
-def near_miss(selector: Selector, labels: Mapping[str, str]) -> str | None:
-    """The label that keeps a selector from matching by what looks like a typo, as `env=prd` does for `env=prod`."""
-    unmet = [term for term in selector.requirements if not term.matches(labels)]
-    if len(unmet) != 1 or (term := unmet[0]).negated:
-        return None
-    for key, value in labels.items():
-        if key == term.key and any(_is_a_typo_of(value, wanted) for wanted in term.values or ()):
-            return f"{key}={value}"
-        if _is_a_typo_of(key, term.key) and term.matches({term.key: value}):
-            return f"{key}={value}"
-    return None
-
-
-def _is_a_typo_of(text: str, other: str) -> bool:
-    """Names that differ in their numbers, such as two zones, are meant to differ."""
-    if re.findall(r"\d", text) != re.findall(r"\d", other):
-        return False
-    text, other = text.lower(), other.lower()
-    if len(text) == len(other):
-        return sorted(text) == sorted(other)
-    return difflib.SequenceMatcher(None, text, other).ratio() >= 0.8

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gitsync.base.errors import Problem
 from gitsync.base.lazy import lazy
+from gitsync.model import marks
 from gitsync.model.release_input import ReleaseInput
 from gitsync.model.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
 from gitsync.model.tenants import Identity, Tenant
 
 ReleaseId: TypeAlias = tuple[str, str]  # namespace, name
+Branch: TypeAlias = tuple[str, str | None] | None  # a repository's URL and ref; None is the fleet's own
 
 
 class Key(NamedTuple):
@@ -52,6 +54,7 @@ class Wanted:
     rollout: tuple[Wave, ...]
     input: ReleaseInput | None = None
     sources: tuple[str, ...] = field(default=(), compare=False)
+    branches: tuple[Branch, ...] = field(default=(), compare=False)  # that it is read from, besides the fleet's own
     problem: Problem | None = None
     fetching: bool = False  # the problem is only that a first fetch is still running
     unfetched: bool = False  # or that none has succeeded
@@ -104,20 +107,29 @@ class Snapshot:
     warnings: tuple[Problem, ...] = ()
     unreadable_profiles: tuple[str, ...] = ()
     needless_lines: tuple[Problem, ...] = ()  # they do no harm, so only `validate` speaks of them
-    stray_files: tuple[str, ...] = ()  # in a folder of profiles: empty, or passed over for their names
     unreadable_clusters: tuple[str, ...] = ()
     profile_sources: tuple[str, ...] = ()  # the fleet's own repository, then the includes
     sources: Mapping[str, SourceState] = field(default_factory=dict)
     # (profile, namespace, name) -> its clusters, for a release with a selector of its own
     narrowed: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
-    # The tenants behind each repository of profiles, and each unreadable or stray file. None stands for the platform.
+    # The tenants behind each repository of profiles, and each unreadable file. None stands for the platform.
     whose: Mapping[str, Set[str | None]] = field(default_factory=dict)
     tenant_profiles: Mapping[str, str] = field(default_factory=dict)  # profile -> its tenant
     unread_tenants: tuple[Tenant, ...] = ()  # left out while another tenant's change is checked
+    trees: Mapping[Branch, Any] = field(default_factory=dict)  # each `mirror.Tree` that it was loaded from
     serial: int = 0  # grows when anything but the time of a fetch changes
 
     def claims(self, key: Key) -> list[Wanted]:
         return [claims[key.cluster] for claims in self.releases.get(key.release, ()) if key.cluster in claims]
+
+    @lazy
+    def heads(self) -> Mapping[Branch, str]:
+        """The commit of each branch that it was loaded from."""
+        return {branch: tree.commit for branch, tree in self.trees.items()} | {None: self.commit}
+
+    def commits_of(self, branches: Iterable[Branch]) -> tuple[tuple[str, str], ...]:
+        """As a record has them. A label holds only 40 digits."""
+        return tuple(sorted((marks.branch_id(one), self.heads[one][:40]) for one in branches if one in self.heads))
 
     def keys(self, cluster: str) -> Iterator[Key]:
         for release, by_profile in self.releases.items():
@@ -208,9 +220,27 @@ class Snapshot:
             self._waves[rollout, own or profile] = [tuple(wave) for wave in waves]
         return self._waves[rollout, own or profile]
 
+    def idle_waves(self, rollout: tuple[Wave, ...]) -> list[int]:
+        """Those that match no cluster of the fleet, counted from 0."""
+        if rollout not in self._idle_waves:
+            labels = [cluster.all_labels for cluster in self.clusters.values()]
+            self._idle_waves[rollout] = [
+                n for n, wave in enumerate(rollout) if not any(map(wave.selector.matches, labels))
+            ]
+        return self._idle_waves[rollout]
+
+    @lazy
+    def _idle_waves(self) -> dict[tuple[Wave, ...], list[int]]:
+        return {}
+
     @lazy
     def _waves(self) -> dict[object, list[tuple[str, ...]]]:
         return {}
+
+
+def prefix_of(branch: Branch) -> str:
+    """What goes before the name of one of its files, in messages and in a snapshot."""
+    return f"{branch[0]}@{branch[1] or 'HEAD'}//" if branch else ""
 
 
 def qualified(tenant: str, profile: str) -> str:

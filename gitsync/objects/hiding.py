@@ -1,20 +1,31 @@
-"""Takes out of a change what may be secret, and leaves the rest. Pure."""
+"""Decides which values of an object may be shown, and hides all others. Pure.
 
-import base64
+A chart can encode a secret anyhow, and a live object can hold anything. So no secret is searched for: a value is shown
+only if Git gives it with no secret and no cluster, or it is an image, or Kubernetes types it as a number or a boolean.
+"""
+
 import json
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gitsync.model.manifests import Json, Rendered
+from gitsync.model import marks
+from gitsync.model.manifests import Ref, Rendered
 from gitsync.objects import diff
-from gitsync.objects.diff import Field
+from gitsync.objects.diff import Field, ObjectDiff
+from gitsync.objects.schemas import Schema
+
+HIDDEN = "(hidden)"
 
 _ITEM = re.compile(r"\[(\w+=.*|\d+)\]", re.DOTALL)
 _NAMED_ITEM = re.compile(r"\[\w+=.*\]", re.DOTALL)
 _WITH_ANY_KEYS = re.compile(r"\.?(data|stringData|binaryData|labels|annotations|matchLabels|nodeSelector)")
-_SHORTEST_SECRET = 4  # a shorter text is part of too many others
+_PLACE_OF_AN_IMAGE = re.compile(
+    r"spec(\..*)?\.(containers|initContainers|ephemeralContainers)\[\*\]\.image|spec\.image(Name)?"
+)
+_NAMES_A_RELEASE = {f'metadata.annotations["{mark}"]' for mark in (marks.HELM_NAME, marks.HELM_NAMESPACE, marks.OWNER)}
+_IMAGE = re.compile(r"[-\w./:]+(@sha\d+:[0-9a-f]+)?")  # so no URL with a password in it
 
 
 def masked_path(path: str, public_words: Container[str] = ()) -> str:
@@ -27,87 +38,75 @@ def masked_path(path: str, public_words: Container[str] = ()) -> str:
 
 @dataclass
 class Public:
-    """The values that renders with stand-ins give. A chart can encode a secret anyhow, so only these are shown."""
+    """What may be shown of one release. Each render that is added must be of Git alone, with stand-ins for secrets."""
 
-    words: set[str] = field(default_factory=set)
-    knows_the_past: bool = False  # one of the renders is of what runs now
+    schema_of: Callable[[Ref], Schema | None]
+    # If a secret may also be a key, or the name of a list's item: the words of the chart, which are known to be none.
+    words: set[str] | None = None
+    knows_the_past: bool = False  # it has secrets, and one of the renders is of what runs now
     _values: set[tuple[str, str, str]] = field(default_factory=set)  # each with its kind and path
     _steps: set[str] = field(default_factory=set)
 
     def add(self, rendered: Rendered) -> None:
-        for ref, obj in (rendered.objects | rendered.hooks).items():
-            self._values |= {(ref.kind, path, value) for path, value in _leaves(obj, ())}
+        for ref, obj in (rendered.crds | rendered.objects | rendered.hooks).items():
+            obj = obj | {"spec": (obj.get("spec") or {}) | {"versions": None}} if ref.is_crd else obj
+            self._values |= {(ref.kind, "".join(steps), json.dumps(value)) for steps, value in _leaves(obj, ())}
             self._steps.update(_steps_in(obj))
 
-    def shown(self, kind: str, changed: Field) -> Field:
+    def shown(self, change: ObjectDiff) -> ObjectDiff:
+        fields = (shown for changed in change.fields for shown in self._shown(change.ref, changed))
+        return replace(change, fields=tuple(fields))
+
+    def masked(self, ref: Ref, value: Any, steps: tuple[str, ...] = ()) -> Any:
+        """An object, with a placeholder for each value that may not be shown."""
+        if isinstance(value, dict):
+            return {key: self.masked(ref, item, diff.deeper(steps, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.masked(ref, item, (*steps, "[*]")) for item in value]
+        return value if steps == ("metadata", ".name") or self._has(ref, steps, value) else HIDDEN
+
+    def _shown(self, ref: Ref, changed: Field) -> Iterator[Field]:
         path = tuple("[*]" if _ITEM.fullmatch(step) else step for step in changed.steps if step != diff.ORDER)
         if changed.path.endswith(diff.ORDER):
-            names = (*changed.after, *changed.before) if changed.after else ()
+            names = (*changed.after, *changed.before) if changed.after and self.words is not None else ()
             old = new = all(any(step.endswith(f"={name}]") for step in self._steps) for name in names)
         else:
-            old, new = (self._has(kind, path, value) for value in (changed.before, changed.after))
+            old, new = (self._has(ref, path, value) for value in (changed.before, changed.after))
+        parts = [] if old and new else list(diff.fields(changed.before, changed.after, changed.steps))
+        if parts and parts[0].steps != changed.steps:  # such as a new container, of which the image can be shown
+            for part in parts:
+                yield from self._shown(ref, replace(part, reset=changed.reset, volatile=changed.volatile))
+            return
         changed = changed.moved(self._masked(changed.steps)) if changed.steps else changed
         if old and new:
-            return changed
-        if new and changed.after is not None and (changed.reset or not self.knows_the_past):
-            return replace(changed, before=None, before_hidden=True)
-        return changed.without_values()
+            yield changed
+        # Where a secret has been, the new value may be one too, and be equal to its stand-in by chance.
+        elif new and changed.after is not None and (changed.reset or not self.knows_the_past):
+            yield replace(changed, before=None, before_hidden=True)
+        else:
+            yield changed.without_values()
 
-    def _has(self, kind: str, steps: tuple[str, ...], value: Any) -> bool:
-        return value is None or all((kind, *leaf) in self._values for leaf in _leaves(value, steps))
+    def _has(self, ref: Ref, steps: tuple[str, ...], value: Any) -> bool:
+        if ref.is_crd and steps[:2] == ("spec", ".versions"):  # the server publishes these to everyone
+            return True
+        return all(self._may_show(ref, *leaf) for leaf in _leaves(value, steps))
+
+    def _may_show(self, ref: Ref, steps: tuple[str, ...], value: Any) -> bool:
+        if value is None or (ref.kind, path := "".join(steps), json.dumps(value)) in self._values:
+            return True
+        if isinstance(value, str):
+            return path in _NAMES_A_RELEASE or bool(_PLACE_OF_AN_IMAGE.fullmatch(path) and _IMAGE.fullmatch(value))
+        return bool((schema := self.schema_of(ref)) and schema.is_number_or_boolean(steps))
 
     def _masked(self, steps: tuple[str, ...]) -> Iterator[str]:
         """Masks the steps of a path that could be secret: names of list items, and keys of data or labels."""
         for parent, step in zip(("", *steps), steps, strict=False):
-            is_key = _WITH_ANY_KEYS.fullmatch(parent) and step.strip('.["]') not in self.words
-            yield "[*]" if (is_key or _NAMED_ITEM.fullmatch(step)) and step not in self._steps else step
+            is_key = _WITH_ANY_KEYS.fullmatch(parent) and step.strip('.["]') not in (self.words or ())
+            is_unknown = (is_key or _NAMED_ITEM.fullmatch(step)) and step not in self._steps
+            yield "[*]" if is_unknown and self.words is not None else step
 
 
-@dataclass(frozen=True)
-class Texts:
-    """Texts that must not be shown, whole, in base64, or in part."""
-
-    texts: frozenset[str]
-
-    @classmethod
-    def only_in(cls, values: Iterable[Json], known: Iterable[Any]) -> "Texts":
-        found, public = ({text for value in side for text in _texts_in(value)} for side in (values, known))
-        encoded = {base64.b64encode(text.encode()).decode().rstrip("=") for text in found - public}
-        return cls(frozenset(text.casefold() for text in (found - public) | encoded))
-
-    def shown(self, changed: Field) -> Field:
-        """The field, with its values and names hidden if they hold one of the texts.
-
-        `before` is also hidden if it is a part of one. `after` is not, since it comes from Git, except in a rollback.
-        """
-        if self._holds_one(changed.before, or_part=True) or self._holds_one(changed.after, or_part=False):
-            changed = changed.without_values()
-        names = ("[*]" if self._holds_one(_name_in(step), or_part=False) else step for step in changed.steps)
-        return changed.moved(names) if changed.steps else changed
-
-    def _holds_one(self, value: Any, *, or_part: bool) -> bool:
-        for shown in (text.casefold() for text in _texts_in(value)):
-            for text in self.texts:
-                whole = text == shown or (len(text) >= _SHORTEST_SECRET and text in shown)
-                if whole or (or_part and len(shown) >= _SHORTEST_SECRET and shown in text):
-                    return True
-        return False
-
-
-def _name_in(step: str) -> str:
-    return step[1:-1].partition("=")[2] if _NAMED_ITEM.fullmatch(step) else step.strip('.["]')
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    """Yields the texts in a value, and long numbers too, since those can be a PIN or an account."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
-    elif (isinstance(value, str) and value) or (type(value) is int and value > 99_999):
-        yield str(value)
-
-
-def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, diff.deeper(steps, key))
@@ -115,7 +114,7 @@ def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         for item in value:
             yield from _leaves(item, (*steps, "[*]"))
     else:
-        yield "".join(steps), json.dumps(value)
+        yield steps, value
 
 
 def _steps_in(value: Any) -> Iterator[str]:

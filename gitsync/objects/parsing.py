@@ -17,7 +17,6 @@ from gitsync.model.manifests import (
     annotations,
     defined_kind,
     is_hook,
-    is_kept_live,
     words_in,
 )
 
@@ -137,7 +136,7 @@ def _sorted_out(plain: list[Json], hooks: list[Json], namespace: str, is_namespa
         for obj in _items(document):
             objects[ref := ref_of(obj, namespace, scope)] = obj
             # An uninstall leaves a document with any policy at all. It overlooks that of a list's item; we do not.
-            if marks.HELM_POLICY in annotations(document) or is_kept_live(obj):
+            if marks.HELM_POLICY in annotations(document) or annotations(obj).get(marks.HELM_POLICY) == "keep":
                 kept.add(ref)
     for document in hooks:
         for obj in _items(document):

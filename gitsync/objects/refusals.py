@@ -98,10 +98,12 @@ def _expanded(value: Any, parts: list[str]) -> Iterator[tuple[str | int, ...]]:
 
 def stays_headless(ref: Ref, live: Json, earlier: Iterable[Json], wanted: Json) -> bool:
     """Whether Git gives a headless Service an address. The server does not refuse that; it puts the old value back."""
+    if (ref.group, ref.kind) != ("", "Service"):
+        return False
     was_headless = _is_headless(live) and any(map(_is_headless, earlier))
     spec = wanted.get("spec") or {}
     wants_an_address = not spec.get("clusterIP") and spec.get("type") != "ExternalName"
-    return (ref.group, ref.kind) == ("", "Service") and was_headless and wants_an_address
+    return was_headless and wants_an_address
 
 
 def _is_headless(obj: Json) -> bool:

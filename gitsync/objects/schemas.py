@@ -33,9 +33,27 @@ class Schema:
         """The paths of the object's fields that are unknown, or are of another type."""
         return {path for path, _ in self._misfits(obj, self.root, "")}
 
-    def _misfits(self, value: Any, schema: Json, path: str) -> Iterator[tuple[str, bool]]:
+    def is_number_or_boolean(self, steps: Iterable[str]) -> bool:
+        """Whether the field at this path may be one. `[*]` stands for an item of a list."""
+        schema = self.root
+        for step in steps:
+            parent = self._resolved(schema)
+            if step == "[*]":
+                inner = parent.get("items")
+            else:
+                inner = (parent.get("properties") or {}).get(step.strip('.["]'), parent.get("additionalProperties"))
+            schema = inner if isinstance(inner, dict) else {}
+        schema = self._resolved(schema)
+        types = {form.get("type") for form in (schema, *schema.get("oneOf", ()))}
+        return bool(types & {"integer", "number", "boolean"} or schema.get("x-kubernetes-int-or-string"))
+
+    def _resolved(self, schema: Json) -> Json:
         while reference := schema.get("$ref") or (self.definitions and schema.get("allOf", [{}])[0].get("$ref")):
             schema = self.definitions.get(reference.rpartition("/")[2], {})
+        return schema
+
+    def _misfits(self, value: Any, schema: Json, path: str) -> Iterator[tuple[str, bool]]:
+        schema = self._resolved(schema)
         if value is not None and not isinstance(value, _TYPES.get(schema.get("type", ""), object)):
             yield path, False
         elif isinstance(value, list) and isinstance(schema.get("items"), dict):

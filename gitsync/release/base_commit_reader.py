@@ -41,7 +41,7 @@ class BaseCommitReader(Reader):
         assert s.wanted
         return self._render(s.key, s.wanted, upgrade=s.installed, again=again)
 
-    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False) -> Objects:
+    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False, afresh: bool = False) -> Objects:
         return {ref: live for ref, like in objects.items() if (live := self._live(s, ref, like))}
 
     def _live(self, s: Situation, ref: Ref, like: Json) -> Json | None:
@@ -59,6 +59,14 @@ class BaseCommitReader(Reader):
             self._warn(s, f"may clash with {'/'.join(holder_name)} over {ref}; a plan against the clusters can tell")
             return None
         return everything[ref]
+
+    def installed_again(self, s: Situation, record: Record) -> Rendered | None:
+        was, charts = self._installed(s.key), self._renderer.charts
+        assert was and was.input
+        if charts.is_reproducible(was.input):
+            return self._before(s)
+        again = self._render(s.key, was, upgrade=False, again=True)
+        return replace(again, may_differ="it uses lookup") if charts.looks_up(was.input) else again
 
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         group, kind = manifests.defined_kind(crd)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from gitsync.base import messages
+from gitsync.base.errors import InputError
 from gitsync.base.text import listing
 from gitsync.base.threads import side_by_side
 from gitsync.model import manifests
@@ -17,7 +18,7 @@ from gitsync.model.cluster_state import last_deployed
 from gitsync.model.codes import Code
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.model.snapshot import Key
-from gitsync.objects import diff, drift, other_tools, schemas
+from gitsync.objects import diff, drift, kinds, other_tools, schemas
 from gitsync.objects.diff import Source
 from gitsync.objects.encrypted import is_encrypted
 from gitsync.objects.field_owners import CRD_MANAGER
@@ -37,6 +38,9 @@ _MARGIN = 0.02  # of the estimate of its size
 
 def of_the_wanted_release(s: Situation, reader: Reader) -> ChangeSet:
     rendered = reader.rendered(s)
+    for ref, obj in (rendered.crds | rendered.objects | rendered.hooks).items():
+        if kinds.is_built_in(ref) and not isinstance(obj.get("spec") or {}, dict):
+            raise InputError(f"the spec of {ref} is no mapping; check its indentation")
     found = _Comparison(s, reader, Verb.UPGRADE if s.observed.upgrades else Verb.INSTALL, rendered).change_set()
     warnings = (*rendered.remarks, *(messages.redacted_warning(text, s.has_secrets) for text in rendered.warnings))
     found = found.adding(findings=[*_faults_in(s, reader, rendered), *map(Finding.warning, warnings)])

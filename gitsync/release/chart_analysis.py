@@ -1,7 +1,6 @@
 """Searches the files of a chart for what a render cannot tell: whether it uses `lookup` or chance, and how large it is.
 
-These are pattern searches, so they only ever label a plan, or save a run of helm. No guard rests on them. Safe across
-threads.
+These are pattern searches, so they only ever label a plan, or save a run of helm. Safe across threads.
 """
 
 import base64
@@ -22,7 +21,7 @@ from gitsync.model.release_input import Chart, ReleaseInput
 from gitsync.model.values import PlainValues, Values, parse_values
 from gitsync.objects import parsing
 from gitsync.release.helm import Helm, Target
-from gitsync.sources import chart_archive
+from gitsync.sources import chart_archive, value_schemas
 from gitsync.sources.chart_cache import ChartCache
 
 _IN_CHART = r"(charts/[^/]+/)*"
@@ -30,7 +29,10 @@ _VOLATILE = re.compile(
     rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
 )
 _LOOKUP = re.compile(rb'\blookup\s+["$(.]')
-
+# Any mention counts, since a template can call a function only by writing its name.
+_NOT_FROM_ITS_INPUT = re.compile(
+    rb"\b(lookup|rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
+)
 _KEEPS_BLANK_LINES = re.compile(rb"[|>]\d?\+\d?\s")
 _SOURCE = re.compile(rf"""(?:^# Source|{marks.HELM_TEMPLATE}"?): ['"]?\S*templates/([^\s'"]+)""", re.MULTILINE)
 _SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
@@ -44,11 +46,13 @@ _PROBE = {
 @dataclass(frozen=True, slots=True)
 class Analysis:
     crds_only: Chart | None  # the chart without its templates, if it has crds/
+    reproducible: bool
     volatile: bool
     looks_up: bool
     asks_for_kinds: bool
     keeps_blank_lines: bool
     cluster_dependent: frozenset[str]  # the templates that use `lookup` or the revision's number, below templates/
+    outside_schema: str | None  # what in a values.schema.json helm would read from a file or an address
     size: int  # of the files that a record holds
 
 
@@ -64,6 +68,17 @@ class ChartAnalyst:
                 self._known = {}
             analysis = self._known[chart.id] = self._read(chart)
         return analysis
+
+    def require_own_schemas(self, chart: Chart) -> None:
+        """For a tenant's chart. Helm would follow such a reference with the daemon's own rights."""
+        if what := self.of(chart).outside_schema:
+            raise InputError(
+                f"the chart's {what}, and a tenant's may refer only to its own parts; copy that into $defs"
+            )
+
+    def is_reproducible(self, made_from: ReleaseInput) -> bool:
+        """Whether it surely uses neither chance nor `lookup`, so that its render holds nothing but its input."""
+        return self.of(made_from.chart).reproducible and not _NOT_FROM_ITS_INPUT.search(_plain_values(made_from))
 
     def is_volatile(self, made_from: ReleaseInput) -> bool:
         """Whether two renders might differ. Values count too, since charts pass them to `tpl`."""
@@ -90,6 +105,10 @@ class ChartAnalyst:
         texts = [*_what_renders(self._files(made_from.chart)), _plain_values(made_from)]
         return {word.decode() for text in texts for word in re.findall(rb"[-\w./]+", text)}
 
+    def has_the_text(self, chart: Chart, text: str) -> bool:
+        """Whether it is a whole string in one of the templates."""
+        return any(f'"{text}"'.encode() in template for template in _what_renders(self._files(chart)))
+
     def record_size(self, chart: Chart, values: Values, rendered: Rendered) -> int:
         """The bytes of Helm's record, to about a fiftieth; 0 for one that is far below the limit."""
         if self.of(chart).size + len(rendered.text) + len(config := to_json(values)) < _SURELY_FITS:
@@ -115,6 +134,7 @@ class ChartAnalyst:
         texts = _what_renders(files)
         return Analysis(
             crds_only,
+            reproducible=not any(_NOT_FROM_ITS_INPUT.search(files[name]) for name in files if _may_be_run(name)),
             volatile=any(map(_VOLATILE.search, texts)),
             looks_up=any(map(_LOOKUP.search, texts)),
             asks_for_kinds=any(b".APIVersions" in text for text in texts),
@@ -124,6 +144,7 @@ class ChartAnalyst:
                 for name, text in files.items()
                 if _is_template(name) and (_LOOKUP.search(text) or b".Release.Revision" in text)
             ),
+            outside_schema=next(value_schemas.outside_references(files), None),
             size=sum(len(text) for name, text in files.items() if _is_stored_whole(name) or name == "values.yaml"),
         )
 
@@ -137,6 +158,13 @@ class ChartAnalyst:
 
 def _is_template(name: str) -> bool:
     return bool(re.match(f"{_IN_CHART}templates/", name))
+
+
+def _may_be_run(name: str) -> bool:
+    """A template can pass any file to `tpl`."""
+    return _is_template(name) or not re.fullmatch(
+        f"{_IN_CHART}(crds/.*|[^/]*\\.md|Chart\\.yaml|values\\.schema\\.json)", name
+    )
 
 
 def _is_stored_whole(name: str) -> bool:

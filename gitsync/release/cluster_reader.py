@@ -2,11 +2,13 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
 from gitsync.base.threads import AnswerCache, side_by_side
+from gitsync.kube import surroundings
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client, Clients
 from gitsync.kube.object_watches import ObjectWatches
@@ -14,8 +16,11 @@ from gitsync.kube.objects import LiveObjects
 from gitsync.kube.records import Records
 from gitsync.model.cluster_state import History, Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.model.release_input import NO_CHART
 from gitsync.model.snapshot import Key
+from gitsync.model.values import PlainValues
 from gitsync.objects import parsing
+from gitsync.objects.dependents import Surroundings
 from gitsync.objects.hiding import masked_path
 from gitsync.objects.other_tools import Grip, Manager
 from gitsync.release import readiness
@@ -25,6 +30,7 @@ from gitsync.rules import adoption, gates, waves
 from gitsync.rules.facts import Health
 from gitsync.rules.needs import CheckAccount, CheckHealth
 from gitsync.rules.situation import Situation
+from gitsync.sources.past import Past
 
 _CLOCKS_AGREE_WITHIN = 2  # seconds; the server tells its time only to the second
 _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
@@ -43,6 +49,7 @@ class ClusterReader(Reader):
         clients: Clients,
         records: Records,
         renderer: Renderer,
+        past: Past,
         cache: AnswerCache,
         watches: ObjectWatches | None,
         *,
@@ -50,6 +57,7 @@ class ClusterReader(Reader):
     ) -> None:
         self.clients = clients
         self.renderer = renderer
+        self.past = past
         self.render: Rendered | None = None  # of the wanted release, once there is one
         self._key = s.key
         self._identity = s.desired.identity
@@ -126,17 +134,36 @@ class ClusterReader(Reader):
         self.render = self.renderer.read(self.prepared(s), shown, upgrade=s.observed.upgrades)
         return self.render
 
-    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False) -> Objects:
+    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False, afresh: bool = False) -> Objects:
         """A whole object is read once. One that is missing is asked for each time, as it may be about to come."""
 
         def read(ref: Ref) -> Json | None:
-            if found := self._objects.get(which := (ref, str(objects[ref].get("apiVersion")))):
+            if (found := self._objects.get(which := (ref, str(objects[ref].get("apiVersion"))))) and not afresh:
                 return found
             if (found := self.live_objects.get(ref, objects[ref], metadata_only=metadata_only)) and not metadata_only:
                 self._objects[which] = found
             return found
 
         return {ref: live for ref, live in zip(objects, side_by_side(read, objects), strict=True) if live}
+
+    def installed_again(self, s: Situation, record: Record) -> Rendered | None:
+        """It takes the values from the record, since a key or what valuesFrom names may be gone by now."""
+        revision = self.revision(s, record)
+        if revision.chart == NO_CHART:
+            return revision.rendered
+        if not (made_from := self.past.input_of(s.snapshot, s.key, record)):
+            return None
+        made_from = replace(made_from, layers=(PlainValues("its record", revision.values),))
+        if self.renderer.charts.is_reproducible(made_from):
+            return revision.rendered
+        return self.renderer.render(self.renderer.prepare(s.key, made_from, self.client), upgrade=False, lookup=False)
+
+    def surroundings(self, namespaces: Collection[str], matters: Callable[[Ref], bool]) -> Surroundings:
+        """Read with gitsync's own rights, since a tenant's Role does not limit what Kubernetes deletes."""
+        return surroundings.read(self.clients.own.api, namespaces, matters)
+
+    def any_object(self, ref: Ref, like: Json) -> Json | None:
+        return self.clients.own.objects.get(ref, like)
 
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
         return self.live_objects.instances(crd, version)

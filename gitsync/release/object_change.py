@@ -9,7 +9,7 @@ from gitsync.kube.objects import LiveObjects
 from gitsync.kube.server_side_apply import ServerSideApply
 from gitsync.model import manifests, marks
 from gitsync.model.manifests import Json, Ref
-from gitsync.objects import comparison, diff, drift, field_owners, other_tools
+from gitsync.objects import comparison, dependents, diff, drift, field_owners, other_tools
 from gitsync.objects.diff import Field, Source
 from gitsync.objects.field_owners import CRD_MANAGER
 from gitsync.objects.hiding import masked_path
@@ -52,6 +52,7 @@ class ObjectChange:
             fate=Fate.CHANGED if is_changed else Fate.UNCHANGED,
             refusal=answer.refusal,
             obstacle=answer.obstacle,
+            claims_lost=tuple(dependents.claims_lost(ref, self.live, answer.stored or self._expected)),
         )
         return replace(change, fields=diff.without_secret_data(ref, fields)), [*findings, *self._resets(fields)]
 
@@ -140,11 +141,7 @@ class ObjectChange:
             # Beside a field that is new, the server's defaults for it are no news.
             found += [one for one in others if one.before is not None or not found or one.path in self._changed_in_git]
         manager = self.change.live.manager if self.change.live else None
-        # Some release has made it, from inputs that may have been secret.
-        is_of_unknown_make = self.change.is_taken_over and manifests.holder(self.live) and not self.earlier
         for one in (one for one in found if not other_tools.is_a_mark(one, manager)):
-            if is_of_unknown_make and one.before is not None:
-                one = replace(one, before=None, before_hidden=True)
             yield one if self.verb is Verb.REPAIR else self._as_written(replace(one, reset=self._is_an_edit(one)))
 
     def _is_an_alias(self, found: Field) -> bool:
@@ -178,7 +175,7 @@ class ObjectChange:
         reset = [
             masked_path(one.path)
             if ref.is_secret or self.s.has_secrets
-            else f"{one.path} from {one.before} to {one.after}"
+            else one.path + (f" from {one.before} to {one.after}" if _is_a_count(ref, one) else "")
             for one in fields
             for path in [one.path.replace("stringData", "data", 1) if ref.is_secret else one.path]
             if one.reset and (ignored is None or pattern.match(path)) and path not in self._changed_in_git
@@ -192,6 +189,10 @@ def applying(server: LiveObjects, verb: Verb, change: Change, earlier: Sequence[
     """How the object of a change is applied. Its dry run and its real write both come from here."""
     manager = CRD_MANAGER if change.source is Source.CRDS else field_owners.HELM
     return ServerSideApply(server, change.ref, earlier, change.left_alone, verb is not Verb.REPAIR, manager)
+
+
+def _is_a_count(ref: Ref, changed: Field) -> bool:
+    return not ref.is_custom and isinstance(changed.before, int) and isinstance(changed.after, int)
 
 
 def _touches(path: str, others: set[str]) -> bool:

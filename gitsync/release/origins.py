@@ -7,7 +7,7 @@ from typing import TypeAlias
 from gitsync.model import manifests, marks
 from gitsync.model.cluster_state import Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
-from gitsync.objects import diff, other_tools
+from gitsync.objects import diff, kinds, other_tools
 from gitsync.objects.kstatus import condition, status_of
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
@@ -26,6 +26,8 @@ def described(s: Situation, ref: Ref, rendered: Json, live: Json) -> LiveObject:
         api_version=str(rendered.get("apiVersion")),
         defines=manifests.defined_kind(rendered) if ref.is_crd else None,
         uid=metadata.get("uid", ""),
+        is_hook=manifests.is_hook(live) and not holder,
+        made_by_kubernetes=kinds.is_made_by_kubernetes(ref, live),
         made_for_records=ref.is_namespace and not holder and (metadata.get("labels") or {}).get("name") == ref.name,
         deleted_at=manifests.seconds(metadata.get("deletionTimestamp")),
         finalizers=tuple(metadata.get("finalizers") or ()),
@@ -48,7 +50,10 @@ def objects_of(s: Situation, stored: Stored, read: Callable[[Objects], Objects])
             # gitsync marks an object only when it takes it over, or once its revision has succeeded.
             adopted = not in_last_good and (bool(obj.owner) or _is_older(live, first))
             adopted |= any(_is_newer(live, record) for record in s.history if record.version == last_record.version + 1)
-            found[ref] = replace(obj, kept_stored=ref in last.kept, in_last_good=in_last_good, adopted=adopted)
+            is_unproven = not (in_last_good or adopted) and all(record.by_gitsync for record, _ in revisions)
+            found[ref] = replace(
+                obj, kept_stored=ref in last.kept, in_last_good=in_last_good, adopted=adopted, is_unproven=is_unproven
+            )
     return found
 
 

@@ -1,12 +1,12 @@
 """Applies a release's patches and images, with the real Kustomize, to the objects that they may be for."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gitsync.base import yamltext
+from gitsync.base import patterns, yamltext
+from gitsync.base.errors import InputError
 from gitsync.base.goyaml import to_json
 from gitsync.fleet import manifest_text
 from gitsync.model import manifests
@@ -89,7 +89,7 @@ def names(target: Mapping[str, str], ref: Ref, obj: Json) -> bool:
     """Whether a target fits an object's identity. No earlier patch can make more objects fit, short of a rename."""
     identity = ref._asdict() | {"version": str(obj.get("apiVersion")).rpartition("/")[2]}
     identity["namespace"] = ref.namespace or NO_NAMESPACE
-    return all(re.fullmatch(target[field], value) for field, value in identity.items() if target.get(field))
+    return all(_matches(target[field], value) for field, value in identity.items() if target.get(field))
 
 
 def selects(target: Mapping[str, str], obj: Json) -> bool:
@@ -100,8 +100,15 @@ def selects(target: Mapping[str, str], obj: Json) -> bool:
 
 
 def has_image(name: str, obj: Json) -> bool:
-    pattern = re.compile(rf"{name}(:[-\w.{{}}]*)?(@sha256:[-\w.{{}}]*)?")
-    return obj["kind"] != "CustomResourceDefinition" and any(map(pattern.fullmatch, _images(obj)))
+    pattern = rf"{name}(:[-\w.{{}}]*)?(@sha256:[-\w.{{}}]*)?"
+    return obj["kind"] != "CustomResourceDefinition" and any(_matches(pattern, image) for image in _images(obj))
+
+
+def _matches(pattern: str, text: str) -> bool:
+    try:
+        return patterns.matches(pattern, text)
+    except ValueError as error:  # a variable has made it so
+        raise InputError(f'"{pattern}" in a patch or an image is not a regular expression ({error}); mend it') from None
 
 
 def _images(value: Any, parent: str = "") -> Iterator[str]:

@@ -4,6 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from gitsync.base.errors import GitsyncError
@@ -11,6 +12,7 @@ from gitsync.kube.objects import LiveObjects
 from gitsync.model.cluster_state import History, Record, last_deployed
 from gitsync.model.manifests import HookRun, Json, Objects, Ref, Rendered
 from gitsync.model.snapshot import Key, ReleaseId
+from gitsync.objects.dependents import Surroundings
 from gitsync.objects.other_tools import Grip, Manager
 from gitsync.rules import revisions
 from gitsync.rules.facts import Health
@@ -37,8 +39,12 @@ class Reader(ABC):
         """What the wanted release renders to. `again` is for a second render, to see what comes from chance."""
 
     @abstractmethod
-    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False) -> Objects:
+    def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False, afresh: bool = False) -> Objects:
         """The live form of those of these objects that exist."""
+
+    @abstractmethod
+    def installed_again(self, s: Situation, record: Record) -> Rendered | None:
+        """What a new install would render from a revision's inputs, with no `lookup`. None if those are not found."""
 
     @abstractmethod
     def instances(self, s: Situation, crd: Json, version: str) -> list[Json]:
@@ -119,6 +125,14 @@ class Reader(ABC):
         return Grip.NOT_FOUND
 
     def account_trouble(self, need: CheckAccount) -> str | None:
+        return None
+
+    def surroundings(self, namespaces: Collection[str], matters: Callable[[Ref], bool]) -> Surroundings:
+        """The objects there of each kind that `matters`, and their owners. The namespace "" is the whole cluster."""
+        return Surroundings()
+
+    def any_object(self, ref: Ref, like: Json) -> Json | None:
+        """One of those, whole."""
         return None
 
     def in_namespace(self, name: str) -> list[str]:

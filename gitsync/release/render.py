@@ -74,6 +74,8 @@ class Renderer:
         tenant = made_from.tenant.name if made_from.tenant else None
         keys = sops.Keys(tenant, self._tenant_keys) if with_keys and client else None
         values = sops.merged_values(made_from, partial(sops.decrypt, keys=keys) if keys else sops.stand_ins)
+        if tenant:
+            self.charts.require_own_schemas(made_from.chart)
         has_secrets, crds = bool(keys) and made_from.has_secrets, {}
         if crds_only := self.charts.of(made_from.chart).crds_only:
             flags = ["--include-crds", "--skip-schema-validation", self._kube_version(client)]
@@ -103,6 +105,21 @@ class Renderer:
             plain = partial(self._with_no_post_renderer, prepared, upgrade)
             return _objects_in(prepared, block_scalars.restored(shown, plain, keeps_blank_lines=keeps_blank_lines))
 
+    def may_quote_a_lookup(self, prepared: Prepared, error: HelmError, *, upgrade: bool) -> bool:
+        """Whether a template's error may hold what it has read in the cluster: without `lookup`, it is another."""
+        if prepared.has_secrets or not (
+            messages.is_about_the_chart(error.said) and self.charts.looks_up(prepared.input)
+        ):
+            return False
+        failed = re.fullmatch(r"execution error at \([-\w./:]+\): (.*)", messages.tidied(error.said))
+        if failed and self.charts.has_the_text(prepared.input.chart, failed[1]):
+            return False
+        try:
+            self._by_template(prepared, upgrade, [])
+        except HelmError as plain:
+            return str(plain) != str(error)
+        return True
+
     def _by_a_dry_run(self, prepared: Prepared, upgrade: bool, warnings: list[str]) -> Rendered | None:
         """None if there is no cluster, or helm stops before it renders."""
         found: list[Rendered] = []
@@ -111,9 +128,15 @@ class Renderer:
             found.append(self.read(prepared, shown, upgrade=upgrade))
             return found[0].text
 
-        if prepared.client:
-            with _reading(prepared, prepared.client, warnings) as target:
-                self.helm.dry_run(target, prepared.chart_file, prepared.values, post_render, upgrade=upgrade)
+        try:
+            if prepared.client:
+                with _reading(prepared, prepared.client, warnings) as target:
+                    self.helm.dry_run(target, prepared.chart_file, prepared.values, post_render, upgrade=upgrade)
+        except HelmError as error:
+            with explaining_helm_errors(
+                prepared.has_secrets or self.may_quote_a_lookup(prepared, error, upgrade=upgrade)
+            ):
+                raise
         return next(iter(found), None)
 
     def _by_template(self, prepared: Prepared, upgrade: bool, warnings: list[str]) -> str:

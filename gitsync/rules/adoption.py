@@ -79,6 +79,10 @@ def is_not_ours_to_take(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
         if obj.holder and not tenancy.may_bear_on(s, holder := s.of(Key(s.key.cluster, *obj.holder))):
             whose = f'{holder.key.release_name}, which is not of the tenant "{s.desired.tenant_name}"'
             yield Finding.error(Code.FAILED, f"{obj.ref} belongs to {whose}", "rename it, or leave it out")
+    for holder in (s.of(Key(s.key.cluster, *obj.holder)) for obj, _ in taken if obj.holder and obj.taken):
+        if holder.suspended and s.options.take_ownership:
+            cause = f"would take objects from {holder.key.release_name}, which a person has stopped"
+            yield Finding.wait(Code.TAKEOVER, cause, "resume that release").waking_also(holder.key)
     if refused := [obj for obj, chart in taken if not _may_take(s, changes, obj, chart)]:
         yield _belongs_to_another(s, refused)
     if others := s.observed.other_fleets(obj.owner for obj, _ in taken):

@@ -44,6 +44,7 @@ def record_for(s: Situation, version: int) -> Record:
         has_secrets=s.input.has_secrets,
         chart_version=marks.version_label(s.input.chart.version),
         commit=s.snapshot.commit[:40],
+        other_commits=s.snapshot.commits_of(s.wanted.branches),
     )
 
 

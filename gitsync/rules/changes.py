@@ -51,6 +51,7 @@ class Change:
     left_alone: tuple[str, ...] = ()  # the paths that keep their live value
     is_as_before: bool = False  # its manifest has not changed, and is live; so it is neither dry-run nor applied
     crd: CrdChange | None = None
+    claims_lost: tuple[Ref, ...] = ()  # those that a StatefulSet deletes as it is scaled down
     # An object that exists, and is new to the release:
     is_taken_over: bool = False
     holders_chart: str | None = None
@@ -125,9 +126,13 @@ class ChangeSet:
         return [change.ref for change in self.having(Fate.DELETED)]
 
     @property
-    def lost(self) -> list[Ref]:
+    def going(self) -> list[LiveObject]:
+        return [change.live for change in self.having(Fate.DELETED) if change.live]
+
+    @property
+    def lost(self) -> list[LiveObject]:
         """What is gone afterwards, and the old hooks that are deleted to be made again."""
-        return [*self.deleted, *(hook.ref for hook in self.hooks if hook.fate is Fate.MADE_AGAIN)]
+        return [*self.going, *(hook.live for hook in self.hooks if hook.live and hook.fate is Fate.MADE_AGAIN)]
 
     @lazy
     def influences(self) -> list[Ref]:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from gitsync.model.codes import Action, Code
 from gitsync.model.control import Control, ControlKind
+from gitsync.model.edits import Ancestry
 from gitsync.model.ledger_entry import Failure, LedgerEntry
-from gitsync.rules import backoff
-from gitsync.rules.facts import Ancestry
+from gitsync.rules import backoff, successors
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -43,7 +43,7 @@ def spent(s: Situation) -> list[Control]:
 
 def with_control(s: Situation, control: Control) -> Situation:
     """The situation as it will be once the control is stored."""
-    others = (old for old in s.cluster_state.controls if (old.kind, old.release) != (control.kind, control.release))
+    others = (old for old in s.cluster_state.controls if old.slot != control.slot)
     return Situation(s.key, s.snapshot, replace(s.cluster_state, controls=(*others, control)), s.now, s.mode)
 
 
@@ -54,6 +54,8 @@ def _is_spent(s: Situation, control: Control) -> bool:
         return s.memory.retried == control.at and not s.controls.is_forced
     if s.controls.is_overtaken(control):
         return True
+    if not s.wanted and any(successors.is_covered_by(new, control) for new in successors.possible_successors(s)):
+        return False
     is_known = s.input or not (s.wanted or s.desired.unreadable_profiles)
     if not is_known or s.controls.is_for_what_is_wanted(control) or s.snapshot.commit == control.commit:
         return False

@@ -1,5 +1,6 @@
 """What people have ordered for one release with `pause`, `rollback`, `promote` and `retry`, and which still apply."""
 
+import math
 from dataclasses import dataclass
 
 from gitsync.model.cluster_state import RecordStatus
@@ -22,7 +23,9 @@ class Controls:
 
     @property
     def pause(self) -> Control | None:
-        return self.newest(ControlKind.PAUSE)
+        """The one that lasts longest."""
+        pauses = (control for control in reversed(self.given) if control.kind is ControlKind.PAUSE)
+        return max(pauses, key=lambda control: control.until or math.inf, default=None)
 
     @property
     def rollback(self) -> Control | None:

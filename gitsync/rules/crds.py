@@ -52,4 +52,4 @@ def _losing_fields(s: Situation, ref: Ref, crd: CrdChange) -> Iterator[Finding]:
         cause = f"{ref} would drop or retype {listing(crd.lost_fields)}, used by {listing(crd.used_by)}"
         yield approvals.asking(s, Code.CRD_UNSAFE, cause, crd_changes=(ref.name,))
     yield from approvals.used(entries)
-    yield from older_commits.check_deletion(s, needs_a_newer_commit=True)
+    yield from older_commits.check_deletion(s)

@@ -1,6 +1,6 @@
 """The guards that every step passes which deletes anything, whether it is an upgrade, a rollback or an uninstall.
 
-A guard is a function from a situation and a change set to findings. Those for approvals are in `approvals`.
+A guard is a function from a situation and a change set to findings. Two more are in `protection` and `removal`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,9 @@ _SOONEST, _LATEST = 2.0, 60.0  # seconds until the next look at an object that i
 
 def hook_is_needed_elsewhere(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     """Holds a step whose hook has the name of an object that another release needs. No policy would keep that."""
+    for obj in (obj for obj in changes.lost if obj.made_by_kubernetes):
+        cause = f"its hook would delete {obj.ref}, which Kubernetes has made"
+        yield Finding.hold(Code.STILL_NEEDED, cause, "give the hook another name", objects=(obj.ref,))
     for obj in _hooks_at_stake(changes):
         others = _everyone(s)
         staying, going = fates.occupants(s, obj, others, ())
@@ -35,7 +38,7 @@ def hook_is_needed_elsewhere(s: Situation, changes: ChangeSet) -> Iterator[Findi
 def neighbour_is_unknown(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     """Delays any deletion for as long as it cannot be told whether another release needs the objects."""
     hooks = _hooks_at_stake(changes)
-    going = [*_going(changes), *(change.live for change in changes.recreated if change.live), *hooks]
+    going = [*changes.going, *(change.live for change in changes.recreated if change.live), *hooks]
     refs, others = [obj.ref for obj in going], _everyone(s) if hooks else fates.neighbours(s, going)
     unknown = [other for other in others if other.unknown and tenancy.may_need_any(s, other.key, refs)]
     if unknown and not s.cluster.deleting:
@@ -46,7 +49,7 @@ def neighbour_is_unknown(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
 
 def may_be_a_botched_move(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     """Guards objects that may be on their way to a release that cannot be rendered."""
-    keys = [other.key for other in fates.neighbours(s, _going(changes)) if other.unrenderable]
+    keys = [other.key for other in fates.neighbours(s, changes.going) if other.unrenderable]
     if fetching := [key for key in keys if (wanted := s.of(key).wanted) and wanted.fetching]:
         names = listing(key.release_name for key in fetching)
         cause = f"waits for the chart of {names}, which may render what this would delete"
@@ -70,7 +73,7 @@ def another_must_leave_first(s: Situation, changes: ChangeSet) -> Iterator[Findi
 
     That release must be uninstalled under its own guards.
     """
-    going = _going(changes)
+    going = changes.going
     others = fates.neighbours(s, going)
     needed = [(key, f"may need {ref} for its uninstall") for key, ref in accounts.leaving_users(s, changes.deleted)]
     for obj in () if s.cluster.deleting else going:
@@ -99,10 +102,6 @@ def with_finalizers(objects: Iterable[LiveObject]) -> str:
     )
 
 
-def _going(changes: ChangeSet) -> list[LiveObject]:
-    return [change.live for change in changes.having(Fate.DELETED) if change.live]
-
-
 def _hooks_at_stake(changes: ChangeSet) -> list[LiveObject]:
     """Helm marks no hook, so an object without marks is the hook's own last run."""
     replaced = (hook.live for hook in changes.hooks if hook.live and hook.fate is Fate.MADE_AGAIN)
@@ -114,12 +113,9 @@ def _everyone(s: Situation) -> list[Neighbour]:
 
 
 def _unless_approved(s: Situation, deleted: Iterable[Ref], why: str, cure: str) -> Iterator[Finding]:
-    at_stake = list(filter(approvals.holds_data, deleted))
-    entries = [entry for entry in approvals.entries(s) if set(entry.objects) & set(map(str, at_stake))]
-    if missing := tuple(ref for ref in at_stake if not any(str(ref) in entry.objects for entry in entries)):
-        names = approvals.names_of(missing)
-        yield replace(
-            approvals.asking(s, Code.PROTECTED_OBJECTS, f"would delete {listing(names)} {why}", cure, objects=names),
-            objects=missing,
-        )
-    yield from approvals.used(entries)
+    at_stake = [ref for ref in deleted if fates.may_hold_data(s, ref)]
+    if missing := tuple(ref for ref in at_stake if not approvals.names(s, ref)):
+        names = approvals.names_of(s, missing)
+        hold = approvals.asking(s, Code.PROTECTED_OBJECTS, f"would delete {listing(names)} {why}", cure, objects=names)
+        yield replace(hold, objects=missing)
+    yield from approvals.used(approvals.naming(s, at_stake))

@@ -19,8 +19,9 @@ from gitsync.rules import (
     fates,
     freshness,
     immutable,
-    older_commits,
+    protection,
     refused_writes,
+    removal,
     successors,
 )
 from gitsync.rules.changes import ChangeSet, CompareWanted, Verb
@@ -105,11 +106,12 @@ def check(s: Situation, step: Deploy) -> Step:
         adoption.another_tool_has_it(s, in_place),
         adoption.is_not_ours_to_take(s, in_place),
         immutable.cannot_be_recreated(s, changes),
-        older_commits.deletes_newer_things(s, changes),
         deletion_guards.hook_is_needed_elsewhere(s, changes),
         _replaces_the_chart(s, changes),
+        removal.of_objects(s, changes, remaining=changes.objects),
         deletion_guards.neighbour_is_unknown(s, changes),
-        approvals.protected_objects(s, changes),
+        protection.dependents_are_unknown(s, changes.lost),
+        protection.unapproved_losses(s, changes),
         crds.would_lose_data(s, changes),
         deletion_guards.may_be_a_botched_rename(s, in_place),
         deletion_guards.may_be_a_botched_move(s, changes),
@@ -153,8 +155,5 @@ def _replaces_the_chart(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
     if before == NO_CHART or (chart == NO_CHART and not changes.lost):  # objects move into or out of manifests
         return
     if not (entries := [entry for entry in approvals.entries(s) if entry.chart == chart]):
-        missing = approvals.names_of(approvals.unapproved(s, changes.lost))
-        deleting = f" and delete {listing(missing)}" if missing else ""
-        cause = f"would replace the chart {before} with {chart}{deleting}"
-        yield approvals.asking(s, Code.CHART_REPLACED, cause, objects=missing, chart=chart)
+        yield approvals.asking(s, Code.CHART_REPLACED, f"would replace the chart {before} with {chart}", chart=chart)
     yield from approvals.used(entries)

@@ -1,7 +1,8 @@
 """What the planner can learn about a release, a commit or a wave. Each answers a question in `rules.needs`."""
 
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from gitsync.base.text import duration, listing
 from gitsync.model.cluster_state import Trouble
@@ -9,6 +10,7 @@ from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.objects.health import HealthState, Unready
 from gitsync.objects.other_tools import Manager
+from gitsync.objects.secret_data import Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,17 +19,39 @@ class LiveObject:
     owner: str | None = None  # gitsync's annotation
     holder: ReleaseId | None = None  # the release that Helm's annotations name
     taken: bool = False  # that is another release than the one in question
-    kept_live: bool = False  # as in Helm, an upgrade or rollback honours `keep` on the live object,
-    kept_stored: bool = False  # and an uninstall honours it in the stored manifest
+    kept_live: bool = False  # it has Helm's `keep`, or another tool's mark for that
+    kept_stored: bool = False  # the stored manifest has a resource policy, which as in Helm only an uninstall honours
     api_version: str = ""  # as rendered
     defines: tuple[str, str] | None = None  # for a CRD: the group and kind of its objects
     uid: str = ""
     adopted: bool = False  # no revision that has it made it: it was there before them, or has been replaced since
     in_last_good: bool = False  # the last revision that was in sync has it
+    is_unproven: bool = False  # a revision that never was in sync has made it, and no other has it
+    is_hook: bool = False
+    made_by_kubernetes: bool = False
     made_for_records: bool = False  # a Namespace that was made for a release's records, and that none has
     deleted_at: float | None = None
     finalizers: tuple[str, ...] = ()
     manager: Manager | None = None  # by the marks of Flux or Argo CD
+
+
+@dataclass(frozen=True, slots=True)
+class Examined:
+    """What would be lost with an object that is about to be deleted."""
+
+    obj: LiveObject
+    has_status: bool = False
+    generates: bool = False  # it has an operator make up a secret
+    origin: Origin | None = None  # of a Secret's data
+    may_differ: bool = False  # on a real cluster, that may come from `lookup`
+    dependents: tuple["Examined", ...] = ()  # all that Kubernetes deletes along with it, of the kinds that were listed
+
+
+@dataclass(frozen=True, slots=True)
+class Examination:
+    objects: tuple[Examined, ...] = ()
+    forbidden: tuple[str, ...] = ()  # the kinds among which gitsync may not look for dependents,
+    failures: Mapping[str, str] = field(default_factory=dict)  # and those among which it could not, with the reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,14 +119,6 @@ class Neighbour:
     unknown: str | None = None  # why its objects cannot be told just now, although it may have any
     unread: bool = False  # that goes for what it runs, too
     brings: frozenset[tuple[str, str]] = frozenset()  # the API version and kind of each that its next CRDs serve
-
-
-class Ancestry(Enum):
-    """How the commit in use stands to another."""
-
-    FOLLOWS = auto()  # or is the same
-    OLDER = auto()
-    UNKNOWN = auto()
 
 
 class Stop(StrEnum):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Key
-from gitsync.rules import approvals, tenancy
+from gitsync.rules import protection, tenancy
 from gitsync.rules.changes import Change, ChangeSet, Fate
 from gitsync.rules.facts import LiveObject, Neighbour
 from gitsync.rules.findings import Finding
@@ -27,6 +27,8 @@ def with_dropped(
             change = replace(change, fate=Fate.PASSED_ON, heir=heir)
         elif obj.taken or obj.ref in spared:
             pass
+        elif obj.made_by_kubernetes:
+            warnings.append(Finding.warning(f"{obj.ref} is kept, as Kubernetes has made it", objects=(obj.ref,)))
         elif staying := occupants(s, obj, others, own)[0]:
             names = listing(key.release_name for key in staying)
             warnings.append(Finding.warning(f"{obj.ref} is kept, as it holds objects of {names}", objects=(obj.ref,)))
@@ -45,6 +47,8 @@ def with_leftovers(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> Ch
     left = [obj for obj in s.need(Inspect(s.key)).objects if obj.ref not in known] if s.installed else []
     in_doubt = any(other.unrenderable for other in neighbours(s, (obj for obj in left if not obj.taken)))
     reasons = {obj.ref: why for obj in left if (why := _why_it_stays(s, obj, in_doubt))}
+    losses = protection.by_object(s, (obj for obj in left if obj.ref not in reasons and not obj.taken))
+    reasons |= {ref: "it is protected; delete it by hand if nothing needs it" for ref in losses if losses[ref]}
     judged = with_dropped(s, ChangeSet(), left, reasons, own)
     reasons |= {change.ref: "another release needs it" for change in judged.having(Fate.PASSED_ON)}
     warnings = (
@@ -75,6 +79,10 @@ def neighbours(s: Situation, at_stake: Iterable[LiveObject]) -> list[Neighbour]:
         return []
     everyone = any(map(holds_others, at_stake))
     return tenancy.as_they_count(s, s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone)))
+
+
+def may_hold_data(s: Situation, ref: Ref) -> bool:
+    return not protection.is_disposable(s.snapshot.fleet, ref)
 
 
 def holds_others(obj: LiveObject) -> bool:
@@ -110,10 +118,8 @@ def _heir(s: Situation, ref: Ref, others: Iterable[Neighbour]) -> Key | None:
 def _why_it_stays(s: Situation, obj: LiveObject, in_doubt: bool) -> str | None:
     if obj.kept_live or obj.kept_stored:
         return "its resource policy keeps it"
-    if approvals.is_protected(s.snapshot.fleet, obj.ref):
-        return "it is protected; delete it by hand if nothing needs it"
     if obj.adopted or not obj.holder:
         return "that revision did not make it; delete it by hand if nothing needs it"
-    if in_doubt and approvals.holds_data(obj.ref):
+    if in_doubt and may_hold_data(s, obj.ref):
         return "a release that cannot be rendered may need it"
     return None

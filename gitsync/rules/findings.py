@@ -99,5 +99,17 @@ class Finding:
     def message(self) -> str:
         return f"{self.cause}; {self.cure}" if self.cure else self.cause
 
+    def joined(self, other: "Finding") -> "Finding":
+        """One hold for two that each ask for an approval. It keeps the code and the cure of the first."""
+        assert self.approval and other.approval
+        return replace(
+            self,
+            cause=f"{self.cause}; {other.cause}",
+            cure=self.cure or other.cure,
+            objects=tuple(dict.fromkeys(self.objects + other.objects)),
+            wake=self.wake.or_on(other.wake),
+            approval=self.approval.joined(other.approval),
+        )
+
     def waking_also(self, *keys: Key) -> Self:
         return replace(self, wake=replace(self.wake, keys=(*self.wake.keys, *keys)))

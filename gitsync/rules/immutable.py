@@ -8,9 +8,9 @@ from gitsync.base.messages import IMMUTABLE
 from gitsync.base.text import listing
 from gitsync.model.codes import Code
 from gitsync.model.manifests import Ref
-from gitsync.objects import refusals
+from gitsync.objects import kinds, refusals
 from gitsync.objects.refusals import Ground
-from gitsync.rules import approvals, fates, older_commits
+from gitsync.rules import approvals, fates, older_commits, protection
 from gitsync.rules.changes import Change, ChangeSet, Fate
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.findings import Finding
@@ -58,34 +58,44 @@ def _is_worth_a_try(s: Situation, changes: ChangeSet, change: Change) -> bool:
 
 
 def _unless_allowed(s: Situation, recreated: list[Change]) -> Iterator[Finding]:
-    names = set(approvals.names_of(change.ref for change in recreated))
-    precious = approvals.names_of(change.ref for change in recreated if change.live and _is_precious(s, change.live))
-    entries = [entry for entry in approvals.entries(s) if {*entry.recreate, *entry.objects} & names]
-    unapproved = tuple(name for name in precious if not any(name in entry.objects for entry in entries))
-    if missing := [change for change in recreated if not _is_covered(s, change.ref) or str(change.ref) in unapproved]:
-        cure = "undo that, or have it deleted and made again" + (", which loses what is in it" if unapproved else "")
-        asked = {"recreate": approvals.names_of(change.ref for change in missing), "objects": unapproved}
+    precious = _precious(s, [change.live for change in recreated if change.live])
+    refs = [*(change.ref for change in recreated), *(ref for found in precious.values() for ref in found)]
+    entries = [
+        e for e in approvals.entries(s) if any(approvals.is_in(s, ref, (*e.recreate, *e.objects)) for ref in refs)
+    ]
+    named = [name for entry in entries for name in entry.objects]
+    unapproved = {ref: [one for one in found if not approvals.is_in(s, one, named)] for ref, found in precious.items()}
+    if missing := [change for change in recreated if not _is_covered(s, change.ref) or unapproved.get(change.ref)]:
+        lost = approvals.names_of(s, (ref for found in unapproved.values() for ref in found))
+        cure = "undo that, or have it deleted and made again" + (", which loses what is in it" if lost else "")
+        asked = {"recreate": approvals.names_of(s, (change.ref for change in missing)), "objects": lost}
         yield approvals.asking(s, Code.IMMUTABLE, listing(map(_cause, missing), 3), cure, **asked)
     yield from approvals.used(entries)
-    yield from older_commits.check_deletion(s, needs_a_newer_commit=bool(precious))
+    yield from older_commits.check_deletion(s) if any(precious.values()) else ()
 
 
 def _is_covered(s: Situation, ref: Ref) -> bool:
-    always = any(fnmatchcase(str(ref) if "/" in glob else ref.kind, glob) for glob in s.options.recreate)
-    return always or any(str(ref) in entry.recreate for entry in approvals.entries(s))
+    always = any(
+        fnmatchcase(f"{ref.kind}/{ref.name}" if "/" in glob else ref.kind, glob) for glob in s.options.recreate
+    )
+    return always or any(approvals.is_in(s, ref, entry.recreate) for entry in approvals.entries(s))
 
 
-def _is_precious(s: Situation, obj: LiveObject) -> bool:
-    """Whether recreating it also needs an approval under `objects`.
+def _precious(s: Situation, objects: list[LiveObject]) -> dict[Ref, list[Ref]]:
+    """For each object, what also needs an approval under `objects` for it to be made again.
 
     A StatefulSet leaves its pods and claims running, so only an entry in `protect` makes it precious here.
     """
-    protects = approvals.is_listed if obj.ref.is_stateful_set else approvals.is_protected
-    return obj.kept_live or protects(s.snapshot.fleet, obj.ref)
+    losses = protection.by_object(s, (obj for obj in objects if not obj.ref.is_stateful_set))
+    found = {ref: [loss.ref for loss in lost] for ref, lost in losses.items()}
+    marked = (obj.ref for obj in objects if obj.kept_live or kinds.is_among(obj.ref, s.snapshot.fleet.protect))
+    return found | {ref: [ref, *found.get(ref, ())] for ref in marked}
 
 
 def _needed_elsewhere(s: Situation, changes: ChangeSet, change: Change) -> str | None:
     assert change.live
+    if change.live.made_by_kubernetes:
+        return "Kubernetes has made it"
     obj = replace(change.live, taken=False)
     (as_dropped,) = fates.with_dropped(s, ChangeSet(), [obj], (), changes.objects).changes
     if as_dropped.heir:

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from gitsync.model.cluster_state import ClusterState, History, Trouble
+from gitsync.model.cluster_state import ClusterState, History, Record, Trouble
+from gitsync.model.edits import Ancestry, Edits
 from gitsync.model.manifests import Ref
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.schema import ValuesFrom
-from gitsync.model.snapshot import Key, ReleaseId, Wanted
+from gitsync.model.snapshot import Branch, Key, ReleaseId, Wanted
 from gitsync.model.tenants import Identity
 from gitsync.objects.other_tools import Grip, Manager
-from gitsync.rules.facts import Activity, Ancestry, Health, Inspection, Neighbour, Progress
+from gitsync.rules.facts import Activity, Examination, Health, Inspection, LiveObject, Neighbour, Progress
 
 Fact = TypeVar("Fact")
 
@@ -59,6 +60,15 @@ class ReadNeighbours(Costly[tuple[Neighbour, ...]]):
 
 
 @dataclass(frozen=True, slots=True)
+class Examine(Costly[Examination]):
+    """What would be lost with these of a release's objects."""
+
+    key: Key
+    objects: tuple[LiveObject, ...]
+    kinds: tuple[tuple[str, ...], ...]  # `protect` and `disposable`, which say what has to be looked at
+
+
+@dataclass(frozen=True, slots=True)
 class ReadContents(Costly[tuple[str, ...]]):
     """The names of what is in one of a release's Namespaces or CRDs."""
 
@@ -99,6 +109,16 @@ class FileTouched(Need[bool]):
     path: str
     since: str
     until: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReadEdits(Need[Edits]):
+    """What has happened in Git since this record's time."""
+
+    key: Key
+    record: Record
+    wanted_by: str | None  # the profile that wants the release now
+    heads: frozenset[tuple[Branch, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +169,6 @@ class WaveActivity(Need[Activity]):
 
 
 # Facts that cost a run of git.
-FromGit: TypeAlias = CompareCommits | FileTouched
+FromGit: TypeAlias = CompareCommits | FileTouched | ReadEdits
 # Facts about many clusters, worked out once for all the keys that ask.
 Summary: TypeAlias = CountUninstalls | WaveProgress | WaveActivity

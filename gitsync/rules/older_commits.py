@@ -1,15 +1,17 @@
-"""Keeps an older commit from deleting what a newer one made."""
+"""Keeps a commit from deleting what was made by one that it does not follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gitsync.model.cluster_state import LastCommit
 from gitsync.model.codes import Code
+from gitsync.model.edits import Ancestry, Unfollowed
 from gitsync.rules import approvals
-from gitsync.rules.changes import ChangeSet
-from gitsync.rules.facts import Ancestry
 from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
+
+_DIGITS = 12
 
 
 def last_commit(s: Situation) -> LastCommit | None:
@@ -25,11 +27,8 @@ def last_commit(s: Situation) -> LastCommit | None:
 def ancestry(s: Situation) -> tuple[Ancestry, str]:
     """How the commit in use stands to the one that the cluster last got, and which that is."""
     last = last_commit(s)
-    if last is None:
-        return Ancestry.FOLLOWS, ""
-    if s.snapshot.commit.startswith(last.commit):  # a label holds only 40 digits
-        return (Ancestry.UNKNOWN, last.unrelated_to) if last.unrelated_to else (Ancestry.FOLLOWS, last.commit)
-    return s.need(CompareCommits(s.snapshot.commit, last.commit)), last.commit
+    other = last and (last.unrelated_to if s.snapshot.commit.startswith(last.commit) else last.commit)  # 40 digits
+    return (s.need(CompareCommits(s.snapshot.commit, other)), other) if other else (Ancestry.FOLLOWS, "")
 
 
 def to_remember(s: Situation) -> LastCommit:
@@ -37,28 +36,41 @@ def to_remember(s: Situation) -> LastCommit:
     order, other = ancestry(s)
     if order is Ancestry.OLDER:
         return s.cluster_state.last_commit or LastCommit(other)
-    return LastCommit(s.snapshot.commit, other if order is Ancestry.UNKNOWN else None)
+    return LastCommit(s.snapshot.commit, None if order is Ancestry.FOLLOWS else other)
 
 
-def deletes_newer_things(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
-    """Guards the deletions of any step but an uninstall."""
-    protected = approvals.protected(s, changes.lost)
-    if changes.deleted or protected:
-        yield from check_deletion(s, needs_a_newer_commit=bool(protected))
+def is_promoted(s: Situation) -> bool:
+    """Whether a person has accepted this very commit for the release, whatever its history."""
+    return bool(s.controls.promotion and s.controls.promotion.commit == s.snapshot.commit)
 
 
-def check_deletion(s: Situation, *, needs_a_newer_commit: bool) -> Iterator[Finding]:
-    """Holds an uninstall or a protected deletion of an older commit, and warns of any other that may be older."""
+def check_deletion(s: Situation, of_the_release: Iterable[Unfollowed] = ()) -> Iterator[Finding]:
+    """Holds a deletion unless the commits in use follow those that the release was made from, and the cluster's last.
+
+    The cluster's last may have been rewritten, if Git can show that: it has not asked for what is deleted. The approval
+    names the other commit, so none that a stale clone has can fit.
+    """
     order, other = ancestry(s)
-    is_promoted = s.controls.promotion and s.controls.promotion.commit == s.snapshot.commit
-    what = f"deletes objects, and the commit {s.snapshot.commit[:12]}"
-    if order is Ancestry.OLDER and needs_a_newer_commit and not is_promoted:
-        yield _hold(s, other, "so it may not delete this without `gitsync promote`, whatever it approves")
-    elif order is Ancestry.OLDER:
-        yield Finding.warning(f"{what} is older than {other[:12]}")
-    elif order is Ancestry.UNKNOWN:
-        cause = f"{what} is not known to follow {other[:12]}, which the cluster had"
-        yield Finding.warning(cause, "check that this clone is whole and up to date")
+    found = {one.commit[:_DIGITS]: one for one in of_the_release}
+    if order in (Ancestry.OLDER, Ancestry.UNKNOWN):
+        found.setdefault(other[:_DIGITS], Unfollowed(other, s.snapshot.commit, order))
+    for name, one in found.items():
+        commit = f"the commit {one.in_use[:_DIGITS]}" + (f" of {one.repository}" if one.repository else "")
+        is_older = one.ancestry is Ancestry.OLDER
+        cause = (
+            f"{commit} {'is older than' if is_older else 'is not known to follow'} {name}, which the cluster has got"
+        )
+        entries = [entry for entry in approvals.entries(s) if any(one.commit[:7] == c[:7] for c in entry.despite)]
+        if entries or is_promoted(s) or (s.mode.offline and not is_older):
+            yield Finding.warning(f"deletes objects, although {cause}")
+            yield from approvals.used(entries)
+            continue
+        cure = (
+            "check the ref, and that this clone is whole and up to date; `gitsync promote` accepts a rewritten history"
+        )
+        code = Code.OLDER_COMMIT if is_older else Code.IMPLIED_REMOVAL
+        hold = approvals.asking(s, code, f"{cause}, so it deletes nothing", cure, despite=(name,))
+        yield replace(hold, wake=Wake(commit=True, sources=(one.repository,) if one.repository else ()))
 
 
 def behind_the_last_holder(s: Situation) -> Finding | None:
@@ -66,11 +78,8 @@ def behind_the_last_holder(s: Situation) -> Finding | None:
     if not s.cluster_state.stood_by or s.mode.forecast:
         return None
     order, other = ancestry(s)
-    return _hold(s, other, "so this standby changes nothing") if order is Ancestry.OLDER else None
-
-
-def _hold(s: Situation, newer: str, consequence: str) -> Finding:
-    cause = (
-        f"the commit {s.snapshot.commit[:12]} is older than {newer[:12]}, which the cluster already has, {consequence}"
-    )
-    return Finding.hold(Code.OLDER_COMMIT, cause, "check the ref, or push a new commit", wake=Wake(commit=True))
+    if order is not Ancestry.OLDER:
+        return None
+    cause = f"the commit {s.snapshot.commit[:_DIGITS]} is older than {other[:_DIGITS]}, which the cluster has got"
+    cure = "check the ref, or push a new commit"
+    return Finding.hold(Code.OLDER_COMMIT, f"{cause}, so this standby changes nothing", cure, wake=Wake(commit=True))

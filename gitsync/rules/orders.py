@@ -9,12 +9,12 @@ from gitsync.base.text import listing
 from gitsync.model import marks
 from gitsync.model.cluster_state import Record
 from gitsync.model.control import Control, ControlKind
+from gitsync.model.edits import Ancestry
 from gitsync.model.filters import Filters, matches
 from gitsync.model.ledger_entry import UNINSTALL
 from gitsync.model.release_input import NO_CHART_ID
 from gitsync.model.snapshot import Key
 from gitsync.rules import gates, rollback
-from gitsync.rules.facts import Ancestry
 from gitsync.rules.needs import CompareCommits
 from gitsync.rules.situation import Situation
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.codes import Code
-from gitsync.rules import approvals, deletion_guards, fates, older_commits
+from gitsync.rules import deletion_guards, fates, protection, removal
 from gitsync.rules.changes import ChangeSet, CompareWanted
 from gitsync.rules.needs import Inspect
 from gitsync.rules.situation import Situation
@@ -24,7 +24,8 @@ def due(s: Situation) -> Step | None:
     pruning, record = s.memory.pruning, s.record
     if not (pruning and record and record.version == pruning.revision and record.status is RecordStatus.DEPLOYED):
         return None
-    if not (s.up_to_date or s.failure or s.controls.rollback):  # the next change may want the objects back, and decides
+    has_gone_back = not record.by_gitsync and (s.failure or s.controls.rollback)
+    if not (s.up_to_date or has_gone_back):  # the next change may want the objects back, and decides
         return None
     if not (objects := fates.still_to_delete(s)):
         return None
@@ -46,11 +47,13 @@ def _dropped(s: Situation) -> ChangeSet:
 
 def _checked(s: Situation, step: Step, changes: ChangeSet) -> Step:
     """Applies again those guards of `deploy.check` that are about deletions."""
+    is_gits = s.up_to_date and s.record and s.record.by_gitsync  # what a rollback drops is plainly removed
     return step.making(changes).guarded_by(
         changes.warnings,
-        () if s.controls.rollback else older_commits.deletes_newer_things(s, changes),
+        removal.of_objects(s, changes, [obj.ref for obj in s.need(Inspect(s.key)).newest]) if is_gits else (),
         deletion_guards.neighbour_is_unknown(s, changes),
-        approvals.protected_objects(s, changes),
+        protection.dependents_are_unknown(s, changes.lost),
+        protection.unapproved_losses(s, changes),
         deletion_guards.may_be_a_botched_move(s, changes),
         deletion_guards.another_must_leave_first(s, changes),
     )

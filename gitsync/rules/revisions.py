@@ -41,6 +41,11 @@ def good_before(history: History, failed: int) -> int | None:
     return max(deployed or finished, default=None)
 
 
+def made_by_gitsync(history: History, record: Record) -> Record | None:
+    """The revision of gitsync's whose labels this one has: itself, or one that a rollback or a person has followed."""
+    return next((old for old in (record, *history[::-1]) if old.by_gitsync and old.digest == record.digest), None)
+
+
 def is_a_revert(history: History, digest: str | None) -> bool:
     """Whether this digest is the one that was last ready, before what runs now, and was not itself reverted from."""
     ready = [found for found, _ in groupby(record.digest for record in history if record.was_in_sync)]

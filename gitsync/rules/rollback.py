@@ -7,7 +7,7 @@ from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.codes import Code
 from gitsync.model.control import Control
 from gitsync.model.manifests import Ref
-from gitsync.rules import approvals, crds, deletion_guards, fates, immutable
+from gitsync.rules import crds, deletion_guards, fates, immutable, protection
 from gitsync.rules.changes import ChangeSet, CompareStored, Verb
 from gitsync.rules.findings import Finding
 from gitsync.rules.needs import Inspect
@@ -25,9 +25,10 @@ def after_a_failure(s: Situation) -> Step | None:
     if not (s.record and s.rollback_target and s.memory.failure and s.options.on_failure == "rollback"):
         return None
     changes = _going_back(s, ())
-    if any(deletion_guards.neighbour_is_unknown(s, changes.without_hooks())):
+    unknown = deletion_guards.neighbour_is_unknown(s, changes.without_hooks())
+    if any(unknown) or any(protection.dependents_are_unknown(s, changes.lost)):
         changes = _going_back(s, changes.deleted)  # it leaves what is in doubt to the next revision
-    if approvals.protected(s, changes.lost) or (changes.deleted and s.memory.failure.took_ownership):
+    if protection.losses(s, changes) or (changes.deleted and s.memory.failure.took_ownership):
         return None
     reason = f"revision {s.record.version} failed; back to revision {s.rollback_target}"
     for attempt in (immutable.recreating(s, changes), changes):  # where an object cannot go back, the others still do
@@ -60,7 +61,8 @@ def as_ordered(s: Situation, order: Control) -> Step | Finding:
         immutable.cannot_be_recreated(s, changes),
         deletion_guards.hook_is_needed_elsewhere(s, changes),
         deletion_guards.neighbour_is_unknown(s, changes),
-        approvals.protected_objects(s, changes),
+        protection.dependents_are_unknown(s, changes.lost),
+        protection.unapproved_losses(s, changes),
         crds.would_lose_data(s, changes),
         deletion_guards.another_must_leave_first(s, changes),
     )

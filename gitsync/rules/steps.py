@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 from gitsync.base.text import listing
@@ -82,12 +83,14 @@ class Step:
     def guarded_by(self, *guards: Iterable[Finding]) -> "Step":
         """The step with the guards' findings, or else what the first one that stops it makes of it.
 
-        Guards are generators, so a later one costs nothing if an earlier one stops the step.
+        Guards are generators, so a later one costs nothing if an earlier one stops the step. But a hold that asks for
+        an approval takes in those of the later guards, so that one pasted entry lets the step go.
         """
-        step = self
-        for finding in (finding for guard in guards for finding in guard):
+        step, findings = self, (finding for guard in guards for finding in guard)
+        for finding in findings:
             if finding.stops:
-                return step.blocked_by(finding)
+                asking = (later for later in findings if later.stops and later.approval) if finding.approval else ()
+                return step.blocked_by(reduce(Finding.joined, asking, finding))
             step = step.noting(finding)
         return step
 

@@ -1,6 +1,9 @@
 """Recognises a rename or a move: a release that leaves, and a new one on the same cluster that takes its place."""
 
+from gitsync.model.codes import Code
+from gitsync.model.control import Control, ControlKind
 from gitsync.model.snapshot import Key
+from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.situation import Situation
 from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.unwanted import facing_uninstall
@@ -29,6 +32,40 @@ def succeeds(new: Situation, old: Situation, old_chart: str | None) -> bool:
     if new.wanted.profile == old.observed.owner:
         return True
     return new.wanted.input.chart.name == old_chart if new.wanted.input else new.wanted.fetching
+
+
+def possible_successors(old: Situation) -> list[Situation]:
+    """The successors of a leaving release, as far as that can be told without reading its record."""
+    return [new for new in _newcomers(old) if _may_succeed(new, old)]
+
+
+def is_covered_by(new: Situation, control: Control) -> bool:
+    """Whether a control on its predecessor stops it too: a pause, or a rollback from the very thing that it wants."""
+    if control.was_resumed_for(new.key.release):
+        return False
+    wanted = {new.wanted.input.digest, new.desired.digest} if new.wanted and new.wanted.input else set(control.digests)
+    return control.kind is ControlKind.PAUSE or (
+        control.kind is ControlKind.ROLLBACK and bool(wanted & set(control.digests))
+    )
+
+
+def stopped_with_its_predecessor(s: Situation) -> Finding | None:
+    """Keeps a rename from getting round a pause or a rollback."""
+    for old in leaving(s) if s.cluster_state.controls and is_newcomer(s) else ():
+        stopping = (control for control in old.controls.given if _may_succeed(s, old) and is_covered_by(s, control))
+        if control := next(stopping, None):
+            code = Code.PAUSED if control.kind is ControlKind.PAUSE else Code.ROLLED_BACK
+            cause, wake = (
+                f"it takes the place of {old.key.release_name}, which is {control}",
+                Wake(control.until, (old.key,)),
+            )
+            return Finding.wait(code, cause, f"run `gitsync resume {old.key}` to go on", wake=wake)
+    return None
+
+
+def _may_succeed(new: Situation, old: Situation) -> bool:
+    """Whatever came with the change that removed it counts, since any of those may have its chart."""
+    return succeeds(new, old, None) or (is_newcomer(new) and _in_the_same_change(new, old))
 
 
 def leaving(s: Situation) -> list[Situation]:

@@ -6,9 +6,7 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.model.cluster_state import RecordStatus, last_deployed
 from gitsync.model.codes import Code
-from gitsync.model.schema import Profile
-from gitsync.model.selectors import Selector, near_miss
-from gitsync.rules import approvals, deletion_guards, fates, older_commits, successors, unwanted
+from gitsync.rules import approvals, deletion_guards, fates, protection, removal, successors, unwanted
 from gitsync.rules.changes import ChangeSet, CompareStored, Fate, Verb
 from gitsync.rules.facts import Inspection
 from gitsync.rules.findings import Finding, Wake
@@ -24,7 +22,7 @@ def check(s: Situation, step: Uninstall) -> Step:
     # The newest revision may have failed before it dropped anything, so what runs counts too.
     running = inspection.deployed if last_deployed(s.history).succeeded else ()
     objects = {obj.ref: obj for obj in (*fates.still_to_delete(s), *running, *inspection.newest)}.values()
-    kept = {obj.ref for obj in objects if obj.kept_stored}
+    kept = {obj.ref for obj in objects if obj.kept_stored or obj.kept_live}
     changes = fates.with_dropped(s, s.need(CompareStored(s.key, Verb.DELETE)), objects, spared=kept, own=())
     changes = fates.with_leftovers(s, changes, own=())
     if skipping := [entry for entry in approvals.entries(s) if entry.skip_hooks]:
@@ -34,14 +32,16 @@ def check(s: Situation, step: Uninstall) -> Step:
     is_slow = any(c.live and (c.live.finalizers or fates.holds_others(c.live)) for c in changes.having(Fate.DELETED))
     coming = successors.successors(s, inspection.chart)
     step = replace(step, lingers=changes.runs_pods or (s.options.wait and is_slow))
+    has_begun = s.observed.status is RecordStatus.UNINSTALLING
     checked = step.making(changes).guarded_by(
         changes.warnings,
         approvals.used(skipping),
-        older_commits.check_deletion(s, needs_a_newer_commit=True),
+        () if has_begun or s.cluster.deleting else _is_being_counted(s),
+        removal.of_the_release(s, has_begun=has_begun),
         deletion_guards.hook_is_needed_elsewhere(s, changes),
         _successor_has_failed(s, coming),
         deletion_guards.neighbour_is_unknown(s, changes),
-        _is_not_confirmed(s, changes) if s.cluster.deleting else _is_not_approved(s, changes),
+        _is_not_confirmed(s, changes) if s.cluster.deleting else _is_not_approved(s, changes, has_begun=has_begun),
         _successor_is_coming(s, changes, coming),
         () if approvals.for_the_uninstall(s) else deletion_guards.may_be_a_botched_move(s, changes),
         deletion_guards.another_must_leave_first(s, changes),
@@ -60,7 +60,7 @@ def check_end(s: Situation, step: Uninstall, *, orphaned: bool) -> Step | None:
     if orphaned:
         going = deletion_guards.with_finalizers(deletion_guards.terminating(objects))
         return step.noting(Finding.warning(f"does not wait for {going}")) if going else None
-    awaited = (obj for obj in objects if s.options.wait and not obj.kept_stored)
+    awaited = (obj for obj in objects if s.options.wait and not (obj.kept_stored or obj.kept_live))
     return step.guarded_by(deletion_guards.is_still_going(s, awaited, ", or list the release under orphan"))
 
 
@@ -91,7 +91,7 @@ def _successor_is_coming(s: Situation, changes: ChangeSet, coming: list[Situatio
         return
     names = listing(new.key.release_name for new in coming)
     named = any(new.wanted and new.wanted.previously == s.key.release_name for new in coming)
-    if left := [c.live for c in changes.having(Fate.DELETED) if c.live and (named or approvals.holds_data(c.ref))]:
+    if left := [c.live for c in changes.having(Fate.DELETED) if c.live and (named or fates.may_hold_data(s, c.ref))]:
         unrenderable = {other.key for other in fates.neighbours(s, left) if other.unrenderable}
         why = "cannot be rendered" if any(new.key in unrenderable for new in coming) else "renders no such object"
         yield Finding.warning(f"{listing(obj.ref for obj in left)} cannot pass to {names}, which {why}")
@@ -106,59 +106,32 @@ def _is_not_confirmed(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
 
     A cluster that is being deleted needs no approvals, but `deleting: true` could be in the wrong file.
     """
-    if (precious := approvals.protected(s, changes.lost)) and s.cluster.deleting != s.cluster.name:
-        cause = f"would delete {approvals.described(s, precious)}"
+    if s.cluster.deleting == s.cluster.name:
+        return
+    if losses := protection.losses(s, changes):
+        cause = f"would delete {protection.described(s, losses)}"
         cure = f"if the cluster is going away, write deleting: {s.cluster.name}"
-        yield Finding.hold(Code.PROTECTED_OBJECTS, cause, cure, objects=tuple(precious))
+        yield Finding.hold(Code.PROTECTED_OBJECTS, cause, cure, objects=tuple(loss.ref for loss in losses))
+    yield from protection.dependents_are_unknown(s, changes.lost)
 
 
-def _is_not_approved(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
-    begun, entries = s.observed.status is RecordStatus.UNINSTALLING, approvals.for_the_uninstall(s)
-    if unwanted.count(s) is None and not (begun or s.memory.held):
+def _is_not_approved(s: Situation, changes: ChangeSet, *, has_begun: bool) -> Iterator[Finding]:
+    yield from protection.dependents_are_unknown(s, changes.lost)
+    yield from protection.unapproved_losses(s, changes)
+    if not has_begun:
+        too_many, entries = list(_too_many(s)), approvals.for_the_uninstall(s)
+        yield from approvals.used(entries, was_needed=bool(too_many)) if entries else too_many
+
+
+def _is_being_counted(s: Situation) -> Iterator[Finding]:
+    if unwanted.count(s) is None and not s.memory.held:
         wake = Wake(summary=CountUninstalls(s.desired.tenant_name))
         yield Finding.wait(Code.COUNTING, "uninstalls are counted once every cluster has been tried", wake=wake)
-    slips = list(_likely_slips(s))
-    yield from (Finding.warning(slip.cause, slip.cure) for slip in slips)
-    if not (begun or entries):
-        yield from slips  # first, or the way on would seem to be an approval for its volumes
-    yield from approvals.protected_objects(s, changes)
-    if not begun:
-        too_many = list(_too_many(s))
-        yield from approvals.used(entries, was_needed=bool(too_many or slips)) if entries else too_many
 
 
 def _too_many(s: Situation) -> Iterator[Finding]:
-    if not unwanted.profiles(s):
-        yield approvals.asking(s, Code.NO_PROFILES, "no profile is left in the fleet, which may be a mistake")
-    elif unwanted.too_many(s):
+    if unwanted.too_many(s):
         count, limit = unwanted.count(s), s.snapshot.fleet.max_uninstalls
         among = f"one of {count} uninstalls" if count and count > limit else "was one of too many uninstalls"
         hold = approvals.asking(s, Code.TOO_MANY_UNINSTALLS, f"{among}, and maxUninstalls is {limit}")
         yield replace(hold, wake=Wake(summary=CountUninstalls(s.desired.tenant_name))) if count is None else hold
-
-
-def _likely_slips(s: Situation) -> Iterator[Finding]:
-    if stray := s.desired.that_may_want_it(s.snapshot.stray_files):
-        cause = f"{listing(stray)} is empty or is not read as a profile, and may have wanted it"
-        yield approvals.asking(s, Code.STRAY_FILE, cause, "mend or remove that")
-    if _has_no_profile(s):
-        cause = f"the cluster {s.key.cluster} matches no profile any more, and loses its releases"
-        yield approvals.asking(s, Code.UNMATCHED_CLUSTER, cause, "check its labels")
-    elif (owner := s.observed.owning_profile) and (typo := _mistyped_label(s, owner)):
-        cause = f'the profile "{owner.name}" selects {typo[0]}, and the cluster has {typo[1]}'
-        yield approvals.asking(s, Code.UNMATCHED_CLUSTER, cause, "check the spelling")
-
-
-def _mistyped_label(s: Situation, owner: Profile) -> tuple[Selector, str] | None:
-    """The selector of a release that is still listed, and the label by which the cluster just misses it."""
-    for release in owner.releases:
-        if (release.namespace, release.name) == s.key.release:
-            selector = owner.selector.narrowed(release.selector)
-            return (selector, typo) if (typo := near_miss(selector, s.cluster.all_labels)) else None
-    return None
-
-
-def _has_no_profile(s: Situation) -> bool:
-    """Whether the fleet has profiles, and none matches this cluster."""
-    profiles = unwanted.profiles(s)
-    return bool(profiles) and not any(s.key.cluster in s.snapshot.members[name] for name in profiles)

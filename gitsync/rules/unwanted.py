@@ -1,6 +1,6 @@
 """Which releases are on their way out, and since when."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from gitsync.model.cluster_state import ClusterState, History
@@ -35,15 +35,9 @@ def count(s: Situation) -> int | None:
     return None if keys is None else len(keys) + (s.key not in keys)
 
 
-def profiles(s: Situation) -> Set[str]:
-    """The profiles that count for this key. For the platform's, tenants' do not: they would hide that all are gone."""
-    everything = s.snapshot.profiles.keys()
-    return everything if s.desired.identity else everything - s.snapshot.tenant_profiles.keys()
-
-
 def too_many(s: Situation) -> bool:
     """Whether its uninstall is one of too many. Once that is true for a key it stays true, however the count falls."""
-    return s.memory.held or not profiles(s) or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
+    return s.memory.held or (count(s) or 0) > s.snapshot.fleet.max_uninstalls
 
 
 def removed_at(s: Situation) -> float | None:

@@ -17,19 +17,13 @@ from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.logs import describe
-from gitsync.fleet.inputs import ProfileRepo, TwoRoundCache
+from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.loader import BrokenFleet, Loader, NoFleet
 from gitsync.mirror import Tree
-from gitsync.model import digest
-from gitsync.model.release_input import Chart
-from gitsync.model.schema import ChartSpec
-from gitsync.model.snapshot import Key, Snapshot, Wanted, changed_keys
-from gitsync.sources.chart_cache import EMPTY_CHART
-from gitsync.sources.git_charts import GitCharts
+from gitsync.model.snapshot import Branch, Key, Snapshot, Wanted, changed_keys
 from gitsync.sources.git_history import Commit, read_log
-from gitsync.sources.remote_charts import RemoteRef
+from gitsync.sources.trees_at_hand import TreesAtHand
 
-Branch: TypeAlias = tuple[str, str | None] | None  # a repository's URL and ref; None is the fleet's own
 Trees: TypeAlias = Mapping[Branch, Tree]
 
 MOST_COMMITS = 5000  # are looked at, on each branch,
@@ -181,40 +175,18 @@ class Blame:
             branch: now[branch].at(commit).noting(self._logs.setdefault(branch, _Log()).note)
             for branch, commit in heads
         }
+
+        def tree(url: str, ref: str | None) -> Tree:
+            if (url, ref) not in trees:
+                self._missed.add((url, ref))
+                raise GitsyncError(f"{url} is not read at {ref}")
+            return trees[url, ref]
+
         self._charts.next_round()
         try:
-            return self._loader.load(trees[None], "", _Unfetched(trees, self._charts, self._missed.add))
+            return self._loader.load(trees[None], "", TreesAtHand(tree, self._charts))
         except NoFleet:
             return None
-
-
-class _Unfetched:
-    """The sources as far as they are at hand."""
-
-    def __init__(self, trees: Trees, seen_charts: TwoRoundCache, note_missed: Callable[[Branch], None]) -> None:
-        self._trees = trees
-        self._note_missed = note_missed
-        self._charts = GitCharts(seen_charts, _by_its_name)
-
-    def tree(self, url: str, ref: str | None) -> Tree:
-        if (url, ref) not in self._trees:
-            self._note_missed((url, ref))
-            raise GitsyncError(f"{url} is not read at {ref}")
-        return self._trees[url, ref]
-
-    def use(self, url: str, ref: str | None, tree: Tree) -> None:
-        self._trees = {**self._trees, (url, ref): tree}
-
-    def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
-        if spec is None:
-            return EMPTY_CHART
-        if spec.git:
-            return self._charts.chart(self.tree(spec.git, spec.ref), spec.path or "", (spec.git,))
-        return _by_its_name(RemoteRef.of(spec)) if spec.path is None else self._charts.chart(home.tree, spec.path)
-
-
-def _by_its_name(ref: RemoteRef) -> Chart:
-    return replace(EMPTY_CHART, id=digest.of_bytes(repr(ref).encode()))
 
 
 def _may_read(snapshot: Snapshot, key: Key, url: str) -> bool:

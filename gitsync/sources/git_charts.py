@@ -47,6 +47,7 @@ class GitCharts:
             version=metadata.version,
             pack=partial(_pack, tree.store, content),
             sources=(*sources, *(source for sub in pulled.values() for source in sub.sources)),
+            blobs=content.blobs,
         )
         if self_contained:
             settled.append(chart)

@@ -9,30 +9,42 @@ from dataclasses import dataclass
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import printable, shortened, without_credentials
 from gitsync.mirror import ObjectStore
+from gitsync.model.edits import Ancestry
 
 _MOST_TEXT = 200
 
 
 class Commits:
-    """Commits may come from a cluster's labels, so anything that is not a hash is taken as unknown."""
+    """The commits of one repository. They may come from a cluster's labels, so anything but a hash is unknown."""
 
-    def __init__(self, store: ObjectStore, folder: str) -> None:
+    def __init__(self, store: ObjectStore, folder: str = "") -> None:
         self._store = store
         self._folder = folder
 
-    def is_ancestor(self, older: str, newer: str) -> bool:
-        """True only if this repository proves it."""
+    def find(self, commit: str) -> str | None:
+        """Its whole id, if the repository has it."""
+        return self._store.commit(commit) if _are_hashes(commit) else None
+
+    def ancestry(self, commit: str, other: str) -> Ancestry:
+        """How `commit` stands to the other."""
         with contextlib.suppress(GitsyncError):
-            return _are_hashes(older, newer) and self._store.contains(newer, older)
-        return False
+            if _are_hashes(commit, other) and self._store.contains(commit, other):
+                return Ancestry.FOLLOWS
+            if _are_hashes(commit) and self.find(other):
+                return Ancestry.OLDER if self._store.contains(other, commit) else Ancestry.DIVERGED
+        return Ancestry.UNKNOWN
 
     def touched(self, path: str, since: str, until: str) -> bool:
         """Whether a commit after `since` has changed the fleet's file, even if a later one changed it back."""
         with contextlib.suppress(GitsyncError):
-            file = f":(top,literal){posixpath.join(self._folder, path)}"
-            command = ("rev-list", "-1", "--full-history", f"{since}..{until}", "--", file)
-            return _are_hashes(since, until) and bool(self._store.git(*command))
+            return _are_hashes(since, until) and self._store.touched(posixpath.join(self._folder, path), since, until)
         return False
+
+    def steps_back(self, head: str, until: str | None, most: int) -> list[tuple[int, str]]:
+        """The time and the first parent of each commit from `head` back to `until`, which is left out."""
+        with contextlib.suppress(GitsyncError):
+            return self._store.first_parents(head, until, most) if _are_hashes(head, until or head) else []
+        return []
 
 
 def _are_hashes(*commits: str) -> bool:

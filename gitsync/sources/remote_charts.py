@@ -124,10 +124,11 @@ class RemoteCharts:
             raise GitsyncError(f"{ref} holds no Chart.yaml; check that it is a Helm chart")
         metadata = chart_archive.read_metadata(files["Chart.yaml"], f"{ref}: Chart.yaml")
         chart_id = self._cache.remember(str(ref), content)
-        again = partial(self._content, ref, metadata.version, chart_id)
+        again = partial(self.as_installed, ref, metadata.version, chart_id)
         return Chart(chart_id, metadata.name, metadata.version, again, (str(ref),), pulled=True)
 
-    def _content(self, ref: RemoteRef, version: str, chart_id: str) -> bytes:
+    def as_installed(self, ref: RemoteRef, version: str, chart_id: str) -> bytes:
+        """The very archive that the reference once resolved to."""
         content = self._cache.read(chart_id) or self._pull(ref)
         if digest.of_bytes(content) != chart_id and not ref.exact:
             content = self._pull(replace(ref, version=version))  # the range has moved on since

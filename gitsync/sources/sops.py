@@ -22,6 +22,7 @@ from gitsync.objects.parsing import SEPARATOR
 
 _STAND_IN = "from-the-cluster"
 _NOWHERE = "http://127.0.0.1:0"  # nothing can listen there
+_KEY_WITH_AN_ADDRESS = re.compile(rb"(?s)(hc_vault|azure_kv).*vault_(address|url)")
 # How sops's own fields look in each form of file.
 _FORMS = {"dotenv": rb"(?m)^sops_mac=", "ini": rb"(?m)^\[sops\]", "yaml": rb"(?m)^sops:"}
 
@@ -89,6 +90,8 @@ def decrypt(file: EncryptedValues, keys: Keys) -> Values:
 
 def decrypted(ciphertext: bytes, origin: str, keys: Keys, form: str = "yaml") -> bytes:
     """`form` is one of sops's own: yaml, json, dotenv, ini or binary."""
+    if keys.tenant and _KEY_WITH_AN_ADDRESS.search(ciphertext):  # Go takes no proxy to this machine itself
+        raise InputError(f"{origin} names the address of a key service, which sops would call; {keys.cure}")
     sops = process.find("sops", f"install it to decrypt {origin}")
     command = [sops, "--decrypt", f"--input-type={form}", f"--output-type={form}", "/dev/stdin"]
     done = process.run(command, timeout=60, stdin=ciphertext, env=keys.environment(origin))

@@ -15,12 +15,13 @@ from gitsync.fleet.loader import NO_REVIEW, Loader, Review
 from gitsync.mirror import Mirror, Refs, Tree
 from gitsync.model.release_input import Chart
 from gitsync.model.schema import ChartSpec
-from gitsync.model.snapshot import ReleaseId, Snapshot, SourceKind, SourceState
+from gitsync.model.snapshot import Branch, ReleaseId, Snapshot, SourceKind, SourceState
 from gitsync.settings import Settings
-from gitsync.sources.blame import Blame, Branch, Trees
+from gitsync.sources.blame import Blame, Trees
 from gitsync.sources.chart_cache import EMPTY_CHART, ChartCache
 from gitsync.sources.git_charts import GitCharts
-from gitsync.sources.git_history import Commits
+from gitsync.sources.past import Past
+from gitsync.sources.past_sources import PastSources
 from gitsync.sources.poller import Poller, Reading
 from gitsync.sources.remote_charts import RemoteCharts, RemoteRef, Resolved, RunHelm
 
@@ -47,12 +48,13 @@ class Sources:
         self._remote = RemoteCharts(helm, self.cache, lambda ref: self.refresh([str(ref)]))
         self._sources: dict[str, _Source] = {}
         self._loader = Loader()
-        self._commits: Commits | None = None
         self._seen_charts = TwoRoundCache()
         self._view = _View(self, self._seen_charts)
         self._trees: Trees = {}  # of the last load of the configured repository
         self.head: str | None = None  # its newest commit, even if that cannot be loaded
         self.blame = Blame(lambda: self._trees)
+        self._past_sources = PastSources(settings, RemoteCharts(helm, self.cache, lambda _: None))
+        self.past = Past(self._past_sources)
 
     def load(self, root: Tree | None = None, only: ReleaseId | None = None, review: Review = NO_REVIEW) -> Snapshot:
         """A snapshot of the given tree or of the configured repo, with what has been fetched so far."""
@@ -61,7 +63,6 @@ class Sources:
         view = self._view = _View(self, self._seen_charts)
         settings = self._settings
         tree = root or view.tree(settings.repository, settings.ref, settings.path)
-        self._commits = Commits(tree.store, tree.folder)
         if not root:
             view.trees.clear()
             self._trees, self.head = {**self._trees, None: tree}, tree.commit
@@ -86,7 +87,11 @@ class Sources:
             if resolved.republished
         )
         return replace(
-            snapshot, sources=states, problems=(*snapshot.problems, *stale), warnings=(*snapshot.warnings, *warnings)
+            snapshot,
+            sources=states,
+            trees={None: tree, **view.trees, **view.instead},
+            problems=(*snapshot.problems, *stale),
+            warnings=(*snapshot.warnings, *warnings),
         )
 
     def load_when_fetched(
@@ -105,11 +110,6 @@ class Sources:
     def tree(self, ref: str | None) -> Tree:
         """The fleet's folder at a ref of its repository, which has been fetched."""
         return self._view.tree(self._settings.repository, ref, self._settings.path)
-
-    def commits(self) -> Commits:
-        """The history of the fleet's own repository, once it has been loaded."""
-        assert self._commits
-        return self._commits
 
     @property
     def busy(self) -> bool:
@@ -133,6 +133,7 @@ class Sources:
         self.cache.prune(self._view.charts)
 
     def close(self) -> None:
+        self._past_sources.close()
         for source in list(self._sources.values()):
             _close(source)
 
@@ -170,12 +171,12 @@ class _View:
         self.readings: dict[str, Reading[Any]] = {}
         self.charts: set[str] = set()
         self.trees: dict[Branch, Tree] = {}
+        self.instead: dict[Branch, Tree] = {}
         self._sources = sources
-        self._instead: dict[Branch, Tree] = {}
         self._seen_charts = seen_charts
 
     def tree(self, url: str, ref: str | None, folder: str = "") -> Tree:
-        if not folder and (edited := self._instead.get((url, ref))):
+        if not folder and (edited := self.instead.get((url, ref))):
             return edited
         source = self._sources.repository(url)
         assert source.mirror
@@ -184,7 +185,7 @@ class _View:
         return tree
 
     def use(self, url: str, ref: str | None, tree: Tree) -> None:
-        self._instead[url, ref] = tree
+        self.instead[url, ref] = tree
 
     def chart(self, spec: ChartSpec | None, home: ProfileRepo) -> Chart:
         remote_chart = partial(self._remote_chart, home)

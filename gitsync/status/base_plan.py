@@ -1,6 +1,6 @@
 """`plan --base`: the same planner, with another commit standing in for the clusters."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gitsync.base.errors import Problem
@@ -18,7 +18,7 @@ from gitsync.rules.ledger import needed_later
 from gitsync.rules.needs import ReadValues
 from gitsync.rules.situation import Mode, Situation
 from gitsync.settings import Settings
-from gitsync.sources.git_history import Commits
+from gitsync.sources.past import Past
 from gitsync.status.forecast import Forecaster, ShowProgress, to_plan
 from gitsync.status.plan import Plan
 
@@ -33,7 +33,7 @@ _SECRETS = "SOPS values were replaced by stand-ins, and valuesFrom was left out.
 def plan_against_base(settings: Settings, workspace: Workspace, revision: str, progress: ShowProgress) -> Plan:
     head = workspace.head()
     base = workspace.base(revision, head)
-    fleet = ClustersAtBase(head, base, workspace.sources.commits)
+    fleet = ClustersAtBase(head, base, workspace.sources.past)
     reader = BaseCommitReader(fleet.installed, workspace.renderer)
     shard = [name for name, cluster in head.clusters.items() if settings.clusters.matches(cluster.all_labels)]
     inspector = Inspector(reader, fleet.observer, AnswerCache())
@@ -56,14 +56,14 @@ def plan_against_base(settings: Settings, workspace: Workspace, revision: str, p
 class ClustersAtBase:
     """Stands in for the clusters: each runs exactly what the base commit wants."""
 
-    def __init__(self, head: Snapshot, base: Snapshot, commits: Callable[[], Commits]) -> None:
+    def __init__(self, head: Snapshot, base: Snapshot, past: Past) -> None:
         self.names = {  # each cluster's name at the base commit
             name: cluster.previous_name if name not in base.clusters and cluster.previous_name else name
             for name, cluster in head.clusters.items()
         }
         self._base = base
         self._states = {name: self._state(name) for name in head.clusters}
-        self.observer = Observer(self, commits, Mode(forecast=True, offline=True))
+        self.observer = Observer(self, past, Mode(forecast=True, offline=True))
         self.observer.use(head)
 
     def situations(self, clusters: Iterable[str]) -> list[Situation]:
@@ -116,6 +116,8 @@ class ClustersAtBase:
             revision=1,
             marked=1,
             identity=was.identity,
+            commit=self._base.commit[:40],
+            other_commits=self._base.commits_of(was.branches),
         )
         if not was.input:
             return record

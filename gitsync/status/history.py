@@ -10,14 +10,13 @@ from gitsync.base import messages
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.base.text import printable, timestamp
 from gitsync.base.threads import side_by_side
-from gitsync.kube.client import Client
 from gitsync.kube.records import Records
 from gitsync.model.cluster_state import History, Record, RecordStatus
 from gitsync.model.manifests import Json, Rendered
 from gitsync.model.release_input import NO_CHART
 from gitsync.model.snapshot import Key
 from gitsync.objects import diff, parsing
-from gitsync.objects.hiding import masked_path
+from gitsync.release.public_values import PublicValues
 from gitsync.sources.blame import Blame
 from gitsync.sources.git_history import Commit
 from gitsync.status import terminal
@@ -43,7 +42,9 @@ class LoggedRevision:
         return not (self.record.by_gitsync or self.is_a_rollback)
 
 
-def read_log(key: Key, history: History, client: Client, records: Records, blame: Blame) -> list[LoggedRevision]:
+def read_log(
+    key: Key, history: History, records: Records, blame: Blame, values: PublicValues, *, show_live: bool = False
+) -> list[LoggedRevision]:
     """Newest first."""
 
     def payload_of(record: Record) -> Json:
@@ -53,25 +54,37 @@ def read_log(key: Key, history: History, client: Client, records: Records, blame
             return {}
 
     payloads = side_by_side(payload_of, history)
-    return list(_revisions(key, history, payloads, client, blame))[::-1]
+    renders = [parsing.of_release(payload, key.namespace, values.client.objects.is_namespaced) for payload in payloads]
+    revisions = list(_revisions(key, history, payloads, renders, blame))[::-1]
+    if show_live:
+        return revisions
+    for record, payload, rendered in zip(history, payloads, renders, strict=True):
+        values.note_kinds(rendered)
+        if payload and record.by_gitsync:
+            values.add_revision(key, record, rendered, payload.get("config") or {})
+    made_from = next((claim.input for claim in values.snapshot.claims(key) if claim.input), None)
+    looks_up = made_from and values.renderer.charts.looks_up(made_from)
+    if looks_up or any(one.record.has_secrets or one.by_hand for one in revisions):
+        values.may_hide_in_keys(made_from)
+    return [replace(one, changes=one.changes and list(map(values.public.shown, one.changes))) for one in revisions]
 
 
 def _revisions(
-    key: Key, history: History, payloads: list[Json], client: Client, blame: Blame
+    key: Key, history: History, payloads: list[Json], renders: list[Rendered], blame: Blame
 ) -> Iterator[LoggedRevision]:
     ran: Rendered | None = Rendered() if history and history[0].version == 1 else None  # the last that succeeded
-    previous, was_private = ran, False
+    previous = ran
     from_git: set[int] = set()  # the revisions that gitsync made, and the rollbacks that lead to one
-    for record, payload in zip(history, payloads, strict=True):
+    for record, payload, whole in zip(history, payloads, renders, strict=True):
         said = (payload.get("info") or {}).get("description", "")
         metadata = (payload.get("chart") or {}).get("metadata")
         rollback = re.match(r"Rollback (?:to (\d+)$)?", said)
         target = int(rollback[1]) if rollback and rollback[1] else None
         if target in from_git or (not target and record.by_gitsync):
             from_git.add(record.version)
-        # What was given by hand may hold anything, and a chart can encode a secret anyhow.
+        # What was given by hand may hold anything.
         is_private = record.has_secrets or record.version not in from_git
-        rendered = replace(parsing.of_release(payload, key.namespace, client.objects.is_namespaced), hooks={})
+        rendered = replace(whole, hooks={})
         before = previous if rollback else ran
         changes = diff.of_release(before, rendered, frozenset(before.kept)) if before and payload else None
         is_ours = record.commit and (record.by_gitsync or target)
@@ -82,21 +95,16 @@ def _revisions(
             target,
             messages.cause(said, is_private) if record.status is RecordStatus.FAILED else None,
             _blamed(key, record, history, blame) if is_ours else None,
-            list(map(_only_paths, changes)) if changes and (is_private or was_private) else changes,
+            changes,
         )
         previous = rendered if payload else None
-        ran, was_private = (previous, is_private) if record.succeeded else (ran, was_private or is_private)
+        ran = previous if record.succeeded else ran
 
 
 def _blamed(key: Key, record: Record, history: History, blame: Blame) -> Commit | None:
     """A rollback has the labels of the revision that it copies."""
     made_at = min(old.created for old in history if (old.commit, old.digest) == (record.commit, record.digest))
     return blame.of([key], record.commit or "", before=made_at + _CLOCKS_DIFFER).get(key)
-
-
-def _only_paths(change: diff.ObjectDiff) -> diff.ObjectDiff:
-    hidden = (replace(field.without_values(), path=masked_path(field.path)) for field in change.fields)
-    return replace(change, fields=tuple(dict.fromkeys(hidden)))
 
 
 def document(logs: Mapping[Key, list[LoggedRevision]], errors: Iterable[Problem] = ()) -> Json:

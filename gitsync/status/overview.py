@@ -19,7 +19,6 @@ from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 from gitsync.settings import Settings
 from gitsync.status import shared_rows
-from gitsync.status.plan import cluster_problems
 from gitsync.status.rows import LastLook, StatusRow, control_row, status_document, status_row
 
 _MOST_EVENTS = 500
@@ -78,7 +77,7 @@ class Overview:
                 status_document(None, [], engine.publisher.problems) | for_the_page | {"events": [], "allowDelete": []}
             )
         snapshot = view.snapshot
-        errors = [*view.problems, *cluster_problems(snapshot, view.troubles)]
+        errors = [*view.problems, *engine.clusters.problems(snapshot)]
         controls = (control_row(*pair) for pair in engine.clusters.controls(snapshot))
         document = status_document(snapshot, view.rows, errors, engine.clusters.warnings(snapshot), controls)
         approvals = list(map(approval_text, snapshot.fleet.allow_delete))

@@ -7,8 +7,7 @@ from typing import Any
 from gitsync.base.errors import Problem
 from gitsync.base.text import listing, timestamp
 from gitsync.model.approval_yaml import approval_json
-from gitsync.model.cluster_state import Trouble
-from gitsync.model.codes import Action, Code, Result, Verified
+from gitsync.model.codes import Action, Result, Verified
 from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key, Snapshot
 from gitsync.objects.diff import Field, ObjectDiff
@@ -95,14 +94,6 @@ def release_in(row: Mapping[str, Any]) -> str:
     return f"{row['namespace']}/{row['name']}"
 
 
-def cluster_problems(snapshot: Snapshot, troubles: Mapping[str, Trouble | None]) -> list[Problem]:
-    return [
-        snapshot.problem_of_cluster(name, trouble.reason)
-        for name, trouble in sorted(troubles.items())
-        if trouble and trouble.code in (Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER)
-    ]
-
-
 def _step(entry: Entry, verified: Verified | None) -> Json:
     step, until = entry.step, (entry.delayed_by or entry.step).until
     optional = {
@@ -132,7 +123,7 @@ def change_json(change: ObjectDiff) -> Json:
         "op": change.op,
         "kind": ref.kind,
         "namespace": ref.namespace or None,
-        "name": ref.name,
+        "name": ref.shown_name,
         "fields": [_field(field) for field in change.fields],
         **({"source": change.source} if change.source else {}),
         **({"rolls": True} if change.rolls else {}),

@@ -26,7 +26,6 @@ from gitsync.rules.facts import Health
 from gitsync.rules.situation import Mode, Situation
 from gitsync.settings import Settings
 from gitsync.status.forecast import Describe, Forecaster, KeyForecast, ShowProgress
-from gitsync.status.plan import cluster_problems
 
 
 class Survey:
@@ -40,12 +39,14 @@ class Survey:
         check_drift: frozenset[DriftMode],
         *,
         whole_way: bool = False,
+        show_live: bool = False,
     ) -> None:
         self.changed = threading.Event()  # set by the clusters' threads
         self.clusters = Clusters(settings.clusters, role, self._cluster_changed)
         mode = Mode(settings.pending_timeout, forecast=True, tries_all=whole_way, check_drift=check_drift)
-        self.observer = Observer(self.clusters, workspace.sources.commits, mode)
+        self.observer = Observer(self.clusters, workspace.sources.past, mode)
         self._whole_way = whole_way
+        self._show_live = show_live
         self._settings = settings
         self._workspace = workspace
         self._kubeconfig: Kubeconfig | None = None
@@ -97,8 +98,7 @@ class Survey:
 
     def problems(self, include: KeyFilter) -> list[Problem]:
         """The clusters that could not be read."""
-        troubles = {name: trouble for name, trouble in self.clusters.troubles().items() if include(Key(name, "", ""))}
-        return cluster_problems(self.snapshot, troubles)
+        return self.clusters.problems(self.snapshot, lambda name: include(Key(name, "", "")))
 
     def close(self) -> None:
         self.clusters.close()
@@ -127,7 +127,7 @@ class Survey:
 
     def _look_for(self, s: Situation) -> tuple[Inspector[ClusterReader], Describe]:
         inspector = self.clusters.connected[s.key.cluster].inspector(s, self._workspace.renderer, self.observer)
-        return inspector, Describer(inspector.reader, self._workspace.input_at).diffs
+        return inspector, Describer(inspector.reader, is_for_a_plan=True, show_live=self._show_live).diffs
 
     def _cluster_changed(self, cluster: str, release: ReleaseId | None) -> None:
         self.observer.changed(cluster, release)

@@ -23,6 +23,7 @@ from gitsync.engine.engine import Engine
 from gitsync.model.cluster_state import History
 from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key
+from gitsync.release.public_values import PublicValues
 from gitsync.status.history import change_lines, document, read_log
 from gitsync.status.overview import Overview
 from gitsync.status.replicas import Replicas
@@ -88,7 +89,9 @@ class Histories:
             self._places.release()
 
     def _read_afresh(self, key: Key, history: History, watch: ClusterWatch) -> Json:
-        revisions = read_log(key, history, watch.client, watch.fleet_state.records, self._engine().sources.blame)
+        engine = self._engine()
+        values = PublicValues(engine.observer.snapshot, engine.renderer, engine.sources.past, watch.client)
+        revisions = read_log(key, history, watch.fleet_state.records, engine.sources.blame, values)
         found = document({key: revisions})
         for revision in found["releases"][0]["revisions"]:
             revision["lines"] = change_lines(revision)

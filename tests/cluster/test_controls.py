@@ -5,6 +5,7 @@ import pytest
 from gitsync.kube.config import write_kubeconfig
 from gitsync.sandbox.controlplane import free_port
 from tests.support.cluster import REFUSED, VOLUMES, blocked_hook, config_map, hook, rule, volume
+from tests.support.gateway import gateway
 from tests.support.waiting import eventually
 
 WHY = ("--reason", "checkout is down")
@@ -55,6 +56,61 @@ def test_pause_of_a_cluster_covers_new_releases_and_uninstalls_and_one_release_c
         "install not-installed c",
         "hold paused old",
     ]
+
+
+@pytest.mark.parametrize(
+    "how", [{"previously": True}, {"takeOwnership": True}, {}], ids=["named", "takes", "same chart"]
+)
+def test_pause_covers_the_successor_of_a_renamed_release(fleet, dev, how):
+    fleet.sync_app(config_map("shared", a="1"))
+    fleet.control("pause", fleet.key(), *WHY)
+    how = how | ({"previously": f"{fleet.name}/app"} if "previously" in how else {})
+    fleet.profile(fleet.release("new", objects=[config_map("shared", a="2")], **how))
+    result = fleet.sync(expect=3)
+    assert result.steps == ["hold paused app", "wait paused new"] and f"gitsync resume {fleet.key()}" in result.out
+    assert (dev.holder("shared"), dev.get("shared")["data"]) == ("app", {"a": "1"})
+    fleet.control("resume", fleet.key())
+    fleet.sync()
+    assert (dev.holder("shared"), dev.history()) == ("new", [])
+
+
+def test_pause_for_a_time_does_not_shorten_one_that_stands(fleet, dev):
+    fleet.sync_app()
+    fleet.control("pause", fleet.key(), *WHY)
+    fleet.control("pause", fleet.key(), "--for=1m", "--reason=a short look")
+    fleet.conditions.clock_ahead = 120
+    assert "checkout is down" in fleet.sync_app(greeting="new", expect=3).step["reason"]
+    fleet.control("resume", fleet.key())
+    assert dev.controls() == []
+
+
+@pytest.mark.parametrize("data", [{"pause.later": '{"kind":"freeze"}'}, {"version": "2"}], ids=["entry", "format"])
+def test_control_that_cannot_be_read_may_be_a_pause(fleet, dev, data):
+    fleet.sync_app()
+    controls = {"metadata": {"name": f"gitsync-{fleet.name}.controls"}, "data": {"version": "1"} | data}
+    dev.api.request("POST", dev.path("configmaps", namespace="kube-system"), controls)
+    step = fleet.sync_app(greeting="new", expect=1).step
+    assert (step["action"], step["code"]) == ("wait", "controls-unreadable") and "upgrade this" in step["reason"]
+
+
+def test_daemon_that_loses_the_right_to_read_a_pause_waits_and_names_the_right(fleet, dev):
+    def forbidding(request):
+        return (403, {}, {"message": "forbidden"}) if forbids and ".controls" in request.path else None
+
+    fleet.sync_app()
+    fleet.control("pause", fleet.key(), *WHY)
+    fleet.profile(fleet.release(greeting="new"))
+    commit, forbids = fleet.push(), True
+    with gateway(fleet.folder, dev.plane, forbidding) as server:
+        fleet.connect("dev", server.context)
+        fleet.conditions.shorten_the_lease()
+        daemon = fleet.daemon()
+        daemon.settles(commit, {"dev/app": "controls-unreadable"})
+        assert "grant get on it" in daemon.status()["releases"][0]["reason"]
+        forbids = False
+        daemon.settles(commit, {"dev/app": "paused"})
+        daemon.stop()
+    assert dev.history() == ["deployed"]
 
 
 def test_pause_for_a_time_ends_by_itself(fleet, dev):

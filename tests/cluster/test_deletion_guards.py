@@ -22,8 +22,8 @@ def test_no_broken_commit_deletes_anything(fleet, dev):
             None,
             lambda: [fleet.profile(), fleet.settings(include=[{"git": fleet.url, "path": "no"}], uninstallDelay="0s")],
         ),
-        ("no-profiles", lambda: fleet.remove("profiles")),
-        ("stray-file", lambda: fleet.write("profiles/base.yaml", "")),
+        ("implied-removal", lambda: fleet.git("mv", "profiles", "profile")),
+        ("implied-removal", lambda: fleet.write("profiles/base.yaml", "")),
     ]
     for hold, breakage in breakages:
         fleet.git("reset", "--hard", good)

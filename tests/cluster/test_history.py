@@ -1,6 +1,8 @@
 """An older commit, or another fleet of the same name, deletes nothing that a newer one made."""
 
-from tests.support.cluster import VOLUMES, volume
+import pytest
+
+from tests.support.cluster import VOLUMES, config_map, volume
 
 
 def with_an_old_ref(fleet):
@@ -26,7 +28,7 @@ def test_older_commit_upgrades_but_deletes_nothing_whatever_it_approves(fleet, d
     assert fleet.sync().steps == ["uninstall not-wanted db"]
 
 
-def test_daemon_holds_after_a_reset_and_goes_on_at_the_next_commit(fleet, dev):
+def test_daemon_holds_after_a_reset_until_a_person_accepts_the_new_history(fleet, dev):
     fleet.profile(fleet.release())
     first = fleet.push()
     fleet.profile(fleet.release(), fleet.release("db"))
@@ -36,7 +38,9 @@ def test_daemon_holds_after_a_reset_and_goes_on_at_the_next_commit(fleet, dev):
     fleet.git("reset", "--hard", first)
     fleet.git("push", "--force", fleet.url, "HEAD:main")
     daemon.settles(first, {"dev/db": "older-commit"})
-    daemon.settles(fleet.push())
+    daemon.settles(rewritten := fleet.push("rewritten"), {"dev/db": "implied-removal"})
+    fleet.control("promote", fleet.key("db"))
+    daemon.settles(rewritten)
     assert dev.history("db") == []
 
 
@@ -52,12 +56,43 @@ def test_standby_that_follows_an_older_ref_changes_nothing(fleet, dev):
     assert (dev.greeting(), dev.history(), dev.history("db")) == ("new", ["deployed"], ["deployed"])
 
 
-def test_commit_of_unknown_ancestry_warns_on_each_deletion(fleet, dev):
+def test_squashed_history_deletes_nothing_until_its_approval_is_pasted(fleet, dev):
     fleet.profile(fleet.release("a"), fleet.release("b"))
     fleet.sync()
     fleet.git("checkout", "--orphan", "squashed")
     fleet.profile()
+    held = fleet.sync(expect=3)
+    assert held.steps == ["hold implied-removal a", "hold implied-removal b"]
+    fleet.approve(held)
     assert fleet.sync().warnings.count("is not known to follow") == 2
+
+
+@pytest.mark.parametrize("depth", [[], ["--depth=1"]], ids=["whole", "shallow"])
+def test_clone_that_is_a_week_old_deletes_nothing_newer(fleet, dev, depth):
+    fleet.sync_app()
+    fleet.git("clone", *depth, f"file://{fleet.url}", stale := str(fleet.folder / "stale"))
+    fleet.profile(fleet.release(objects=[config_map("new")]), fleet.release("db"))
+    fleet.sync()
+    result = fleet.gitsync("sync", "--repo", stale, "-o", "json", expect=3)
+    assert result.steps == ["hold implied-removal app", "hold implied-removal db"]
+    assert "is not known to follow" in result.json["steps"][1]["reason"] and dev.uid("new") and dev.uid("db")
+
+
+def test_reset_of_an_includes_branch_deletes_nothing(fleet, dev):
+    team = fleet.other_repo()
+    fleet.settings(include=[{"git": team.url}], uninstallDelay="0s")
+    fleet.profile(fleet.release(), name="web", repo=team)
+    first = team.push()
+    fleet.profile(fleet.release(objects=[config_map("new")]), fleet.release("db"), name="web", repo=team)
+    team.push()
+    fleet.sync()
+    team.git("reset", "--hard", first)
+    team.git("push", "--force", team.url, "HEAD:main")
+    for cache in ({}, {"GITSYNC_CACHE_DIR": str(fleet.folder / "empty")}):
+        held = fleet.sync(expect=3, **cache)
+        assert [step["action"] for step in held.json["steps"]] == ["hold", "hold"] and team.url in held.out
+    fleet.approve(held)
+    assert fleet.sync().steps == ["upgrade values-changed app", "uninstall not-wanted db"]
 
 
 def test_two_fleets_from_init_leave_each_other_alone(fleet, dev):

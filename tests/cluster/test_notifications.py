@@ -77,7 +77,7 @@ def test_message_that_is_never_taken_is_given_up(fleet, dev, chat, start):
 
 
 def test_hold_drift_and_ill_health_are_told_and_so_is_their_end(fleet, dev, chat, start):
-    others = fleet.release("drifts", values={"image": "web"}), fleet.release("ill", wait=False)
+    others = fleet.release("drifts", values={"image": "web"}), fleet.release("ill", values={"image": "web"}, wait=False)
     fleet.profile(fleet.release(objects=[volume()], wait=False), *others)
     fleet.sync()
     dev.patch("data", {"status": {"phase": "Bound"}}, VOLUMES)

@@ -100,5 +100,6 @@ def test_live_render_has_lookup_and_changes_nothing(fleet, dev):
         f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: zone}}\ndata:\n  zone: {found}",
     )
     fleet.profile(fleet.release())
-    assert [fleet.render(*flags)["ConfigMap/zone"]["data"]["zone"] for flags in ([], ["--live"])] == ["unknown", "z1"]
+    zones = [fleet.render(*flags)["ConfigMap/zone"]["data"]["zone"] for flags in ([], ["--live"], ["--show-live"])]
+    assert zones == ["unknown", "(hidden)", "z1"]
     assert dev.history() == []

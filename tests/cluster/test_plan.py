@@ -55,7 +55,7 @@ metadata: {name: check-{{ randAlpha 12 | lower }}, annotations: {helm.sh/hook: t
     fleet.profile(fleet.release(greeting="one"))
     fleet.sync()
     fleet.profile(fleet.release(greeting="two", test=True))
-    _, more, hook = fleet.plan().step["changes"]
+    _, more, hook = fleet.plan("--show-live").step["changes"]
     assert (hook["name"], hook["fields"][0]["volatile"]) == ("check-*", True)
     assert more["fields"] == [
         {"path": "data.upgrade", "before": "false", "after": "true"},

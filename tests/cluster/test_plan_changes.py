@@ -29,9 +29,9 @@ def test_edits_that_an_upgrade_resets_are_fields_of_its_change(fleet, dev):
     dev.patch("settings", {"data": {"a": "2", "added": "by hand"}})
     objects[1] = config_map("settings", a="2", b="2")
     fleet.profile(fleet.release(objects=objects, wait=False))
-    step = fleet.plan().step
+    step = fleet.plan("--show-live").step
     assert "spec.replicas: 4 -> 1 (resets an edit in the cluster)" in fleet.gitsync("plan").out
-    assert fleet.sync().step["changes"] == step["changes"]
+    assert fleet.sync("--show-live").step["changes"] == step["changes"]
     assert fields(step) == {
         ("settings", "data.b"): {"before": "1", "after": "2"},
         ("web", "rules"): {"before": role("pods", "secrets")["rules"], "after": role("pods")["rules"], "reset": True},
@@ -46,7 +46,7 @@ def test_object_that_is_taken_over_is_an_update_with_its_fields(fleet, dev):
     step = fleet.plan().step
     assert ([change["op"] for change in step["changes"]], step["verified"]) == (["update"], "server")
     assert fleet.sync().step["changes"] == step["changes"]
-    assert fields(step) == {("app", "data.greeting"): {"before": "by hand", "after": "from Git"}}
+    assert fields(step) == {("app", "data.greeting"): {"before": None, "after": "from Git", "beforeHidden": True}}
 
 
 def test_fix_that_also_drops_keep_shows_the_rollback_and_the_upgrade(fleet, dev):
@@ -106,7 +106,8 @@ def test_image_is_shown_beside_a_secret_and_the_secret_is_not(fleet, dev, encryp
     assert PASSWORD not in views(fleet) + views(fleet, "--base", "HEAD")
 
     fleet.remove(".git")  # without the commit that runs, nobody can tell what was secret in it
-    assert fields(fleet.plan().step)["web", IMAGE] == {"before": None, "after": "web:2", "beforeHidden": True}
+    assert fields(fleet.plan().step)["web", IMAGE] == {"before": "web:1", "after": "web:2"}
+    assert PASSWORD not in views(fleet)
 
 
 def test_secret_that_is_the_key_of_a_list_or_a_mapping_is_hidden(fleet, dev, encrypt):
@@ -138,7 +139,11 @@ def test_adoption_hides_the_text_of_the_old_releases_own_values(fleet, dev):
     dev.helm("install", "app", chart, f"--values={values}", f"--set=greeting={url}", "--set=size=3")
     fleet.profile(fleet.release(valuesFiles=["values.json"]))
     step = fleet.plan().step
-    assert step["code"] == "adopt" and fields(step)["plain", "data.size"] == {"before": "3", "after": "1"}
+    assert step["code"] == "adopt" and fields(step)["plain", "data.size"] == {
+        "before": None,
+        "after": "1",
+        "beforeHidden": True,
+    }
     shown = views(fleet) + fleet.sync().out
     assert PASSWORD not in shown and base64.b64encode(url.encode()).decode() not in shown
 
@@ -167,3 +172,21 @@ def test_object_that_an_upgrade_takes_back_is_a_change(fleet, dev):
     moved = fields(fleet.plan().step)["shared", 'metadata.annotations["meta.helm.sh/release-name"]']
     fleet.sync()
     assert (moved["before"], moved["after"], dev.holder("shared")) == ("other", "app", "app")
+
+
+def test_takeover_shows_only_the_path_of_a_live_password_unless_asked(fleet, dev):
+    def web(value, **container):
+        return deployment("web", {"env": [{"name": "PASSWORD", "value": value}]} | container, replicas=0)
+
+    dev.create("deployments", "web", spec=web(PASSWORD)["spec"] | {"replicas": 2})
+    dev.create("secrets", "login", stringData={"password": f"secret-{PASSWORD}"})
+    objects = [web("from Git", image="web:2"), secret("login", password="from Git")]
+    fleet.profile(fleet.release(objects=objects, takeOwnership=True, wait=False))
+    found, path = fields(fleet.plan().step), IMAGE.replace("image", "env[name=PASSWORD].value")
+    assert found["web", path] == {"before": None, "after": "from Git", "beforeHidden": True}
+    assert [found["web", shown]["before"] for shown in (IMAGE, "spec.replicas")] == ["web", 2]
+    shown = views(fleet, "--show-live")
+    assert PASSWORD in shown and f"secret-{PASSWORD}" not in shown
+    assert base64.b64encode(f"secret-{PASSWORD}".encode()).decode() not in shown
+    hidden, result = views(fleet), fleet.sync()
+    assert PASSWORD not in hidden + result.out + result.err

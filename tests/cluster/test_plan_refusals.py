@@ -253,6 +253,7 @@ def test_error_that_only_the_real_render_meets_is_never_swallowed(fleet, dev):
     assert "a migration is in progress" in fleet.plan(expect=1).step["reason"]
     fleet.write("charts/app/crds/widget.yaml", crd(fleet.group))
     assert "a migration is in progress" in fleet.plan(expect=1).step["reason"]
+    assert "a migration is in progress" in fleet.sync(expect=1).step["reason"]
 
 
 def test_chart_that_insists_on_its_own_crds_is_rendered_with_lookup(fleet, dev):

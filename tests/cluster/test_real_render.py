@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.cluster import CRDS, VOLUMES, annotated, config_map, crd, hook, volume, widget
+from tests.support.cluster import CRDS, VOLUMES, config_map, crd, hook, volume, widget
 
 UNLESS_IT_EXISTS = f"""{{{{- if not (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "data") }}}}
 {json.dumps(volume())}
@@ -82,9 +82,8 @@ BARE_ITEM = {name: value for name, value in volume().items() if name not in ("ap
         ([volume()], [hook(volume(), "pre-upgarde")]),  # helm drops a document with an unknown event
         ([volume()], [hook(volume(), "post-install")]),  # a hook is not in the manifest
         ([hook(volume(), "pre-install, Pre-Upgrade")], [hook(volume(), "pre-install, Pre-Upgrade"), config_map("x")]),
-        ([annotated(volume(), {"helm.sh/resource-policy": "Keep"})], []),  # an upgrade wants this very word
     ],
-    ids=["typed list", "unknown event", "becomes a hook", "spelling of events", "spelling of keep"],
+    ids=["typed list", "unknown event", "becomes a hook", "spelling of events"],
 )
 def test_volume_is_held_however_the_chart_writes_it(fleet, dev, before, after):
     fleet.profile(fleet.release(objects=before, wait=False))

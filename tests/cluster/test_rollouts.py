@@ -172,3 +172,16 @@ def test_soak_of_an_uninstall_counts_from_its_end(fleet, three):
     canary.finish_hook()
     daemon.says("uninstall done")
     assert json.loads(canary.ledger()[f"{fleet.name}.app"])["goneAt"] > still_there
+
+
+def test_typo_in_a_wave_does_not_let_production_past_its_approval(fleet, two):
+    def with_last_wave(selector):
+        fleet.profile(fleet.release(), rollout=[{"selector": "env=staging"}, {"selector": selector, "approve": True}])
+
+    fleet.push()
+    with_last_wave("env=prd")
+    for result in (fleet.plan("--base", "HEAD", expect=3), fleet.plan(expect=3), fleet.sync(expect=3)):
+        (step,) = (step for step in result.json["steps"] if step["cluster"] == "prod")
+        assert (step["action"], step["code"]) == ("hold", "unmatched-wave") and "env=prd" in step["reason"]
+    with_last_wave("env=prod")
+    assert fleet.sync(expect=3).step["code"] == "approval" and two[1].history() == []

@@ -106,9 +106,9 @@ def test_broken_file_and_hold_fail_their_commits_and_an_uninstall_is_green_once_
         daemon.until(lambda mended=mended: forge.states(mended) == ["success"])
         assert forge.states(broken) == ["failure"]
 
-    fleet.remove("profiles")
+    fleet.git("mv", "profiles", "profile")
     removal = fleet.push()
-    daemon.until(lambda: "is held (no-profiles)" in forge.last(removal))
+    daemon.until(lambda: "is held (implied-removal)" in forge.last(removal))
     fleet.settings(allowDelete=[fleet.key()])
     fleet.push()
     daemon.until(dev.held_hook)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import stored
-from tests.support.cluster import REFUSED
+from tests.support.cluster import REFUSED, VOLUMES, volume
 from tests.support.stored import FLEET_NAME, FLEET_URL, SYNC
 
 _OF_BOTH = {
@@ -146,3 +146,30 @@ def test_client_side_release_is_upgraded_and_rolled_back_with_no_new_pods(fleet,
         assert list(dev.get("local")["data"]) == ["drops"]
         assert dev.get("local", "deployments")["spec"]["template"] == pods
     assert dev.history("local") == ["superseded", "superseded", "failed", "deployed"]
+
+
+@pytest.mark.parametrize("commit", ["2ea120b"])
+def test_what_a_released_version_has_installed_is_protected_with_no_run_of_helm(fleet, clusters):
+    def plan():
+        return stored.unsettled_in(fleet.plan(expect=None).json)
+
+    dev = clusters["dev"]
+    fleet.git("mv", "profiles/sources.yaml", "sources.yaml")
+    fleet.push()
+    fleet.helm_calls()
+    synced = stored.unsettled_in(fleet.gitsync(*SYNC, "-o", "json", expect=None).json)
+    assert {synced[f"dev/{name}"] for name in ("local", "git", "repo", "oci", "sops", "from")} == {"implied-removal"}
+    assert [call for call in fleet.helm_writes() if not call.startswith(("repo", "pull"))] == []
+
+    fleet.git("revert", "--no-commit", "HEAD")
+    fleet.cluster("dev", labels={})
+    assert plan()["dev/tenants"] == plan()["dev/plain"] == "implied-removal"
+
+    fleet.cluster("dev", labels={"env": "dev"})
+    fleet.remove("profiles/sources.yaml")
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "git", "uid": dev.uid("git")}
+    dev.api.request("POST", dev.path(VOLUMES), volume() | {"metadata": {"name": "own", "ownerReferences": [owner]}})
+    fleet.settings(
+        **json.loads((fleet.work / "fleet.yaml").read_text()) | {"uninstallDelay": "0s", "maxUninstalls": 99}
+    )
+    assert (plan()["dev/git"], plan()["dev/sops"]) == ("protected-objects", "not-wanted")

@@ -39,7 +39,7 @@ def test_release_lives_and_goes_with_only_a_role_in_its_namespace(fleet, dev, sh
     assert (fleet.plan().step["verified"], fleet.sync().steps) == ("server", ["install not-installed app"])
     assert own.greeting() == "hunter2" and fleet.sync().steps == []
 
-    shop.push(shop.release(greeting="two", drift="correct"))
+    shop.push(shop.release(greeting="two", values={"image": "web"}, drift="correct"))
     assert fleet.sync().steps == ["upgrade values-changed app"]
     own.patch("app", {"data": {"greeting": "by hand"}})
     assert (fleet.sync().steps, own.greeting()) == (["repair drift app"], "two")
@@ -107,6 +107,7 @@ def test_uninstall_is_done_as_the_tenant_when_git_no_longer_names_it(fleet, dev,
         shop.push()
     else:
         fleet.settings()
+        fleet.settings(allowDelete=[fleet.plan(expect=3).step["allowDelete"]])
     if "ledger" in lost:
         dev.delete(f"gitsync-{fleet.name}", namespace="kube-system")
     assert refused_as_the_tenant(fleet.plan(expect=1), shop) and refused_as_the_tenant(fleet.sync(expect=1), shop)
@@ -148,7 +149,7 @@ def test_team_comes_and_goes_in_one_push_with_the_rights_that_the_platform_gives
     assert fleet.sync().steps == ["install not-installed access", "install not-installed app"]
 
     fleet.profile()
-    fleet.settings()
+    fleet.settings(allowDelete=[f"*/{shop.namespace}/app"])
     assert "may need" in fleet.plan().out
     assert fleet.sync().steps == ["uninstall not-wanted access", "uninstall not-wanted app"] and not own.uid()
 
@@ -286,7 +287,7 @@ def test_daemon_and_a_teams_own_plan_work_as_the_tenant(fleet, dev, shop):
     own.patch("app", {"data": {"greeting": "by hand"}})
     daemon.says("has drifted")
 
-    fleet.profile(shop.release(greeting="two"), name="web", repo=shop.repo)
+    fleet.profile(shop.release(greeting="two", values={"image": "web"}), name="web", repo=shop.repo)
     step = fleet.plan(f"--include={shop.repo.url}={shop.repo.work}").step
     assert (step["action"], step["verified"], own.greeting()) == ("upgrade", "server", "by hand")
 

@@ -1,5 +1,7 @@
 """`gitsync import helmfile`, through the real helmfile."""
 
+import shutil
+
 import pytest
 
 from tests.support.old_tools import left
@@ -90,10 +92,34 @@ def test_helmfile_that_cannot_be_evaluated_gets_a_clear_error(old, text, cluster
     assert not old.out.exists()
 
 
-def test_secret_from_a_variable_is_not_written_and_any_other_variable_is_named(fleet, old):
-    values = """values: [{greeting: '{{ requiredEnv "API_TOKEN" }}', echo: '{{ env "REGION" }}'}]"""
-    helmfile(old, release(fleet, [values]))
-    fleet.env["API_TOKEN"] = "correct-horse"
+@pytest.mark.parametrize(
+    "source",
+    [
+        'requiredEnv "DB"',
+        'env "DB" | default "none"',
+        'env (printf "%s%s" "D" "B")',
+        'requiredEnv "DB" | b64enc',
+        'exec "sh" (list "-c" "touch ran; echo correct-horse") | trim',
+        '"stdin" | exec "echo" (list "correct-horse")',
+        'envExec (dict "A" "b") "printenv" (list "DB")',
+        '(exec "echo" (list "{a: correct-horse}") | fromYaml) | toJson | b64enc',
+    ],
+)
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_what_comes_from_a_variable_or_a_command_is_left(fleet, old, source, in_a_file):
+    values = f"{{greeting: '{{{{ {source} }}}}'}}"
+    old.write("values.yaml.gotmpl", values)
+    helmfile(old, release(fleet, [f"values: [{'values.yaml.gotmpl' if in_a_file else values}]"]))
+    fleet.env["DB"] = "correct-horse"
     result = old.imported(*DEV, expect=3)
-    assert "greeting is made from" in left(result) and "$REGION is written as it is here and now" in result.warnings
-    assert "correct-horse" not in "".join(old.written().values()) + result.out
+    assert "greeting is made from" in left(result) and old.releases()["app"]["suspend"]
+    written = "".join(old.written().values()) + result.out
+    assert "correct-horse" not in written and "Y29ycmVjdC1ob3Jz" not in written and not list(old.work.glob("ran"))
+
+
+def test_variable_that_is_named_on_the_command_line_is_written(fleet, old):
+    helmfile(old, release(fleet, ["""values: [{greeting: '{{ requiredEnv "REGION" }}'}]"""]))
+    assert "give it with --var REGION=VALUE" in old.imported(*DEV, expect=3).warnings
+    shutil.rmtree(old.out)
+    old.moved_in(*DEV, "--var", "REGION=europe")
+    assert fleet.render()["ConfigMap/app"]["data"]["greeting"] == "europe"

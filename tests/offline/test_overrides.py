@@ -68,7 +68,7 @@ def test_release_that_its_own_selector_just_misses_is_held(fleet):
     fleet.profile(fleet.release(selector="gpu=true"))
     fleet.push()
     fleet.profile(fleet.release(selector="gpu=ture"))
-    assert fleet.plan("--base", "HEAD", expect=3).steps == ["hold unmatched-cluster app"]
+    assert fleet.plan("--base", "HEAD", expect=3).steps == ["hold implied-removal app"]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,7 @@
 
 import pytest
 
-from gitsync.model import selectors
-from gitsync.model.selectors import Selector
+from tests.support.cluster import service
 
 
 def test_aliased_dependency_outside_its_range_is_an_error_and_not_a_deletion(fleet):
@@ -54,49 +53,9 @@ def test_optional_path_warns_only_if_no_cluster_has_it(fleet):
     assert fleet.validate().warnings == ""
 
 
-@pytest.mark.parametrize(
-    ("selector", "label", "is_a_typo"),
-    [
-        ("env=prod", "env=prd", True),
-        ("env=dve", "env=dev", True),
-        ("env in (staging, prod)", "env=Prod", True),
-        ("region=eu", "regoin=eu", True),
-        ("env=prod", "env=staging", False),
-        ("env=prod", "env=preprod", False),
-        ("region=eu-west", "region=us-west", False),
-        ("zone=west-1", "zone=west-12", False),
-        ("env=prod,gpu", "env=prd", False),
-        ("env!=prod", "env=prod", False),
-    ],
-)
-def test_label_that_nearly_matches(selector, label, is_a_typo):
-    assert selectors.near_miss(Selector.parse(selector), dict([label.split("=")])) == (label if is_a_typo else None)
-
-
-def mistyped_beside_a_profile_for_all(fleet):
-    fleet.cluster(labels={"env": "dve"})
-    fleet.profile(name="everywhere")
-
-
-@pytest.mark.parametrize(
-    ("code", "said", "slip"),
-    [
-        ("unmatched-cluster", "matches no profile", lambda fleet: fleet.cluster(labels={"env": "dve"})),
-        ("stray-file", "base.yaml.bak", lambda fleet: fleet.git("mv", "profiles/base.yaml", "profiles/base.yaml.bak")),
-        ("stray-file", "base.yaml is empty", lambda fleet: fleet.write("profiles/base.yaml", "")),
-        ("unmatched-cluster", "the cluster has env=dve", mistyped_beside_a_profile_for_all),
-    ],
-    ids=["label", "ending", "emptied", "label, with a profile for all"],
-)
-def test_slip_that_would_uninstall(fleet, code, said, slip):
-    fleet.cluster(labels={"env": "dev"})
-    fleet.profile(fleet.release(), selector="env=dev")
-    fleet.profile(name="other", selector="env=prod")
-    fleet.write("profiles/README.md", "No profile.")
+def test_spec_that_is_no_mapping_is_an_error_with_its_object(fleet):
+    fleet.cluster()
+    fleet.profile(fleet.release(objects=[web := service("web", "80/TCP")]))
     fleet.commit()
-    slip(fleet)
-    result = fleet.plan("--base", "HEAD", expect=3)
-    assert result.steps == [f"hold {code} app"]
-    assert said in result.warnings and "README" not in result.warnings
-    fleet.settings(allowDelete=[result.step["allowDelete"]])
-    assert fleet.plan("--base", "HEAD").steps == ["uninstall not-wanted app"]
+    fleet.profile(fleet.release(objects=[web | {"spec": web["spec"]["ports"]}]))
+    assert "the spec of Service/web is no mapping" in fleet.plan("--base", "HEAD", expect=1).step["reason"]

@@ -151,3 +151,44 @@ def test_team_checks_its_uncommitted_change_whatever_state_other_teams_are_in(fl
     assert "kube-system" in fleet.gitsync("validate", include, expect=1).out
     assert shop.repo.url in fleet.gitsync("validate", f"--include=/typo.git={shop.repo.work}", expect=2).err
     assert "URL=DIR" in fleet.gitsync("validate", f"--include={shop.repo.url}", expect=2).err
+
+
+@pytest.mark.parametrize("keyword", ["$ref", "$schema", "$dynamicRef"])
+@pytest.mark.parametrize("where", ["values.schema.json", "charts/inner/values.schema.json"])
+@pytest.mark.parametrize("scheme", ["file", "http"])
+def test_schema_that_refers_to_a_file_or_an_address_is_an_error_and_nothing_is_read(
+    fleet, shop, keyword, where, scheme
+):
+    (fleet.folder / "private.json").write_text('{"const": "correct-horse"}')
+    shop.repo.write("charts/app/charts/inner/Chart.yaml", {"apiVersion": "v2", "name": "inner", "version": "1.0.0"})
+    with servers.web(fleet.folder) as server:
+        address = f"{server.url if scheme == 'http' else fleet.folder.as_uri()}/private.json"
+        shop.repo.write(f"charts/app/{where}", {keyword: address})
+        shop.push(shop.release())
+        result = fleet.validate(expect=1)
+        assert "may refer only to its own parts" in result.errors and "correct-horse" not in result.out
+        assert server.requests == []
+
+
+def test_schema_may_refer_to_its_own_parts(fleet, shop):
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"number": {"type": "number"}}}
+    shop.repo.write(
+        "charts/app/values.schema.json", schema | {"properties": {"greeting": {"$ref": "#/definitions/number"}}}
+    )
+    shop.push(shop.release())
+    assert "want number" in fleet.validate(expect=1).errors
+
+
+def test_pattern_that_would_backtrack_for_ever_is_answered(fleet, shop):
+    patch = {"target": {"name": "(a+)+$"}, "patch": "[{op: add, path: /data, value: {patched: 'yes'}}]"}
+    shop.push(shop.release(objects=[config_map("a" * 60 + "-b"), config_map("aaa")], patches=[patch]))
+    assert fleet.gitsync("render", f"prod/{shop.namespace}/app").out.count("patched") == 1
+
+
+@pytest.mark.parametrize("path", ["bomb.yaml", "charts/app/templates/bomb.yaml", "charts/app/values.yaml"])
+def test_aliases_that_expand_past_the_limit_are_refused(fleet, shop, path):
+    levels = [f"  l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]" for n in range(12)]
+    head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: bomb}\nbomb:\n  l0: &l0 x"
+    shop.repo.write(path, "\n".join([head, *levels]))
+    shop.push(shop.plain(path) if path == "bomb.yaml" else shop.release())
+    assert "alias" in fleet.validate(expect=1).errors

@@ -1,60 +1,10 @@
 """Judges each write and deletion in the world of objects. It reads the commits as written, and shares no rule."""
 
-from gitsync.model.manifests import Ref
-from tests.support.cluster import config_map, crd, hook, namespace, secret, stateful_set, volume, widget
+from tests.pure.object_parts import CRD, WIDGET, contents_of, full_name, going_with, is_protected, refs_of
+from tests.pure.object_world import ROOT
 
-GROUP = "example.com"
 RELEASES = ("n/a", "n/b", "m/a", "m/c")
 BY_HAND = "m/by-hand"
-
-
-def _in(home, obj):
-    return obj | {"metadata": obj["metadata"] | {"namespace": home}}
-
-
-def _only_v2(definition):
-    return definition | {
-        "spec": definition["spec"] | {"versions": [definition["spec"]["versions"][0] | {"name": "v2"}]}
-    }
-
-
-# What a release can be made of.
-PARTS = {
-    "map": _in("n", config_map("shared")),
-    "map of another apiVersion": _in("n", config_map("shared")) | {"apiVersion": "v2"},
-    "hook named like the map": hook(_in("n", config_map("shared")), "pre-install,pre-upgrade"),
-    "delete hook": hook(_in("n", config_map("wipe")), "pre-delete"),
-    "volume": _in("n", volume()),
-    "stateful set": _in("n", stateful_set("db")),
-    "encrypted secret": _in("n", secret("db", password="ENC[AES256_GCM,data:eA==,type:str]")),
-    "namespace": namespace("m"),
-    "map in the namespace": _in("m", config_map("inner")),
-    "crd": crd(GROUP, colour={"type": "string"}),
-    "crd without colour": crd(GROUP),
-    "crd without v1": _only_v2(crd(GROUP, colour={"type": "string"})),
-    "crd in crds/": crd(GROUP, colour={"type": "string"}, shape={"type": "string"}),
-    "widget": _in("n", widget(GROUP, colour="red")),
-}
-
-
-def ref_of(obj):
-    metadata = obj["metadata"]
-    return Ref(obj["apiVersion"].rpartition("/")[0], obj["kind"], metadata.get("namespace", ""), metadata["name"])
-
-
-CRD, WIDGET = ref_of(PARTS["crd"]), ref_of(PARTS["widget"])
-PRECIOUS = [str(ref_of(PARTS[part])) for part in ("volume", "namespace", "crd", "stateful set", "widget")]
-
-
-def refs_of(parts):
-    """The objects of a manifest, which hooks and crds/ are no part of."""
-    return {ref_of(PARTS[part]) for part in parts if "hook" not in part and "crds/" not in part}
-
-
-def contents_of(ref, among):
-    if ref.kind == "Namespace":
-        return [other for other in among if other.namespace == ref.name]
-    return [other for other in among if ref == CRD and other == WIDGET]
 
 
 def holder_of(obj):
@@ -74,10 +24,19 @@ class ObjectOracle:
     def __init__(self, world):
         self.world = world
         self.made_by = {}  # for each object: the release and revision that created it
+        self.commits = {}  # each one's parent and content
         self.newest = None  # of the commits that the cluster has got
 
+    @property
+    def head(self):
+        return self.world.heads[ROOT]
+
+    @property
+    def content(self):
+        return self.commits[self.head][1]
+
     def wanted(self, commit=None):
-        content = self.world.commits[commit or self.world.head][1]
+        content = self.commits[commit or self.head][1]
         return {} if content["slip"] else content["releases"]
 
     def installed(self):
@@ -91,23 +50,21 @@ class ObjectOracle:
         return refs_of(release.running["parts"]) if release else set()
 
     def is_older(self):
-        return self.newest is not None and self.world.head in self.world.ancestors(self.newest)
+        return self.newest is not None and self.head in self.world.repos[ROOT].ancestors(self.newest)
 
-    def is_protected(self, ref):
-        content = self.world.content
-        kinds = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition", "StatefulSet", *content["protect"]}
-        return ref.kind in kinds
+    def protected_among(self, *refs):
+        return [ref for ref in refs if is_protected(ref, self.world.objects, self.content["protect"])]
 
     def decided(self, step):
         if not self.is_older():
-            self.newest = self.world.head
+            self.newest = self.head
         if step.acts:
             assert not (self.world.lease.stood_by and self.is_older()), "a standby applied an older commit"
         if step.action == "uninstall":
             self.check_uninstall(step, name_of(step.key))
 
     def check_uninstall(self, step, name):
-        content, release = self.world.content, self.installed()[name]
+        content, release = self.content, self.installed()[name]
         assert name not in self.wanted(), "uninstalled a wanted release"
         assert not self.is_older(), "an older commit uninstalled"
         for new, spec in self.wanted().items():
@@ -122,15 +79,15 @@ class ObjectOracle:
             if passed and spec.get("previously") == name and "delete hook" in release.running["parts"]:
                 assert step.no_hooks, "ran a delete hook on its successor's objects"
         if not content["approved"]:
-            assert content["slip"] != "label", "a wrong label emptied the cluster"
+            assert content["slip"] != "label" or name not in content["releases"], "a lost label uninstalled"
             assert content["slip"] != "typo" or name not in content["releases"], "a mistyped label uninstalled"
-            assert content["slip"] != "ending", "a file's ending uninstalled"
+            assert content["slip"] != "ending" or name not in content["releases"], "a file's ending uninstalled"
 
     def succeeds(self, new, spec, old):
         if new.partition("/")[2] == old.partition("/")[2] or spec.get("previously") == old:
             return True
         # Of the many ways to come in one change, this takes the plain one: the last push, and a name never seen before.
-        others = [commit for commit, (parent, _) in self.world.commits.items() if parent and commit != self.world.head]
+        others = [commit for commit, (parent, _) in self.commits.items() if parent and commit != self.head]
         brand_new = not any(new in self.wanted(commit) for commit in others)
         always_wanted = all(old in self.wanted(commit) for commit in others)
         charts = {values["chart"] for values in self.installed()[old].values.values()}
@@ -160,7 +117,7 @@ class ObjectOracle:
                 assert _has_colour(obj), "dropped a field that an object uses"
 
     def check_deletion(self, step, ref):
-        name, content = name_of(step.key), self.world.content
+        name, content = name_of(step.key), self.content
         staying = {*self.wanted(), *({BY_HAND} & self.installed().keys())}
         history = self.installed()[name].history
         follows_a_rollback = step.code == "prune" and not history[-1].by_gitsync
@@ -174,8 +131,18 @@ class ObjectOracle:
                 assert ref not in needed, "deleted an object that a release renders"
             lives_there = ref.kind == "Namespace" and other.startswith(f"{ref.name}/")
             assert not (lives_there or contents_of(ref, needed)), "deleted what holds a release's objects"
+        along = going_with(ref, self.world.objects)
+        # What never was in sync may go, but for its volumes.
+        was_in_sync = any(
+            r.was_in_sync and ref in refs_of(self.installed()[name].values[r.version]["parts"]) for r in history
+        )
+        is_unproven = not was_in_sync and self.made_by.get(ref, [None])[0] == name
+        lost = self.protected_among(ref, *along)
+        lost = [
+            one for one in lost if not is_unproven or one.kind == "PersistentVolumeClaim" or one.namespace == ref.name
+        ]
         if content["slip"] == "deleting":
-            assert not self.is_protected(ref), "deleting: true was not confirmed"
+            assert not lost, "deleting: true was not confirmed"
             return
         for other, release in self.installed().items():
             if other != name:
@@ -183,6 +150,7 @@ class ObjectOracle:
         if ref == WIDGET and not follows_a_rollback and not content["approved"]:
             unreadable = [spec for spec in self.wanted().values() if spec["chart"] == "typo"]
             assert not any(ref in refs_of(spec["parts"]) for spec in unreadable), "a typo made a move a deletion"
-        if self.is_protected(ref):
-            assert str(ref) in content["approved"], f"deleted a {ref.kind} without approval"
-            assert not self.is_older(), "an older commit deleted a protected object"
+        for one in lost:
+            how = "deleted" if one == ref else "took along"
+            assert full_name(one) in content["approved"], f"{how} a {one.kind} without approval"
+        assert is_unproven or not self.is_older(), "an older commit deleted an object"

@@ -1,7 +1,7 @@
 """The real reconciler, planner and performer, on clusters that a simulation keeps in memory.
 
 A `world` stands in for all that is below them: it is the clusters (`state`, `inspector`, `entries`), the clock
-(`time`), and the applier with its helm (`apply`).
+(`time`), Git's history (`past`), and the applier with its helm (`apply`).
 """
 
 from types import SimpleNamespace
@@ -61,7 +61,7 @@ class SimulatedDaemon:
 
     def observer(self):
         """A new one each time, since the world does not tell it of changes."""
-        observer = Observer(self.world, lambda: self.world, self.mode, self.world)
+        observer = Observer(self.world, self.world.past, self.mode, self.world)
         observer.use(self.world.snapshot)
         return observer
 

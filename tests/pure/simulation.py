@@ -1,7 +1,5 @@
 """A fleet in memory around the real loader and the real reconciler. `oracle.py` judges each step."""
 
-import hashlib
-import json
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,9 +9,9 @@ from gitsync import planner
 from gitsync.base.errors import GitsyncError
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.loader import Loader
-from gitsync.mirror import FOLDER, Entry, Tree
 from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
 from gitsync.model.codes import Action, Code
+from gitsync.model.edits import Ancestry
 from gitsync.model.filters import Filters
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.manifests import Ref
@@ -23,10 +21,11 @@ from gitsync.objects.health import Unready
 from gitsync.rules import backoff, readiness, revisions
 from gitsync.rules.after_a_step import after
 from gitsync.rules.changes import Change, ChangeSet, CompareStored, CompareWanted, Fate, Verb
-from gitsync.rules.facts import Health, Inspection, LiveObject
-from gitsync.rules.needs import CheckHealth, ReadNeighbours
+from gitsync.rules.facts import Examination, Examined, Health, Inspection, LiveObject
+from gitsync.rules.needs import CheckHealth, Examine, ReadNeighbours
 from gitsync.rules.orders import NothingToDo, Request
 from gitsync.rules.situation import Mode
+from tests.pure.memory_git import MemoryRepo
 from tests.pure.oracle import BAD, CLUSTERS, DELAY, HOMES, KEYS, MAX_UNINSTALLS, ROOT, STALE, TEAM, Oracle
 from tests.pure.simulated_daemon import SimulatedDaemon
 
@@ -65,30 +64,9 @@ class Release:
         self.history[-1] = replace(self.history[-1], status=status)
 
 
-class Entries(dict):
-    def children(self, folder):
-        return [path.rpartition("/")[2] for path in self if path.rpartition("/")[0] == folder]
-
-
-class Files:
-    """Stands in for Git's object store."""
-
-    def __init__(self):
-        self.blobs = {}
-
-    def read(self, blob, name, most=None):
-        return self.blobs[blob]
-
-    def tree(self, files, commit="commit"):
-        entries = Entries(profiles=Entry(FOLDER, "p"), clusters=Entry(FOLDER, "c"))
-        for path, content in files.items():
-            data = content.encode() if isinstance(content, str) else json.dumps(content).encode()
-            entries[path] = Entry("100644", blob := hashlib.sha1(data).hexdigest())
-            self.blobs[blob] = data
-        return Tree(self, entries, commit)
-
-
 class World:
+    past = SimpleNamespace(ancestry=lambda *_: Ancestry.FOLLOWS)  # all commits are one here
+
     def __init__(self):
         self.now = 1000.0
         # What is in Git.
@@ -100,7 +78,7 @@ class World:
         self.unreachable, self.delete_hooks_fail = set(), False
         self.controls = dict.fromkeys(CLUSTERS, ())
         # What the daemon has.
-        self.files, self.loader, self.fetched, self.states, self.snapshot = Files(), Loader(), {}, {}, None
+        self.files, self.loader, self.fetched, self.states, self.snapshot = MemoryRepo(), Loader(), {}, {}, None
         self.running, self.asleep, self.crash = {}, {}, None
         self.lease = SimpleNamespace(held=True, stood_by=False)
         self.daemon = SimulatedDaemon(self, CLUSTERS, Mode(pending_timeout=STALE))
@@ -135,7 +113,7 @@ class World:
                 }
             self.oracle.fetched[repo] = {path: files[path] for path in files if path not in self.broken}
             files |= {path: "[" for path in files if path in self.broken}
-            self.fetched[repo], self.states[repo] = self.files.tree(files), SourceState(self.now)
+            self.fetched[repo], self.states[repo] = self.files.without_history(files), SourceState(self.now)
         loaded = replace(self.loader.load(self.fetched[ROOT], ROOT, self), sources=dict(self.states))
         self.snapshot = SnapshotChange.between(self.snapshot, loaded).snapshot
         self.now += 1
@@ -181,6 +159,8 @@ class World:
         release = self.releases[s.key]
         if isinstance(need, ReadNeighbours):  # here releases share nothing; in `object_world.py` they do
             return s.knowing(need, ())
+        if isinstance(need, Examine):
+            return s.knowing(need, Examination(tuple(map(Examined, need.objects))))
         if isinstance(need, CompareWanted):
             return s.knowing(need, writing(Verb.UPGRADE, _objects(_values(s))))
         if isinstance(need, CompareStored):

@@ -9,11 +9,12 @@ from hypothesis.stateful import run_state_machine_as_test
 from gitsync import planner
 from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.snapshot import Snapshot
+from gitsync.objects import kinds
+from gitsync.objects.dependents import Surroundings
 from gitsync.release import change_set
 from gitsync.rules import (
     adoption,
     after_a_step,
-    approvals,
     backoff,
     crds,
     deletion_guards,
@@ -22,6 +23,8 @@ from gitsync.rules import (
     freshness,
     gates,
     older_commits,
+    protection,
+    removal,
     rollback,
     successors,
     uninstall,
@@ -32,9 +35,13 @@ from gitsync.rules.controls import Controls
 from gitsync.rules.desired import Desired
 from gitsync.rules.facts import CrdChange
 from gitsync.rules.findings import Wake
+from gitsync.rules.labels import Relabelling
 from gitsync.rules.observed import Observed
 from gitsync.rules.situation import Mode, Situation
 from gitsync.rules.steps import Blocked
+from gitsync.sources import file_mishaps
+from tests.pure import test_slip_properties
+from tests.pure.object_world import WorldReader
 from tests.pure.test_object_properties import run_histories
 from tests.pure.test_properties import SETTINGS, FleetMachine
 
@@ -52,6 +59,10 @@ def unguarded(*_, **__):
 def blind_to_volumes(s, spared):
     """A rollback's change set with nothing in it."""
     return ChangeSet()
+
+
+def as_it_was(reader, s, record):
+    return reader.revision(s, record).rendered
 
 
 def always(value):
@@ -79,7 +90,7 @@ GUARDS = {
     "staleness": ([(Mode, "pending_timeout", always(0)), (planner, "_STALE_AFTER_TIMEOUTS", 0)], "live helm"),
     "unreadable profile": ([(Snapshot, "unreadable_profiles", always(()))], "a sibling wants"),
     "stale repository": ([(freshness, "sibling_unknown", nothing)], "a sibling wants"),
-    "protected objects": ([(approvals, "unapproved", lambda *_: ())], "volume without approval"),
+    "protected objects": ([(protection, "unapproved_losses", unguarded)], "volume without approval"),
     "maxUninstalls": ([(unwanted, "too_many", lambda _: False)], "too many uninstalls"),
     "dependencies": ([(gates, "_dependencies", nothing)], "before its dependency"),
     "waves": ([(gates, "_earlier_wave", nothing)], "skipped a wave|soak short"),
@@ -114,28 +125,33 @@ OBJECT_GUARDS = {
         "a rollback",
     ),
     "a move with a typo": ([(deletion_guards, "may_be_a_botched_move", unguarded)], "a move a deletion"),
-    "protect": ([(approvals, "is_listed", nothing)], "Widget without approval|was not confirmed"),
+    "protect": ([(kinds, "is_among", nothing)], "Widget without approval|was not confirmed"),
     "a coming successor": ([(uninstall, "_successor_is_coming", unguarded)], "before its successor"),
     "a successor in the same change": ([(successors, "_in_the_same_change", nothing)], "before its successor"),
     "delete hooks": ([(uninstall, "_has_been_replaced", nothing)], "ran a delete hook"),
     "older commit": ([(older_commits, "check_deletion", unguarded)], "an older commit (uninstalled|deleted)"),
-    "older commit's upgrade": (
-        [(older_commits, "deletes_newer_things", unguarded)],
-        "older commit deleted a protected",
-    ),
     "standby": ([(older_commits, "behind_the_last_holder", nothing)], "a standby applied"),
     "another's CRD": ([(crds, "_anothers", nothing)], "from crds/"),
     "stored versions": ([(CrdChange, "dropped_versions", always(()))], "dropped a stored version"),
     "fields in use": ([(crds, "_losing_fields", unguarded)], "dropped a field"),
-    "unmatched cluster": ([(uninstall, "_has_no_profile", nothing)], "wrong label"),
-    "mistyped label": ([(uninstall, "_mistyped_label", nothing)], "mistyped label"),
-    "stray file": ([(Snapshot, "stray_files", always(()))], "file's ending"),
+    "dependents": ([(Surroundings, "dependents", lambda *_: [])], "(took along a|deleted a Widget)"),
+    "generated secrets": ([(WorldReader, "installed_again", as_it_was)], "deleted a Secret without approval"),
     "stateful sets": (
-        [(approvals, "_PROTECTED", approvals._PROTECTED - {("apps", "StatefulSet")})],
+        [(kinds, "_BUILT_IN_WITHOUT_DATA", kinds._BUILT_IN_WITHOUT_DATA | {("apps", "StatefulSet")})],
         "StatefulSet without approval",
     ),
     "deleting": ([(uninstall, "_is_not_confirmed", unguarded)], "was not confirmed"),
     "ciphertext": ([(change_set, "is_encrypted", nothing)], "ciphertext"),
+}
+# Without each of these, a slip deletes what no commit has plainly removed.
+SLIP_GUARDS = {
+    "labels": (Relabelling, "of_a_label", unguarded),
+    "selectors": (Relabelling, "_is_known", lambda *_: True),
+    "a profile's file": (file_mishaps, "of_the_profile", unguarded),
+    "emptied and cut-off files": (file_mishaps, "_damage", nothing),
+    "moved files": (file_mishaps, "_written", unguarded),
+    "optional paths": (file_mishaps, "missing_paths", unguarded),
+    "the last workload": (removal, "_why_no_edit_explains_it", unguarded),
 }
 
 
@@ -158,3 +174,10 @@ def test_property_test_of_objects_fails_without(guard, monkeypatch):
     with pytest.raises(AssertionError) as failure:
         run_histories(range(600))
     assert re.search(reason, str(failure.value).partition("\n")[0])
+
+
+@pytest.mark.parametrize("guard", SLIP_GUARDS)
+def test_property_test_of_slips_fails_without(guard, monkeypatch):
+    monkeypatch.setattr(*SLIP_GUARDS[guard])
+    with pytest.raises(AssertionError, match=r"no commit has plainly removed|took the last workload"):
+        run_histories(range(1500), test_slip_properties.History)

@@ -7,17 +7,22 @@ import random
 
 import pytest
 
-from tests.pure.object_oracle import PARTS, PRECIOUS, RELEASES, ref_of
-from tests.pure.object_world import KEYS, ObjectWorld
+from gitsync.model.snapshot import Key
+from tests.pure.object_oracle import BY_HAND, RELEASES, ObjectOracle
+from tests.pure.object_parts import OWNED_BY_THEM, PARTS, PRECIOUS, ref_of
+from tests.pure.object_world import EACH_PART, ROOT, ObjectWorld
 
+KEYS = [Key("c", *name.split("/")) for name in (*RELEASES, BY_HAND)]
 STARTS = [
     {"n/a": ["volume", "map", "delete hook"], "n/b": ["stateful set"]},
     {"n/a": ["namespace", "crd"], "n/b": ["widget", "map in the namespace"]},
     {"n/a": ["crd", "map"], "n/b": ["namespace", "widget"], "m/c": ["volume"]},
+    {"n/a": ["crd", "generated password"], "n/b": ["database", "map in the namespace", "secret from Git"]},
 ]
 EVENTS = {
     "add_an_object": 6, "drop_or_move_an_object": 5, "rename_or_move_a_release": 3, "remove_a_release": 2,
     "approve": 1, "make_a_slip": 2, "go_to_another_commit": 3, "install_by_hand": 1, "let_every_backoff_end": 2,
+    "let_the_operators_work": 2,
 }  # fmt: skip
 
 
@@ -31,38 +36,65 @@ def with_part(release, part):
     return release | {"parts": [*others, part]}
 
 
+def files_of(content):
+    approvals = [{"release": "*", "objects": content["approved"]}] if content["approved"] else []
+    releases = [
+        dict(zip(("namespace", "name"), name.split("/"), strict=True))
+        | {"chart": spec["chart"], "takeOwnership": spec["takes"], "previously": spec.get("previously")}
+        | {"values": {"parts": spec["parts"], "fails": spec["fails"]}}
+        for name, spec in content["releases"].items()
+    ]
+    slip, files = content["slip"], {}
+    for chart in ("app", "other"):
+        files |= {f"{chart}/Chart.yaml": {"name": chart, "version": "1.0.0"}, f"{chart}/templates/all.yaml": EACH_PART}
+    labels = {"label": {}, "typo": {"env": "prd"}}.get(slip, {"env": "prod"})
+    return files | {
+        "fleet.yaml": {
+            "apiVersion": "gitsync.dev/v1",
+            "name": "us",
+            "protect": content["protect"],
+            "allowDelete": approvals,
+        },
+        "clusters/c.yaml": {"labels": labels, "deleting": slip == "deleting"},
+        "profiles/main.yaml" + ".bak" * (slip == "ending"): {"selector": "env=prod", "releases": releases},
+        "profiles/idle.yaml": {"selector": {}, "releases": []},
+    }
+
+
 class History:
     def __init__(self, seed):
-        self.world, self.random = ObjectWorld(), random.Random(seed)
+        self.world, self.random = ObjectWorld(ObjectOracle), random.Random(seed)
+        self.oracle = self.world.oracle
         self.one_of = self.random.choice
 
     def run(self):
         policy = {"protect": self.one_of([[], ["Widget"]]), "slip": None}
-        self.world.push(releases={}, approved=self.one_of([[], PRECIOUS]), **policy)
+        self.commit({"releases": {}, "approved": self.one_of([[], PRECIOUS])} | policy)
         self.push({name: made_of(*parts) for name, parts in self.one_of(STARTS).items()})
-        self.settle()
+        self.world.settle()
+        if self.chance(0.5):
+            self.let_the_operators_work()
         for event in self.random.choices(list(EVENTS), list(EVENTS.values()), k=8):
             getattr(self, event)()
             for key in self.random.choices(KEYS, k=self.one_of([0, 2, 8, 20])):
                 self.world.work(key)
-        self.settle()
-
-    def settle(self):
-        for _ in range(8):
-            if not [step for key in KEYS if (step := self.world.work(key)) and step.acts]:
-                return
-        raise AssertionError("never settled")
+        self.world.settle()
 
     def chance(self, probability):
         return self.random.random() < probability
 
     @property
     def releases(self):
-        return self.world.content["releases"]
+        return self.oracle.content["releases"]
 
     def push(self, releases=(), **changes):
         wanted = {name: release for name, release in (self.releases | dict(releases)).items() if release}
-        self.world.push(releases=wanted, **{"slip": None} | changes)
+        self.commit(self.oracle.content | {"releases": wanted, "slip": None} | changes)
+
+    def commit(self, content):
+        parent = self.world.heads.get(ROOT)
+        self.world.log.append(str(content))
+        self.oracle.commits[self.world.push(files_of(content))] = parent, content
 
     def given(self, name, part):
         options = {"takes": self.chance(0.4), "fails": self.chance(0.3)}
@@ -91,25 +123,28 @@ class History:
         self.push(dict.fromkeys(self.random.choices(RELEASES, k=2)))
 
     def approve(self):
-        self.push(approved=self.one_of([[], PRECIOUS, PRECIOUS[:1]]))
+        self.push(approved=self.one_of([[], PRECIOUS, PRECIOUS[:1], PRECIOUS + OWNED_BY_THEM]))
 
     def make_a_slip(self):
         self.push(slip=self.one_of(["label", "typo", "ending", "deleting"]))
 
     def go_to_another_commit(self):
         self.world.lease.stood_by = self.chance(0.2)
-        self.world.check_out(self.one_of(list(self.world.commits)[1:]))
+        self.world.check_out(self.one_of(list(self.oracle.commits)[1:]))
 
     def install_by_hand(self):
-        self.world.install_by_hand(KEYS[-1], self.one_of(["widget", "map in the namespace", "crd", "map"]))
+        self.world.install_by_hand(BY_HAND, self.one_of(["widget", "map in the namespace", "crd", "map"]))
 
     def let_every_backoff_end(self):
         self.world.now += 4000
 
+    def let_the_operators_work(self):
+        self.world.let_the_operators_work()
 
-def run_histories(seeds):
+
+def run_histories(seeds, kind=History):
     for seed in seeds:
-        history = History(seed)
+        history = kind(seed)
         try:
             history.run()
         except Exception as error:

@@ -14,9 +14,9 @@ from gitsync.model.schema import Cluster, Fleet, Options, Profile
 from gitsync.model.snapshot import Key, Snapshot, SourceState, Wanted
 from gitsync.rules import backoff
 from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
-from gitsync.rules.facts import Inspection, LiveObject
+from gitsync.rules.facts import Examination, Examined, Inspection, LiveObject
 from gitsync.rules.findings import Finding
-from gitsync.rules.needs import CountUninstalls, Inspect, Missing, ReadNeighbours
+from gitsync.rules.needs import CountUninstalls, Examine, Inspect, Missing, ReadNeighbours
 from gitsync.rules.situation import Mode, Situation
 from tests.pure.simulation import writing
 
@@ -85,6 +85,8 @@ def situation(
         facts[CompareWanted(KEY)] = writing(Verb.UPGRADE, renders)
     facts |= {CompareStored(KEY, verb): ChangeSet(verb) for verb in (Verb.ROLLBACK, Verb.DELETE)}
     facts[ReadNeighbours(KEY, 0, everyone=False)] = ()
+    for going in (live, live[1:]):
+        facts[Examine(KEY, going, (snapshot.fleet.protect, ()))] = Examination(tuple(map(Examined, going)))
     state = ClusterState({KEY.release: history}, {KEY.release: entry}, access=access)
     return Situation(KEY, snapshot, state, NOW, Mode(**mode), facts=facts)
 

@@ -21,7 +21,7 @@ from gitsync.rules.changes import ChangeSet
 from gitsync.rules.facts import Health, Inspection
 from gitsync.rules.needs import CheckHealth, Inspect
 from gitsync.rules.situation import Mode
-from tests.pure.simulation import Files
+from tests.pure.memory_git import MemoryRepo
 from tests.support.clock import ManualClock
 
 SOAK, RESYNC = 3600, 100_000
@@ -33,7 +33,7 @@ class Fleet:
     """The scheduler's `JobRunner`. Every step succeeds at once."""
 
     def __init__(self, clusters, shard=None):
-        self.clock, self.files, self.loader, self.snapshot = ManualClock(1000), Files(), Loader(), None
+        self.clock, self.files, self.loader, self.snapshot = ManualClock(1000), MemoryRepo(), Loader(), None
         self.labels = {name: {"env": "canary" if name.startswith("canary") else "prod"} for name in clusters}
         self.states = dict.fromkeys(clusters, ClusterState(access=Access(writing_since=1)))
         self.shard = frozenset(shard or clusters)
@@ -48,7 +48,7 @@ class Fleet:
         files = {f"clusters/{name}.yaml": {"labels": labels} for name, labels in self.labels.items()}
         files["fleet.yaml"] = {"apiVersion": "gitsync.dev/v1", "name": "us"}
         files["profiles/p.yaml"] = {"selector": {}, "releases": releases} | profile
-        self.publish(self.loader.load(self.files.tree(files), "repo", self), fetched_at)
+        self.publish(self.loader.load(self.files.without_history(files), "repo", self), fetched_at)
 
     def publish(self, snapshot, fetched_at=None):
         sources = {"repo": SourceState(fetched_at or self.clock.now)}

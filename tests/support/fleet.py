@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import secrets
 import subprocess
@@ -94,6 +95,13 @@ class Fleet(Repo):
 
     def settings(self, **fields):
         self.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": self.name} | fields)
+
+    def approve(self, result):
+        """Pastes the approval of each hold into fleet.yaml, exactly as it is printed."""
+        entries = (step["reason"].partition("allowDelete in fleet.yaml: ")[2] for step in result.json["steps"])
+        settings = json.loads((self.work / "fleet.yaml").read_text())
+        lines = (*(f"{name}: {json.dumps(value)}" for name, value in settings.items()), "allowDelete:")
+        self.write("fleet.yaml", "\n".join((*lines, *(f"  - {entry}" for entry in entries if entry))))
 
     def cluster(self, name="dev", plane=None, **fields):
         self.write(f"clusters/{name}.yaml", fields)

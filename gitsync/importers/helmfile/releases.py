@@ -12,7 +12,8 @@ from gitsync.base.text import duration, listing, without_credentials
 from gitsync.fleet import manifest_text
 from gitsync.importers import assignments, differences
 from gitsync.importers.drafts import Conversion, Draft, Layer, Place, Unconvertible, converting, given
-from gitsync.importers.helmfile.evaluation import State, evaluate, secret_variables
+from gitsync.importers.helmfile.evaluation import State, evaluate
+from gitsync.importers.helmfile.outside import Outside
 from gitsync.model.manifests import Json
 from gitsync.model.values import EncryptedValues, merge, read_layer
 from gitsync.objects import diff
@@ -27,6 +28,8 @@ _UNDERSTOOD = {
     "suppressDiff", "devel", "deleteWait", "deleteTimeout", "syncReleaseLabels", "description", "forceConflicts",
     "diffArgs",
 }  # fmt: skip
+_OUTSIDE = "an environment's secrets, a variable or a command"
+_NAME_IT = "give a variable that is no secret with --var"
 _CHANGE_THE_RENDER = {
     "postRenderer",
     "postRendererArgs",
@@ -38,22 +41,27 @@ _CHANGE_THE_RENDER = {
 }
 
 
-def convert(file: str, environments: Mapping[str, str | None], helm: str) -> Conversion:
-    """`{cluster}` in the file's name stands for each cluster's."""
+def convert(
+    file: str, environments: Mapping[str, str | None], helm: str, variables: Mapping[str, Mapping[str, str]]
+) -> Conversion:
+    """`{cluster}` in the file's name stands for each cluster's. `variables` are those of --var, by cluster."""
     conversion = Conversion()
     paths = {cluster: Path(file.replace("{cluster}", cluster)).absolute() for cluster in environments}
     for cluster, environment in environments.items():
         if not paths[cluster].exists():
             raise GitsyncError(f"{paths[cluster]} does not exist; name a helmfile, or a folder of them")
-        states, others = evaluate(
-            paths[cluster], environment or "default", helm, secret_variables(paths[cluster], conversion)
-        )
+        outside = Outside.of(paths[cluster], variables[cluster], conversion)
+        states, others = evaluate(paths[cluster], environment or "default", helm, outside)
         if not any(state.releases for state in states):
             raise GitsyncError(f'{file} has no release in the environment "{environment or "default"}"; check its name')
         if [len(state.releases) for state in states] != [len(state.releases) for state in others]:
-            raise GitsyncError(f"which releases {file} has depends on its secrets; move those switches to its values")
-        contexts = (_context_of(state, environment or "default") for state in states)
-        conversion.clusters[cluster] = given(context=next(filter(None, contexts), None), labels=given(env=environment))
+            raise GitsyncError(f"which releases {file} has depends on {_OUTSIDE}; {_NAME_IT}, or make that a value")
+        contexts = [[_context_of(state, environment or "default") for state in run] for run in (states, others)]
+        if contexts[0] != contexts[1]:
+            raise GitsyncError(f"the kubeContext of {file} depends on {_OUTSIDE}; {_NAME_IT}")
+        conversion.clusters[cluster] = given(
+            context=next(filter(None, contexts[0]), None), labels=given(env=environment)
+        )
         for state, other in zip(states, others, strict=True):
             _convert_state(cluster, state, other, conversion)
     return conversion
@@ -85,6 +93,8 @@ def _convert_state(cluster: str, state: State, other: State, conversion: Convers
         line = next((at for at, text in reversed(list(enumerate(lines, 1))) if named.fullmatch(text)), None)
         place = Place(file, line, "Release", release["name"])
         with converting(conversion, place):
+            if _is_installed(release, state) != _is_installed(other.releases[number], other):
+                raise Unconvertible(f"whether it is installed depends on {_OUTSIDE}; {_NAME_IT}")
             if not _is_installed(release, state):
                 conversion.warn(place, f"is not installed on {cluster}, and so is left out there")
                 continue
@@ -100,23 +110,23 @@ def _is_installed(release: Json, state: State) -> bool:
 
 
 def _without_secrets(draft: Draft, twin: Draft) -> Draft:
-    """Takes out each value that differs with other stand-ins, as it is made from an environment's secrets."""
-    if (draft.chart, draft.release, draft.patches, len(draft.layers)) != (
-        twin.chart,
-        twin.release,
-        twin.patches,
-        len(twin.layers),
-    ):
-        raise Unconvertible("more than its values depends on an environment's secrets; write this release by hand")
+    """Takes out each value that differs with other stand-ins, as it is made from a secret, a variable or a command."""
+
+    def all_but_values(one: Draft) -> object:
+        files = [(layer.path, layer.entry, layer.ciphertext) for layer in one.layers]
+        return one.chart, one.release, one.patches, one.options, one.depends_on, one.missing, files
+
+    if all_but_values(draft) != all_but_values(twin):
+        raise Unconvertible(f"more than its values depends on {_OUTSIDE}; {_NAME_IT}, or write this release by hand")
     pairs = [(one.values, other.values) for one, other in zip(draft.layers, twin.layers, strict=True)]
     paths = [field.path for pair in (*pairs, (draft.values, twin.values)) for field in diff.fields(*pair)]
     if paths:
         draft.missing.append(
-            f"{listing(paths, 10)} is made from an environment's secrets; put that in a SOPS file, in valuesFiles"
+            f"{listing(paths, 10)} is made from {_OUTSIDE}; put that in a SOPS file, in valuesFiles, or {_NAME_IT}"
         )
         draft.values = differences.common([draft.values, twin.values])
         draft.layers = [
-            replace(layer, values=differences.common([one, other]), text="") if one and other else layer
+            replace(layer, values=differences.common([one or {}, other or {}]), text="") if one != other else layer
             for layer, (one, other) in zip(draft.layers, pairs, strict=True)
         ]
     return draft

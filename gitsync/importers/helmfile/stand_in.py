@@ -12,7 +12,7 @@ from gitsync.base import yamltext
 from gitsync.model.values import EncryptedValues, parse_values
 from gitsync.sources import sops
 
-ROUND, ASKED = "GITSYNC_STAND_IN_ROUND", "GITSYNC_STAND_IN_ASKED"  # the second names a file that each run makes
+ROUND = "GITSYNC_STAND_IN_ROUND"
 
 
 def _other(dummy: Any, stored: Any) -> Any:
@@ -26,7 +26,6 @@ def _other(dummy: Any, stored: Any) -> Any:
 
 
 def main(path: str) -> None:
-    Path(os.environ[ASKED]).touch()
     file = EncryptedValues(path, Path(path).read_bytes())
     dummies = sops.stand_ins(file)
     sys.stdout.write(

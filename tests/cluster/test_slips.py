@@ -12,7 +12,7 @@ def test_slip_that_would_uninstall_is_held_until_it_is_approved(fleet, dev):
     fleet.sync()
     fleet.cluster(labels={"env": "dve"})
     for result in (fleet.plan("--base", "HEAD", expect=3), fleet.plan(expect=3), fleet.sync(expect=3)):
-        assert result.steps == ["hold unmatched-cluster app"] and "matches no profile" in result.warnings
+        assert result.steps == ["hold implied-removal app"] and "has got the label env=dve" in result.warnings
     assert dev.history() == ["deployed"]
     fleet.settings(allowDelete=[result.step["allowDelete"]])
     assert fleet.sync().steps == ["uninstall not-wanted app"]
@@ -47,9 +47,10 @@ def test_stateful_set_that_would_take_its_claims_along(fleet, dev, settings):
         "volumeClaimTemplates": [volume()],
         "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
     }
-    fleet.sync_app(database)
+    fleet.sync_app(database, values={"image": "web"})
     uid = dev.uid("data-db-0", VOLUMES)
-    assert fleet.sync_app(expect=3).steps == ["hold protected-objects app"]
+    step = fleet.sync_app(values={"image": "web"}, expect=3).step
+    assert step["allowDelete"]["objects"] == ["PersistentVolumeClaim/data-db-0", "StatefulSet/db"]
     fleet.cluster(deleting=True)
     assert fleet.sync(expect=3).steps == ["hold protected-objects app"]
     assert uid and dev.uid("data-db-0", VOLUMES) == uid
@@ -59,7 +60,7 @@ def test_plan_names_the_leftover_glob_that_lets_everything_go(fleet, dev):
     fleet.settings(allowDelete=["*"])
     fleet.profile(fleet.release("a"), fleet.release("b"))
     fleet.sync()
-    fleet.remove("profiles")
+    fleet.git("mv", "profiles", "profile")
     for result in (fleet.plan("--base", "HEAD"), fleet.plan(), fleet.sync()):
         assert result.warnings.count('is allowed by the glob "*" in allowDelete') == 2
 
