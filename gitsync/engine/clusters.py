@@ -172,7 +172,7 @@ class Clusters:
             state = self.state(name)
             if state.trouble and state.trouble.code in (Code.CLUSTER_UNREACHABLE, Code.DUPLICATE_CLUSTER):
                 found.append(snapshot.problem_of_cluster(name, state.trouble.reason))
-            elif state.controls_unreadable:
+            if state.controls_unreadable:
                 found.append(snapshot.problem_of_cluster(name, state.controls_unreadable))
         return found
 

@@ -28,6 +28,7 @@ _RENDERS = re.compile(r"(charts/[^/]+/)*(values\.yaml|templates/(.*/)?(?!NOTES\.
 _LARGEST_COMPARED = 2**20  # bytes; a larger file is known again only if it is the very same
 _MOST_COMPARED = 10_000  # files that one change has added or edited
 _ALIKE, _FEWEST_PAIRS = 0.7, 4
+_SAYS_NOTHING = {"---", "...", "null"}  # as a tool that has failed may leave a file
 _SEPARATOR = -1  # the depth of the line between two documents
 
 
@@ -196,9 +197,11 @@ def _what_renders(blobs: Mapping[str, str]) -> dict[str, str]:
 
 def _damage(old: str, new: str) -> Mishap | None:
     """Tells a file that has lost its end from one whose last blocks were deleted, as far as that can be told."""
+    if set(new.split()) <= _SAYS_NOTHING:
+        return None if set(old.split()) <= _SAYS_NOTHING or not _depths(old) else Mishap.EMPTIED
     if not (old.startswith(new.rstrip()) and _depths(rest := old[len(new.rstrip()) :])):
         return None
-    if set(_depths(new)) <= {_SEPARATOR}:
+    if set(_depths(new)) <= {_SEPARATOR}:  # its opening comment is left
         return Mishap.EMPTIED
     end_of_the_line, _, lines = rest.partition("\n")
     depths = _depths(lines)

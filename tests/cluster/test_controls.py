@@ -77,9 +77,9 @@ def test_pause_covers_the_successor_of_a_renamed_release(fleet, dev, how):
 def test_pause_for_a_time_does_not_shorten_one_that_stands(fleet, dev):
     fleet.sync_app()
     fleet.control("pause", fleet.key(), *WHY)
-    fleet.control("pause", fleet.key(), "--for=1m", "--reason=a short look")
-    fleet.conditions.clock_ahead = 120
-    assert "checkout is down" in fleet.sync_app(greeting="new", expect=3).step["reason"]
+    fleet.control("pause", fleet.key(), "--for=1h", "--reason=a short look")
+    step = fleet.sync_app(greeting="new", expect=3).step
+    assert "checkout is down" in step["reason"] and "until" not in step and len(dev.controls()) == 2
     fleet.control("resume", fleet.key())
     assert dev.controls() == []
 

@@ -24,6 +24,7 @@ DISGUISES = {
 LOOKUP = 'lookup "v1" "Secret" .Release.Namespace "outside" | dig "data" "token" "" | b64dec'
 # The release that each secret goes into, and how its templates get it.
 PLACES = {"sops": ".Values.token", "values-from": ".Values.token", "lookup": LOOKUP, "old-revision": ".Values.token"}
+OWN_VOLUME = volume("{{ .Release.Name }}")
 FIELDS = {
     "data": lambda name, text: config_map(name, url=text),
     "secret": lambda name, text: secret(name, url=text),
@@ -134,14 +135,14 @@ def test_planted_secret_is_in_no_output(fleet, dev, encrypt, seed):
         planting.edit_by_hand()
         daemon.says("has drifted")
         planting.rotate()
-        planting.want("third", volume(), drift="correct")
+        planting.want("third", OWN_VOLUME, drift="correct")
         daemon.settles(fleet.push())
         planting.edit_by_hand()
         daemon.says("repair done", times=5)
-        planting.want("fourth", volume(), REFUSED, retries=0)  # and so each is rolled back
+        planting.want("fourth", OWN_VOLUME, REFUSED, retries=0)  # and so each is rolled back
         failing = {f"dev/{place}": "retries-exhausted" for place in PLACES}
         daemon.settles(fleet.push(), failing)
-        planting.want("fifth", volume())
+        planting.want("fifth", OWN_VOLUME)
         fleet.write("charts/app/templates/fails.yaml", f"{{{{ fail (print .Values.token ({LOOKUP})) }}}}")
         planting.plan()
         fleet.push()

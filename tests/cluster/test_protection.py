@@ -206,8 +206,7 @@ def test_scale_down_that_would_delete_a_claim(fleet, dev):
 
 
 def test_what_kubernetes_has_made_stays_and_no_approval_is_offered(fleet, dev):
-    dev.ensure_namespace()
-    uid = eventually(lambda: dev.uid("default", "serviceaccounts"))
+    uid = dev.create("serviceaccounts", "default")["metadata"]["uid"]  # the sandbox runs no controller for that
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
     fleet.sync_app(account | {"automountServiceAccountToken": False}, takeOwnership=True)
     fleet.profile()

@@ -179,7 +179,7 @@ def test_schema_may_refer_to_its_own_parts(fleet, shop):
     assert "want number" in fleet.validate(expect=1).errors
 
 
-def test_pattern_that_would_backtrack_for_ever_is_answered(fleet, shop):
+def test_pattern_that_would_backtrack_for_ever_is_answered(fleet, shop, kustomize):
     patch = {"target": {"name": "(a+)+$"}, "patch": "[{op: add, path: /data, value: {patched: 'yes'}}]"}
     shop.push(shop.release(objects=[config_map("a" * 60 + "-b"), config_map("aaa")], patches=[patch]))
     assert fleet.gitsync("render", f"prod/{shop.namespace}/app").out.count("patched") == 1
