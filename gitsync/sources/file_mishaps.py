@@ -21,6 +21,7 @@ from gitsync.model.release_input import ReleaseInput, Unit
 from gitsync.model.schema import Cluster, RepoFile
 from gitsync.model.snapshot import Branch, Key, Snapshot, Wanted, prefix_of
 from gitsync.model.values import EncryptedValues, PlainValues
+from gitsync.sources.cut_files import damage
 
 Pairs: TypeAlias = Set[tuple[str, str]]  # of words that follow each other, by which a text is known again
 
@@ -28,8 +29,6 @@ _RENDERS = re.compile(r"(charts/[^/]+/)*(values\.yaml|templates/(.*/)?(?!NOTES\.
 _LARGEST_COMPARED = 2**20  # bytes; a larger file is known again only if it is the very same
 _MOST_COMPARED = 10_000  # files that one change has added or edited
 _ALIKE, _FEWEST_PAIRS = 0.7, 4
-_SAYS_NOTHING = {"---", "...", "null"}  # as a tool that has failed may leave a file
-_SEPARATOR = -1  # the depth of the line between two documents
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,7 @@ class _Change:
         if before == after:
             return
         name, old = self.prefix + path, _text(self.before.store, before)
-        if after and (mishap := _damage(old, _text(self.after.store, after))):
+        if after and (mishap := damage(old, _text(self.after.store, after))):
             yield FileMishap(name, mishap)
             return
         whole, lost = frozenset() if after else _pairs(old), list(lost)
@@ -193,27 +192,6 @@ def _files_of(made_from: ReleaseInput) -> Iterator[str]:
 
 def _what_renders(blobs: Mapping[str, str]) -> dict[str, str]:
     return {name: blob for name, blob in blobs.items() if _RENDERS.fullmatch(name)}
-
-
-def _damage(old: str, new: str) -> Mishap | None:
-    """Tells a file that has lost its end from one whose last blocks were deleted, as far as that can be told."""
-    if set(new.split()) <= _SAYS_NOTHING:
-        return None if set(old.split()) <= _SAYS_NOTHING or not _depths(old) else Mishap.EMPTIED
-    if not (old.startswith(new.rstrip()) and _depths(rest := old[len(new.rstrip()) :])):
-        return None
-    if set(_depths(new)) <= {_SEPARATOR}:  # its opening comment is left
-        return Mishap.EMPTIED
-    end_of_the_line, _, lines = rest.partition("\n")
-    depths = _depths(lines)
-    if end_of_the_line.strip():  # an edit can shorten the very last line
-        return Mishap.CUT_OFF if depths else None
-    return Mishap.CUT_OFF if min(depths) < depths[0] else None
-
-
-def _depths(text: str) -> list[int]:
-    """The indentation of each line that says something."""
-    lines = (line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#"))
-    return [_SEPARATOR if line.startswith("---") else len(line) - len(line.lstrip()) for line in lines]
 
 
 def _objects_in(store: ObjectStore, blob: str) -> set[frozenset[tuple[str, str]]]:

@@ -72,6 +72,15 @@ def test_names_of_the_marks():
     )
 
 
+def test_labels_for_the_commits_of_other_branches():
+    branches = (None, ("https://git.example.com/shop.git", None), ("https://git.example.com/shop.git", "v1"))
+    assert [marks.COMMIT_OF + marks.branch_id(branch) for branch in branches] == [
+        "gitsync.dev/commit-fleet",
+        "gitsync.dev/commit-f15d5461d6b6",
+        "gitsync.dev/commit-d98376e3758c",
+    ]
+
+
 TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=6) | st.sampled_from(
     ["eu/west", "a b", "~", "x-y", ""]
 )

@@ -147,7 +147,7 @@ class ObjectOracle:
         for other, release in self.installed().items():
             if other != name:
                 assert not contents_of(ref, refs_of(release.running["parts"])), "took a leaving release's objects along"
-        if ref == WIDGET and not follows_a_rollback and not content["approved"]:
+        if ref.kind in ("Widget", "Secret") and not follows_a_rollback and not content["approved"]:
             unreadable = [spec for spec in self.wanted().values() if spec["chart"] == "typo"]
             assert not any(ref in refs_of(spec["parts"]) for spec in unreadable), "a typo made a move a deletion"
         for one in lost:

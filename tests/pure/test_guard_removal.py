@@ -148,7 +148,7 @@ SLIP_GUARDS = {
     "labels": (Relabelling, "of_a_label", unguarded),
     "selectors": (Relabelling, "_is_known", lambda *_: True),
     "a profile's file": (file_mishaps, "of_the_profile", unguarded),
-    "emptied and cut-off files": (file_mishaps, "_damage", nothing),
+    "emptied and cut-off files": (file_mishaps, "damage", nothing),
     "moved files": (file_mishaps, "_written", unguarded),
     "optional paths": (file_mishaps, "missing_paths", unguarded),
     "the last workload": (removal, "_why_no_edit_explains_it", unguarded),

@@ -108,7 +108,7 @@ class History:
         if owned := [(name, part) for name, release in self.releases.items() for part in release["parts"]]:
             (name, part), to = self.one_of(owned), self.one_of(RELEASES)
             changed = {to: self.given(to, part)} if self.chance(0.6) else {}
-            if changed and self.chance(0.2):
+            if changed and self.chance(0.4):
                 changed[to] |= {"chart": "typo"}
             changed[name] = self.releases[name] | {"parts": [p for p in self.releases[name]["parts"] if p != part]}
             self.push(changed)
