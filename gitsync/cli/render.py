@@ -91,6 +91,7 @@ def _live(settings: Settings, workspace: Workspace, key: Key, *, show_live: bool
             return rendered
         values = PublicValues(survey.snapshot, workspace.renderer, workspace.sources.past, client)
         values.add_wanted(key, made_from, rendered, upgrade=s.installed, may_render=True)
+        values.may_hide_in_keys(made_from)
         objects, hooks = (
             {ref: values.public.masked(ref, obj) for ref, obj in part.items()}
             for part in (rendered.objects, rendered.hooks)

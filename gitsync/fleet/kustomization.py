@@ -38,9 +38,13 @@ def names_in(text: str) -> Iterator[tuple[str, Use]]:
 
 def names_in_plugin(text: str) -> Iterator[tuple[str, Use]]:
     """The paths in a plugin's configuration, from the folder of the kustomization that uses it."""
-    for config, _ in manifest_text.documents(text):
-        if isinstance(config, dict):
+    configs = [config for config, _ in manifest_text.documents(text)]
+    for config in configs:
+        if isinstance(config, list):
+            configs += config
+        elif isinstance(config, dict):
             config = _as_go_reads(config)
+            configs += _listed(config.get("items"))
             yield from _paths(Use.OBJECTS, config, config.get("paths"))
             yield from _paths(Use.DATA, config.get("replacements"), config.get("targetfilepath"))
             yield from _inputs_of(config, Use.SECRET_DATA if config.get("kind") == "SecretGenerator" else Use.DATA)

@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterable
 from enum import StrEnum, auto
 from fnmatch import fnmatchcase
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from gitsync.base.text import timestamp
 from gitsync.model.ledger_entry import Stored
 from gitsync.model.snapshot import ReleaseId
+
+Moment = Annotated[float, Field(ge=0, lt=1e11)]  # Unix seconds; a larger number is no date
 
 
 class ControlKind(StrEnum):
@@ -31,10 +34,10 @@ class Control(Stored):
     kind: ControlKind
     release: str  # namespace/name; a pause may have globs, and so covers releases that come later
     by: str
-    at: float  # it also tells this control from an earlier one of its kind
+    at: Moment  # it also tells this control from an earlier one of its kind
     reason: str = ""
     # A pause:
-    until: float | None = None
+    until: Moment | None = None
     resumed: tuple[str, ...] = ()  # the releases, or globs, that it no longer covers
     # The others are about the release as it was when they were given:
     commit: str = ""

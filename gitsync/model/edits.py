@@ -31,6 +31,8 @@ class Mishap(StrEnum):
     MOVED = "has moved to {}, which nothing reads"
     PARTLY_MOVED = "has lost text to {}, which nothing reads"
     UNREAD = "is still there, and is no longer read"
+    JOINED = "has lost a --- between two objects"
+    UNBUILT = "is gone, so the files beside it are read as they are"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,3 +68,4 @@ class Edits:
     dropped_includes: tuple[str, ...] = ()  # with no `before`: those of the release's time that are read no longer
     mishaps: tuple[FileMishap, ...] = ()
     missing_paths: tuple[MissingPath, ...] = ()
+    labels_in_use: frozenset[str] = frozenset()  # those of the cluster that its entry or its files have as variables

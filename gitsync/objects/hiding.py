@@ -20,6 +20,8 @@ HIDDEN = "(hidden)"
 
 _ITEM = re.compile(r"\[(\w+=.*|\d+)\]", re.DOTALL)
 _NAMED_ITEM = re.compile(r"\[\w+=.*\]", re.DOTALL)
+_OF_EVERY_OBJECT = ("apiVersion", "kind", "metadata", "spec")
+_KEY = re.compile(r'\["(?:[^"\\]|\\.)*"\]|\.?[-\w]+')
 _WITH_ANY_KEYS = re.compile(r"\.?(data|stringData|binaryData|labels|annotations|matchLabels|nodeSelector)")
 _PLACE_OF_AN_IMAGE = re.compile(
     r"spec(\..*)?\.(containers|initContainers|ephemeralContainers)\[\*\]\.image|spec\.image(Name)?"
@@ -28,12 +30,15 @@ _NAMES_A_RELEASE = {f'metadata.annotations["{mark}"]' for mark in (marks.HELM_NA
 _IMAGE = re.compile(r"[-\w./:]+(@sha\d+:[0-9a-f]+)?")  # so no URL with a password in it
 
 
-def masked_path(path: str, public_words: Container[str] = ()) -> str:
-    """The path without the names of list items, or any key of a ConfigMap or a label that could be a secret."""
+def masked_path(path: str) -> str:
+    """The path without the names of list items, or the key of a ConfigMap or a label."""
     keyed = re.fullmatch(rf'((?:.*\.)?{_WITH_ANY_KEYS.pattern})(\.[-\w]+|\[".*"\])', path, re.DOTALL)
-    if keyed and keyed[3].strip('.["]') not in public_words:
-        path = f"{keyed[1]}[*]"
-    return _NAMED_ITEM.sub("[*]", path)
+    return _NAMED_ITEM.sub("[*]", f"{keyed[1]}[*]" if keyed else path)
+
+
+def with_only(public_words: Container[str], path: str) -> str:
+    """The path with `[*]` for each other key, and for each name of a list's item."""
+    return _KEY.sub(lambda key: key[0] if key[0].strip('.["]') in public_words else "[*]", _NAMED_ITEM.sub("[*]", path))
 
 
 @dataclass
@@ -46,12 +51,22 @@ class Public:
     knows_the_past: bool = False  # it has secrets, and one of the renders is of what runs now
     _values: set[tuple[str, str, str]] = field(default_factory=set)  # each with its kind and path
     _steps: set[str] = field(default_factory=set)
+    _anywhere: set[str] = field(default_factory=set)  # values that may be shown at any path
+    _suspects: set[str] = field(default_factory=set)
+
+    def suspect(self, values: Any) -> None:
+        """For the values of a revision made by hand: one that its chart has turned into a key is masked there too."""
+        self._suspects |= {value for _, value in _leaves(values, ()) if isinstance(value, str)}
 
     def add(self, rendered: Rendered) -> None:
         for ref, obj in (rendered.crds | rendered.objects | rendered.hooks).items():
             obj = obj | {"spec": (obj.get("spec") or {}) | {"versions": None}} if ref.is_crd else obj
             self._values |= {(ref.kind, "".join(steps), json.dumps(value)) for steps, value in _leaves(obj, ())}
             self._steps.update(_steps_in(obj))
+
+    def add_values(self, values: Any) -> None:
+        """For a chart that does not render without its secrets: its plain values, wherever it puts them as they are."""
+        self._anywhere |= {str(value) for _, value in _leaves(values, ())}
 
     def shown(self, change: ObjectDiff) -> ObjectDiff:
         fields = (shown for changed in change.fields for shown in self._shown(change.ref, changed))
@@ -60,7 +75,11 @@ class Public:
     def masked(self, ref: Ref, value: Any, steps: tuple[str, ...] = ()) -> Any:
         """An object, with a placeholder for each value that may not be shown."""
         if isinstance(value, dict):
-            return {key: self.masked(ref, item, diff.deeper(steps, key)) for key, item in value.items()}
+            fields = ((key, item, diff.deeper(steps, key)) for key, item in value.items())
+            return {
+                key if self._may_name(ref, path) else f"{HIDDEN} {number}": self.masked(ref, item, path)
+                for number, (key, item, path) in enumerate(fields, 1)
+            }
         if isinstance(value, list):
             return [self.masked(ref, item, (*steps, "[*]")) for item in value]
         return value if steps == ("metadata", ".name") or self._has(ref, steps, value) else HIDDEN
@@ -77,7 +96,7 @@ class Public:
             for part in parts:
                 yield from self._shown(ref, replace(part, reset=changed.reset, volatile=changed.volatile))
             return
-        changed = changed.moved(self._masked(changed.steps)) if changed.steps else changed
+        changed = changed.moved(self._masked(ref, changed.steps)) if changed.steps else changed
         if old and new:
             yield changed
         # Where a secret has been, the new value may be one too, and be equal to its stand-in by chance.
@@ -95,15 +114,25 @@ class Public:
         if value is None or (ref.kind, path := "".join(steps), json.dumps(value)) in self._values:
             return True
         if isinstance(value, str):
-            return path in _NAMES_A_RELEASE or bool(_PLACE_OF_AN_IMAGE.fullmatch(path) and _IMAGE.fullmatch(value))
+            is_an_image = _PLACE_OF_AN_IMAGE.fullmatch(path) and _IMAGE.fullmatch(value)
+            return bool(is_an_image) or path in _NAMES_A_RELEASE or value in self._anywhere
         return bool((schema := self.schema_of(ref)) and schema.is_number_or_boolean(steps))
 
-    def _masked(self, steps: tuple[str, ...]) -> Iterator[str]:
-        """Masks the steps of a path that could be secret: names of list items, and keys of data or labels."""
-        for parent, step in zip(("", *steps), steps, strict=False):
-            is_key = _WITH_ANY_KEYS.fullmatch(parent) and step.strip('.["]') not in (self.words or ())
-            is_unknown = (is_key or _NAMED_ITEM.fullmatch(step)) and step not in self._steps
-            yield "[*]" if is_unknown and self.words is not None else step
+    def _masked(self, ref: Ref, steps: tuple[str, ...]) -> Iterator[str]:
+        return (step if self._may_name(ref, steps[:length]) else "[*]" for length, step in enumerate(steps, 1))
+
+    def _may_name(self, ref: Ref, steps: tuple[str, ...]) -> bool:
+        """Whether the last step of a path is known to be no secret."""
+        step = steps[-1]
+        if step in self._steps or step == diff.ORDER or (ref.is_crd and "spec" in steps[:1]):
+            return True
+        if self.words is None:
+            return step.strip('.["]').rpartition("=")[2] not in self._suspects
+        if _ITEM.fullmatch(step):
+            return not _NAMED_ITEM.fullmatch(step)
+        path = ["[*]" if _ITEM.fullmatch(one) else one for one in steps]
+        is_standard = (len(steps) == 1 and step in _OF_EVERY_OBJECT) or "".join(steps) in _NAMES_A_RELEASE
+        return is_standard or step.strip('.["]') in self.words or bool((one := self.schema_of(ref)) and one.names(path))
 
 
 def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:

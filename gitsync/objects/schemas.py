@@ -1,6 +1,6 @@
 """Compares objects with OpenAPI schemas: the fields that a server would drop, and what a new CRD would lose. Pure."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,17 +35,23 @@ class Schema:
 
     def is_number_or_boolean(self, steps: Iterable[str]) -> bool:
         """Whether the field at this path may be one. `[*]` stands for an item of a list."""
-        schema = self.root
-        for step in steps:
-            parent = self._resolved(schema)
-            if step == "[*]":
-                inner = parent.get("items")
-            else:
-                inner = (parent.get("properties") or {}).get(step.strip('.["]'), parent.get("additionalProperties"))
-            schema = inner if isinstance(inner, dict) else {}
-        schema = self._resolved(schema)
+        schema = self._at(steps)
         types = {form.get("type") for form in (schema, *schema.get("oneOf", ()))}
         return bool(types & {"integer", "number", "boolean"} or schema.get("x-kubernetes-int-or-string"))
+
+    def names(self, steps: Sequence[str]) -> bool:
+        """Whether the last step is a field of the schema's own, and not a key that anyone can choose."""
+        return steps[-1].strip('.["]') in (self._at(steps[:-1]).get("properties") or ())
+
+    def _at(self, steps: Iterable[str]) -> Json:
+        schema = self._resolved(self.root)
+        for step in steps:
+            if step == "[*]":
+                inner = schema.get("items")
+            else:
+                inner = (schema.get("properties") or {}).get(step.strip('.["]'), schema.get("additionalProperties"))
+            schema = self._resolved(inner if isinstance(inner, dict) else {})
+        return schema
 
     def _resolved(self, schema: Json) -> Json:
         while reference := schema.get("$ref") or (self.definitions and schema.get("allOf", [{}])[0].get("$ref")):

@@ -288,7 +288,8 @@ def _faults_in(s: Situation, reader: Reader, rendered: Rendered) -> Iterator[Fin
     schema = reader.live_objects.schema if reader.live_objects else lambda *_: None
     for ref, paths in schemas.unknown_fields(changed | rendered.hooks, rendered.crds | changed, schema).items():
         if ref not in encrypted:
-            cause = f"{ref} has {listing(paths)}, which the server does not know and drops"
+            fields = listing(reader.shown_path(s, path) for path in paths)
+            cause = f"{ref} has {fields}, which the server does not know and drops"
             yield Finding.error(Code.BAD_MANIFEST, cause, "check the spelling and indentation", objects=(ref,))
 
 

@@ -101,8 +101,11 @@ class ChartAnalyst:
         return {ref for ref in rendered.objects if (ref.kind, ref.name) in found}
 
     def public_words(self, made_from: ReleaseInput) -> set[str]:
-        """The words of its templates and of its plain values, none of which can be a secret."""
+        """The words of its templates, manifests, patches and plain values, none of which can be a secret."""
+        additions = made_from.additions
         texts = [*_what_renders(self._files(made_from.chart)), _plain_values(made_from)]
+        texts += [source.read(file) for source in additions.manifests for file in source.files]
+        texts += [to_json(patch.content).encode() for patch in additions.patches]
         return {word.decode() for text in texts for word in re.findall(rb"[-\w./]+", text)}
 
     def has_the_text(self, chart: Chart, text: str) -> bool:

@@ -21,7 +21,7 @@ from gitsync.model.snapshot import Key
 from gitsync.model.values import PlainValues
 from gitsync.objects import parsing
 from gitsync.objects.dependents import Surroundings
-from gitsync.objects.hiding import masked_path
+from gitsync.objects.hiding import with_only
 from gitsync.objects.other_tools import Grip, Manager
 from gitsync.release import readiness
 from gitsync.release.reader import Reader, Revision
@@ -147,12 +147,15 @@ class ClusterReader(Reader):
         return {ref: live for ref, live in zip(objects, side_by_side(read, objects), strict=True) if live}
 
     def installed_again(self, s: Situation, record: Record) -> Rendered | None:
-        """It takes the values from the record, since a key or what valuesFrom names may be gone by now."""
+        """It takes the values from the record, so that it needs no key."""
         revision = self.revision(s, record)
         if revision.chart == NO_CHART:
             return revision.rendered
         if not (made_from := self.past.input_of(s.snapshot, s.key, record)):
             return None
+        contents = tuple(self.client.read_values(s.key.namespace, source) for source in made_from.values_from)
+        if not all(uid for uid, _ in contents) and made_from.with_cluster_values(contents).digest != record.digest:
+            return None  # what valuesFrom named is gone, so the release may have the last copy
         made_from = replace(made_from, layers=(PlainValues("its record", revision.values),))
         if self.renderer.charts.is_reproducible(made_from):
             return revision.rendered
@@ -191,9 +194,10 @@ class ClusterReader(Reader):
         return self.renderer.charts.record_size(self.prepared(s).input.chart, self.prepared(s).values, self.rendered(s))
 
     def shown_path(self, s: Situation, path: str) -> str:
-        if not s.has_secrets:
+        charts = self.renderer.charts
+        if not (s.has_secrets or (s.input and charts.looks_up(s.input))):
             return path
-        return masked_path(path, self.renderer.charts.public_words(s.input) if s.input else ())
+        return with_only(charts.public_words(s.input) if s.input else (), path)
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         (record,) = (record for record in s.history if record.version == need.version)

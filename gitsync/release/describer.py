@@ -61,7 +61,7 @@ class Describer:
         known = [self._add_the_past(values, one) for one in releases if one.record and not is_all_new]
         if has_secrets := any(one.has_secrets for one in releases):
             values.public.knows_the_past = all(known)
-        if has_secrets or not all(known) or (made_from and reader.renderer.charts.looks_up(made_from)):
+        if has_secrets or (made_from and reader.renderer.charts.looks_up(made_from)):
             values.may_hide_in_keys(made_from)
         return list(map(values.public.shown, found))
 
@@ -71,6 +71,8 @@ class Describer:
             *(record for record, _ in self.reader.unsettled(s)),
             *(r for r in s.history if r.version == s.rollback_target),
         ]
+        for record in (record for record in records if not record.by_gitsync):
+            values.public.suspect(self.reader.revision(s, record).values)
         known = []
         for original in dict.fromkeys(revisions.made_by_gitsync(s.history, record) for record in records):
             revision = original and self.reader.revision(s, original)

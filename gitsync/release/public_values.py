@@ -77,6 +77,7 @@ class PublicValues:
                 prepared = self.renderer.prepare(key, made_from, self.client, with_keys=False)
                 self.public.add(self.renderer.render(prepared, upgrade=as_an_upgrade, lookup=False))
                 return True
+        self.public.add_values([layer.values for layer in made_from.layers if isinstance(layer, PlainValues)])
         return False
 
     def _schema(self, api_version: str, kind: str) -> Schema | None:

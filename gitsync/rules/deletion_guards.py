@@ -9,6 +9,7 @@ from dataclasses import replace
 from gitsync.base.text import listing
 from gitsync.model.codes import Code
 from gitsync.model.manifests import Ref
+from gitsync.objects import kinds
 from gitsync.rules import accounts, approvals, fates, tenancy
 from gitsync.rules.changes import ChangeSet, Fate
 from gitsync.rules.facts import LiveObject, Neighbour
@@ -60,11 +61,12 @@ def may_be_a_botched_move(s: Situation, changes: ChangeSet) -> Iterator[Finding]
 
 
 def may_be_a_botched_rename(s: Situation, changes: ChangeSet) -> Iterator[Finding]:
-    """Guards what another release's hooks made for the objects that a new one takes over, such as a password."""
+    """Guards what earlier hooks made, such as a password, for another release's objects or a volume that was kept."""
     before = next((obj.holder for obj in changes.taken_over if obj.taken), None)
-    if before and not s.observed.upgrades:
+    if (before or any(kinds.is_volume(obj.ref) for obj in changes.taken_over)) and not s.observed.upgrades:
         hooks = (hook.ref for hook in changes.hooks if hook.fate is Fate.MADE_AGAIN)
-        cure = f"if this is a rename, add previously: {'/'.join(before)}"
+        kept = "the volume that it takes over may need what is in that, so give it to the chart as a value"
+        cure = f"if this is a rename, add previously: {'/'.join(before)}" if before else kept
         yield from _unless_approved(s, hooks, "to run its install hooks", cure)
 
 

@@ -143,9 +143,9 @@ def _waves(s: Situation) -> Finding | None:
     if own and (unreadable := s.snapshot.unreadable_clusters):
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
         return Finding.wait(Code.EARLIER_WAVE, reason)
-    if own == len(rollout) and (gate := _in_no_wave(s, rollout)):
-        return gate
     waves = _members(s, rollout)
+    if gate := _in_no_wave(s, rollout, own, waves[-1]):
+        return gate
     for number in range(own):
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
             return gate
@@ -187,11 +187,13 @@ def _unapproved(s: Situation, number: int, wave: Wave) -> Finding | None:
     return Finding.hold(Code.NEEDS_PROMOTION, reason)
 
 
-def _in_no_wave(s: Situation, rollout: tuple[Wave, ...]) -> Finding | None:
-    """Holds a cluster that goes last only because it is in no wave, if some wave may have been meant for it."""
-    if not (idle := s.snapshot.idle_waves(rollout)) or s.controls.promotion or _is_a_revert(s):
+def _in_no_wave(s: Situation, rollout: tuple[Wave, ...], own: int, in_none: tuple[str, ...]) -> Finding | None:
+    """A wave that matches no cluster may have been meant for one that is in none. It holds all that would follow it."""
+    idle = [number for number in s.snapshot.idle_waves(rollout) if number < own]
+    if not (idle and in_none) or s.controls.promotion or _is_a_revert(s):
         return None
-    cause = f"{s.key.cluster} is in no wave, and wave {idle[0] + 1} ({rollout[idle[0]].selector}) matches no cluster"
+    stray = s.key.cluster if own == len(rollout) else in_none[0]
+    cause = f"{stray} is in no wave, and wave {idle[0] + 1} ({rollout[idle[0]].selector}) matches no cluster"
     cure = f"mend that selector, or add a last wave with selector: {{}}, {_OR_PROMOTE}"
     return Finding.hold(Code.UNMATCHED_WAVE, cause, cure)
 

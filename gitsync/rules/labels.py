@@ -6,6 +6,7 @@ what else it has seen.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 
 from gitsync.base.lazy import lazy
 from gitsync.base.text import listing
@@ -36,22 +37,26 @@ class Relabelling:
         unmet = [term for term in new.requirements if term not in old.requirements and not term.matches(has)]
         for term in (term for term in unmet if not (term.negated or self._is_known(term, old))):
             yield f"{whose} selects {term}, which no cluster has"
+        if unmet and _contradicts_itself(new):
+            yield f'{whose} selects {new}, which no cluster can have, as a comma means "and"'
         if unmet and old.matches(has) and (others := self._relabelled(old, new)):
             relabelled = f"{listing(others, 3)} was relabelled for that, but not {self.cluster.name}"
             yield f"{whose} selects {new} in place of {old}, and {relabelled}"
 
     def of_a_label(self, key: str) -> Iterator[str]:
         had, has = self.was.all_labels.get(key), self.cluster.all_labels.get(key)
-        if has is None:
+        if has is None and had is not None:
             yield f"the cluster {self.cluster.name} has lost the label {key}={had}"
-        elif not (
+        elif has is not None and not (
             had == has or _is_switched_off(had, has) or self._was_in_use(key, has) or _selects(self.now, key, has)
         ):
             yield f"the cluster {self.cluster.name} has got the label {key}={has}, which nothing else in the fleet uses"
 
     def of_a_variable(self, name: str) -> Iterator[str]:
         had, has = self.was.vars.get(name), self.cluster.vars.get(name)
-        if not (had == has or any(other.vars.get(name) == has for other in self.before.clusters.values())):
+        if had != has and has == self.now.fleet.vars.get(name):
+            yield f'the cluster {self.cluster.name} has lost the variable {name}, which was "{had}"'
+        elif not (had == has or any(other.vars.get(name) == has for other in self.before.clusters.values())):
             yield f'the variable {name} of {self.cluster.name} is "{has}", which no other cluster has'
 
     def _is_known(self, term: Requirement, old: Selector) -> bool:
@@ -87,6 +92,11 @@ class Relabelling:
     @lazy
     def _labels(self) -> list[Mapping[str, str]]:
         return [cluster.all_labels for cluster in self.now.clusters.values()]
+
+
+def _contradicts_itself(selector: Selector) -> bool:
+    terms = [term for term in selector.requirements if term.values and not term.negated]
+    return any(a.key == b.key and set(a.values or ()).isdisjoint(b.values or ()) for a, b in combinations(terms, 2))
 
 
 def _is_switched_off(had: str | None, has: str) -> bool:

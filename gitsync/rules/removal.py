@@ -8,6 +8,7 @@ for a hold, also beside a plain one. The change is all that has happened since t
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from gitsync.base.text import listing
 from gitsync.model.cluster_state import Record
@@ -103,6 +104,7 @@ def _why_it_is_unwanted(s: Situation, edits: Edits) -> Iterator[str]:
     release, labels, owner = s.key.release, _relabelling(s, edits), before.profiles[edits.profile]
     for name, profile in s.snapshot.profiles.items():
         earlier, whose = before.profiles.get(name), f'the profile "{name}"'
+        whose += ", within its tenant's clusters," if name in s.snapshot.tenant_profiles else ""
         if (selector := profile.selector_of(release)) and s.snapshot.tenant_profiles.get(name) in (
             None,
             s.desired.tenant_name,
@@ -125,8 +127,10 @@ def _why_its_input_differs(s: Situation, edits: Edits) -> Iterator[str]:
     )
     assert old and new
     for number, override in enumerate(new.overrides, 1):
-        if was := _earlier_form(override, old.overrides):
+        if was := _earlier_form(number, new.overrides, old.overrides):
             yield from labels.of_a_selector(was.selector, override.selector, f"override {number}")
+    if not edits.missing_paths:  # which would say more
+        yield from (cause for key in sorted(edits.labels_in_use) for cause in labels.of_a_label(key))
     for missing in edits.missing_paths:
         lost = f"the optional path {missing.path} does not exist, and {missing.instead_of} is read no longer"
         if missing.is_new_line:
@@ -136,11 +140,14 @@ def _why_its_input_differs(s: Situation, edits: Edits) -> Iterator[str]:
             yield from (f"{cause}, so {lost}" for cause in causes)
 
 
-def _earlier_form(override: Override, earlier: tuple[Override, ...]) -> Override | None:
-    """The one with the same selector, or else with the same content."""
+def _earlier_form(number: int, overrides: tuple[Override, ...], earlier: tuple[Override, ...]) -> Override | None:
+    """The one with the same selector; or else, of those whose selector is gone, the same content or the same number."""
+    override, selectors = overrides[number - 1], [one.selector for one in overrides]
+    gone = [one for one in earlier if one.selector not in selectors]
     same_selector = (one for one in earlier if one.selector == override.selector)
-    same_content = (one for one in earlier if one.model_copy(update={"selector": override.selector}) == override)
-    return next(same_selector, None) or next(same_content, None)
+    same_content = (one for one in gone if one.model_copy(update={"selector": override.selector}) == override)
+    same_number = (one for one in earlier[number - 1 : number] if one in gone)
+    return next(chain(same_selector, same_content, same_number), None)
 
 
 def _why_no_edit_explains_it(
@@ -157,6 +164,9 @@ def _why_no_edit_explains_it(
         values |= bool(s.input.values_from) and record.digest != s.input.digest
     if values and any(map(kinds.is_workload, deleted)) and not any(map(kinds.is_workload, remaining)):
         yield "the change to its chart or values leaves it no workload"
+    optional = zip(s.input.values_from, s.input.cluster_values, strict=False)
+    if s.wanted and was == s.wanted.input and (absent := [source for source, (uid, _) in optional if not uid]):
+        yield f"nothing in Git has removed that, and the optional {absent[0]} is missing"
     if not (values or documents or all(ref.runs_once for ref in deleted)):  # a Job may be named after its revision
         yield "nothing in Git has removed that: its chart renders otherwise for what it finds in the cluster"
 

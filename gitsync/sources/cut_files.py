@@ -7,6 +7,8 @@ from gitsync.model.edits import Mishap
 
 _SAYS_NOTHING = {"---", "...", "null"}  # as a tool that has failed may leave a file
 _FEWEST_LINES = 3  # by which the end of an edited file is found in the old one
+_EMPTY_LIST = re.compile(r"^items: \[\]$", re.MULTILINE)
+_KIND = re.compile("^kind:", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -14,8 +16,12 @@ def damage(old: str, new: str) -> Mishap | None:
     """Other edits, comments and spaces make no difference."""
     before, after = _bare(old), _bare(new)
     if _says_nothing(after):
-        is_commented_out = not (_says_nothing(new) or old.startswith(new.rstrip()))
+        lines, comments = before.split("\n"), {line.strip("# \t") for line in new.splitlines() if "#" in line}
+        is_commented_out = sum(line.strip() in comments for line in lines) > len(lines) / 2
         return None if _says_nothing(before) or is_commented_out else Mishap.EMPTIED
+    (kinds, documents), (kinds_now, documents_now) = map(_kinds_and_documents, (before, after))
+    if kinds_now - documents_now > kinds - documents and after.count("\n---") < before.count("\n---"):
+        return Mishap.JOINED
     if (end := _where_it_ends(before, after)) is None:
         return None
     end_of_the_line, *lost = before[end:].split("\n")
@@ -37,7 +43,12 @@ def _bare(text: str) -> str:
 
 
 def _says_nothing(text: str) -> bool:
-    return set(text.split()) <= _SAYS_NOTHING
+    return set(text.split()) <= _SAYS_NOTHING or bool(_EMPTY_LIST.search(text) and "name:" not in text)
+
+
+def _kinds_and_documents(text: str) -> tuple[int, int]:
+    kinds = [len(_KIND.findall(document)) for document in text.split("\n---")]
+    return sum(kinds), sum(map(bool, kinds))
 
 
 def _depth(line: str) -> int:

@@ -8,19 +8,19 @@ import contextlib
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import islice, pairwise
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import islice, pairwise, product
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
-from gitsync.fleet import kustomization, manifest_text, resolver
+from gitsync.fleet import kustomization, manifest_text
 from gitsync.mirror import FOLDER, SUBMODULE, Entry, ObjectStore, Tree
 from gitsync.model.edits import FileMishap, Mishap, MissingPath
 from gitsync.model.release_input import ReleaseInput, Unit
-from gitsync.model.schema import Cluster, RepoFile
-from gitsync.model.snapshot import Branch, Key, Snapshot, Wanted, prefix_of
+from gitsync.model.snapshot import Snapshot, prefix_of
 from gitsync.model.values import EncryptedValues, PlainValues
+from gitsync.sources.claim_files import Claim, Place, text_of
 from gitsync.sources.cut_files import damage
 
 Pairs: TypeAlias = Set[tuple[str, str]]  # of words that follow each other, by which a text is known again
@@ -28,72 +28,20 @@ Pairs: TypeAlias = Set[tuple[str, str]]  # of words that follow each other, by w
 _RENDERS = re.compile(r"(charts/[^/]+/)*(values\.yaml|templates/(.*/)?(?!NOTES\.txt$)[^_./][^/]*)")
 _LARGEST_COMPARED = 2**20  # bytes; a larger file is known again only if it is the very same
 _MOST_COMPARED = 10_000  # files that one change has added or edited
+_PROSE = (".md", ".rst", ".txt", ".adoc")  # which may well name what was removed
 _ALIKE, _FEWEST_PAIRS = 0.7, 4
 
 
-@dataclass(frozen=True)
-class Claim:
-    """One profile's entry for a release on one cluster, at one commit."""
-
-    snapshot: Snapshot
-    key: Key
-    profile: str
-
-    @property
-    def cluster(self) -> Cluster:
-        return self.snapshot.clusters[self.key.cluster]
-
-    @cached_property
-    def file(self) -> tuple[Branch, str]:
-        """The profile's."""
-        name = self.snapshot.places[self.profile, *self.key.release][0]
-        branch = next((one for one in self.snapshot.trees if one and name.startswith(prefix_of(one))), None)
-        return branch, name.removeprefix(prefix_of(branch))
-
-    @cached_property
-    def variant(self) -> resolver.Variant:
-        release = self.snapshot.profiles[self.profile].entry(self.key.release)
-        assert release
-        numbers = resolver.matching(release, self.cluster)
-        return resolver.variant(release, numbers, self.snapshot.fleet.defaults, suspended=False)
-
-    @cached_property
-    def input(self) -> ReleaseInput | None:
-        claims: list[Wanted] = self.snapshot.claims(self.key)
-        return next((claim.input for claim in claims if claim.profile == self.profile), None)
-
-    @cached_property
-    def paths(self) -> dict[tuple[Branch, str], RepoFile]:
-        """Where each line of valuesFiles, manifests and patches leads on this cluster."""
-        patches = (RepoFile.model_construct(path=patch.path) for patch in self.variant.patches if patch.path)
-        lines = (*self.variant.values_files, *self.variant.manifests, *patches)
-        located = ((resolver.for_cluster(line, self.cluster), line) for line in lines)
-        return {((one.git, one.ref) if one.git else self.file[0], one.path): line for one, line in located}
-
-    @property
-    def chart_folder(self) -> tuple[Branch, str] | None:
-        chart = self.variant.chart and resolver.for_cluster(self.variant.chart, self.cluster)
-        if not chart or (chart.path is None and not chart.git):
-            return None
-        return (chart.git, chart.ref) if chart.git else self.file[0], chart.path or ""
-
-    def units(self, branch: Branch, path: str) -> tuple[Unit, ...]:
-        sources = self.input.additions.manifests if self.input else ()
-        return next((one.units for one in sources if (one.prefix, one.path) == (prefix_of(branch), path)), ())
-
-    def finds(self, branch: Branch, path: str) -> bool:
-        return branch in self.snapshot.trees and bool(self.snapshot.trees[branch].find(path))
-
-
 def of_the_profile(old: Claim, now: Snapshot) -> Iterator[FileMishap]:
-    """For a profile that is gone, or lists the release no longer."""
     branch, path = old.file
     same_repository = (one for one in now.trees if one and branch and one[0] == branch[0])
     now_at = branch if branch in now.trees else next(same_repository)
     change = _Change(old.snapshot.trees[branch], now.trees[now_at], prefix_of(now_at), now)
     before, after = change.before.blob(path), change.after.blob(path)
     assert before
-    if before == after:
+    if (profile := now.profiles.get(old.profile)) and profile.entry(old.key.release):
+        yield from change.of_file(path, before, after) if after else ()
+    elif before == after:
         yield FileMishap(change.prefix + path, Mishap.UNREAD)
     else:
         entry = {("name", old.key.name), ("namespace", old.key.namespace)}
@@ -101,18 +49,38 @@ def of_the_profile(old: Claim, now: Snapshot) -> Iterator[FileMishap]:
 
 
 def of_the_input(old: Claim, new: Claim) -> Iterator[FileMishap]:
-    """For the chart and for each path that both claims name. If a line is new or gone, that is an edit."""
-    for branch, path in (place for place in old.paths if place in new.paths):
-        change = _Change.of(branch, old, new)
+    """For the chart, and for each path that both claims name or that has moved. Any other new line is an edit."""
+    for (branch, path), place in _counterparts(old, new):
+        change = _Change.of((branch, path), place, old, new)
         if units := old.units(branch, path):
-            yield from _of_manifests(change, units, new.units(branch, path))
-        elif not new.units(branch, path) and (before := change.before.blob(path)):
-            yield from change.of_file(path, before, change.after.blob(path))
-    if (folder := old.chart_folder) and folder == new.chart_folder and old.input and new.input:
-        was, now = (_what_renders(claim.chart.blobs) for claim in (old.input, new.input))
-        change = _Change.of(folder[0], old, new, frozenset(now.values()))
-        for name, blob in was.items():
-            yield from change.of_file(posixpath.join(folder[1], name), blob, now.get(name))
+            yield from _of_manifests(change, units, new.units(*place))
+        elif not new.units(*place) and (before := change.before.blob(path)):
+            yield from change.of_file(path, before, change.after.blob(place[1]))
+    if (was := old.chart_folder) and (now := new.chart_folder) and _has_stayed_or_moved(was, now, new):
+        assert old.input and new.input
+        templates, after = (_what_renders(claim.chart.blobs) for claim in (old.input, new.input))
+        change = replace(_Change.of(was, now, old, new), rendered=frozenset(after.values()))
+        for name, blob in templates.items():
+            if name not in after and change.after.find(posixpath.join(now[1], name)):  # by .helmignore
+                yield FileMishap(change.prefix + posixpath.join(now[1], name), Mishap.UNREAD)
+            else:
+                yield from change.of_file(posixpath.join(was[1], name), blob, after.get(name))
+
+
+def _counterparts(old: Claim, new: Claim) -> Iterator[tuple[Place, Place]]:
+    """Where each line has led, and where it leads now."""
+    yield from ((place, place) for place in old.paths if place in new.paths)
+    gone, come = ([place for place in one.paths if place not in other.paths] for one, other in ((old, new), (new, old)))
+    for was, now in zip(gone, come, strict=True) if len(gone) == len(come) else ():
+        files = [file.path for unit in old.units(*was) for file in unit.files]
+        is_partly_gone = was[0] == now[0] and not all(new.finds(was[0], path) for path in files)
+        if old.finds(*was) and new.finds(*now) and (is_partly_gone or _has_stayed_or_moved(was, now, new)):
+            yield was, now
+
+
+def _has_stayed_or_moved(was: Place, now: Place, new: Claim) -> bool:
+    """Within one branch. It has not if the line now names something else, and the old thing is still there."""
+    return was == now or (was[0] == now[0] and not new.finds(*was))
 
 
 def missing_paths(old: Claim, new: Claim) -> Iterator[MissingPath]:
@@ -126,17 +94,21 @@ def missing_paths(old: Claim, new: Claim) -> Iterator[MissingPath]:
 def _of_manifests(change: "_Change", before: Iterable[Unit], after: Iterable[Unit]) -> Iterator[FileMishap]:
     read = {file.path: file.blob for unit in after for file in unit.files}
     built = {unit.folder for unit in after}
-    for unit in before:
-        for file in (file for file in unit.files if read.get(file.path) != file.blob):
-            if file.path in read:
-                lost = _objects_in(change.before.store, file.blob) - _objects_in(change.after.store, read[file.path])
-                yield from change.of_file(file.path, file.blob, read[file.path], lost)
-            elif unit.folder is None or unit.folder not in built:  # or else a kustomization has ceased to name it
-                if not change.after.find(file.path):
-                    yield from change.of_file(file.path, file.blob, None, _objects_in(change.before.store, file.blob))
-                elif unit.folder is None or posixpath.basename(file.path) in kustomization.FILE_NAMES:
-                    is_a_base = unit.folder not in (None, posixpath.dirname(file.path))
-                    yield from () if is_a_base else [FileMishap(change.prefix + file.path, Mishap.UNREAD)]
+    for unit, file in ((one, file) for one in before for file in one.files):
+        path, had = change.moved(file.path), partial(_objects_in, change.before.store, file.blob)
+        is_its_kustomization = posixpath.split(file.path) in product([unit.folder], kustomization.FILE_NAMES)
+        if blob := read.get(path) or read.get(file.path):
+            if blob != file.blob:
+                yield from change.of_file(file.path, file.blob, blob, had() - _objects_in(change.after.store, blob))
+        elif unit.folder is not None and change.moved(unit.folder) in built:
+            pass  # its kustomization has ceased to name it
+        elif change.after.find(path) or change.after.find(file.path):
+            if unit.folder is None or is_its_kustomization:
+                yield FileMishap(change.prefix + file.path, Mishap.UNREAD)
+        elif is_its_kustomization and posixpath.dirname(path) in map(posixpath.dirname, read):
+            yield FileMishap(change.prefix + file.path, Mishap.UNBUILT)
+        else:
+            yield from change.of_file(file.path, file.blob, None, had())
 
 
 @dataclass(frozen=True)
@@ -147,26 +119,35 @@ class _Change:
     after: Tree
     prefix: str
     now: Snapshot
+    move: tuple[str, str] = ("", "")  # the path that a line has named, and the one that it names now
     rendered: Set[str] = field(default_factory=frozenset)  # the blobs that the release's own chart renders now
 
     @classmethod
-    def of(cls, branch: Branch, old: Claim, new: Claim, rendered: Set[str] = frozenset()) -> "_Change":
-        return cls(old.snapshot.trees[branch], new.snapshot.trees[branch], prefix_of(branch), new.snapshot, rendered)
+    def of(cls, was: Place, now: Place, old: Claim, new: Claim) -> "_Change":
+        branch = was[0]
+        return cls(
+            old.snapshot.trees[branch], new.snapshot.trees[branch], prefix_of(branch), new.snapshot, (was[1], now[1])
+        )
+
+    def moved(self, path: str) -> str:
+        was, now = map(posixpath.normpath, self.move)
+        return now + path.removeprefix(was) if f"{path}/".startswith(f"{was}/") else path
 
     def of_file(self, path: str, before: str, after: str | None, lost: Iterable[Pairs] = ()) -> Iterator[FileMishap]:
         """`before` and `after` are its blobs. Each of `lost` names an object or a release that is no longer in it."""
         if before == after:
             return
-        name, old = self.prefix + path, _text(self.before.store, before)
-        if after and (mishap := damage(old, _text(self.after.store, after))):
+        name, old = self.prefix + path, text_of(self.before.store, before)
+        if after and (mishap := damage(old, text_of(self.after.store, after))):
             yield FileMishap(name, mishap)
             return
         whole, lost = frozenset() if after else _pairs(old), list(lost)
         for other, was, blob in _written(self.before, self.after) if lost or not after else ():
             had = _pairs_of(self.before.store, was) if was else frozenset()
             has = _pairs_of(self.after.store, blob)
-            is_the_file = not after and (blob == before or (_are_alike(whole, has) and not _are_alike(whole, had)))
-            is_a_part = any(part <= has and not part <= had for part in lost)
+            is_a_part = not other.endswith(_PROSE) and any(part <= has and not part <= had for part in lost)
+            is_alike = _are_alike(whole, has) and not _are_alike(whole, had) and (is_a_part or not lost)
+            is_the_file = not after and (blob == before or is_alike)
             if (is_the_file or is_a_part) and other != path and not self._is_read(other, blob):
                 yield FileMishap(name, Mishap.MOVED if is_the_file else Mishap.PARTLY_MOVED, other)
                 return
@@ -197,17 +178,10 @@ def _what_renders(blobs: Mapping[str, str]) -> dict[str, str]:
 def _objects_in(store: ObjectStore, blob: str) -> set[frozenset[tuple[str, str]]]:
     found = set()
     with contextlib.suppress(GitsyncError):  # such as a generator's file
-        for document, line in manifest_text.documents(_text(store, blob)):
+        for document, line in manifest_text.documents(text_of(store, blob)):
             for obj in manifest_text.objects_in(document, line):
                 found.add(_pairs(f"kind {obj['kind']}") | _pairs(f"name {obj['metadata']['name']}"))
     return found
-
-
-def _text(store: ObjectStore, blob: str, most: int = manifest_text.MAX_BYTES) -> str:
-    """Empty for what is too large, or is no text."""
-    with contextlib.suppress(GitsyncError):
-        return manifest_text.decoded(store.read(blob, "", most))
-    return ""
 
 
 def _pairs(text: str) -> frozenset[tuple[str, str]]:
@@ -216,7 +190,7 @@ def _pairs(text: str) -> frozenset[tuple[str, str]]:
 
 @lru_cache(maxsize=64)
 def _pairs_of(store: ObjectStore, blob: str) -> Pairs:
-    return _pairs(_text(store, blob, _LARGEST_COMPARED))
+    return _pairs(text_of(store, blob, _LARGEST_COMPARED))
 
 
 def _are_alike(one: Pairs, other: Pairs) -> bool:

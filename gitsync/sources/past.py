@@ -25,7 +25,7 @@ from gitsync.model.edits import Ancestry, Edits, Unfollowed
 from gitsync.model.release_input import Chart, ReleaseInput
 from gitsync.model.snapshot import Branch, Key, ReleaseId, Snapshot, as_marked
 from gitsync.sources import file_mishaps
-from gitsync.sources.file_mishaps import Claim
+from gitsync.sources.claim_files import Claim
 from gitsync.sources.git_history import Commits
 from gitsync.sources.remote_charts import RemoteRef
 from gitsync.sources.trees_at_hand import TreesAtHand
@@ -70,14 +70,14 @@ class Past:
         unfollowed = tuple(search.unfollowed())
         if not (old := search.last_claim()):
             return Edits(unfollowed=unfollowed, dropped_includes=search.dropped_includes())
-        profile = now.profiles.get(old.profile)
-        mishaps = [] if profile and profile.entry(key.release) else [*file_mishaps.of_the_profile(old, now)]
+        mishaps = list(file_mishaps.of_the_profile(old, now))
         found = Edits(old.snapshot, old.key.cluster, old.profile, unfollowed, mishaps=tuple(mishaps))
         if not wanted_by:
             return found
         new = Claim(now, key, wanted_by)
         mishaps += file_mishaps.of_the_input(old, new)
-        return replace(found, mishaps=tuple(mishaps), missing_paths=tuple(file_mishaps.missing_paths(old, new)))
+        missing = tuple(file_mishaps.missing_paths(old, new))
+        return replace(found, mishaps=tuple(mishaps), missing_paths=missing, labels_in_use=new.labels_in_use)
 
     def input_of(self, now: Snapshot, key: Key, record: Record) -> ReleaseInput | None:
         """What a revision of gitsync's was made from, without the content of valuesFrom. None if that is not found."""

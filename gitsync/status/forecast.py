@@ -168,6 +168,11 @@ def to_plan(snapshot: Snapshot, forecasts: list[KeyForecast], errors: Iterable[P
         snapshot.problems or snapshot.unread_tenants or any(entry.step.action is Action.ERROR for entry in entries)
     ):
         used = {found.approval for step in steps for found in (step.then or step).findings}
+        # With no cluster, it is not known what a step would delete along with its objects, or which commit it follows.
+        offline = [one.s.key for one, _ in planned if one.s.mode.offline]
+        used |= {
+            one for one in snapshot.fleet.allow_delete if (one.objects or one.despite) and any(map(one.fits, offline))
+        }
         warnings += [
             Problem("fleet.yaml", None, f"allowDelete: {approval_text(approval)} approves nothing; remove it")
             for approval in snapshot.fleet.allow_delete

@@ -84,7 +84,15 @@ def test_pause_for_a_time_does_not_shorten_one_that_stands(fleet, dev):
     assert dev.controls() == []
 
 
-@pytest.mark.parametrize("data", [{"pause.later": '{"kind":"freeze"}'}, {"version": "2"}], ids=["entry", "format"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"pause.later": '{"kind":"freeze"}'},
+        {"pause.mine": '{"kind":"pause","release":"*","by":"me","at":1,"until":1.8e12}'},
+        {"version": "2"},
+    ],
+    ids=["entry", "milliseconds", "format"],
+)
 def test_control_that_cannot_be_read_may_be_a_pause(fleet, dev, data):
     fleet.sync_app()
     controls = {"metadata": {"name": f"gitsync-{fleet.name}.controls"}, "data": {"version": "1"} | data}

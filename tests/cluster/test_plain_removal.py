@@ -1,5 +1,7 @@
 """Ordinary work deletes with no approval. A slip is held, before the merge and after it."""
 
+import json
+
 import pytest
 
 from tests.support.cluster import config_map, crd, deployment, secret, service
@@ -177,3 +179,10 @@ def test_daemon_goes_on_once_the_slip_is_made_a_plain_removal(fleet, dev):
     fleet.remove("base.yaml")
     daemon.settles(fleet.push())
     assert dev.history() == []
+
+
+def test_optional_values_that_vanish_from_the_cluster_delete_nothing(fleet, dev):
+    dev.create("configmaps", "more", data={"values.yaml": json.dumps({"objects": [config_map("extra")]})})
+    fleet.sync_app(valuesFrom=[{"configMap": "more", "optional": True}])
+    dev.delete("more")
+    assert "the optional ConfigMap/more is missing" in fleet.sync(expect=3).step["reason"] and dev.uid("extra")

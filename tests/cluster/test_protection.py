@@ -8,6 +8,7 @@ from tests.support.cluster import (
     annotated,
     config_map,
     crd,
+    hook,
     in_namespace,
     namespace,
     rule,
@@ -73,6 +74,7 @@ def test_custom_resource_that_owns_a_volume_by_way_of_another_object(fleet, dev,
     assert held(fleet) == ["PersistentVolumeClaim/data"] and dev.uid("one", widgets)
     fleet.settings(disposable=["Widget"])
     fleet.approve(fleet.plan(expect=3))
+    assert "approves nothing" not in fleet.plan("--base", "HEAD~2", expect=None).warnings
     assert fleet.sync().step["action"] == how and not dev.uid("one", widgets)
 
 
@@ -143,6 +145,24 @@ def test_secret_that_a_new_install_would_make_again_just_goes(fleet, dev, encryp
     for path in ("charts", "secret.yaml"):
         fleet.remove(path)
     assert fleet.sync().steps == ["uninstall not-wanted app"] and not dev.uid("db", "secrets")
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_secret_whose_source_in_the_cluster_is_gone(fleet, dev, optional):
+    dev.create("secrets", "outside", stringData={"values.yaml": "token: the last copy"})
+    fleet.sync_app(secret("db", token="{{ .Values.token }}"), valuesFrom=[{"secret": "outside", "optional": optional}])
+    dev.delete("outside", "secrets")
+    fleet.profile()
+    assert held(fleet) == ["Secret/db"]
+
+
+def test_install_hook_does_not_replace_the_password_of_a_volume_that_was_kept(fleet, dev):
+    password = hook(secret("db", password="{{ randAlpha 20 }}"), "pre-install")
+    fleet.sync_app(password, annotated(volume(), {"helm.sh/resource-policy": "keep"}), wait=False)
+    fleet.profile()
+    fleet.sync()
+    fleet.git("revert", "--no-commit", "HEAD")
+    assert held(fleet) == ["Secret/db"]
 
 
 @pytest.mark.parametrize("data", [{"token": "rotated by hand"}, {"added": "by the application"}])

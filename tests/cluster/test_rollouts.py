@@ -184,4 +184,9 @@ def test_typo_in_a_wave_does_not_let_production_past_its_approval(fleet, two):
         (step,) = (step for step in result.json["steps"] if step["cluster"] == "prod")
         assert (step["action"], step["code"]) == ("hold", "unmatched-wave") and "env=prd" in step["reason"]
     with_last_wave("env=prod")
-    assert fleet.sync(expect=3).step["code"] == "approval" and two[1].history() == []
+    assert fleet.sync(expect=3).step["code"] == "needs-promotion" and two[1].history() == []
+
+
+def test_typo_in_the_canarys_wave_does_not_send_production_first(fleet, two):
+    fleet.profile(fleet.release(), rollout=[{"selector": "env=stagin"}, {"selector": "env=prod"}])
+    assert fleet.sync(expect=3).steps == ["hold unmatched-wave app"] * 2

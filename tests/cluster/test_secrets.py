@@ -3,7 +3,7 @@
 import base64
 import gzip
 
-from tests.support.cluster import config_map
+from tests.support.cluster import config_map, crd
 from tests.support.gateway import gateway
 
 PASSWORD = "correct-horse-7"
@@ -125,3 +125,28 @@ def test_refusal_of_an_object_that_is_passed_on_does_not_quote_its_heirs_secret(
         fleet.connect("dev", server.context)
         result = fleet.sync(expect=1)
     assert "denied the request" in result.errors and PASSWORD not in result.out + result.err
+
+
+def test_secret_that_yaml_reads_as_a_key_is_not_shown(fleet, dev, encrypt):
+    encrypt(f'users: "alice: one\\n{PASSWORD}: bob"\nkeys: "{{{PASSWORD}: x}}"')
+    head = "apiVersion: v1\nkind: Secret\nmetadata: {name: users}\n"
+    fleet.write("charts/app/templates/users.yaml", head + "stringData:\n  users: |\n    {{ .Values.users }}\n")
+    fleet.profile(fleet.release(valuesFiles=["secret.yaml"]))
+    outputs = [*plans(fleet, expect=1), fleet.sync(expect=1)]
+    assert "Secret/users has [*], which the server does not know" in outputs[-1].out
+
+    fleet.write("charts/app/crds/widget.yaml", crd(fleet.group, keys={"type": "object", "additionalProperties": True}))
+    head = f"apiVersion: {fleet.group}/v1\nkind: Widget\nmetadata: {{name: one}}\n"
+    for spec in ("{size: 1}", "{size: 1, keys: {{ .Values.keys }} }"):
+        fleet.write("charts/app/templates/users.yaml", f"{head}spec: {spec}")
+        outputs += [*plans(fleet), fleet.sync()]
+    assert "spec.keys[*]" in outputs[-4].out
+    assert_no_leak(fleet, dev, *outputs, fleet.control("log", fleet.key()))
+
+
+def test_plain_values_are_shown_although_the_chart_does_not_render_without_its_secret(fleet, dev):
+    dev.create("secrets", "outside", stringData={"values.yaml": f"token: {PASSWORD}"})
+    needs_it, sources = config_map("db", token='{{ required "a token" .Values.token }}'), [{"secret": "outside"}]
+    fleet.sync_app(needs_it, greeting="one", valuesFrom=sources)
+    fleet.profile(fleet.release(objects=[needs_it], greeting="two", valuesFrom=sources))
+    assert fleet.plan().step["changes"][0]["fields"] == [{"path": "data.greeting", "before": "one", "after": "two"}]

@@ -98,6 +98,13 @@ def test_helmfile_that_cannot_be_evaluated_gets_a_clear_error(old, text, cluster
         'requiredEnv "DB"',
         'env "DB" | default "none"',
         'env (printf "%s%s" "D" "B")',
+        '"DB" | requiredEnv',
+        'expandenv "u:${DB}@db"',
+        'requiredEnv "DB" | int',
+        'eq (env "DB") "true"',
+        'if eq (env "DB") "prod" }}a{{ else }}b{{ end',
+        '$db := requiredEnv "DB" }}{{ trunc 3 $db',
+        '(exec "echo" (list "{a: b}") | fromYaml).a',
         'requiredEnv "DB" | b64enc',
         'exec "sh" (list "-c" "touch ran; echo correct-horse") | trim',
         '"stdin" | exec "echo" (list "correct-horse")',
@@ -115,6 +122,25 @@ def test_what_comes_from_a_variable_or_a_command_is_left(fleet, old, source, in_
     assert "greeting is made from" in left(result) and old.releases()["app"]["suspend"]
     written = "".join(old.written().values()) + result.out
     assert "correct-horse" not in written and "Y29ycmVjdC1ob3Jz" not in written and not list(old.work.glob("ran"))
+
+
+@pytest.mark.parametrize("way", ["../beside/v.yaml.gotmpl", "link/v.yaml.gotmpl", "by-tpl.yaml.gotmpl"])
+def test_command_is_not_run_wherever_its_template_is(fleet, old, way):
+    command = f'{{{{ exec "/bin/sh" (list "-c" "touch {fleet.folder}/ran; echo correct-horse") }}}}'
+    (fleet.folder / "beside").mkdir()
+    (fleet.folder / "beside/v.yaml.gotmpl").write_text(f"greeting: {command}")
+    old.link("link", "../beside")
+    old.write("app.conf", f"password={command}")
+    old.write("by-tpl.yaml.gotmpl", 'greeting: {{ tpl (readFile "app.conf") . | quote }}')
+    helmfile(old, release(fleet, [f"values: [{way}]"]))
+    assert "greeting is made from" in left(old.imported(*DEV, expect=3)) and not (fleet.folder / "ran").exists()
+
+
+def test_name_of_a_function_in_a_text_is_no_call(fleet, old):
+    old.write("v.yaml.gotmpl", 'greeting: {{ .Values | get "command" "cd /app && exec env ./server" }}')
+    helmfile(old, release(fleet, ["values: [v.yaml.gotmpl]"]))
+    old.moved_in(*DEV)
+    assert fleet.render()["ConfigMap/app"]["data"]["greeting"] == "cd /app && exec env ./server"
 
 
 def test_variable_that_is_named_on_the_command_line_is_written(fleet, old):

@@ -98,6 +98,33 @@ SLIPS = {
         both(edit(PROFILE, "env=prod", "env=prd"), edit(PROFILE, "name: site", "name: pages")),
         "selects env=prd",
     ),
+    "cut off, and edited": (
+        both(cut_after(PROFILE, "chart: charts/app\n"), edit(PROFILE, "env=prod", "env in (prod)")),
+        "profiles/web.yaml is cut off",
+    ),
+    "cut off in an entry": (cut_after(PROFILE, "{image: web}\n"), "would delete ConfigMap/alerts, and profiles/web"),
+    "emptied, and its folder renamed": (
+        both(
+            lambda fleet: fleet.write(SITE, ""), move("site/all", "site/base"), edit(PROFILE, "site/all", "site/base")
+        ),
+        "site/all/site.yaml is empty now",
+    ),
+    "left behind in a move": (
+        both(move(SITE, "site/base/site.yaml"), edit(PROFILE, "site/all", "site/base")),
+        "site/all/cache.yaml is still there, and is no longer read",
+    ),
+    "only a new comment is left": (lambda fleet: fleet.write(SITE, "# Generated.\n"), "is empty now"),
+    "an empty list is left": (lambda fleet: fleet.write(SITE, "apiVersion: v1\nitems: []\nkind: List\n"), "is empty"),
+    "a template loses its ---": (
+        edit("charts/app/templates/all.yaml", ".image }}\n---\n", ".image }}\n"),
+        "lost a ---",
+    ),
+    ".helmignore": (lambda fleet: fleet.write("charts/app/.helmignore", "all.*"), "all.yaml is still there, and is no"),
+    "a comma for an or": (edit(PROFILE, "env=prod", "env=prod,env=staging"), "which no cluster can have"),
+    "an override's selector, and its values": (
+        both(edit(PROFILE, "=true", "=ture"), edit(PROFILE, "name: alerts", "name: rules")),
+        "override 1 selects monitoring=ture",
+    ),
     "in an earlier commit": (
         both(move(PROFILE, "old/web.yaml"), lambda fleet: fleet.commit(), lambda fleet: fleet.write("README", "")),
         "has moved to old/web.yaml",
@@ -124,6 +151,19 @@ PLAIN = {
     "a value": (edit(PROFILE, "name: alerts", "name: rules"), {"ConfigMap/alerts"}),
     "a profile's file is renamed": (move(PROFILE, "profiles/shop/all.yaml"), set()),
     "a manifest's file is renamed": (move(SITE, "site/all/more/main.yml"), set()),
+    "a folder is renamed with its line": (
+        both(move("site/all", "site/base"), edit(PROFILE, "site/all", "site/base")),
+        set(),
+    ),
+    "another folder is named": (edit(PROFILE, "- site/all", "- site/all/site.yaml"), {"Deployment/cache"}),
+    "something like it is added elsewhere": (
+        both(
+            lambda fleet: fleet.remove("site/all/cache.yaml"),
+            lambda fleet: fleet.write("later/mailer.yaml", documents(deployment("mailer"))),
+            lambda fleet: fleet.write("CHANGES.md", "Removed: kind: Deployment, name: cache"),
+        ),
+        {"Deployment/cache"},
+    ),
     "deleting": (lambda fleet: fleet.cluster("a", deleting=True), WEBS | SITES | {"ConfigMap/agent"}),
 }
 
@@ -150,6 +190,36 @@ def test_slip_is_held_with_what_was_seen_and_an_approval_that_works_as_pasted(fl
 def test_plain_removal_needs_no_approval(fleet, change, going):
     change(fleet)
     assert deleted_from_a(fleet.plan("--base", "HEAD")) == going
+
+
+def test_typo_in_a_label_that_goes_into_values(fleet):
+    fleet.write("zone.yaml", {"objects": [config_map("in-${cluster.labels.region}")]})
+    fleet.profile(fleet.release("agent", valuesFiles=["zone.yaml"]), name="everywhere")
+    fleet.commit()
+    fleet.cluster("b", labels={"env": "staging", "region": "su"})
+    assert "has got the label region=su" in fleet.plan("--base", "HEAD", expect=3).step["reason"]
+    fleet.cluster("b", labels={"env": "staging", "region": "eu"})
+    assert fleet.plan("--base", "HEAD").steps == ["upgrade values-changed agent"]
+
+
+def test_cluster_loses_a_variable_that_has_a_default(fleet):
+    fleet.settings(vars={"size": "small"})
+    fleet.cluster("b", vars={"size": "large"})
+    fleet.write("large.yaml", {"objects": [config_map("more")]})
+    files = [{"path": "${cluster.vars.size}.yaml", "optional": True}]
+    fleet.profile(fleet.release("agent", valuesFiles=files), name="everywhere")
+    fleet.commit()
+    fleet.cluster("b")
+    assert "has lost the variable size" in fleet.plan("--base", "HEAD", expect=3).step["reason"]
+
+
+def test_overlay_loses_its_kustomization(fleet, kustomize):
+    fleet.write("site/eu/kustomization.yaml", "resources: [banner.yaml, ../../base]")
+    fleet.write("base/kustomization.yaml", "resources: [api.yaml]")
+    fleet.objects("base/api.yaml", deployment("api"))
+    fleet.commit()
+    fleet.remove("site/eu/kustomization.yaml")
+    assert "site/eu/kustomization.yaml is gone" in fleet.plan("--base", "HEAD", expect=3).step["reason"]
 
 
 def test_all_profiles_at_once_are_held(fleet):

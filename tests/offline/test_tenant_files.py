@@ -192,3 +192,13 @@ def test_aliases_that_expand_past_the_limit_are_refused(fleet, shop, path):
     shop.repo.write(path, "\n".join([head, *levels]))
     shop.push(shop.plain(path) if path == "bomb.yaml" else shop.release())
     assert "alias" in fleet.validate(expect=1).errors
+
+
+def test_plugin_in_a_list_may_name_no_address(fleet, shop, kustomize):
+    with servers.web(fleet.folder) as server:
+        plugin = {"apiVersion": "builtin", "kind": "PatchTransformer", "metadata": {"name": "p"}, "path": server.url}
+        shop.repo.write("app/plugins.yaml", {"apiVersion": "v1", "kind": "List", "items": [plugin]})
+        shop.repo.write("app/kustomization.yaml", {"resources": ["map.yaml"], "transformers": ["plugins.yaml"]})
+        shop.repo.objects("app/map.yaml", config_map("app"))
+        shop.push(shop.plain("app"))
+        assert "is remote" in fleet.validate(expect=1).errors and server.requests == []

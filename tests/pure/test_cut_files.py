@@ -20,6 +20,8 @@ OLD, CUT = f"# The site.\n{ONE}{TWO}{THREE}", ONE + TWO.removesuffix("  c: d\n")
         ("", Mishap.EMPTIED),
         ("null\n", Mishap.EMPTIED),
         ("# The site.\n---\n", Mishap.EMPTIED),
+        ("# Generated.\n", Mishap.EMPTIED),
+        (ONE + TWO.removeprefix("---\n") + THREE, Mishap.JOINED),
         (CUT, Mishap.CUT_OFF),
         (ONE + TWO[:-12], Mishap.CUT_OFF),
         (CUT.replace("\n", "  # why\n\n"), Mishap.CUT_OFF),

@@ -19,6 +19,7 @@ from gitsync.model.manifests import Json
 from gitsync.objects.parsing import SEPARATOR
 
 _TIMEOUT = 300.0
+_MAY_BE_A_STAND_IN = "if that is made from a variable, give it with --var; if from a command, write it as a value"
 # helmfile fetches what a ref+ URL names once it renders values, so it is shown none then.
 _REFERENCE, _DISARMED = "ref+", "ref\N{FULLWIDTH PLUS SIGN}"
 
@@ -53,7 +54,7 @@ def evaluate(file: Path, environment: str, helm: str, outside: Outside) -> tuple
 
 class _Helmfile:
     def __init__(self, folder: Path, environment: str, helm: str, outside: Outside, round_: str) -> None:
-        self._original, self._root = outside.root, outside.without_commands(folder / "copy", round_)
+        self._root = outside.with_stand_ins(folder / "copy", round_)
         self._folder = folder
         self._environment = environment
         self._command = [
@@ -66,7 +67,7 @@ class _Helmfile:
         (plugin / "sops").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -E -m {stand_in.__name__} "$@"\n')
         (plugin / "sops").chmod(0o755)
         (plugin / "helm").symlink_to(os.path.abspath(helm))  # for an environment's secrets, it ignores --helm-binary
-        self._env = outside.environment(round_) | {
+        self._env = {
             "HOME": str(folder),
             "HELM_PLUGINS": str(plugin.parent),
             "PATH": f"{plugin}{os.pathsep}{os.defpath}",
@@ -77,8 +78,11 @@ class _Helmfile:
         }
 
     def states(self, file: Path) -> list[State]:
-        built = self._build(_moved(file, self._original, self._root))
-        states = [State(_moved(source, self._root, self._original), content) for source, content in built]
+        built = self._build(self._copy_of(file))
+        states = [
+            State("/" / source.relative_to(self._root) if source.is_relative_to(self._root) else source, content)
+            for source, content in built
+        ]
         for state in states:
             self._render_templates(state)
         return states
@@ -98,7 +102,7 @@ class _Helmfile:
         kept = ("name", "namespace", "labels", "chart", "version", "kubeContext")
         releases = [
             {name: value for name, value in state.releases[number].items() if name in kept}
-            | {"values": [str(_moved(path, self._original, self._root)) for of, path in templates if of == number]}
+            | {"values": [str(self._copy_of(path)) for of, path in templates if of == number]}
             for number in dict(templates)
         ]
         values = self._folder / "state-values.yaml"
@@ -117,12 +121,12 @@ class _Helmfile:
         done = process.run(command, timeout=_TIMEOUT, env=self._env)
         if done.returncode:
             said = one_line(done.stderr.decode(errors="replace").replace(f"in {self._folder}/helmfile.yaml: ", ""))
-            said = said.replace(str(self._root), str(self._original))
+            said = said.replace(f"{self._root}/", "/")
+            said += f"; {_MAY_BE_A_STAND_IN}" if self._root.name else ""
             raise GitsyncError(f'helmfile cannot evaluate the environment "{self._environment}": {said}')
         for part in SEPARATOR.split(done.stdout.decode().replace(_DISARMED, _REFERENCE)):
             if source := re.search(r"(?m)^#\s+Source: (.+)$", part):
                 yield Path(source[1]), goyaml.typed(goyaml.parse(part, goyaml.MAX_MANIFEST_NODES)[0])
 
-
-def _moved(path: Path, old_root: Path, new_root: Path) -> Path:
-    return new_root / path.relative_to(old_root) if path.is_relative_to(old_root) else path
+    def _copy_of(self, path: Path) -> Path:
+        return self._root / os.path.abspath(path).lstrip("/")
