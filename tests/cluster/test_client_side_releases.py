@@ -53,7 +53,7 @@ def test_dropped_fields_are_planned_and_go(fleet, dev, client_side):
     fleet.profile(fleet.release(objects=new, wait=False))
     plan = fleet.plan()
     paths = {path.rpartition("[name=web].")[2].partition(".httpGet")[0] for _, path in planned_fields(plan)}
-    assert {"env[*]", "livenessProbe", "stringData.token", "data.b"} <= paths  # that name was among its own values
+    assert {"env[*].name", "livenessProbe", "stringData.token", "data[*]"} <= paths  # B and b were its own values
     assert plan.step["verified"] == "server" and "spec.replicas" not in paths
     fleet.sync()
     container = web(dev)["spec"]["template"]["spec"]["containers"][0]
