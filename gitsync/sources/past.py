@@ -54,7 +54,7 @@ class Past:
         self._lock = threading.Lock()  # guards the two fields below, and is held during a load, which fetches nothing
         self._loader = Loader()
         self._charts = TwoRoundCache()
-        self._load = lru_cache(maxsize=16)(self._load_afresh)
+        self._load = lru_cache(maxsize=64)(self._load_afresh)
 
     def ancestry(self, now: Snapshot, other: str) -> Ancestry:
         """How the fleet's commit stands to another."""
