@@ -70,7 +70,9 @@ def check_deletion(s: Situation, of_the_release: Iterable[Unfollowed] = ()) -> I
         )
         code = Code.OLDER_COMMIT if is_older else Code.IMPLIED_REMOVAL
         hold = approvals.asking(s, code, f"{cause}, so it deletes nothing", cure, despite=(name,))
-        yield replace(hold, wake=Wake(commit=True, sources=(one.repository,) if one.repository else ()))
+        # A fetch may bring a commit that is unknown. An include's new commit is no new commit of the fleet's.
+        own = s.snapshot.profile_sources[:1] if one.ancestry is Ancestry.UNKNOWN else ()
+        yield replace(hold, wake=Wake(commit=True, sources=(one.repository,) if one.repository else own))
 
 
 def behind_the_last_holder(s: Situation) -> Finding | None:

@@ -41,9 +41,9 @@ def of_the_release(s: Situation, *, has_begun: bool) -> Iterator[Finding]:
     left_over = edits.before.fleet.allow_delete if edits.before else ()
     entries = [entry for entry in approvals.for_the_uninstall(s) if not (entry.objects and entry in left_over)]
     if causes := list(dict.fromkeys(_why_it_is_unwanted(s, edits))):
-        hold = _hold(s, Code.IMPLIED_REMOVAL, f"would be uninstalled only because {listing(causes, 3)}")
+        hold = _hold(s, edits, Code.IMPLIED_REMOVAL, f"would be uninstalled only because {listing(causes, 3)}")
     elif edits.before and len(_profiles(s, edits.before)) > 1 and not _profiles(s, s.snapshot):
-        hold = _hold(s, Code.NO_PROFILES, "all profiles of the fleet have gone at once")
+        hold = _hold(s, edits, Code.NO_PROFILES, "all profiles of the fleet have gone at once")
     else:
         return
     yield Finding.warning(hold.cause)
@@ -65,7 +65,7 @@ def of_objects(s: Situation, changes: ChangeSet, remaining: Collection[Ref]) -> 
     if causes and (missing := [ref for ref in asked_for if not approvals.names(s, ref)]):
         names = approvals.names_of(s, missing)
         cause = f"would delete {listing(names)}, and {listing(dict.fromkeys(causes), 3)}"
-        yield replace(_hold(s, Code.IMPLIED_REMOVAL, cause, objects=names), objects=tuple(missing))
+        yield replace(_hold(s, edits, Code.IMPLIED_REMOVAL, cause, objects=names), objects=tuple(missing))
 
 
 def _last_in_sync(s: Situation) -> Record | None:
@@ -76,9 +76,13 @@ def _edits(s: Situation, record: Record) -> Edits:
     return s.need(ReadEdits(s.key, record, s.wanted.profile if s.wanted else None, frozenset(s.snapshot.heads.items())))
 
 
-def _hold(s: Situation, code: Code, cause: str, **entry: object) -> Finding:
-    """It is looked at again after any commit, since one that mends a file may change no claim."""
-    wake = Wake(commit=True, sources=s.desired.that_may_want_it(s.snapshot.profile_sources[1:]))
+def _hold(s: Situation, edits: Edits, code: Code, cause: str, **entry: object) -> Finding:
+    """It is looked at again after any commit, since one that mends a file may change no claim.
+
+    If the earlier commits were not found, any fetch may bring them.
+    """
+    sources = s.snapshot.profile_sources[1:] if edits.before else s.snapshot.profile_sources
+    wake = Wake(commit=True, sources=s.desired.that_may_want_it(sources))
     return replace(approvals.asking(s, code, cause, _MEND, **entry), wake=wake)
 
 
@@ -98,7 +102,7 @@ def _why_it_is_unwanted(s: Situation, edits: Edits) -> Iterator[str]:
         if edits.dropped_includes:
             yield f"fleet.yaml includes {listing(edits.dropped_includes)} no longer"
         elif not (edits.unfollowed or older_commits.is_promoted(s)):
-            yield "no commit that is followed has asked for what runs, as after a reset of an include's branch"
+            yield "the commits that asked for what runs are not found, as after a reset of an include's branch"
         return
     yield from map(str, edits.mishaps)
     release, labels, owner = s.key.release, _relabelling(s, edits), before.profiles[edits.profile]

@@ -1,6 +1,5 @@
 """Where in Git the files of one release are, at one commit."""
 
-import contextlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
 from gitsync.fleet import manifest_text, resolver
-from gitsync.mirror import ObjectStore
+from gitsync.mirror import Damaged, ObjectStore
 from gitsync.model.release_input import ReleaseInput, Unit
 from gitsync.model.schema import Cluster, RepoFile
 from gitsync.model.snapshot import Branch, Key, Snapshot, Wanted, prefix_of
@@ -77,13 +76,15 @@ class Claim:
         trees = self.snapshot.trees
         texts = [repr(self.variant), repr(self.input.additions.variables if self.input else "")]
         for branch, path in (place for place in self.paths if self.finds(*place) and not self.units(*place)):
-            with contextlib.suppress(GitsyncError):  # a folder
-                texts.append(text_of(trees[branch].store, trees[branch].blob(path) or ""))
+            texts.append(text_of(trees[branch].store, trees[branch].blob(path) or ""))
         return frozenset(label for text in texts for label in _LABEL.findall(text))
 
 
 def text_of(store: ObjectStore, blob: str, most: int = manifest_text.MAX_BYTES) -> str:
     """Empty for what is too large, or is no text."""
-    with contextlib.suppress(GitsyncError):
+    try:
         return manifest_text.decoded(store.read(blob, "", most))
-    return ""
+    except Damaged:
+        raise
+    except GitsyncError:
+        return ""

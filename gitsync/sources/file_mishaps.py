@@ -176,9 +176,9 @@ def _what_renders(blobs: Mapping[str, str]) -> dict[str, str]:
 
 
 def _objects_in(store: ObjectStore, blob: str) -> set[frozenset[tuple[str, str]]]:
-    found = set()
+    found, text = set(), text_of(store, blob)
     with contextlib.suppress(GitsyncError):  # such as a generator's file
-        for document, line in manifest_text.documents(text_of(store, blob)):
+        for document, line in manifest_text.documents(text):
             for obj in manifest_text.objects_in(document, line):
                 found.add(_pairs(f"kind {obj['kind']}") | _pairs(f"name {obj['metadata']['name']}"))
     return found

@@ -58,7 +58,7 @@ class Past:
 
     def ancestry(self, now: Snapshot, other: str) -> Ancestry:
         """How the fleet's commit stands to another."""
-        return _ancestry(now.trees[None].store, now.commit, other, _fetch_of(now, None))
+        return _ancestry(now.trees[None].store, now.commit, other, _last_fetch(now))
 
     def touched(self, now: Snapshot, path: str, since: str) -> bool:
         """Whether a commit since that one has changed a file of the fleet."""
@@ -96,24 +96,28 @@ class Past:
     def snapshot(self, now: Snapshot, state: State, release: ReleaseId) -> Snapshot | None:
         """The fleet at these commits, with one release resolved. None if it cannot be loaded."""
         trees, commits = frozenset(now.trees.items()), frozenset(state.items())
-        loaded, lacking = self._load(trees, commits, release)
+        loaded, lacking = self._load(trees, commits, release, _last_fetch(now))
         if lacking:
             # The branch may be gone by now, with its commits in the default one.
             for url, ref in {*lacking, *((url, None) for url, _ in lacking)}:
                 with contextlib.suppress(GitsyncError):
                     trees |= {((url, ref), self._remotes.fetched(url, ref))}
-            loaded, _ = self._load(trees, commits, release)
+            loaded, _ = self._load(trees, commits, release, _last_fetch(now))
         return loaded
 
     def _load_afresh(
-        self, at_hand: frozenset[tuple[Branch, Tree]], commits: frozenset[tuple[str, str]], release: ReleaseId
+        self,
+        at_hand: frozenset[tuple[Branch, Tree]],
+        commits: frozenset[tuple[str, str]],
+        release: ReleaseId,
+        fetch: float,
     ) -> tuple[Snapshot | None, set[tuple[str, str | None]]]:
         """Also returns the branches that the release is made from, and that are not at hand."""
         state, used, lacking = dict(commits), dict[Branch, Tree](), set()
 
         def tree(branch: Branch) -> Tree:
             if branch not in used:
-                if not (found := _tree_at(at_hand, branch, state.get(marks.branch_id(branch)))):
+                if not (found := _tree_at(at_hand, branch, state.get(marks.branch_id(branch)), fetch)):
                     lacking.add(branch)
                     raise FetchFailed("that commit is not at hand")
                 used[branch] = found
@@ -187,7 +191,7 @@ class _Search:
                 )
         for branch, commit in asked.items():
             if commit and not heads[branch].startswith(commit):
-                order = _ancestry(self.now.trees[branch].store, heads[branch], commit, _fetch_of(self.now, branch))
+                order = _ancestry(self.now.trees[branch].store, heads[branch], commit, _last_fetch(self.now))
                 if order is not Ancestry.FOLLOWS:
                     yield Unfollowed(commit, heads[branch], order, branch[0] if branch else "")
 
@@ -209,7 +213,7 @@ class _Search:
         of_each = []
         for branch in branches:
             name, tree = marks.branch_id(branch), self.now.trees[branch]
-            steps = _first_parents(tree.store, tree.commit, until.get(name), most)
+            steps = _first_parents(tree.store, tree.commit, until.get(name), most, _last_fetch(self.now))
             steps = [(sys.maxsize, tree.commit), *steps] if tree.revision != tree.commit else steps  # uncommitted edits
             # Of two commits in one second, the fleet's is undone first: a slip in a label is in that.
             of_each.append([((time, branch is None), name, parent) for time, parent in steps])
@@ -252,31 +256,30 @@ def _with_chart(made_from: ReleaseInput, chart: Chart) -> ReleaseInput:
     return ReleaseInput.of(chart, made_from.layers, made_from.crds, made_from.additions, made_from.tenant)
 
 
-def _tree_at(at_hand: Iterable[tuple[Branch, Tree]], branch: Branch, commit: str | None) -> Tree | None:
+def _tree_at(at_hand: Iterable[tuple[Branch, Tree]], branch: Branch, commit: str | None, fetch: float) -> Tree | None:
     """The branch at that commit, from any copy of its repository that has it; or with no commit, as it is."""
     for other, tree in at_hand:
         if other == branch and not commit:
             return tree
         is_a_copy = other == branch or (other and branch and other[0] == branch[0])
-        if commit and is_a_copy and (found := _tree_of(tree, commit)):
+        if commit and is_a_copy and (found := _tree_of(tree, commit, fetch)):
             return found
     return None
 
 
 @lru_cache(maxsize=64)
-def _tree_of(head: Tree, commit: str) -> Tree | None:
+def _tree_of(head: Tree, commit: str, _fetch: float) -> Tree | None:
     found = Commits(head.store).find(commit)
     return head.store.tree(found, head.folder) if found else None
 
 
-def _fetch_of(now: Snapshot, branch: Branch) -> float:
-    state = now.sources.get(branch[0] if branch else next(iter(now.profile_sources), ""))
-    return state.fetched_at if state else 0
+def _last_fetch(now: Snapshot) -> float:
+    """Each answer is kept until the next, which may bring a commit that was unknown, or mend a damaged copy."""
+    return max((state.fetched_at for state in now.sources.values()), default=0)
 
 
 @lru_cache(maxsize=1024)
-def _ancestry(store: ObjectStore, commit: str, other: str, _fetched_at: float) -> Ancestry:
-    """The answer holds until the next fetch, which may bring a commit that was unknown."""
+def _ancestry(store: ObjectStore, commit: str, other: str, _fetch: float) -> Ancestry:
     return Commits(store).ancestry(commit, other)
 
 
@@ -286,5 +289,5 @@ def _touched(head: Tree, path: str, since: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _first_parents(store: ObjectStore, head: str, until: str | None, most: int) -> list[tuple[int, str]]:
+def _first_parents(store: ObjectStore, head: str, until: str | None, most: int, _fetch: float) -> list[tuple[int, str]]:
     return Commits(store).steps_back(head, until, most)

@@ -5,11 +5,13 @@ Each file is a list of blocks, and each block says what an edit to it may remove
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
 from gitsync.base import yamltext
+from gitsync.mirror import Damaged
+from gitsync.model.snapshot import Key, SourceState
 from tests.pure.object_oracle import holder_of, name_of
 from tests.pure.object_parts import going_with, is_protected
 from tests.pure.object_world import EACH_PART, ROOT, TEAM, ObjectWorld
@@ -231,3 +233,27 @@ class History:
 @pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 1500), marks=pytest.mark.extended)], ids=str)
 def test_no_slip_deletes_anything(seeds):
     run_histories(seeds, History)
+
+
+@pytest.mark.parametrize("failing", ["commit", "read"])
+def test_hold_for_a_damaged_copy_of_the_repository_ends_with_the_next_fetch(monkeypatch, failing):
+    def fetch(time):
+        world.snapshot = replace(world.snapshot, sources=dict.fromkeys((ROOT, TEAM), SourceState(time)))
+
+    def damaged(*_):
+        raise Damaged("it is gone")
+
+    history = History(0)
+    world, key = history.world, Key("c", "n", "site")
+    for repo in (TEAM, ROOT):
+        world.push(history.as_meant(repo), repo)
+    world.settle()
+    history.oracle.edited.append(history.blocks[ROOT]["site/all/site.yaml"].pop())
+    world.push(history.as_meant(ROOT))
+    fetch(world.now)
+    with monkeypatch.context() as patch:
+        patch.setattr(world.repos[ROOT], failing, damaged if failing == "read" else lambda _: None)
+        step = world.work(key)
+    assert step.action == "hold" and ROOT in step.wake.sources
+    fetch(world.now)
+    assert world.work(key).action == "upgrade"
