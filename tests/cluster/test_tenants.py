@@ -1,5 +1,6 @@
 """A team's ordinary mistakes, against real RBAC."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from gitsync.sandbox.controlplane import free_port
+from tests.support import servers
 from tests.support.cluster import CRDS, Cluster, config_map, crd, hook, in_namespace, rule, secret, service, widget
 from tests.support.tools import program
 
@@ -276,6 +278,21 @@ def test_sops_files_open_only_with_the_tenants_own_key(fleet, dev, shop, encrypt
     shop.push(shop.release(valuesFiles=["values.yaml"], manifests=["secret.yaml"]), *copies)
     assert fleet.sync("--tenant-keys", keys, expect=1).errors.count('for the age key of the tenant "shop"') == 2
     assert own.greeting() == "hunter2" and own.holder("token", "secrets") == "app" and not own.uid("a")
+
+
+def test_sops_file_that_names_a_key_service_is_an_error_and_that_is_not_called(fleet, dev, shop, encrypt):
+    shop.on(dev)
+    (keys := fleet.folder / "tenant-keys").mkdir()
+    shutil.copy(fleet.folder / "age.key", keys / "shop")
+    encrypt({"greeting": "hunter2"}, "values.json")
+    with servers.web(fleet.folder) as vault:
+        file = json.loads((fleet.work / "values.json").read_text())
+        key = {"vault_address": vault.url, "engine_path": "sops", "key_name": "k", "enc": "vault:v1:x"}
+        file["sops"] |= {"age": None, "hc_vault": [key | {"created_at": file["sops"]["lastmodified"]}]}
+        shop.repo.write("values.json", file)
+        shop.push(shop.release(valuesFiles=["values.json"]))
+        assert "names the address of a key service" in fleet.sync("--tenant-keys", keys, expect=1).errors
+        assert vault.requests == []
 
 
 def test_daemon_and_a_teams_own_plan_work_as_the_tenant(fleet, dev, shop):

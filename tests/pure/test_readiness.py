@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gitsync.base import cel
 from gitsync.model.cluster_state import Record, RecordStatus
 from gitsync.model.manifests import Ref
 from gitsync.model.schema import Options
@@ -173,3 +174,9 @@ def test_expression_that_does_not_parse_is_an_error_with_its_place(fleet):
 def test_cel_is_loaded_only_when_it_is_used():
     code = "import sys, gitsync.daemon; sys.exit('celpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_expression_that_would_run_for_hours_is_given_up():
+    expression = "".join(f"[0,1,2,3,4,5,6,7,8,9].all({name}, " for name in "abcdefgh") + "true" + ")" * 8
+    with pytest.raises(cel.Undecided, match="too many steps"):
+        cel.holds(expression, {})
