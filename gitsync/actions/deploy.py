@@ -131,9 +131,9 @@ def _labels(s: Situation, version: int) -> dict[str, str]:
         marks.COMMIT: record.commit,
         marks.PREVIOUS: revisions.previous_label(s.history, upgrade=s.observed.upgrades),
     }
-    # An upgrade inherits a label unless it is given as null.
-    commits = commit_labels(s.history if s.observed.upgrades else (), record.other_commits)
-    labels |= {name: text or "null" for name, text in commits.items()}
+    optional = commit_labels(s.history if s.observed.upgrades else (), record.other_commits)
     if record.identity or (s.observed.upgrades and any(old.identity for old in s.history)):
-        labels |= {name: text or "null" for name, text in identity_labels(record.identity).items()}
+        optional |= identity_labels(record.identity)
+    # An upgrade inherits a label unless it is given as null.
+    labels |= {name: text or "null" for name, text in optional.items()}
     return {name: str(value) for name, value in labels.items()}

@@ -27,7 +27,7 @@ def before_helm_applies(work: Work, wanted: Objects) -> None:
         work.records.delete(s.key.release, record)
     pass_on(work)
     _take_objects(work, wanted)
-    going = (change.live.uid for change in changes.having(Fate.DELETED) if change.live)
+    going = (obj.uid for obj in changes.going)
     if (pruning := Pruning.of(s.observed.next_version, going)) or s.memory.pruning:
         work.remember(lambda entry: entry.but(pruning=pruning))
     if changes.recreated:

@@ -18,7 +18,6 @@ from gitsync.model.snapshot import ReleaseId
 from gitsync.model.tenants import Identity
 
 _SELECTOR = "owner=helm"
-_PREFIX = "sh.helm.release.v1."
 
 
 class Records:
@@ -167,7 +166,7 @@ class Records:
 
 
 def secret_name(name: str, version: int) -> str:
-    return f"{_PREFIX}{name}.v{version}"
+    return f"{marks.HELM_RECORD}{name}.v{version}"
 
 
 def _path(release: ReleaseId, version: int) -> str:

@@ -53,6 +53,10 @@ class Ref(NamedTuple):
         return "." in self.group and not self.group.endswith(".k8s.io")
 
     @property
+    def holds_others(self) -> bool:
+        return self.is_namespace or self.is_crd
+
+    @property
     def runs_once(self) -> bool:
         return (self.group, self.kind) in (("batch", "Job"), ("", "Pod"))
 
@@ -86,6 +90,10 @@ class Rendered:
     remarks: tuple[str, ...] = ()  # gitsync's own warnings
     may_differ: str | None = None  # why the real render may differ from this one
     text: str = field(default="", compare=False, repr=False)  # only of a fresh render
+
+    @property
+    def everything(self) -> Objects:
+        return self.crds | self.objects | self.hooks
 
     def hooks_on(self, *verbs: str) -> Objects:
         return {ref: self.hooks[ref] for ref, on in self.runs_on.items() if on.intersection(verbs)}

@@ -29,6 +29,7 @@ LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERS
 # Annotations on the ledger: COMMIT is the newest that the cluster has got, and this one that it is not known to follow.
 UNRELATED = "gitsync.dev/unrelated-to"
 
+HELM_RECORD = "sh.helm.release.v1."  # begins the name of each record's Secret
 HELM_NAME = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 HELM_TEMPLATE = "postrenderer.helm.sh/postrender-filename"  # helm adds this for a post-renderer, and takes it off again

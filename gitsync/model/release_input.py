@@ -150,6 +150,10 @@ class ReleaseInput:
         )
         return cls(whole, values_id, chart, layers, crds, additions, tenant)
 
+    def with_recorded_values(self, values: dict[str, Any]) -> "ReleaseInput":
+        """For a render from what Helm's record has, in place of all layers. The digest stays."""
+        return replace(self, layers=(PlainValues("its record", values),))
+
     def with_cluster_values(self, contents: ClusterValues) -> "ReleaseInput":
         """Adds what valuesFrom names, so that the digest and helm see the same content."""
         return replace(self, digest=digest.with_values_from(self.digest, contents), cluster_values=contents)

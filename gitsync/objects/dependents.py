@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gitsync.base.lazy import lazy
+from gitsync.model import marks
 from gitsync.model.manifests import Json, Ref
 from gitsync.objects import kinds
-
-_HELMS_RECORD = "sh.helm.release.v1."
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def _goes_anyway(ref: Ref, obj: Json) -> bool:
         is_ephemeral = owner["kind"] == "Pod" and ref.name.startswith(f"{owner['name']}-")  # a generic ephemeral volume
         if is_ephemeral or (owner["kind"] in ("Pod", "ReplicaSet") and ref.is_custom):
             return True
-    return ref.is_secret and ref.name.startswith(_HELMS_RECORD)
+    return ref.is_secret and ref.name.startswith(marks.HELM_RECORD)
 
 
 def claims_lost(ref: Ref, before: Json, after: Json | None) -> list[Ref]:

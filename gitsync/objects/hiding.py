@@ -59,7 +59,7 @@ class Public:
         self._suspects |= {value for _, value in _leaves(values, ()) if isinstance(value, str)}
 
     def add(self, rendered: Rendered) -> None:
-        for ref, obj in (rendered.crds | rendered.objects | rendered.hooks).items():
+        for ref, obj in rendered.everything.items():
             obj = obj | {"spec": (obj.get("spec") or {}) | {"versions": None}} if ref.is_crd else obj
             self._values |= {(ref.kind, "".join(steps), json.dumps(value)) for steps, value in _leaves(obj, ())}
             self._steps.update(_steps_in(obj))

@@ -38,7 +38,7 @@ _MARGIN = 0.02  # of the estimate of its size
 
 def of_the_wanted_release(s: Situation, reader: Reader) -> ChangeSet:
     rendered = reader.rendered(s)
-    for ref, obj in (rendered.crds | rendered.objects | rendered.hooks).items():
+    for ref, obj in rendered.everything.items():
         if kinds.is_built_in(ref) and not isinstance(obj.get("spec") or {}, dict):
             raise InputError(f"the spec of {ref} is no mapping; check its indentation")
     found = _Comparison(s, reader, Verb.UPGRADE if s.observed.upgrades else Verb.INSTALL, rendered).change_set()

@@ -18,7 +18,6 @@ from gitsync.model.cluster_state import History, Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.model.release_input import NO_CHART
 from gitsync.model.snapshot import Key
-from gitsync.model.values import PlainValues
 from gitsync.objects import parsing
 from gitsync.objects.dependents import Surroundings
 from gitsync.objects.hiding import with_only
@@ -156,7 +155,7 @@ class ClusterReader(Reader):
         contents = tuple(self.client.read_values(s.key.namespace, source) for source in made_from.values_from)
         if not all(uid for uid, _ in contents) and made_from.with_cluster_values(contents).digest != record.digest:
             return None  # what valuesFrom named is gone, so the release may have the last copy
-        made_from = replace(made_from, layers=(PlainValues("its record", revision.values),))
+        made_from = made_from.with_recorded_values(revision.values)
         if self.renderer.charts.is_reproducible(made_from):
             return revision.rendered
         return self.renderer.render(self.renderer.prepare(s.key, made_from, self.client), upgrade=False, lookup=False)

@@ -61,7 +61,7 @@ class _Examiner:
         return self.reader.live(self.s, {obj.ref: {"apiVersion": obj.api_version} for obj in whole}, afresh=True)
 
     def _is_unknown(self, ref: Ref) -> bool:
-        return not (kinds.is_built_in(ref) or protection.is_disposable(self.s.snapshot.fleet, ref))
+        return protection.is_of_an_unknown_kind(self.s.snapshot.fleet, ref)
 
     def _dependent(self, ref: Ref) -> Examined:
         listed = self.surroundings.objects[ref]

@@ -1,7 +1,7 @@
 """Gathers what may be shown of one release: the values that Git gives it with no secret and no cluster."""
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from gitsync.base.errors import GitsyncError
@@ -54,7 +54,7 @@ class PublicValues:
             made_from = (
                 same_chart if same_chart and not record.has_secrets else self.past.input_of(self.snapshot, key, record)
             )
-            as_given = made_from and replace(made_from, layers=(PlainValues("its record", values),))
+            as_given = made_from and made_from.with_recorded_values(values)
             if as_given and not record.has_secrets and self.renderer.charts.is_reproducible(as_given):
                 self.public.add(stored)
                 return True
@@ -67,8 +67,7 @@ class PublicValues:
 
     def note_kinds(self, rendered: Rendered) -> None:
         """So that the schemas of its objects can be found."""
-        objects = rendered.crds | rendered.objects | rendered.hooks
-        self._api_versions.update((ref, str(obj.get("apiVersion"))) for ref, obj in objects.items())
+        self._api_versions.update((ref, str(obj.get("apiVersion"))) for ref, obj in rendered.everything.items())
 
     def _add_a_render(self, key: Key, made_from: ReleaseInput, *, upgrade: bool) -> bool:
         # Some charts refuse an upgrade in which `lookup` finds no password.

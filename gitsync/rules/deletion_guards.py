@@ -107,7 +107,7 @@ def with_finalizers(objects: Iterable[LiveObject]) -> str:
 def _hooks_at_stake(changes: ChangeSet) -> list[LiveObject]:
     """Helm marks no hook, so an object without marks is the hook's own last run."""
     replaced = (hook.live for hook in changes.hooks if hook.live and hook.fate is Fate.MADE_AGAIN)
-    return [obj for obj in replaced if obj.holder or fates.holds_others(obj)]
+    return [obj for obj in replaced if obj.holder or obj.ref.holds_others]
 
 
 def _everyone(s: Situation) -> list[Neighbour]:

@@ -34,6 +34,10 @@ class LiveObject:
     finalizers: tuple[str, ...] = ()
     manager: Manager | None = None  # by the marks of Flux or Argo CD
 
+    @property
+    def is_kept(self) -> bool:
+        return self.kept_live or self.kept_stored
+
 
 @dataclass(frozen=True, slots=True)
 class Examined:

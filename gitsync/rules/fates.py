@@ -56,7 +56,7 @@ def with_leftovers(s: Situation, changes: ChangeSet, own: Collection[Ref]) -> Ch
             f"{obj.ref} is left by an earlier revision, and stays, as {reasons[obj.ref]}", objects=(obj.ref,)
         )
         for obj in left
-        if obj.ref in reasons and not (obj.taken or (obj.in_last_good and (obj.kept_live or obj.kept_stored)))
+        if obj.ref in reasons and not (obj.taken or (obj.in_last_good and obj.is_kept))
     )
     return changes.adding(
         (replace(change, is_leftover=True) for change in judged.changes), (*judged.findings, *warnings)
@@ -77,7 +77,7 @@ def neighbours(s: Situation, at_stake: Iterable[LiveObject]) -> list[Neighbour]:
     """The releases that might need these objects. For a Namespace or a CRD, those that gitsync does not manage too."""
     if not (at_stake := list(at_stake)):
         return []
-    everyone = any(map(holds_others, at_stake))
+    everyone = any(obj.ref.holds_others for obj in at_stake)
     return tenancy.as_they_count(s, s.need(ReadNeighbours(s.key, s.snapshot.serial, everyone)))
 
 
@@ -85,15 +85,11 @@ def may_hold_data(s: Situation, ref: Ref) -> bool:
     return not protection.is_disposable(s.snapshot.fleet, ref)
 
 
-def holds_others(obj: LiveObject) -> bool:
-    return obj.ref.is_namespace or obj.ref.is_crd
-
-
 def occupants(
     s: Situation, obj: LiveObject, others: Iterable[Neighbour], own: Iterable[Ref]
 ) -> tuple[list[Key], list[Key]]:
     """The releases that would lose objects with a Namespace or CRD: those that stay, and those that are leaving too."""
-    if not holds_others(obj):
+    if not obj.ref.holds_others:
         return [], []
 
     def lives_in_it(key: Key, refs: Iterable[Ref]) -> bool:
@@ -116,7 +112,7 @@ def _heir(s: Situation, ref: Ref, others: Iterable[Neighbour]) -> Key | None:
 
 
 def _why_it_stays(s: Situation, obj: LiveObject, in_doubt: bool) -> str | None:
-    if obj.kept_live or obj.kept_stored:
+    if obj.is_kept:
         return "its resource policy keeps it"
     if obj.adopted or not obj.holder:
         return "that revision did not make it; delete it by hand if nothing needs it"

@@ -44,6 +44,11 @@ def is_disposable(fleet: Fleet, ref: Ref) -> bool:
     )
 
 
+def is_of_an_unknown_kind(fleet: Fleet, ref: Ref) -> bool:
+    """Whether only the object itself, and what it owns, can tell if it may go."""
+    return not (kinds.is_built_in(ref) or is_disposable(fleet, ref))
+
+
 def losses(s: Situation, changes: ChangeSet) -> list[Loss]:
     """The protected objects that the step deletes, itself or through Kubernetes; but not those it recreates."""
     scaled_down = (
@@ -52,28 +57,25 @@ def losses(s: Situation, changes: ChangeSet) -> list[Loss]:
         for claim in change.claims_lost
         if not is_disposable(s.snapshot.fleet, claim)
     )
-    return [*losses_with(s, changes.lost), *scaled_down]
-
-
-def losses_with(s: Situation, objects: Iterable[LiveObject]) -> list[Loss]:
-    """Those of these objects that are protected, and those that would go with them."""
-    return list({loss.ref: loss for found in by_object(s, objects).values() for loss in found}.values())
+    deleted = {loss.ref: loss for found in by_object(s, changes.lost).values() for loss in found}
+    return [*deleted.values(), *scaled_down]
 
 
 def by_object(s: Situation, objects: Iterable[LiveObject]) -> dict[Ref, list[Loss]]:
+    """For each object: itself if it is protected, and the protected ones that would go with it."""
     examination = _examined(s, objects)
     own, found = {one.obj.ref for one in examination.objects}, {}
     # The guards of such a release have their say before a Namespace or CRD goes.
     leaving = {old.key.release for old in successors.leaving(s)} - {s.key.release} if own else ()
     for one in examination.objects:
         ref, fleet = one.obj.ref, s.snapshot.fleet
-        holds_others = ref.is_namespace or ref.is_crd
         is_passing = one.obj.is_unproven or one.obj.is_hook
         why = _if_a_volume(fleet, one) if is_passing else _why_protected(fleet, one, examination)
         found[ref] = [Loss(ref, why)] if why is not None else []
         for other in one.dependents:
-            if other.obj.ref not in own and not (holds_others and other.obj.holder in leaving):
-                why = _if_a_volume(fleet, other) if is_passing and not holds_others else _why_protected(fleet, other)
+            if other.obj.ref not in own and not (ref.holds_others and other.obj.holder in leaving):
+                judge = _if_a_volume if is_passing and not ref.holds_others else _why_protected
+                why = judge(fleet, other)
                 found[ref] += [Loss(other.obj.ref, f"it goes with {ref}")] if why is not None else []
     return found
 
@@ -106,7 +108,7 @@ def described(s: Situation, found: list[Loss]) -> str:
 
     def one(loss: Loss) -> str:
         ref = loss.ref
-        contents = s.need(ReadContents(s.key, ref)) if ref.is_namespace or ref.is_crd else ()
+        contents = s.need(ReadContents(s.key, ref)) if ref.holds_others else ()
         why = f"with {listing(contents)}" if contents else loss.why
         return ref.seen_from(s.key.namespace) + (f" ({why})" if why else "")
 
@@ -159,8 +161,8 @@ def _only_a_cluster_can_tell(s: Situation, changes: ChangeSet, protected: set[Re
     """For `plan --base`: warns of what may be held after the merge."""
     for one in (one for one in _examined(s, changes.lost).objects if not one.obj.is_hook):
         ref = one.obj.ref
-        is_unknown = not (kinds.is_built_in(ref) or is_disposable(s.snapshot.fleet, ref))
-        if ref.is_namespace or ref.is_crd or (is_unknown and (ref in protected or approvals.names(s, ref))):
+        is_unknown = is_of_an_unknown_kind(s.snapshot.fleet, ref)
+        if ref.holds_others or (is_unknown and (ref in protected or approvals.names(s, ref))):
             cause = f"what is protected among the objects that go with {ref} needs an approval too"
             yield Finding.warning(cause, "a plan against the clusters names it")
         elif (is_unknown or one.may_differ) and ref not in protected and not approvals.names(s, ref):

@@ -7,7 +7,7 @@ from gitsync.base.text import listing
 from gitsync.model.cluster_state import RecordStatus, last_deployed
 from gitsync.model.codes import Code
 from gitsync.rules import approvals, deletion_guards, fates, protection, removal, successors, unwanted
-from gitsync.rules.changes import ChangeSet, CompareStored, Fate, Verb
+from gitsync.rules.changes import ChangeSet, CompareStored, Verb
 from gitsync.rules.facts import Inspection
 from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.needs import CountUninstalls, Inspect
@@ -22,14 +22,14 @@ def check(s: Situation, step: Uninstall) -> Step:
     # The newest revision may have failed before it dropped anything, so what runs counts too.
     running = inspection.deployed if last_deployed(s.history).succeeded else ()
     objects = {obj.ref: obj for obj in (*fates.still_to_delete(s), *running, *inspection.newest)}.values()
-    kept = {obj.ref for obj in objects if obj.kept_stored or obj.kept_live}
+    kept = {obj.ref for obj in objects if obj.is_kept}
     changes = fates.with_dropped(s, s.need(CompareStored(s.key, Verb.DELETE)), objects, spared=kept, own=())
     changes = fates.with_leftovers(s, changes, own=())
     if skipping := [entry for entry in approvals.entries(s) if entry.skip_hooks]:
         step = replace(step, reason=f"{step.reason}; its hooks are skipped")
     if skipping or _has_been_replaced(s, inspection, changes):
         step, changes = replace(step, no_hooks=True), changes.without_hooks()
-    is_slow = any(c.live and (c.live.finalizers or fates.holds_others(c.live)) for c in changes.having(Fate.DELETED))
+    is_slow = any(obj.finalizers or obj.ref.holds_others for obj in changes.going)
     coming = successors.successors(s, inspection.chart)
     step = replace(step, lingers=changes.runs_pods or (s.options.wait and is_slow))
     has_begun = s.observed.status is RecordStatus.UNINSTALLING
@@ -60,7 +60,7 @@ def check_end(s: Situation, step: Uninstall, *, orphaned: bool) -> Step | None:
     if orphaned:
         going = deletion_guards.with_finalizers(deletion_guards.terminating(objects))
         return step.noting(Finding.warning(f"does not wait for {going}")) if going else None
-    awaited = (obj for obj in objects if s.options.wait and not (obj.kept_stored or obj.kept_live))
+    awaited = (obj for obj in objects if s.options.wait and not obj.is_kept)
     return step.guarded_by(deletion_guards.is_still_going(s, awaited, ", or list the release under orphan"))
 
 
@@ -91,7 +91,7 @@ def _successor_is_coming(s: Situation, changes: ChangeSet, coming: list[Situatio
         return
     names = listing(new.key.release_name for new in coming)
     named = any(new.wanted and new.wanted.previously == s.key.release_name for new in coming)
-    if left := [c.live for c in changes.having(Fate.DELETED) if c.live and (named or fates.may_hold_data(s, c.ref))]:
+    if left := [obj for obj in changes.going if named or fates.may_hold_data(s, obj.ref)]:
         unrenderable = {other.key for other in fates.neighbours(s, left) if other.unrenderable}
         why = "cannot be rendered" if any(new.key in unrenderable for new in coming) else "renders no such object"
         yield Finding.warning(f"{listing(obj.ref for obj in left)} cannot pass to {names}, which {why}")
