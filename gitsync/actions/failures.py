@@ -44,8 +44,10 @@ def explained(work: Work, error: GitsyncError, version: int | None = None, verb:
 
 
 def _of_a_render(work: Work, error: GitsyncError) -> str:
-    renderer, prepared, upgrade = work.reader.renderer, work.reader.prepared(work.s), work.s.observed.upgrades
-    if isinstance(error, HelmError) and renderer.may_quote_a_lookup(prepared, error, upgrade=upgrade):
+    reader, upgrade = work.reader, work.s.observed.upgrades
+    if isinstance(error, HelmError) and reader.renderer.may_quote_a_lookup(
+        reader.prepared(work.s), error, upgrade=upgrade
+    ):
         return error.explained(has_secrets=True)
     return explained(work, error)
 

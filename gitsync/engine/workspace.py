@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gitsync.base.errors import UsageError
 from gitsync.fleet.loader import NoFleet
-from gitsync.mirror import Tree
 from gitsync.model.snapshot import Snapshot
 from gitsync.release.helm import Helm
 from gitsync.release.render import Renderer
@@ -32,14 +31,11 @@ class Workspace:
         return snapshot
 
     def base(self, revision: str, head: Snapshot) -> Snapshot:
-        tree = self._tree_at(revision)
+        tree = self._worktree.at(revision) if self._worktree else self.sources.tree(revision)
         try:
             return self.sources.load_when_fetched(tree, review=dict.fromkeys(self._includes))
         except NoFleet:
             return before_the_first_commit(head, tree.commit)
-
-    def _tree_at(self, revision: str) -> Tree:
-        return self._worktree.at(revision) if self._worktree else self.sources.tree(revision)
 
 
 def _include(flag: str) -> tuple[str, Worktree]:

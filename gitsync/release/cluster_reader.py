@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache, cached_property
 
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
@@ -16,7 +17,7 @@ from gitsync.kube.objects import LiveObjects
 from gitsync.kube.records import Records
 from gitsync.model.cluster_state import History, Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
-from gitsync.model.release_input import NO_CHART
+from gitsync.model.release_input import NO_CHART, ReleaseInput
 from gitsync.model.snapshot import Key
 from gitsync.objects import parsing
 from gitsync.objects.dependents import Surroundings
@@ -193,10 +194,14 @@ class ClusterReader(Reader):
         return self.renderer.charts.record_size(self.prepared(s).input.chart, self.prepared(s).values, self.rendered(s))
 
     def shown_path(self, s: Situation, path: str) -> str:
-        charts = self.renderer.charts
-        if not (s.has_secrets or (s.input and charts.looks_up(s.input))):
+        if not (s.has_secrets or (s.input and self.renderer.charts.looks_up(s.input))):
             return path
-        return with_only(charts.public_words(s.input) if s.input else (), path)
+        return with_only(self._public_words(s.input) if s.input else (), path)
+
+    @cached_property
+    def _public_words(self) -> Callable[[ReleaseInput], set[str]]:
+        """Finding them reads the whole chart and all manifests."""
+        return cache(self.renderer.charts.public_words)
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         (record,) = (record for record in s.history if record.version == need.version)

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, partial
 
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.client import Client
@@ -30,7 +30,7 @@ class PublicValues:
 
     @cached_property
     def public(self) -> Public:
-        schema = lru_cache(maxsize=None)(self._schema)
+        schema = cache(self._schema)
         return Public(lambda ref: schema(self._api_versions.get(ref, ""), ref.kind))
 
     def may_hide_in_keys(self, made_from: ReleaseInput | None) -> None:
@@ -51,9 +51,8 @@ class PublicValues:
         charts = (claim.input for claim in self.snapshot.claims(key) if claim.input)
         same_chart = next((one for one in charts if one.chart.id == record.chart_id), None)
         with contextlib.suppress(GitsyncError):  # then less is shown
-            made_from = (
-                same_chart if same_chart and not record.has_secrets else self.past.input_of(self.snapshot, key, record)
-            )
+            from_the_past = cache(partial(self.past.input_of, self.snapshot, key, record))
+            made_from = same_chart if same_chart and not record.has_secrets else from_the_past()
             as_given = made_from and made_from.with_recorded_values(values)
             if as_given and not record.has_secrets and self.renderer.charts.is_reproducible(as_given):
                 self.public.add(stored)
@@ -61,7 +60,7 @@ class PublicValues:
             if (key, record.digest) in self._added:
                 return True
             self._added.add((key, record.digest))
-            made_from = self.past.input_of(self.snapshot, key, record) if made_from is same_chart else made_from
+            made_from = from_the_past()
             return bool(made_from and self._add_a_render(key, made_from, upgrade=record.previous != "none"))
         return False
 

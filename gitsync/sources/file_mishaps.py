@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import islice, pairwise, product
+from itertools import islice, pairwise
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
@@ -96,7 +96,8 @@ def _of_manifests(change: "_Change", before: Iterable[Unit], after: Iterable[Uni
     built = {unit.folder for unit in after}
     for unit, file in ((one, file) for one in before for file in one.files):
         path, had = change.moved(file.path), partial(_objects_in, change.before.store, file.blob)
-        is_its_kustomization = posixpath.split(file.path) in product([unit.folder], kustomization.FILE_NAMES)
+        folder, name = posixpath.split(file.path)
+        is_its_kustomization = folder == unit.folder and name in kustomization.FILE_NAMES
         if blob := read.get(path) or read.get(file.path):
             if blob != file.blob:
                 yield from change.of_file(file.path, file.blob, blob, had() - _objects_in(change.after.store, blob))

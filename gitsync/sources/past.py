@@ -68,7 +68,7 @@ class Past:
         """What has changed since the record's time. `wanted_by` is the profile that wants the release now, if any."""
         search = _Search(self, now, key, record, with_input=bool(wanted_by))
         unfollowed = tuple(search.unfollowed())
-        if not (old := search.last_claim()):
+        if not (old := search.first_claim() if unfollowed else search.last_claim()):
             return Edits(unfollowed=unfollowed, dropped_includes=search.dropped_includes())
         mishaps = list(file_mishaps.of_the_profile(old, now))
         found = Edits(old.snapshot, old.key.cluster, old.profile, unfollowed, mishaps=tuple(mishaps))
@@ -158,9 +158,9 @@ class _Search:
         return None
 
     def last_claim(self) -> Claim | None:
-        """The claim at the newest commits at which it is the same as at the first."""
-        if not (first := self.first_claim()) or any(self.unfollowed()):
-            return first
+        """The claim at the newest commits at which it is the same as at the first, which those must follow."""
+        if not (first := self.first_claim()):
+            return None
         then = {marks.branch_id(branch): commit for branch, commit in first.snapshot.heads.items()}
         moved = [
             branch for branch, commit in self.now.heads.items() if then.get(marks.branch_id(branch), commit) != commit
@@ -241,15 +241,12 @@ class _Search:
             return False
         if not is_a_guess:
             return True
-        if made_from.chart.pulled or len(made_from.chart.sources) > bool(
-            claim.variant.chart and claim.variant.chart.git
-        ):
-            made_from = _with_chart(
-                made_from, replace(made_from.chart, id=record.chart_id or "")
-            )  # none is pulled here
-        return made_from.chart.id == record.chart_id and (
-            bool(made_from.values_from) or made_from.digest == record.digest
-        )
+        chart, spec = made_from.chart, claim.variant.chart
+        has_pulled_parts = chart.pulled or len(chart.sources) > bool(spec and spec.git)
+        if has_pulled_parts:  # nothing is pulled here, so its id is not the real one
+            made_from = _with_chart(made_from, replace(chart, id=record.chart_id or ""))
+        is_the_same = bool(made_from.values_from) or made_from.digest == record.digest
+        return made_from.chart.id == record.chart_id and is_the_same
 
 
 def _with_chart(made_from: ReleaseInput, chart: Chart) -> ReleaseInput:

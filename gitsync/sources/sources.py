@@ -15,7 +15,7 @@ from gitsync.fleet.loader import NO_REVIEW, Loader, Review
 from gitsync.mirror import Mirror, Refs, Tree
 from gitsync.model.release_input import Chart
 from gitsync.model.schema import ChartSpec
-from gitsync.model.snapshot import Branch, ReleaseId, Snapshot, SourceKind, SourceState
+from gitsync.model.snapshot import Branch, Snapshot, SourceKind, SourceState
 from gitsync.settings import Settings
 from gitsync.sources.blame import Blame, Trees
 from gitsync.sources.chart_cache import EMPTY_CHART, ChartCache
@@ -56,7 +56,7 @@ class Sources:
         self._past_sources = PastSources(settings, RemoteCharts(helm, self.cache, lambda _: None))
         self.past = Past(self._past_sources)
 
-    def load(self, root: Tree | None = None, only: ReleaseId | None = None, review: Review = NO_REVIEW) -> Snapshot:
+    def load(self, root: Tree | None = None, review: Review = NO_REVIEW) -> Snapshot:
         """A snapshot of the given tree or of the configured repo, with what has been fetched so far."""
         self.changed.clear()
         self._seen_charts.next_round()
@@ -66,7 +66,9 @@ class Sources:
         if not root:
             view.trees.clear()
             self._trees, self.head = {**self._trees, None: tree}, tree.commit
-        snapshot = self._loader.load(tree, "" if root else without_credentials(settings.repository), view, only, review)
+        snapshot = self._loader.load(
+            tree, "" if root else without_credentials(settings.repository), view, review=review
+        )
         if not root:
             self._trees = {None: tree, **view.trees}
         stale = [
@@ -94,12 +96,10 @@ class Sources:
             warnings=(*snapshot.warnings, *warnings),
         )
 
-    def load_when_fetched(
-        self, root: Tree | None = None, only: ReleaseId | None = None, review: Review = NO_REVIEW
-    ) -> Snapshot:
+    def load_when_fetched(self, root: Tree | None = None, review: Review = NO_REVIEW) -> Snapshot:
         while True:
             try:
-                snapshot = self.load(root, only, review)
+                snapshot = self.load(root, review)
                 if not self.busy:  # with a first fetch, or with healing what this load found damaged
                     return snapshot
             except GitsyncError:

@@ -93,15 +93,15 @@ class Planting:
         self.fleet.push()
         return self.ask("sync", "--repo", self.fleet.url, "-o", "json")
 
-    def found(self):
+    def found_in(self, texts):
         forms = {disguise(text): place for text, place in self.planted.items() for disguise in DISGUISES.values()}
-        return [(place, where) for where, text in self.said for form, place in forms.items() if form in text]
+        return [(place, where) for where, text in texts for form, place in forms.items() if form in text]
 
     def is_in_the_cluster(self, place):
         kinds = ("configmaps", "deployments", "secrets")
-        self.said, said = [("", str(self.dev.api.list(self.dev.path(kind), "")[0])) for kind in kinds], self.said
-        found, self.said = self.found(), said
-        return place in dict(found)
+        return place in dict(
+            self.found_in((kind, str(self.dev.api.list(self.dev.path(kind), "")[0])) for kind in kinds)
+        )
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in (1, 2, 3))])
@@ -158,7 +158,7 @@ def test_planted_secret_is_in_no_output(fleet, dev, encrypt, seed):
         daemon.stop()
         planting.said += [("the log", daemon.log), ("the chat and the forge", str(vars(service)))]
     planting.said += [("Events", str(dev.events())), ("the ledger", str(dev.ledger()))]
-    assert planting.found() == []
+    assert planting.found_in(planting.said) == []
 
 
 def start_a_daemon(fleet, service):

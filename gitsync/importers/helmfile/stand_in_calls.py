@@ -48,7 +48,7 @@ def _calls(body: str, given: Container[str]) -> Iterator[re.Match[str]]:
 def _expression(keyword: str | None, second: bool) -> str:
     if keyword == "range":
         return "list" if second else "list (print 1111)"
-    return "print" if second else "print 1111"  # which is an empty text, and so is false
+    return "print" if second else "print 1111"  # a bare print is an empty text, and so is false
 
 
 def _output(body: str, before: str, after: str, second: bool) -> str:
