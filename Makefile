@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-extended test-tools quick lint verify-unit image unit soak differential bench
+.PHONY: demo test test-extended test-pods test-tools quick lint verify-unit image unit soak differential bench
 
 demo: .venv/demo-installed
 	$(BIN)/gitsync demo
@@ -12,6 +12,10 @@ test: test-tools
 # The rest: the long searches.
 test-extended: test-tools
 	$(BIN)/pytest -n 4 --dist worksteal -m extended $(ARGS)
+
+# On a real kubelet, as root. The tests mostly wait for it, so many run at once.
+test-pods: test-tools
+	$(BIN)/python -m tests.support.real_node $(BIN)/pytest -n 8 --dist worksteal tests/pods $(ARGS)
 
 test-tools: .venv/dev-installed
 	$(BIN)/python -m tests.support.tools
@@ -35,7 +39,7 @@ verify-unit: .venv/dev-installed
 
 # These two need root and debootstrap; the first also buildah, the second systemd-nspawn.
 image: .venv/dev-installed
-	$(BIN)/pytest tests/system/test_image.py
+	$(BIN)/pytest tests/system/test_image.py tests/system/test_in_a_pod.py $(ARGS)
 
 unit: .venv/dev-installed
 	$(BIN)/pytest tests/system/test_unit.py

@@ -35,7 +35,8 @@ def make_pods_slow(repo, how_slow):
 
 
 def with_default_settings(repo):
-    repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": repo.work.name})
+    """But for `settle`, which the other tools do not have."""
+    repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": repo.work.name, "defaults": {"settle": "0s"}})
 
 
 def seconds_and_megabytes(tools, command):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from gitsync.actions import (
     deploy,
     finish,
+    mark_deployed,
     mark_failed,
     move_records,
     orphan,
@@ -29,6 +30,7 @@ _ACTIONS: dict[type[steps.Step], Callable[[Work], None]] = {
     steps.Prune: prune.run,
     steps.Finish: finish.run,
     steps.MarkFailed: mark_failed.run,
+    steps.MarkDeployed: mark_deployed.run,
     steps.Rollback: rollback.run,
     steps.Unlock: unlock.run,
     steps.RepairDrift: repair_drift.run,

@@ -29,6 +29,7 @@ from gitsync.rules import (
     protection,
     pruning,
     readiness,
+    recovery,
     rollback,
     successors,
     uninstall,
@@ -240,6 +241,8 @@ def _step_for_wanted(s: Situation, wanted: Wanted) -> Step | Finding:
         return _without_helm(s, wanted)
     if (prune := pruning.due(s)) and prune.acts:  # after a rollback
         return prune
+    if answer := recovery.once_it_is_up(s):
+        return answer
     change = deploy.install_or_upgrade(s, wanted)
     if finding := freshness.chart_in_doubt(s) or backoff.wait_after_failure(s) or _fought_over(s, change):
         return finding
@@ -250,6 +253,8 @@ def _step_for_wanted(s: Situation, wanted: Wanted) -> Step | Finding:
         if gate and isinstance(missing.need, CompareWanted) and not s.mode.forecast:
             return change.blocked_by(gate)  # it may not even render until what it waits for is there
         raise
+    if checked.acts and (pointless := recovery.nothing_to_retry(s)):
+        return pointless
     return checked.blocked_by(gate) if gate and checked.acts else checked
 
 

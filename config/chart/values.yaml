@@ -29,7 +29,14 @@ rbac:
 
 serviceAccountAnnotations: {}
 podAnnotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
-env: []
+
+# For what the image lacks, such as a cloud's credential plugin or a private CA. Each is as in a pod's spec.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+initContainers: [] # each gets gitsync's own securityContext, unless it has one
+
+env: [] # the same as extraEnv
 resources:
   requests: {cpu: 100m, memory: 512Mi}
 terminationGracePeriodSeconds: 45 # above the gracePeriod setting

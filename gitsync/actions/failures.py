@@ -3,14 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
-from gitsync.actions import preparation
+from gitsync.actions import evidence, preparation
 from gitsync.actions.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.messages import HelmError
 from gitsync.base.text import listing
 from gitsync.kube.objects import Refused
-from gitsync.model.manifests import Json, Ref
-from gitsync.objects import health
 from gitsync.rules import backoff, deploy, revisions
 
 
@@ -35,12 +33,14 @@ def of_revision(work: Work, version: int) -> Iterator[None]:
 
 
 def explained(work: Work, error: GitsyncError, version: int | None = None, verb: str = "") -> str:
-    """The error as it may be shown. Helm's comes after the hook that failed, if one did."""
-    if not isinstance(error, HelmError | Refused):
-        return str(error)
-    hook = failed_hook(work, version, verb) if version and isinstance(error, HelmError) else None
-    said = error.explained(work.s.has_secrets)
-    return f"{hook}; helm: {said}" if hook else said
+    """The error as it may be shown. With a `version`, the evidence is kept too."""
+    message = error.explained(work.s.has_secrets) if isinstance(error, HelmError | Refused) else str(error)
+    if version and isinstance(error, HelmError) and (hook := failed_hook(work, version, verb)):
+        has_the_cause = any(symptom.is_a_fault for unready in work.unready for symptom in unready.symptoms)
+        message = hook if has_the_cause else f"{hook}; helm: {message}"
+    if version:
+        evidence.keep(work, version, message)
+    return message
 
 
 def _of_a_render(work: Work, error: GitsyncError) -> str:
@@ -59,18 +59,8 @@ def failed_hook(work: Work, version: int, verb: str) -> str | None:
         for run in revision.hook_runs:
             events = sorted(event for event in run.events if event.endswith(verb))
             if events and run.started and not run.passed:
-                hook = revision.rendered.hooks[run.ref]
-                why = _why_not(work, run.ref, hook)
+                why = next((unready.reason for unready in work.unready if unready.ref.kind == run.ref.kind), None)
                 return f"{run.ref}, a {events[-1]} hook, did not pass" + (f": {why}" if why else "")
-    return None
-
-
-def _why_not(work: Work, ref: Ref, hook: Json) -> str | None:
-    with contextlib.suppress(GitsyncError):
-        if live := work.live_objects.get(ref, hook):
-            return health.why_not_ready(
-                ref, live, work.live_objects.pods_of(ref, live) or (), quote=not work.s.has_secrets
-            )
     return None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gitsync.actions import failures, mark_failed, prune
+from gitsync.actions import evidence, failures, mark_failed, prune
 from gitsync.actions.helm_run import behind_the_relay
 from gitsync.actions.work import FailedRevision, Work
 from gitsync.base.errors import GitsyncError
@@ -38,6 +38,7 @@ def complete(work: Work, version: int, rendered: Rendered) -> None:
     for ref in mark_objects(work, rendered.objects, work.s.desired.mark):
         if not drift.removes_itself(rendered.objects[ref]):
             work.warn(f"{ref} is gone already; see what deletes it")
+    evidence.discard(work)
     _label(work, version, {marks.SINCE: str(int(work.clock.time()) + 1)})  # rounded up: a soak is never short
 
 
@@ -77,7 +78,11 @@ def _test(work: Work, version: int, rendered: Rendered) -> None:
         now = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
         is_new = version > s.observed.newest_version  # this very step has made it
         took_over = {"took_over": version} if is_new and may_have_older_objects(s, work.step) else {}
-        work.remember(lambda entry: readiness.with_failure(now, entry.but(**took_over), message, work.clock.time()))
+        work.remember(
+            lambda entry: readiness.with_failure(
+                now, entry.but(**took_over), message, work.clock.time(), may_come_up=False
+            )
+        )
         mark_failed.rewrite_statuses(work, readiness.failed_history(now), "The chart's tests failed")
         raise FailedRevision(message) from None
     work.records.reread(s.key.release)  # helm has written the results into the record

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from gitsync.actions import prune, waiting
+from gitsync.actions.running_hook import RunningHook
 from gitsync.actions.work import Work
 from gitsync.base.errors import GitsyncError
 from gitsync.base.messages import HelmError
@@ -39,6 +40,8 @@ class StepPermit:
         self._work = work
         self._changes: ChangeSet | None = None
         self._hooks: set[Ref] = set()
+        self._ending_a_hook = threading.Lock()
+        self._running_hook: RunningHook | None = None  # helm runs one at a time
         self._has_applied = False
         self._has_run_a_hook = False  # after which any object may differ from what has been read of it
         self._lock = threading.Lock()  # guards the field below, and is held while it runs
@@ -59,6 +62,7 @@ class StepPermit:
         self.has_ended.set()
         with self._lock:
             self._while_helm_waits = None
+        self._after_a_hook()
 
     def before_write(self, ref: Ref) -> bool:
         if not self._changes:
@@ -72,6 +76,7 @@ class StepPermit:
         return is_a_record or is_a_new_hook or ref in self._hooks or ref in self._changes.objects
 
     def before_delete(self, ref: Ref) -> bool:
+        self._after_a_hook()  # which may be the one that goes, with its log
         if self._as_rendered(ref) in self._hooks:
             self._before_a_hook()
             return True
@@ -82,8 +87,12 @@ class StepPermit:
     def apply(self, ref: Ref, obj: Json, warn: Callable[[str], None]) -> Json:
         ref, changes = self._as_rendered(ref), self._changes
         assert changes
+        self._after_a_hook()
         if ref in self._hooks and (manifests.is_hook(obj) or ref not in changes.objects):
-            return self._make_a_hook(ref, obj, warn)
+            made = self._make_a_hook(ref, obj, warn)
+            if ref.runs_once and not self.has_ended.is_set():
+                self._running_hook = RunningHook(self._work, ref, made)
+            return made
         self._has_applied, change = True, changes.objects[ref]
         apply = applying(self._work.live_objects, changes.verb, change, self._work.earlier.get(ref, ()))
         if change.fate is Fate.MADE and ref not in self._hooks:
@@ -126,6 +135,12 @@ class StepPermit:
         """A render puts a hook in the release's namespace if its kind is not served yet, whatever its scope."""
         placed = ref._replace(namespace=self._work.s.key.namespace)
         return placed if not ref.namespace and placed in self._hooks else ref
+
+    def _after_a_hook(self) -> None:
+        with self._ending_a_hook:
+            hook, self._running_hook = self._running_hook, None
+            if hook:
+                hook.end()
 
     def _before_a_hook(self) -> None:
         self._has_run_a_hook = True

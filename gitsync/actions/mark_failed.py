@@ -1,6 +1,6 @@
 """Marks a revision as failed that has not become ready, as `helm --wait` would have left it."""
 
-from gitsync.actions import record_edits
+from gitsync.actions import evidence, record_edits
 from gitsync.actions.work import FailedRevision, Work
 from gitsync.model.cluster_state import History
 from gitsync.model.codes import Code
@@ -11,6 +11,9 @@ def run(work: Work) -> None:
     work.replanner.confirm()
     is_a_failure = work.step.code is Code.NEVER_READY
     description = f"Never ready: {work.step.reason}" if is_a_failure else "Not ready when a newer change came"
+    if is_a_failure:
+        work.unready = readiness.last_health(work.s).worst_first
+        evidence.keep(work, work.record.version, work.step.reason)
     rewrite_statuses(work, readiness.failed_history(work.s), description)
     if is_a_failure:
         raise FailedRevision(work.step.reason)

@@ -1,5 +1,6 @@
 """Takes the fleet's marks off a release, and leaves it running."""
 
+from gitsync.actions import evidence
 from gitsync.actions.finish import mark_objects
 from gitsync.actions.work import Work
 from gitsync.kube.records import commit_labels
@@ -13,6 +14,7 @@ def run(work: Work) -> None:
     work.replanner.confirm()
     for record in {last_deployed(s.history), work.record} if s.observed.inspection else ():
         mark_objects(work, work.stored(record.version).objects, None)
+    evidence.discard(work)
     for record in s.history:
         if record.fleet:
             work.records.label(s.key.release, record.version, dict.fromkeys(marks.LABELS) | commit_labels((record,)))

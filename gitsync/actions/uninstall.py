@@ -7,7 +7,7 @@ import threading
 from dataclasses import replace
 from functools import partial
 
-from gitsync.actions import failures, preparation, prune, record_edits, waiting
+from gitsync.actions import evidence, failures, preparation, prune, record_edits, waiting
 from gitsync.actions.helm_run import behind_the_relay
 from gitsync.actions.work import Superseded, Work
 from gitsync.base import messages
@@ -54,7 +54,9 @@ def _run_helm(work: Work) -> None:
             raise
     history = work.records.reread(s.key.release)
     if history and history[-1].status is not RecordStatus.UNINSTALLED:
-        raise GitsyncError(_why_it_is_still_there(work, error or HelmError("helm reported success"), no_hooks))
+        message = _why_it_is_still_there(work, error or HelmError("helm reported success"), no_hooks)
+        evidence.keep(work, version, message)
+        raise GitsyncError(message)
     if error and history and (hook := failures.failed_hook(work, version, "delete")):
         work.warn(f"{hook}; the objects were deleted all the same")
     if history and s.options.wait and work.live_objects.existing(_going(work)):

@@ -3,45 +3,64 @@
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gitsync.actions.work import Work
 from gitsync.base.errors import GitsyncError
+from gitsync.kube.lookups import Requests
 from gitsync.model.manifests import Objects
 from gitsync.objects.health import Standard
 from gitsync.release import readiness
 from gitsync.rules.facts import Health
+from gitsync.rules.readiness import why_given_up
 
 _LONGEST_PAUSE = 2.0  # seconds between looks
 
 
 def until_ready(work: Work, objects: Objects, called_off: threading.Event) -> None:
-    """Waits for a revision's objects, so that its post hooks find them ready."""
-    s = work.s
-    began = work.reader.client.api.now() - 1
-    standard = Standard(s.options, began, quote=not s.has_secrets)
-    judged = readiness.Judged.of(objects, standard)
-    like = {ref: objects[ref] for ref in judged.api_versions}
-    for _ in _looks(work, called_off):
-        live = work.live_objects.existing(like)
-        found = Health(0, readiness.unready(s, standard, judged, live, lambda *_: None))
+    """Waits for a revision's objects, so that its post hooks find them ready. They settle after those."""
+    s, judged, timed_out = work.s, readiness.Judged.of(objects, work.s.options), True
+    for _ in looks(work, called_off):
+        own = readiness.own(s, judged, work.live_objects.existing(judged.like))
+        found = told(work, readiness.health_of(0, standard_for(work), own, lookup_for(work)))
         if not found.unready:
             return
-        if found.has_failed:
+        if found.has_failed or work.replanner.is_in_vain(found):
+            timed_out = False
             break
-    explained = Health(0, readiness.unready(s, standard, judged, live, work.live_objects.pods_of))
-    raise GitsyncError(explained.why_given_up(s.options.timeout))
+    work.unready = found.worst_first
+    raise GitsyncError(why_given_up(s, found, timed_out))
+
+
+def standard_for(work: Work) -> Standard:
+    """For the revision that helm is at work on."""
+    began = max((record.created for record in work.records.history(work.s.key.release)), default=0)
+    return Standard(work.s.options, work.reader.client.api.now(), began, quote=not work.s.has_secrets)
+
+
+def lookup_for(work: Work) -> Requests:
+    return Requests(work.reader.client, work.reader.clients.own)
+
+
+def told(work: Work, health: Health) -> Health:
+    """Tells the status and the witness what the step waits for. Returns it as the health of helm's revision."""
+    version = max((record.version for record in work.records.history(work.s.key.release)), default=0)
+    health = replace(health, version=version, clock_ahead=work.reader.health_reader.clock_ahead)
+    work.replanner.show(health if health.unready else None)
+    work.witness.see(work.reader.client, [unready for unready in health.unready if unready.ref.runs_once])
+    return health
 
 
 def until_gone(work: Work, objects: Objects, called_off: threading.Event | None = None) -> Objects:
     """Waits for those of the objects that have been deleted. Returns any that a finalizer has kept past the timeout."""
-    for _ in _looks(work, called_off or threading.Event()):
+    for _ in looks(work, called_off or threading.Event()):
         live = work.live_objects.existing(objects)
         if not (objects := {ref: obj for ref, obj in live.items() if obj["metadata"].get("deletionTimestamp")}):
             break
     return objects
 
 
-def _looks(work: Work, called_off: threading.Event) -> Iterator[None]:
+def looks(work: Work, called_off: threading.Event) -> Iterator[None]:
     """Yields at once, and then less and less often until the release's timeout."""
     give_up, pause = time.monotonic() + work.s.options.timeout, 0.02
     while True:

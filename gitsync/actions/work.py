@@ -13,9 +13,12 @@ from gitsync.kube.records import Records
 from gitsync.model.cluster_state import Record
 from gitsync.model.ledger_entry import LedgerEntry
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
+from gitsync.objects.health import Unready
 from gitsync.release.cluster_reader import ClusterReader
 from gitsync.release.helm import Helm
+from gitsync.release.witness import Witness
 from gitsync.rules.changes import ChangeSet
+from gitsync.rules.facts import Health
 from gitsync.rules.findings import Finding
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
@@ -51,6 +54,12 @@ class Replanner(Protocol):
     def judge_the_uninstall(self) -> Step:
         """Plans an uninstall again, now that its pre-delete hooks have run."""
 
+    def is_in_vain(self, health: Health) -> bool:
+        """Whether a wait inside the step should end before its timeout."""
+
+    def show(self, health: Health | None) -> None:
+        """Has the status say what the step waits for."""
+
     def step_aside(self) -> None:
         """Has another worker take the place of this one, which is about to wait long."""
 
@@ -65,6 +74,8 @@ class Work:
     fleet_state: FleetState
     replanner: Replanner
     clock: Clock
+    witness: Witness
+    unready: list[Unready] = field(default_factory=list)  # what has made the step fail: a hook, or objects
     earlier: dict[Ref, list[Json]] = field(default_factory=dict)  # the manifests so far of each object that is applied
     deleted_by_us: Objects = field(default_factory=dict)  # as they were, for helm to make again
 

@@ -12,7 +12,7 @@ _logger = logging.getLogger("gitsync")
 _reported: set[tuple[type, str, int | None]] = set()  # only ever added to, so it needs no lock
 
 
-def log(level: int, message: str, *, exc_info: bool = False, **fields: str | None) -> None:
+def log(level: int, message: str, *, exc_info: Exception | bool = False, **fields: str | None) -> None:
     known = {name: str(value) for name, value in fields.items() if value is not None}
     _logger.log(level, "%s", message, exc_info=exc_info, extra={"fields": known})
 
@@ -64,12 +64,12 @@ def configure(style: str) -> None:
 def describe(error: Exception, **fields: str) -> str:
     """Returns the message for an error. For one that gitsync did not foresee, it also logs the traceback.
 
-    Call it inside the `except` block. Each place in the code is logged only once.
+    Each place in the code is logged only once.
     """
     if isinstance(error, GitsyncError | OSError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     if (place := (type(error), frame.filename, frame.lineno)) not in _reported:
         _reported.add(place)
-        log(logging.ERROR, "internal error", exc_info=True, **fields)
+        log(logging.ERROR, "internal error", exc_info=error, **fields)
     return f"internal error ({type(error).__name__}); please report the logged traceback"

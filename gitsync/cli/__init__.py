@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import os
+import resource
 import sys
 import threading
 from typing import Any
@@ -18,6 +19,7 @@ _SUMMARIES = {
     "run": "Run the daemon: apply every push.",
     "sync": "Converge once and exit.",
     "status": "Show what is where, at which commit, and why not.",
+    "why": "Show why a release is not in sync or not healthy: pods, events, logs.",
     "log": "Show each revision, and what it changed.",
     "pause": "Stop all changes to these releases, with no commit.",
     "resume": "End a pause or a rollback.",
@@ -60,6 +62,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
             os.environ.pop(name, None)
+        _allow_many_connections()
         threading.excepthook = _die_loudly
         atexit.register(gc.freeze)  # or Python spends a tenth of a short command on collecting at its exit
         try:
@@ -71,6 +74,12 @@ class _Commands(click.Group):
         except (GitsyncError, OSError) as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             sys.exit(1)
+
+
+def _allow_many_connections() -> None:
+    """Each watch has one, and systemd's soft limit is 1,024 descriptors."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _die_loudly(failure: threading.ExceptHookArgs) -> None:

@@ -136,12 +136,12 @@ def show_plan(plan: Plan, output: str, verbose: bool) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A line that says what is going on, if stderr is a terminal."""
+    """Lines that say what is going on, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True, soft_wrap=True).status("fetching") as line:
-        yield lambda text: line.update(Text(printable(text)))
+    with Console(stderr=True).status("fetching") as line:
+        yield lambda text: line.update(Text("\n".join(map(printable, text.split("\n")))))

@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import click
@@ -16,8 +16,12 @@ from gitsync.engine.events import Event, StepTaken
 from gitsync.kube.config import Kubeconfig
 from gitsync.model.codes import Code, Result
 from gitsync.model.snapshot import Key
+from gitsync.objects.health import HealthState
 from gitsync.settings import Settings, load_settings
 from gitsync.status.plan import Entry, Plan
+
+_BETWEEN_DRAWINGS = 0.2  # seconds
+_MOST_SHOWN = 8  # releases
 
 
 @click.command()
@@ -33,7 +37,8 @@ def sync(config: str | None, show_live: bool, output: str, verbose: bool, **flag
         settings = load_settings(config, flags)
         logs.configure(settings.log_format)
         with progress() as show_progress:
-            result = sync_once(settings, show_progress, show_live=show_live)
+            is_for_a_person = output == "text" and settings.log_format == "text"
+            result = sync_once(settings, show_progress, show_live=show_live, has_a_summary=is_for_a_person)
     except UsageError:
         raise
     except GitsyncError as error:
@@ -43,7 +48,12 @@ def sync(config: str | None, show_live: bool, output: str, verbose: bool, **flag
 
 
 def sync_once(
-    settings: Settings, progress: Callable[[str], None], only: Collection[Key] | None = None, *, show_live: bool = False
+    settings: Settings,
+    progress: Callable[[str], None],
+    only: Collection[Key] | None = None,
+    *,
+    show_live: bool = False,
+    has_a_summary: bool = False,
 ) -> Plan:
     taken: list[StepTaken] = []
 
@@ -51,7 +61,8 @@ def sync_once(
         if isinstance(event, StepTaken):
             taken.append(event)
 
-    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, only=only, show_live=show_live)
+    how: dict[str, Any] = {"only": only, "show_live": show_live, "has_a_summary": has_a_summary}
+    engine = Engine(settings, Kubeconfig(settings.kubeconfig), [collect], once=True, **how)
     _ = settings.repository  # say now if it is missing
     engine.helm.require_supported(settings.cache_dir)
     engine.start()
@@ -71,13 +82,29 @@ def sync_once(
 
 
 def _wait_until_quiet(engine: Engine, progress: Callable[[str], None]) -> None:
-    """Redraws the progress line until nothing is under way."""
-    pause = 0.002
+    """Redraws the progress until nothing is under way."""
+    pause, next_drawing = 0.002, 0.0
     while not engine.quiet():
-        running = ", ".join(map(str, list(engine.clusters.busy)[:2]))
-        counts = f"{engine.results.steps_done} done, {len(engine.scheduler.queue)} queued  {running}"
-        progress(counts if engine.publisher.snapshot else "fetching")
+        if time.monotonic() >= next_drawing:
+            progress("\n".join(_under_way(engine)) if engine.publisher.snapshot else "fetching")
+            next_drawing = time.monotonic() + _BETWEEN_DRAWINGS
         time.sleep(pause := min(pause * 1.1, 0.05))
+
+
+def _under_way(engine: Engine) -> Iterator[str]:
+    """The counts, and then a line for each release that is being applied or waited for, the troubled ones first."""
+    results, applying = engine.results, set(engine.clusters.busy)
+    waiting = {key for key, steps in results.remaining().items() if steps[0].code is Code.NOT_READY} - applying
+    queued = len(engine.scheduler.queue)
+    yield f"{results.steps_done} done, {len(applying)} being applied, {len(waiting)} not ready, {queued} queued"
+    health = {key: found for key in applying | waiting if (found := results.health(key)) and found.unready}
+    keys = sorted(
+        applying | waiting, key=lambda key: (key not in health or health[key].state is not HealthState.UNHEALTHY, key)
+    )
+    for key in keys[:_MOST_SHOWN]:
+        yield f"  {key}: {health[key].reason if key in health else 'being applied'}"
+    if len(keys) > _MOST_SHOWN:
+        yield f"  and {len(keys) - _MOST_SHOWN} more"
 
 
 def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
@@ -85,7 +112,10 @@ def _outcome(engine: Engine, taken: list[StepTaken]) -> Plan:
     if snapshot is None:
         return Plan(None, errors=list(problems), applied=True)
     failed = {event.step.key for event in taken if event.error}
-    entries = [Entry(event.step, event.changes, result=event.result, error=event.error) for event in taken]
+    entries = [
+        Entry(event.step, event.changes, result=event.result, error=event.error, has_evidence=event.has_evidence)
+        for event in taken
+    ]
     entries += [
         Entry(step, result=Result.SKIPPED)
         for key, steps in engine.results.remaining().items()

@@ -1,7 +1,8 @@
 """Keeps one cluster known: its records by a watch, and its identity, ledger, controls and Lease by a heartbeat.
 
-Each cluster has two threads of its own, so clusters start and fail independently. One repeats `beat` and the other
-`follow`. Each of those does one round and returns the pause before the next, so a test can run them in any order.
+Each cluster has threads of its own, so clusters start and fail independently. One repeats `beat`. Another repeats
+`follow` until a watch runs, and the end of that watch starts it again. Each of those does one round and returns the
+pause before the next, so a test can run them in any order.
 """
 
 import contextlib
@@ -26,18 +27,20 @@ from gitsync.kube.config import Context
 from gitsync.kube.fleet_state import FleetState
 from gitsync.kube.lease import RENEW_EVERY
 from gitsync.kube.object_watches import ObjectWatches
+from gitsync.kube.pod_watches import PodWatches
+from gitsync.kube.watches import TOO_SHORT, Watch
 from gitsync.model.cluster_state import Access, Trouble
 from gitsync.model.codes import Code
 from gitsync.model.control import Control, ControlKind
-from gitsync.model.schema import Cluster, Fleet
+from gitsync.model.schema import Cluster, Fleet, Options
 from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.release.cluster_reader import ClusterReader
+from gitsync.release.health_reader import HealthReader, Watches
 from gitsync.release.render import Renderer
 from gitsync.rules.backoff import Schedule
 from gitsync.rules.situation import Situation
 
-_TOO_SHORT = 1.0  # seconds; a watch that ends sooner has failed, whatever the server says
-_HEALTHY = 10.0  # a watch that lasts so long ends the back-off
+_HEALTHY = 10.0  # seconds; a watch that lasts so long ends the back-off
 _MOST_BEATS = 60  # a second, for all clusters together; each costs over a millisecond of the one core
 
 
@@ -72,11 +75,16 @@ def news_between(before: Announced, now: Announced) -> list[tuple[int, str, Code
 class Role(Enum):
     READ_ONCE = auto()  # `plan`, `status`
     WATCH = auto()  # `status --wait`
-    WRITE = auto()  # `run`, `sync`
+    SYNC = auto()
+    DAEMON = auto()
+
+    @property
+    def writes(self) -> bool:
+        return self in (Role.SYNC, Role.DAEMON)
 
 
 # Between lists, while the watch fails. `status --wait` may have no right to watch, and someone is waiting for it.
-_BACKOFF = {Role.WRITE: Schedule(0.8, 30), Role.WATCH: Schedule(0.8, 4), Role.READ_ONCE: Schedule(0, 0)}
+_BACKOFF = dict.fromkeys(Role, Schedule(0.8, 30)) | {Role.WATCH: Schedule(0.8, 4), Role.READ_ONCE: Schedule(0, 0)}
 
 
 class AllWatches(Protocol):
@@ -100,7 +108,13 @@ class AllWatches(Protocol):
         """Someone who has written to the cluster may know of a newer commit."""
 
     def object_changed(self, key: Key) -> None:
-        """One whose health the release has asked for."""
+        """One that the release waits for, or that is or was not ready."""
+
+    def changes_missed(self, cluster: str, pause: float) -> None:
+        """A watch of objects has failed, and a sweep after that many seconds is to start it again."""
+
+    def options_of(self, key: Key) -> Options | None:
+        """None for a release that is not wanted."""
 
     def notify(self, event: Event) -> None: ...
 
@@ -119,7 +133,9 @@ class ClusterWatch:
             all_watches.fetch_wanted,
             self._report_changed,
         )
-        self.object_watches = ObjectWatches(self.client, self._object_changed)
+        self.watches = Watches(
+            ObjectWatches(self.client, self), PodWatches(self.client, self.object_changed), role is Role.DAEMON
+        )
         self.sweep = Sweep(self.client, self.fleet_state.records)
         self.asked_for_identity = threading.Event()
         self.stopped = False
@@ -134,11 +150,11 @@ class ClusterWatch:
         self._identified = self._beaten = False
         self._beat_error: str | None = None
         self._writing_since: float | None = None
-        # The follower's own. Others may set `_relist` and call `_end_watch`; the heartbeat may set `_list_error`.
+        # The follower's own. Others may set `_relist` and close `_watch`; the heartbeat may set `_list_error`.
         self._listed, self._relist = False, True
         self._list_error: str | None = None
         self._version = ""
-        self._end_watch: Callable[[], None] = lambda: None
+        self._watch: Watch | None = None
         self._watching_since: float | None = None
         self._watch_error: str | None = None
         self._failures = 0
@@ -154,9 +170,11 @@ class ClusterWatch:
             threading.Thread(target=self._repeat, args=(one_round, wake, delay), name=name, daemon=True).start()
 
     def stop(self) -> None:
-        """Frees the Lease, which kills any helm that runs under it, and ends both threads."""
+        """Frees the Lease, which kills any helm that runs under it, and ends the threads and the watches."""
         self.stopped = True
         self.fleet_state.lease.release(for_good=True)
+        self.watches.objects.stop()
+        self.watches.pods.stop()
         for client in self.clients.all():
             client.api.close()
         for event in (self._beat_now, self._follow_now, self._tried, self.asked_for_identity):
@@ -190,11 +208,16 @@ class ClusterWatch:
     def inspector(
         self, s: Situation, renderer: Renderer, observer: Observer, *, may_defer_render: bool = False
     ) -> Inspector[ClusterReader]:
-        records, watches = self.fleet_state.records, self.object_watches if self._role is Role.WRITE else None
+        records, health = self.fleet_state.records, self.health_reader
         reader = ClusterReader(
-            s, self.clients, records, renderer, observer.past, self._cache, watches, may_defer_render=may_defer_render
+            s, self.clients, records, renderer, observer.past, health, may_defer_render=may_defer_render
         )
         return Inspector(reader, observer, self._cache)
+
+    @property
+    def health_reader(self) -> HealthReader:
+        watches = self.watches if self._role.writes else None
+        return HealthReader(self.clients, self.fleet_state.records, self._cache, watches)
 
     def wait_until_tried(self) -> None:
         self._tried.wait()
@@ -245,27 +268,21 @@ class ClusterWatch:
         self.announce()
         return self._clock.jitter(pause if self._identified else pause / 2)
 
-    def follow(self) -> float:
-        """Lists Helm's records if need be, and then follows one watch of them to its end."""
+    def follow(self) -> float | None:
+        """Lists Helm's records if need be, and starts a watch of them. Returns None if that runs."""
         if self._relist and not self._list():
             return self._back_off()
         if self._role is Role.READ_ONCE:
             return 0
-        began, failure = self._clock.monotonic(), None
         try:
-            self._version = self.fleet_state.records.watch(self._version, self._opened, self._before_deletion)
+            self._watch = watch = self.fleet_state.records.watch(self._version, self._ended, self._before_an_uninstall)
         except Exception as error:
-            failure = error, describe(error, cluster=self.cluster.name)
-        lasted, self._watching_since = self._clock.monotonic() - began, None
-        if lasted >= _HEALTHY:
-            self._failures, self._watch_error = 0, None
-        if self._relist or self.stopped or (not failure and lasted >= _TOO_SHORT):
-            return 0  # we ended it ourselves, or the server did at its time
-        status = failure[0].status if failure and isinstance(failure[0], KubeError) else 0
-        if status == 403 or (self._failures and status != 410):  # one failure is common, and so is an expired watch
-            self._watch_error = self._watch_error or (failure[1] if failure else "the server ends each watch at once")
-            self.announce()
-        return self._back_off()
+            return self._after_a_watch(error)
+        self._watching_since = self._clock.monotonic()
+        if self._relist or self.stopped:
+            watch.close()
+        watch.start()
+        return None
 
     def announce(self) -> None:
         """Makes the present trouble, access and warning known, if they are new."""
@@ -282,11 +299,23 @@ class ClusterWatch:
             if now.trouble != CONNECTING:
                 self._tried.set()
 
-    def _repeat(self, one_round: Callable[[], float], wake: threading.Event, delay: float) -> None:
+    # The `Listener` of the watches of objects.
+
+    def options_of(self, release: ReleaseId) -> Options | None:
+        return self._all_watches.options_of(Key(self.cluster.name, *release)) if self.watches.lasting else None
+
+    def object_changed(self, release: ReleaseId) -> None:
+        self._all_watches.object_changed(Key(self.cluster.name, *release))
+
+    def changes_missed(self, pause: float) -> None:
+        self._all_watches.changes_missed(self.cluster.name, pause)
+
+    def _repeat(self, one_round: Callable[[], float | None], wake: threading.Event, delay: float) -> None:
         wake.wait(delay)
+        wake.clear()
         while not self.stopped:
             pause = one_round()
-            if self._role is Role.READ_ONCE:
+            if pause is None or self._role is Role.READ_ONCE:
                 return
             wake.wait(pause)
             wake.clear()
@@ -336,7 +365,7 @@ class ClusterWatch:
             lease.look()
         if not self.access.writing_since and self._role is not Role.READ_ONCE:
             ledger.load()
-        if not self.access.writing_since and self._role is Role.WRITE:
+        if not self.access.writing_since and self._role.writes:
             self.fleet_state.report.load()
         if lease.held and not self._wrong_cluster():
             if ledger.cluster != self.cluster.name:
@@ -361,25 +390,38 @@ class ClusterWatch:
 
     def _list_again(self) -> None:
         self._relist = True
-        self._end_watch()
+        if watch := self._watch:
+            watch.close()
 
     def _back_off(self) -> float:
         self._relist = True
         self._failures += 1
         return self._clock.jitter(_BACKOFF[self._role].delay(self._failures - 1))
 
-    def _opened(self, end_watch: Callable[[], None]) -> None:
-        self._end_watch, self._watching_since = end_watch, self._clock.monotonic()
-        if self._relist or self.stopped:
-            end_watch()
+    def _ended(self, error: Exception | None) -> None:
+        assert self._watch
+        self._version = self._watch.version
+        self._repeat(self.follow, self._follow_now, self._after_a_watch(error))
 
-    def _before_deletion(self) -> None:
+    def _after_a_watch(self, error: Exception | None) -> float:
+        """The pause before the next."""
+        since, self._watching_since = self._watching_since, None
+        lasted = 0 if since is None else self._clock.monotonic() - since
+        if lasted >= _HEALTHY:
+            self._failures, self._watch_error = 0, None
+        if self._relist or self.stopped or (not error and lasted >= TOO_SHORT):
+            return 0  # we ended it ourselves, or the server did at its time
+        why = describe(error, cluster=self.cluster.name) if error else "the server ends each watch at once"
+        status = error.status if isinstance(error, KubeError) else 0
+        if status == 403 or (self._failures and status != 410):  # one failure is common, and so is an expired watch
+            self._watch_error = self._watch_error or why
+            self.announce()
+        return self._back_off()
+
+    def _before_an_uninstall(self) -> None:
         """Reads the ledger when another replica has uninstalled something. It says from when that wave soaks."""
         if not self.access.writing_since:
             self.fleet_state.ledger.load()
-
-    def _object_changed(self, release: ReleaseId) -> None:
-        self._all_watches.object_changed(Key(self.cluster.name, *release))
 
     def _controls_changed(self, changed: set[Control], any_may_have: bool) -> None:
         if self._retired:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gitsync.base.clock import Clock
-from gitsync.base.errors import InputError, Problem
+from gitsync.base.errors import GitsyncError, InputError, Problem
 from gitsync.base.logs import describe
 from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
 from gitsync.engine.events import Sink
@@ -15,9 +15,12 @@ from gitsync.model.cluster_state import ClusterState, Trouble
 from gitsync.model.codes import Code
 from gitsync.model.control import Control
 from gitsync.model.release_input import ClusterValues
+from gitsync.model.schema import Options
 from gitsync.model.selectors import Selector
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot
+from gitsync.rules.facts import Health
 from gitsync.rules.needs import ReadValues
+from gitsync.rules.situation import Situation
 
 # Hundreds of threads that all want the interpreter at once starve each other, until their Leases run out.
 _AT_ONCE = 16
@@ -46,7 +49,7 @@ def addresses_of(snapshot: Snapshot, kubeconfig: Kubeconfig) -> dict[str, Addres
 class Clusters:
     """Connects to the clusters of this shard at once, and to others only while a gate or a count needs them.
 
-    For any role but `WRITE`, asking for a cluster's state waits until it has been tried.
+    For a role that does not write, asking for a cluster's state waits until it has been tried.
     """
 
     def __init__(
@@ -57,10 +60,12 @@ class Clusters:
         notify: Sink = lambda _: None,
         clock: Clock | None = None,
         on_object_change: Callable[[Key], None] = lambda _: None,
+        on_changes_missed: Callable[[str, float], None] = lambda *_: None,
         fetch_wanted: Callable[[], None] = lambda: None,
     ) -> None:
         self.changed = on_change
         self.object_changed = on_object_change
+        self.changes_missed = on_changes_missed
         self.fetch_wanted = fetch_wanted
         self.notify = notify
         self._selector = shard
@@ -121,7 +126,7 @@ class Clusters:
     def state(self, name: str) -> ClusterState:
         if name not in self.connected:
             self.connect([name])
-        if self._role is not Role.WRITE and (watch := self.connected.get(name)):
+        if not self._role.writes and (watch := self.connected.get(name)):
             watch.wait_until_tried()
         return self.state_if_connected(name) or ClusterState(trouble=CONNECTING)
 
@@ -154,6 +159,15 @@ class Clusters:
         except Exception as error:
             reason = f"valuesFrom: {describe(error, cluster=need.key.cluster)}"
             return Trouble(Code.VALUES_FROM, reason, may_pass=not isinstance(error, InputError))
+
+    def read_health(self, s: Situation) -> Health:
+        if not (s.record and (watch := self.connected.get(s.key.cluster))):
+            raise GitsyncError(CONNECTING.reason)
+        return watch.health_reader.plainly(s, s.record)
+
+    def options_of(self, key: Key) -> Options | None:
+        claims = self._snapshot.claims(key) if self._snapshot and key.cluster in self.shard else ()
+        return max(claims, key=lambda claim: len(claim.options.health)).options if claims else None
 
     def keys(self, snapshot: Snapshot, cluster: str) -> set[Key]:
         """Every key of a cluster that may need a decision: wanted, marked or remembered."""
@@ -235,7 +249,7 @@ class Clusters:
 
     def _wants_lease(self, name: str) -> bool:
         assert self._snapshot
-        return self._role is Role.WRITE and name in self.shard and not self._snapshot.clusters[name].suspend
+        return self._role.writes and name in self.shard and not self._snapshot.clusters[name].suspend
 
     def _retire(self, names: list[str]) -> None:
         """Drops these watches. A helm that runs through one may finish; its successor waits for the Lease."""

@@ -5,7 +5,7 @@ The parts hear of each other through the callbacks that are wired here:
 - The publisher's thread calls `_publish` with each snapshot, which has the scheduler queue the keys that changed.
 - A cluster's threads call `_cluster_changed` for its records, ledger, controls and Lease. The observer then forgets
   what rested on those, and has the scheduler queue the key and whatever waits for it.
-- A watch of objects has the scheduler queue the key that waits for them.
+- A watch of objects has the scheduler queue the key that waits for them, or whose health they may have changed.
 - The workers call `look`, `sweep` and `resync`, through the scheduler.
 - Any of them calls `_notify` with an event, which each sink gets on its own thread.
 """
@@ -30,10 +30,12 @@ from gitsync.engine.step_events import StepEvents
 from gitsync.engine.sweep import Sweep
 from gitsync.engine.workers import WaitingRoom, Workers
 from gitsync.kube.config import Kubeconfig
+from gitsync.kube.object_watches import ObjectWatches
 from gitsync.model.schema import DriftMode
 from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.release.helm import Helm, deadline
 from gitsync.release.render import Renderer
+from gitsync.rules.facts import Health
 from gitsync.rules.findings import Wake
 from gitsync.rules.needs import Summary
 from gitsync.rules.situation import Mode, Situation
@@ -48,7 +50,8 @@ class Engine:
     """Runs the publisher, the scheduler and the workers, for `run` and `sync`.
 
     With `once` it tries each thing one time, and has no resync. With `only` it leaves every other key alone.
-    `on_change` hears that the status may have changed; it must not block.
+    With `has_a_summary` the log leaves the cause of a failure to that. `on_change` hears that the status may have
+    changed; it must not block.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Engine:
         once: bool = False,
         only: Container[Key] | None = None,
         show_live: bool = False,
+        has_a_summary: bool = False,
         clock: Clock | None = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
@@ -70,18 +74,20 @@ class Engine:
         self.sources = Sources(settings, self.helm.run, lasting=not once)
         self.clusters = Clusters(
             settings.clusters,
-            Role.WRITE,
+            Role.SYNC if once else Role.DAEMON,
             on_change=self._cluster_changed,
             notify=self._notify,
             clock=clock,
             on_object_change=lambda key: self.scheduler.object_changed(key),
+            on_changes_missed=lambda cluster, pause: self.scheduler.sweep_after(cluster, pause),
             fetch_wanted=self.sources.refresh_repositories,
         )
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
-        self.observer = Observer(self.clusters, self.sources.past, mode, clock, self.scheduler.cluster_changed)
+        past, changed = self.sources.past, self.scheduler.cluster_changed
+        self.observer = Observer(self.clusters, past, mode, clock, changed, self._followed_health)
         self.results = Results(self._notify, on_change, clock)
         self.renderer = renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys)
         self._workers = Workers(self.scheduler)
@@ -96,7 +102,8 @@ class Engine:
         self.publisher = Publisher(self.sources, kubeconfig, self._publish, notify, clock)
         blame = self.sources.blame
         self.recent_steps = sinks.RecentSteps(blame, on_change)
-        to_log, to_cluster = partial(sinks.to_log, blame), partial(sinks.to_cluster, blame, self.clusters)
+        to_log = partial(sinks.to_the_log_of_a_sync, blame, has_a_summary) if once else partial(sinks.to_log, blame)
+        to_cluster = partial(sinks.to_cluster, blame, self.clusters)
         self._events = Events([to_log, to_cluster, self.recent_steps.add, *more_sinks])
 
     def start(self) -> None:
@@ -168,8 +175,9 @@ class Engine:
             describe(error, cluster=cluster)
             return [s.key for s in situations]
         for key, health in found.health.items():
-            self.results.note_health(key, health)
-            self.results.note_drift(key, None)
+            self._note_what_a_sweep_found(key, health, watch.watches.objects)
+        for kind in found.to_follow & found.listed_at.keys():  # only now, so that what they tell comes later
+            watch.watches.objects.follow(kind, found.listed_at[kind])
         if only is None:
             self.results.note_checked(cluster)
         return found.suspects
@@ -190,6 +198,23 @@ class Engine:
 
     def disconnect_all_but(self, clusters: set[str]) -> None:
         self.clusters.disconnect_all_but(clusters)
+
+    def _note_what_a_sweep_found(self, key: Key, health: Health, watches: ObjectWatches) -> None:
+        """A look has the last word on a release that is or was ill, since a watch may have newer news of it."""
+        self.results.note_drift(key, None)
+        before, disturbed = self.results.health(key), watches.disturbed(key.release)
+        if health.unready and not disturbed:
+            watches.judged(key.release, {}, (unready.ref for unready in health.unready))
+        is_news = not before or (before.version, before.state) != (health.version, health.state)
+        if not (disturbed and is_news):
+            self.results.note_health(key, health)
+        if is_news and (disturbed or health.unready):
+            self.scheduler.object_changed(key)
+
+    def _followed_health(self, key: Key) -> Health | None:
+        watch = self.clusters.connected.get(key.cluster)
+        is_followed = watch and watch.watches.lasting and watch.watches.objects.hear_everything
+        return self.results.health(key) if is_followed else None
 
     def _publish(self, change: SnapshotChange, kubeconfig: Kubeconfig) -> None:
         snapshot = change.snapshot

@@ -11,6 +11,7 @@ from gitsync.base.threads import Mailbox
 from gitsync.model.codes import Code, Result
 from gitsync.model.snapshot import Key
 from gitsync.objects.diff import ObjectDiff
+from gitsync.rules.facts import Health
 from gitsync.rules.steps import Step
 
 BACKLOG = 50_000  # events that one sink may be behind; beyond that its oldest are dropped
@@ -25,6 +26,7 @@ class StepTaken:
     revision: int | None = None  # the newest afterwards; None if the step did not get as far as the cluster
     changes: tuple[ObjectDiff, ...] = ()
     since_push: float | None = None  # seconds since the fetch that brought the change
+    has_evidence: bool = False  # of its failure, for `gitsync why`
 
     @property
     def result(self) -> Result:
@@ -45,6 +47,14 @@ class DriftFound:
     key: Key
     commit: str
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class HealthChanged:
+    """Something new has gone wrong with a release's objects, or all is well again."""
+
+    key: Key
+    health: Health
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +82,7 @@ class ReportRead:
     cluster: str
 
 
-Event: TypeAlias = StepTaken | StepStopped | DriftFound | HelmRan | Notice | ReportRead
+Event: TypeAlias = StepTaken | StepStopped | DriftFound | HealthChanged | HelmRan | Notice | ReportRead
 Sink: TypeAlias = Callable[[Event], None]
 
 

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from gitsync.base.errors import GitsyncError, InputError, Problem
-from gitsync.base.logs import describe
 from gitsync.base.text import listing
 from gitsync.base.threads import AnswerCache
 from gitsync.engine.observer import Observer
@@ -15,12 +14,12 @@ from gitsync.model import manifests
 from gitsync.model.cluster_state import last_deployed
 from gitsync.model.manifests import Objects, Ref
 from gitsync.model.snapshot import Key
-from gitsync.release import change_set, examination, origins, readiness
+from gitsync.release import change_set, examination, origins
 from gitsync.release.dry_runs import DryRuns
 from gitsync.release.reader import Reader
 from gitsync.rules import revisions, successors
 from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Fate, TryWrites, Verb
-from gitsync.rules.facts import Health, Inspection, LiveObject, Neighbour
+from gitsync.rules.facts import Inspection, LiveObject, Neighbour
 from gitsync.rules.needs import (
     CheckAccount,
     CheckHealth,
@@ -51,15 +50,6 @@ class Inspector(Generic[R]):
         if isinstance(need, Inspect) and not (s := self.reader.refreshed(s)).history:
             return s  # it has been uninstalled meanwhile, so the planner has other questions
         return s.knowing(need, self._answer(s, need))
-
-    def health_if_known(self, s: Situation) -> Health | None:
-        """The release's health for a status, or None if it cannot be read. Never raises."""
-        try:
-            record = readiness.record_to_judge(s)
-            return self.reader.health(s, CheckHealth(s.key, record.version, causes=True)) if record else None
-        except Exception as error:
-            describe(error, cluster=s.key.cluster)
-            return None
 
     def drift_warning(self, s: Situation) -> Problem | None:
         """For a release with `drift: warn`, if the planner has checked it."""

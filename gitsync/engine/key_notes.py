@@ -1,11 +1,13 @@
 """What this process notes of a key from one look to the next. Unlike the ledger, it is gone after a restart."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gitsync.engine.scheduler import Afresh
 from gitsync.model.codes import Action
 from gitsync.objects.diff import ObjectDiff
+from gitsync.release.witness import Witness
 from gitsync.rules.changes import CompareStored, CompareWanted, Verb
 from gitsync.rules.findings import Wake
 from gitsync.rules.needs import Examine, Inspect, Need, ReadContents, ReadValues
@@ -56,7 +58,9 @@ class KeyNotes:
     facts: KeptFacts | None = None  # and what was behind it
     unfinished: UnfinishedDeploy | None = None
     announced_pruning: int | None = None  # a revision whose own step has named what it deletes
-    soak: Wake | None = None  # what else is to wake it, while its wave soaks
+    check_health: Afresh = field(default=Afresh(0))  # HEALTH or DISTURBED, if the planner does not ask for it
+    health_wake: Wake | None = None  # what else is to wake it, for its health or its wave's soak
+    witness: Witness = field(default_factory=Witness)
 
 
 def _lasts(need: Need[Any]) -> bool:

@@ -8,12 +8,14 @@ from typing import Any, Protocol, TypeVar
 from gitsync import planner
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
+from gitsync.engine.others_health import OthersHealthReader
 from gitsync.engine.summaries import KnownClusters, UninstallCount, WaveSummaries
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.codes import Code
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot
 from gitsync.rules import after_a_step, readiness
+from gitsync.rules.facts import Health
 from gitsync.rules.findings import Finding
 from gitsync.rules.needs import (
     Costly,
@@ -22,6 +24,7 @@ from gitsync.rules.needs import (
     FromGit,
     Missing,
     Need,
+    OthersHealth,
     ReadCluster,
     ReadEdits,
     ReadValues,
@@ -61,12 +64,14 @@ class Observer:
         mode: Mode,
         clock: Clock | None = None,
         on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None,
+        followed_health: Callable[[Key], Health | None] = lambda _: None,
     ) -> None:
         self.past = past
         self._clusters = clusters
         self._mode = mode
         self._clock = clock or Clock()
         self._on_change = on_change
+        self._others_health = OthersHealthReader(clusters, self._clock, followed_health)
         self._view: _View | None = None  # replaced whole, by the one thread that calls `use`
         self._lock = threading.Lock()  # guards the two fields below
         self._values: dict[ReadValues, ClusterValues | Trouble] = {}  # as last read
@@ -166,6 +171,8 @@ class Observer:
             return self._view_of(snapshot).count.keys(need.tenant)
         if isinstance(need, FromGit) and may_read:
             return self._ask_git(need, snapshot)
+        if isinstance(need, OthersHealth) and may_read:
+            return self._others_health.answer(need, lambda key: self.with_input(self.situation(key, snapshot)))
         if not isinstance(need, WaveProgress | WaveActivity):
             raise Missing(need)
 

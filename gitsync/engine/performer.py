@@ -23,10 +23,12 @@ from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
 from gitsync.release.cluster_reader import ClusterReader
 from gitsync.release.render import Renderer
-from gitsync.rules import backoff
+from gitsync.release.witness import Witness
+from gitsync.rules import backoff, early_failure
 from gitsync.rules.changes import ChangeSet, CompareStored, CompareWanted, Verb
+from gitsync.rules.facts import Health
 from gitsync.rules.findings import Finding
-from gitsync.rules.needs import Costly, FromGit, Inspect, Missing, Need, ReadValues
+from gitsync.rules.needs import Costly, FromGit, Inspect, Missing, Need, OthersHealth, ReadValues
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Blocked, Deploy, Step, Uninstall
 
@@ -70,7 +72,7 @@ class Performer:
     ) -> Blocked | None:
         """Takes a step. Returns an error if it failed, unless the ledger has the failure and its back-off."""
         replanner = _Replanner(self, s, step, notes, watch, inspector)
-        work = Work(s, step, inspector.reader, watch.fleet_state, replanner, self.clock)
+        work = Work(s, step, inspector.reader, watch.fleet_state, replanner, self.clock, notes.witness)
         try:
             self.apply(work)
         except Superseded:
@@ -86,6 +88,7 @@ class Performer:
         else:
             self.events.succeeded(work, step, notes)
         finally:
+            notes.witness = Witness()
             self.clusters.end_step(s.key)
         return None
 
@@ -115,7 +118,11 @@ class Performer:
                 s,
                 cluster_state=s.cluster_state.with_entry(step.key.release, planned.memory),  # as when it was planned
                 mode=planned.mode,
-                facts={need: fact for need, fact in planned.facts.items() if isinstance(need, Costly | FromGit)},
+                facts={
+                    need: fact
+                    for need, fact in planned.facts.items()
+                    if isinstance(need, Costly | FromGit | OthersHealth)
+                },
             )
             try:
                 _, holds = self.observer.ask_cached(still_holds, s)
@@ -196,6 +203,14 @@ class _Replanner:
         if not isinstance(again, Uninstall):
             raise Superseded
         return again
+
+    def is_in_vain(self, health: Health) -> bool:
+        if not (now := self.performer.situation(self.s.key)):
+            return False
+        return self.performer.observer.ask(lambda s: early_failure.hope(s, health), now)[1] is None
+
+    def show(self, health: Health | None) -> None:
+        self.performer.events.results.note_health(self.s.key, health)
 
     def step_aside(self) -> None:
         self.performer.step_aside(self.s.key)

@@ -19,7 +19,7 @@ from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
 from gitsync.release.reader import Reader
 from gitsync.release.render import Renderer
-from gitsync.rules import backoff, control_upkeep, older_commits, readiness
+from gitsync.rules import backoff, control_upkeep, older_commits, soak, waves
 from gitsync.rules.after_a_step import MOST_STEPS
 from gitsync.rules.changes import CompareStored, Verb
 from gitsync.rules.findings import Finding, Wake
@@ -46,7 +46,8 @@ class Reconciler:
         """Takes what steps it can. Unless the key is at rest then, it says what is to wake it."""
         notes = self._notes.setdefault(key, KeyNotes())
         notes.check_drift |= Afresh.DRIFT in afresh
-        notes.soak = None
+        notes.check_health |= afresh & (Afresh.HEALTH | Afresh.DISTURBED)
+        notes.health_wake = None
         if Afresh.RETRY in afresh:
             notes.last_error = None
         if afresh & (Afresh.FACTS | Afresh.RETRY):
@@ -54,18 +55,26 @@ class Reconciler:
         s, step = self._take_steps(key, notes)
         for room in (self.performer.waiting_room, self.performer.tenants_room):
             room.leave(key, keep_its_turn=bool(step and step.code is Code.MAX_WAITING))
-        is_watching = notes.soak or (step and step.code is Code.NOT_READY)
-        if not is_watching and (watch := self.clusters.connected.get(key.cluster)):
-            if s and Afresh.HEALTH in afresh:
-                self._check_health(s, watch)
-            watch.object_watches.forget(key.release)
+        self._stop_watching(key, s, step, notes)
         self._settle(key, s, step)
         if s and step:
             notes.step = step
-            return s, step.wake.or_on(notes.soak) if notes.soak else step.wake
-        del self._notes[key]
+            return s, step.wake.or_on(notes.health_wake) if notes.health_wake else step.wake
         self.performer.events.pushed_at.pop(key, None)
-        return (s, notes.soak) if s and notes.soak else None
+        del self._notes[key]
+        if notes.check_health:
+            self._notes[key] = KeyNotes(check_health=notes.check_health)
+        return (s, notes.health_wake) if s and notes.health_wake else None
+
+    def _stop_watching(self, key: Key, s: Situation | None, step: Step | None, notes: KeyNotes) -> None:
+        """Lets go of the objects of a release that is neither waited for nor soaks."""
+        if not (watch := self.clusters.connected.get(key.cluster)):
+            return
+        if not ((step and step.code is Code.NOT_READY) or (s and notes.health_wake and waves.is_soaking(s))):
+            watch.watches.forget(key.release)
+        if not (s and s.record):
+            watch.watches.objects.judged(key.release, watch.watches.objects.disturbed(key.release), ())
+            notes.check_health = Afresh(0)
 
     def _take_steps(self, key: Key, notes: KeyNotes) -> tuple[Situation | None, Step | None]:
         """Plans and acts until the key is at rest or blocked. After a step, done or superseded, it plans again."""
@@ -114,10 +123,32 @@ class Reconciler:
         else:
             s, step = self.observer.ask(planner.plan, s, inspector)
         notes.facts = KeptFacts.of(s) if step and not (step.acts or step.wake.objects) else None
+        if not (step and step.acts):
+            s = self._with_health(s, notes, watch)
         if s.observed.access.writing_since and watch.fleet_state.lease.held:
             s = self._update_ledger(s, step, notes, watch, inspector)
         self._note_results(s, inspector)
+        if step and step.code is Code.NOT_READY and (health := s.known(CheckHealth(s.key, s.observed.newest_version))):
+            notes.witness.see(watch.clients.of(s.desired.identity), [one for one in health.down if one.ref.runs_once])
         return s, step
+
+    def _with_health(self, s: Situation, notes: KeyNotes, watch: ClusterWatch) -> Situation:
+        """Adds the health of a release that the planner has not asked about, if that may have changed."""
+        need, due = CheckHealth(s.key, s.observed.newest_version), notes.check_health
+        notes.check_health = Afresh(0)
+        known = self.results.health(s.key)
+        is_known = bool(known and known.version == need.version)
+        is_noted_ill = (noted := waves.soak_noted(s)) and noted.unhealthy
+        if need not in s.facts and (due or is_noted_ill):
+            found = watch.health_reader.if_known(s, only_disturbed=is_known and due == Afresh.DISTURBED)
+            if not found:
+                self.results.note_health(s.key, None)
+                return s
+            s = s.knowing(need, found)
+        if (found := s.known(need)) and not s.awaited and watch.watches.lasting:
+            notes.health_wake = soak.next_check(s, found)
+            notes.check_health = Afresh.DISTURBED if notes.health_wake else Afresh(0)
+        return s
 
     def _update_ledger(
         self, s: Situation, step: Step | None, notes: KeyNotes, watch: ClusterWatch, inspector: Inspector[Reader]
@@ -125,9 +156,9 @@ class Reconciler:
         """Stores the key's entry and the cluster's newest commit, and clears spent controls away."""
         s, entry = self.observer.ask(partial(next_entry, step=step), s)
         if not (step and step.acts):
-            s, soaking = self.observer.ask(readiness.watch_the_soak, s, inspector)
-            if soaking:
-                entry, notes.soak = entry.but(soak=soaking[0]), soaking[1]
+            s, (noted, wake) = self.observer.ask(soak.note, s, inspector)
+            entry = entry.but(soak=noted) if noted != entry.soak and waves.has_later_waves(s) else entry
+            notes.health_wake = wake or notes.health_wake
         watch.fleet_state.ledger.put(s.key.release, entry)
         if s.controls.given and (spent := self.observer.ask(control_upkeep.spent, s)[1]):
             watch.fleet_state.controls.discard(spent)
@@ -146,9 +177,6 @@ class Reconciler:
         for need, fact in s.facts.items():
             if isinstance(need, CheckHealth):
                 self.results.note_health(s.key, fact)
-
-    def _check_health(self, s: Situation, watch: ClusterWatch) -> None:
-        self.results.note_health(s.key, watch.inspector(s, self.renderer, self.observer).health_if_known(s))
 
     def _settle(self, key: Key, s: Situation | None, step: Step | None) -> None:
         if s:

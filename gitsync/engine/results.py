@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import Problem
-from gitsync.engine.events import DriftFound, Sink, StepStopped, StepTaken
+from gitsync.engine.events import DriftFound, HealthChanged, Sink, StepStopped, StepTaken
 from gitsync.model.codes import Code
 from gitsync.model.snapshot import Key, Snapshot
 from gitsync.rules.facts import Health
@@ -30,6 +30,7 @@ class Results:
         self._steps: dict[Key, tuple[Step, ...]] = {}
         self._drift: dict[Key, Problem] = {}
         self._health: dict[Key, Health] = {}
+        self._troubles_told: dict[Key, set[object]] = {}
         self._outdated: dict[Key, int] = {}  # the serial of the snapshot that changed each, until it is looked at
         self._checked: dict[Key | str, float] = {}  # when the objects of a key, or of a cluster, were last checked
         self._changes: Counter[str] = Counter()  # by cluster
@@ -72,11 +73,19 @@ class Results:
             self._publish(DriftFound(key, commit, drift.message.removeprefix(f"{key} ")))
 
     def note_health(self, key: Key, health: Health | None) -> None:
+        """Publishes each thing that has gone wrong once, and then that all is well again."""
         with self._lock:
-            self._health.pop(key, None)
-            self._changed(key.cluster)
-            if health:
-                self._health[key] = health
+            if health != self._health.pop(key, None):
+                self._changed(key.cluster)
+            told = self._troubles_told.pop(key, set())
+            if not health:
+                return
+            self._health[key] = health
+            if health.unready and (troubles := told | _troubles_in(health)):
+                self._troubles_told[key] = troubles
+            is_news = told != self._troubles_told.get(key, set())
+        if is_news:
+            self._publish(HealthChanged(key, health))
 
     def note_checked(self, what: Key | str) -> None:
         """Says that the objects of a key, or of all keys of a cluster, have just been checked."""
@@ -117,3 +126,9 @@ class Results:
     def _changed(self, cluster: str) -> None:
         self._changes[cluster] += 1
         self._on_change()
+
+
+def _troubles_in(health: Health) -> set[object]:
+    """What has gone wrong, without the details that change as a pod is tried again and again."""
+    ill = (found for found in health.unready if not found.starting)
+    return {(found.ref, found.is_gone, *(symptom.cause for symptom in found.symptoms[:1])) for found in ill}

@@ -25,6 +25,7 @@ class Afresh(Flag):
 
     DRIFT = auto()  # check for it
     HEALTH = auto()  # check that
+    DISTURBED = auto()  # check the health of the objects that a watch has seen not ready
     FACTS = auto()  # gather the costly facts behind a wait or a hold
     RETRY = auto()  # try what met an error, without waiting for its back-off
 
@@ -123,8 +124,12 @@ class Scheduler:
         self._add(keys, Afresh(0))
 
     def object_changed(self, key: Key) -> None:
-        """Queues a key that waits for objects. In the background, so that changes yet to start go first."""
-        self._add([key], Afresh(0), Lane.BACKGROUND)
+        """Queues a key whose health may have changed. In the background, so that changes yet to start go first."""
+        self._add([key], Afresh.DISTURBED, Lane.BACKGROUND)
+
+    def sweep_after(self, cluster: str, pause: float) -> None:
+        if self._resync:
+            self.queue.set_timer(SweepOf(cluster), self._clock.time() + pause)
 
     def sweep_soon(self, key: Key) -> None:
         """Has the key swept shortly after its step, to learn the health of a revision that nobody has waited for."""

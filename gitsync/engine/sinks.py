@@ -4,19 +4,21 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gitsync.base.logs import log
 from gitsync.base.text import timestamp
 from gitsync.engine.clusters import Clusters
-from gitsync.engine.events import DriftFound, Event, Notice, StepStopped, StepTaken
+from gitsync.engine.events import DriftFound, Event, HealthChanged, Notice, StepStopped, StepTaken
 from gitsync.kube import events
 from gitsync.model.codes import Action, Code
-from gitsync.model.snapshot import Key
+from gitsync.model.snapshot import Key, why_command
 from gitsync.sources.blame import Blame
 from gitsync.sources.git_history import Commit
 
 _LEVELS = {Action.ERROR: logging.ERROR, Action.HOLD: logging.WARNING, Action.CONFLICT: logging.WARNING}
+_AFTER_A_FAILURE = (Code.BACKOFF, Code.RETRIES_EXHAUSTED)
 _LONG_WAITS = (
     Code.SOAK,
     Code.UNHEALTHY,
@@ -35,7 +37,8 @@ def to_log(blame: Blame, event: Event) -> None:
     match event:
         case StepTaken(step=step):
             level, fields = logging.ERROR if event.error else logging.INFO, fields_of(step.key, event.commit, step.code)
-            log(level, event.error or step.message, action=step.action, result=event.result, exc_info=False, **fields)
+            message = f"{event.error}; see `{why_command(step.key)}`" if event.has_evidence else event.error
+            log(level, message or step.message, action=step.action, result=event.result, exc_info=False, **fields)
             for warning in step.warnings:
                 log(logging.WARNING, warning, exc_info=False, **fields)
         case StepStopped(step=step):
@@ -43,8 +46,20 @@ def to_log(blame: Blame, event: Event) -> None:
             log(level, step.message, action=step.action, exc_info=False, **fields)
         case DriftFound():
             log(logging.WARNING, event.message, exc_info=False, **fields_of(event.key, event.commit, Code.DRIFT))
+        case HealthChanged(key=key, health=health):
+            level, news = (logging.WARNING, health.reason) if health.unready else (logging.INFO, "healthy again")
+            log(level, news, cluster=key.cluster, release=key.release_name)
         case Notice():
             log(event.level, event.message, cluster=event.cluster, commit=event.commit, code=event.code)
+
+
+def to_the_log_of_a_sync(blame: Blame, has_a_summary: bool, event: Event) -> None:
+    """Says each failure once. With `has_a_summary` it says no more than that there is one."""
+    if isinstance(event, HealthChanged) or (isinstance(event, StepStopped) and event.step.code in _AFTER_A_FAILURE):
+        return
+    if isinstance(event, StepTaken) and event.error and has_a_summary:
+        event = replace(event, error="the summary says why", has_evidence=False)
+    to_log(blame, event)
 
 
 def to_cluster(blame: Blame, clusters: Clusters, event: Event) -> None:

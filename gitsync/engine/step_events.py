@@ -20,7 +20,7 @@ from gitsync.model.snapshot import Key
 from gitsync.objects.diff import ObjectDiff
 from gitsync.release.describer import Describer
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Deploy, Prune, Rollback, Step
+from gitsync.rules.steps import Deploy, MarkDeployed, Prune, Rollback, Step
 
 
 @dataclass
@@ -35,7 +35,9 @@ class StepEvents:
         s, step = work.s, work.step
         if isinstance(step, Deploy | Rollback):
             notes.announced_pruning = s.observed.next_version
-        if isinstance(step, Deploy) and step.leaves_work:
+        if isinstance(step, MarkDeployed):
+            notes.unfinished = UnfinishedDeploy(s.observed.newest_version, s.snapshot.commit, step, ())
+        elif isinstance(step, Deploy) and step.leaves_work:
             notes.unfinished = UnfinishedDeploy(s.observed.next_version, s.snapshot.commit, step, self._diffs(work))
         elif not (isinstance(step, Prune) and notes.announced_pruning == s.observed.newest_version):
             self.ended(work, planned, notes)
@@ -43,13 +45,14 @@ class StepEvents:
     def ended(self, work: Work, planned: Step, notes: KeyNotes, error: str | None = None) -> Step:
         """Publishes a step, or the install or upgrade that it ends. Returns which."""
         s, deploy, records = work.s, notes.unfinished, work.records
+        has_evidence = bool(error and work.unready)
         ends_it = planned.code in (Code.MARKS_MISSING, Code.NEVER_READY, Code.PRUNE)
         if not (ends_it and deploy and deploy.version == s.observed.newest_version):
-            self.publish(s, work.step, records, error, () if error else self._diffs(work))
+            self.publish(s, work.step, records, error, () if error else self._diffs(work), has_evidence=has_evidence)
             return work.step
         # What the planner has warned of, it had said of the deploy already.
         whole = deploy.step.noting(*(found for found in work.step.findings if found not in planned.findings))
-        self.publish(s, whole, records, error, () if error else deploy.diffs, deploy.commit)
+        self.publish(s, whole, records, error, () if error else deploy.diffs, deploy.commit, has_evidence=has_evidence)
         return whole
 
     def publish(
@@ -60,12 +63,15 @@ class StepEvents:
         error: str | None = None,
         diffs: tuple[ObjectDiff, ...] = (),
         commit: str | None = None,
+        *,
+        has_evidence: bool = False,
     ) -> None:
         now, history = self.clock.time(), records.history(s.key.release) or s.history
         pushed_at = None if error else self.pushed_at.pop(s.key, None)
         revision = history[-1].version if history else 1
         since_push = now - pushed_at if pushed_at else None
-        self.results.taken(StepTaken(now, commit or s.snapshot.commit, step, error, revision, diffs, since_push))
+        commit = commit or s.snapshot.commit
+        self.results.taken(StepTaken(now, commit, step, error, revision, diffs, since_push, has_evidence))
 
     def _diffs(self, work: Work) -> tuple[ObjectDiff, ...]:
         if self.with_diffs:

@@ -10,14 +10,15 @@ from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot
 from gitsync.rules import waves
 from gitsync.rules.desired import remembered_identity
-from gitsync.rules.facts import Activity, Progress
+from gitsync.rules.facts import Activity, Health, Progress
 from gitsync.rules.needs import ReadValues, WaveActivity, WaveProgress
+from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import facing_uninstall
 from gitsync.rules.waves import Standing
 
 
 class KnownClusters(Protocol):
-    """The clusters, or what stands in for them. Only `read_values` may send a request."""
+    """The clusters, or what stands in for them. Only the two that read may send a request."""
 
     def connect(self, names: list[str]) -> None:
         """Starts to read these clusters, all at once."""
@@ -28,6 +29,8 @@ class KnownClusters(Protocol):
     def state_if_connected(self, name: str) -> ClusterState | None: ...
 
     def read_values(self, need: ReadValues) -> ClusterValues | Trouble: ...
+
+    def read_health(self, s: Situation) -> Health: ...
 
 
 class UninstallCount:

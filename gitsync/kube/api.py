@@ -9,7 +9,6 @@ writes are stopped once its Lease is in doubt.
 
 import contextlib
 import json
-import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -37,7 +36,6 @@ _CONNECT_TIMEOUT = 10.0
 _MOST_RETRIES = 10
 _DEFAULT_PAUSE = 1.0
 _ESCAPED = re.compile(r"[\x7f-\uffff]")
-_WATCH_SECONDS = (120, 240)  # a range, so that the watches of many clusters do not all end together
 
 
 _lease_check: ContextVar[Callable[[], None]] = ContextVar("lease_check", default=lambda: None)
@@ -119,9 +117,16 @@ class Api:
         pages = [*self.pages(path, selector, accept)]
         return [item for page in pages for item in page.get("items") or ()], pages[-1]["metadata"]["resourceVersion"]
 
-    def pages(self, path: str, selector: str, accept: str = "application/json", size: int = 2000) -> Iterator[Json]:
+    def pages(
+        self,
+        path: str,
+        selector: str,
+        accept: str = "application/json",
+        size: int = 2000,
+        more: Mapping[str, str] | None = None,
+    ) -> Iterator[Json]:
         """A list in parts of so many items, each asked for only when its turn has come."""
-        query = {"labelSelector": selector, "limit": str(size)}
+        query = {"labelSelector": selector, "limit": str(size), **(more or {})}
         while True:
             page = self.request("GET", path, query=query, accept=accept)
             metadata = page.get("metadata")
@@ -147,7 +152,7 @@ class Api:
         """Sends a request, again if that is safe, for at most `timeout` seconds in all. `warn` hears its warnings."""
         headers = {"Accept": accept, "Content-Type": content, "Accept-Encoding": "gzip"}
         request = _Request(method, path, query, headers, None if body is None else _encoded(body))
-        with self._translated():
+        with self.translated():
             response = self._accepted(request, self._send_with_retries(request, timeout))
             result = response.json()
         for warning in messages.warnings_in_header(response.headers.get("Warning", "")):
@@ -156,32 +161,25 @@ class Api:
             raise self.not_kubernetes()
         return result
 
-    def watch(
-        self, path: str, query: Mapping[str, str], accept: str, opened: Callable[[Callable[[], None]], None]
-    ) -> Iterator[Json]:
-        """Events until the server ends the watch. `opened` gets a function that ends it from another thread."""
-        seconds = random.randint(*_WATCH_SECONDS)
-        query = {**query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+    def text(self, path: str, query: Mapping[str, str], timeout: float = TIMEOUT) -> str:
+        """An answer that is no JSON, such as a pod's log."""
+        request = _Request("GET", path, query, {"Accept": "*/*"})
+        with self.translated():
+            return str(self._accepted(request, self._send_with_retries(request, timeout)).data.decode(errors="replace"))
+
+    def open_watch(self, path: str, query: Mapping[str, str], accept: str) -> Any:
+        """The answer, unread. It is asked for once, since the caller backs off."""
         request = _Request("GET", path, query, {"Accept": accept}, is_streamed=True)
-        with self._translated():
-            response = self._accepted(request, self._send(request, seconds + 15))  # the caller backs off
-            try:
-                opened(lambda: interrupt(response))
-                for line in response:
-                    match event := json.loads(line):
-                        case {"type": "ERROR", "object": dict(status)}:  # an expired watch is HTTP 200 with this
-                            raise KubeError(status.get("message", ""), status.get("code", 0))
-                        case {"type": str(), "object": {"metadata": dict()}}:
-                            yield event
-                        case _:
-                            raise self.not_kubernetes()
-            finally:
-                response.close()
-                response.release_conn()
+        with self.translated():
+            response = self._accepted(request, self._send(request, TIMEOUT))
+            if response.length_remaining is not None:  # nobody knows the length of a watch
+                response.drain_conn()
+                raise self.not_kubernetes()
+        return response
 
     def forward(self, method: str, target: str, headers: dict[str, str], body: bytes | None, timeout: float) -> Any:
         """Sends another client's request with our credentials. Returns the answer unread, whatever its status."""
-        with self._translated():
+        with self.translated():
             return self._send_with_retries(_Request(method, target, None, headers, body, is_streamed=True), timeout)
 
     def give_up(self) -> None:
@@ -261,7 +259,8 @@ class Api:
         raise KubeError(message, response.status, answer)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def translated(self) -> Iterator[None]:
+        """Turns the errors of the network, and of reading an answer, into a `KubeError`."""
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:

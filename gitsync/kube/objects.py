@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +14,7 @@ from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
 from gitsync.model import manifests, marks
 from gitsync.model.manifests import Json, Objects, Ref
-from gitsync.objects import diff, health, schemas
+from gitsync.objects import diff, schemas
 from gitsync.objects.field_owners import HELM
 
 OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
@@ -111,14 +111,20 @@ class LiveObjects:
         found = self._api.request("GET", path, query={"fieldSelector": f"metadata.name={name}"}) if path else {}
         return list(found.get("items") or ())
 
-    def of_releases(self, api_version: str, kind: str, namespace: str, *, metadata_only: bool) -> Iterator[Json]:
-        """The objects of one kind that have Helm's label. With no `namespace`, those of the whole cluster."""
+    def of_releases(
+        self, api_version: str, kind: str, namespace: str, *, metadata_only: bool, listed: Callable[[str], object]
+    ) -> Iterator[Json]:
+        """The objects of one kind that have Helm's label. With no `namespace`, those of the whole cluster.
+
+        At the end, `listed` gets the resourceVersion from which to watch them.
+        """
         if not (path := self.discovery.collection(api_version, kind, namespace)):
             raise KubeError(f"the cluster does not serve {api_version} {kind}", 404)
         accept, size = (METADATA_LIST, 2000) if metadata_only else ("application/json", 250)
         for page in self._api.pages(path, OF_HELM, accept, size):
             for item in page.get("items") or ():
                 yield item | {"apiVersion": api_version, "kind": kind}  # which the items of a list do not say
+        listed(page["metadata"]["resourceVersion"])
 
     def in_namespace(self, namespace: str) -> list[tuple[str, Json]]:
         """The kind and metadata of each object there that we may list."""
@@ -166,13 +172,6 @@ class LiveObjects:
     def pods(self, namespace: str, labels: Json) -> list[Json]:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return self._api.list(f"/api/v1/namespaces/{namespace}/pods", selector)[0]
-
-    def pods_of(self, ref: Ref, workload: Json) -> list[Json] | None:
-        """None if it is no workload, or its pods may not be read."""
-        with contextlib.suppress(KubeError):
-            if labels := health.pod_labels(ref, workload):
-                return self.pods(ref.namespace, labels)
-        return None
 
     def quotas(self, namespace: str) -> list[Json]:
         return self._api.list(f"/api/v1/namespaces/{quote(namespace, safe='')}/resourcequotas", "")[0]

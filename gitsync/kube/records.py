@@ -11,6 +11,7 @@ from datetime import datetime
 
 from gitsync.base.errors import GitsyncError
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
+from gitsync.kube.watches import Subject, Watch
 from gitsync.model import marks
 from gitsync.model.cluster_state import History, Record, RecordStatus
 from gitsync.model.manifests import Json
@@ -50,21 +51,21 @@ class Records:
         return version
 
     def watch(
-        self, version: str, opened: Callable[[Callable[[], None]], None], before_deletion: Callable[[], None]
-    ) -> str:
-        """Follows one watch to its end, and returns where the next should begin."""
-        query = {"labelSelector": _SELECTOR, "resourceVersion": version}
-        for event in self._api.watch("/api/v1/secrets", query, METADATA, opened):
-            version = event["object"]["metadata"]["resourceVersion"]
+        self, version: str, ended: Callable[[Exception | None], None], before_an_uninstall: Callable[[], None]
+    ) -> Watch:
+        """Opens one watch. `before_an_uninstall` is called before the end of one is made known, and may be slow."""
+
+        def heard(event: Json) -> None:
+            if _ends_an_uninstall(event):
+                before_an_uninstall()
             for release, record in _parse([event["object"]]):
-                deleted = event["type"] == "DELETED"
-                if deleted and record.status is RecordStatus.UNINSTALLED:
-                    before_deletion()
                 with self._lock:
-                    changed = self._put(release, record, deleted)
-                    self._watched = int(version)
+                    changed = self._put(release, record, deleted=event["type"] == "DELETED")
+                    self._watched = record.resource_version
                 self._announce(changed)
-        return version
+
+        query = {"labelSelector": _SELECTOR}
+        return Watch(Subject(self._api, "/api/v1/secrets", query, heard, METADATA, _ends_an_uninstall), version, ended)
 
     def reread(self, release: ReleaseId) -> History:
         """Reads one release's records from the server, which may be ahead of the watch."""
@@ -171,6 +172,11 @@ def secret_name(name: str, version: int) -> str:
 
 def _path(release: ReleaseId, version: int) -> str:
     return f"/api/v1/namespaces/{release[0]}/secrets/{secret_name(release[1], version)}"
+
+
+def _ends_an_uninstall(event: Json) -> bool:
+    labels = event["object"].get("metadata", {}).get("labels") or {}
+    return bool(event["type"] == "DELETED" and labels.get("status") == RecordStatus.UNINSTALLED)
 
 
 def _decode(secret: Json) -> Json:

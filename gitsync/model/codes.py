@@ -41,6 +41,7 @@ class Code(StrEnum):
     DRIFT = auto()
     ORPHAN = auto()
     NEVER_READY = auto()
+    CAME_UP = auto()
     OVERTAKEN = auto()
     # wait
     CONNECTING = auto()

@@ -36,6 +36,7 @@ class Failure(Stored):
     revision: int | None = None  # the revision that failed
     good: int | None = None  # the revision to roll back to
     took_ownership: bool = False  # so what is new in the failed revision may be much older than it
+    may_come_up: bool = False  # all was applied, and only its readiness was lacking
     rollback_errors: int = 0  # tries of the rollback that failed before helm made a revision
     ordered: float | None = None  # it is no failure, but the rollback that a person ordered at that time
     # Never stored: the newest record's resourceVersion and the newest control's time then. A change ends the back-off.
@@ -58,7 +59,7 @@ class Pruning(Stored):
 
 
 class Soak(Stored):
-    """How a revision that is in sync has fared in its wave's soak."""
+    """How a revision that is in sync has fared in its wave's soak, and since."""
 
     revision: int
     unhealthy: str | None = None  # what is wrong with it now
@@ -121,6 +122,7 @@ class LedgerEntry(Stored):
     pruning: Pruning | None = None
     took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
     resumed: tuple[int, float] | None = None  # a revision whose wait went on long after its deadline, and since when
+    ready: tuple[int, float] | None = None  # a revision that settles, and when all of it was first seen ready
     overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave
     soak: Soak | None = None
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone

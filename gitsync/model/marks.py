@@ -30,6 +30,7 @@ LABELS = (FLEET, PROFILE, DIGEST, REVISION, MARKED, CHART, VALUES, SECRETS, VERS
 UNRELATED = "gitsync.dev/unrelated-to"
 
 HELM_RECORD = "sh.helm.release.v1."  # begins the name of each record's Secret
+EVIDENCE = "dev.gitsync.why."  # and that of the Secret with a release's last failure
 HELM_NAME = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 HELM_TEMPLATE = "postrenderer.helm.sh/postrender-filename"  # helm adds this for a post-renderer, and takes it off again

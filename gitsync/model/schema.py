@@ -88,6 +88,8 @@ class Options(Model):
     wait_for_jobs: bool = Field(True, description="With wait: a Job is ready only once it has finished.")
     health: tuple[HealthRule, ...] = Field((), description="More conditions for being ready, by kind.")
     timeout: Duration = Field(300.0, gt=0, description="For each wait and hook. Default: 5m.")
+    settle: Duration = Field(10.0, description="With wait: how long new pods must stay ready. Default: 10s.")
+    fail_early: bool = Field(True, description="End a wait before the timeout once no pod can mend by itself.")
     create_namespace: bool = True
     max_history: int = Field(10, ge=0, description="Revisions that Helm keeps; 0 keeps all.")
     crds: CrdPolicy = Field("upgrade", description="What to do with crds/.")

@@ -275,3 +275,7 @@ def changed_keys(old: Snapshot, new: Snapshot) -> set[Key]:
         keys = (Key(name, *release) for name in suspects)
         changed |= {key for key in keys if old.claims(key) != new.claims(key)}
     return changed
+
+
+def why_command(key: Key) -> str:
+    return f"gitsync why {key}"

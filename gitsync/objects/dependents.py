@@ -47,7 +47,7 @@ class Surroundings:
 
 
 def _goes_anyway(ref: Ref, obj: Json) -> bool:
-    """Whether it is being deleted, is Kubernetes's or Helm's own, or lasts only as long as a pod."""
+    """Whether it is being deleted, is Kubernetes's, Helm's or gitsync's own, or lasts only as long as a pod."""
     metadata = obj["metadata"]
     if metadata.get("deletionTimestamp") or kinds.is_made_by_kubernetes(ref, obj):
         return True
@@ -55,7 +55,7 @@ def _goes_anyway(ref: Ref, obj: Json) -> bool:
         is_ephemeral = owner["kind"] == "Pod" and ref.name.startswith(f"{owner['name']}-")  # a generic ephemeral volume
         if is_ephemeral or (owner["kind"] in ("Pod", "ReplicaSet") and ref.is_custom):
             return True
-    return ref.is_secret and ref.name.startswith(marks.HELM_RECORD)
+    return ref.is_secret and ref.name.startswith((marks.HELM_RECORD, marks.EVIDENCE))
 
 
 def claims_lost(ref: Ref, before: Json, after: Json | None) -> list[Ref]:

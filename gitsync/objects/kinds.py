@@ -98,6 +98,14 @@ def holds_no_data(ref: Ref) -> bool:
     return (ref.group, ref.kind) in _BUILT_IN_WITHOUT_DATA or (ref.group, ref.kind) in _ONLY_CONFIGURATION
 
 
+def only_configures(ref: Ref) -> bool:
+    """Whether it is of a well-known custom kind for which no operator makes anything that a pod needs."""
+    return (ref.group, ref.kind) in _ONLY_CONFIGURATION and (
+        ref.group,
+        ref.kind,
+    ) not in _COPIERS_OF_SECRETS | _WORKLOADS
+
+
 def is_built_in(ref: Ref) -> bool:
     return ref.group in _BUILT_IN_GROUPS
 

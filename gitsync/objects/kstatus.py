@@ -113,12 +113,8 @@ def _has_all(obj: Json, *counts: str) -> bool:
 
 
 def _pod(obj: Json) -> Verdict:
-    status = status_of(obj)
-    if status.get("phase") in ("Succeeded", "Failed") or condition(obj, "Ready"):
-        return Verdict.READY
-    waiting = (container.get("state", {}).get("waiting", {}) for container in status.get("containerStatuses", ()))
-    is_crashing = any(state.get("reason") == "CrashLoopBackOff" for state in waiting)
-    return Verdict.FAILED if is_crashing else Verdict.UNDER_WAY
+    """For kstatus one in a crash loop has failed. But it may only be waiting for its database, as any other pod."""
+    return Verdict.ready_if(status_of(obj).get("phase") in ("Succeeded", "Failed") or condition(obj, "Ready"))
 
 
 def _job(obj: Json) -> Verdict:

@@ -14,7 +14,6 @@ from gitsync.base.errors import InputError
 from gitsync.base.text import listing
 from gitsync.base.threads import side_by_side
 from gitsync.model import manifests
-from gitsync.model.cluster_state import last_deployed
 from gitsync.model.codes import Code
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.model.snapshot import Key
@@ -59,7 +58,7 @@ def of_a_stored_revision(s: Situation, reader: Reader, verb: Verb) -> ChangeSet:
     if verb is Verb.ROLLBACK:
         assert s.rollback_target
         return _Comparison(s, reader, verb, reader.stored(s, s.rollback_target)).change_set()
-    stored = reader.stored(s, last_deployed(s.history).version).objects
+    stored = reader.stored(s, s.observed.newest_version).objects
     watched = {
         ref: obj
         for ref, obj in stored.items()

@@ -1,18 +1,16 @@
 """Reads a real cluster for one decision about one key. It changes nothing."""
 
 import contextlib
-import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache, cached_property
 
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
-from gitsync.base.threads import AnswerCache, side_by_side
+from gitsync.base.threads import side_by_side
 from gitsync.kube import surroundings
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client, Clients
-from gitsync.kube.object_watches import ObjectWatches
 from gitsync.kube.objects import LiveObjects
 from gitsync.kube.records import Records
 from gitsync.model.cluster_state import History, Record
@@ -23,24 +21,22 @@ from gitsync.objects import parsing
 from gitsync.objects.dependents import Surroundings
 from gitsync.objects.hiding import with_only
 from gitsync.objects.other_tools import Grip, Manager
-from gitsync.release import readiness
+from gitsync.release.health_reader import HealthReader
 from gitsync.release.reader import Reader, Revision
 from gitsync.release.render import Prepared, Renderer
-from gitsync.rules import adoption, gates, waves
+from gitsync.rules import adoption, gates
 from gitsync.rules.facts import Health
 from gitsync.rules.needs import CheckAccount, CheckHealth
 from gitsync.rules.situation import Situation
 from gitsync.sources.past import Past
 
-_CLOCKS_AGREE_WITHIN = 2  # seconds; the server tells its time only to the second
 _IN_EVERY_NAMESPACE = {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}
 
 
 class ClusterReader(Reader):
     """Keeps what it has read of its key, for whoever then acts on the decision or reports it.
 
-    With `may_defer_render`, a render is left to the step's own helm wherever that shows it in time. With `watches`, the
-    objects that a release waits for or soaks with are watched from then on. `cache` outlasts the decision.
+    With `may_defer_render`, a render is left to the step's own helm wherever that shows it in time.
     """
 
     def __init__(
@@ -50,20 +46,18 @@ class ClusterReader(Reader):
         records: Records,
         renderer: Renderer,
         past: Past,
-        cache: AnswerCache,
-        watches: ObjectWatches | None,
+        health_reader: HealthReader,
         *,
         may_defer_render: bool,
     ) -> None:
         self.clients = clients
         self.renderer = renderer
         self.past = past
+        self.health_reader = health_reader
         self.render: Rendered | None = None  # of the wanted release, once there is one
         self._key = s.key
         self._identity = s.desired.identity
         self._records = records
-        self._cache = cache
-        self._watches = watches
         self._may_defer_render = may_defer_render
         self._is_refreshed = False
         self._prepared: Prepared | None = None
@@ -205,24 +199,7 @@ class ClusterReader(Reader):
 
     def health(self, s: Situation, need: CheckHealth) -> Health:
         (record,) = (record for record in s.history if record.version == need.version)
-        standard = readiness.standard_for(s, record)
-        judged = self._cache.get(
-            ("judged", s.key),
-            (record.version, record.created, s.options),
-            lambda: readiness.Judged.of(self.revision(s, record).rendered.objects, standard),
-        )
-        if self._watches and need.afresh:
-            self._watches.forget(s.key.release)
-        # The watches have gitsync's own rights, so they are not for a tenant.
-        if self._watches and not s.desired.identity and (s.awaited or waves.is_soaking(s)):
-            live, watched = self._watches.read(s.key.release, record.version, judged.api_versions)
-        else:
-            like: Objects = {ref: {"apiVersion": version} for ref, version in judged.api_versions.items()}
-            live, watched = self.live_objects.existing(like), False
-        pods = self.live_objects.pods_of if need.causes else lambda *_: None
-        ahead = time.time() - self.client.api.now()
-        unready = readiness.unready(s, standard, judged, live, pods)
-        return Health(record.version, unready, watched, round(ahead) if abs(ahead) > _CLOCKS_AGREE_WITHIN else 0)
+        return self.health_reader.read(s, record, lambda: self.revision(s, record).rendered.objects, afresh=need.afresh)
 
     def records_elsewhere(self, s: Situation) -> History:
         for namespace in adoption.namespaces_to_search(s):

@@ -1,13 +1,16 @@
 """Applies the judge of readiness, `objects.health`, to all objects of one revision."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 
 from gitsync.model import manifests
 from gitsync.model.cluster_state import Record, RecordStatus
 from gitsync.model.manifests import Json, Objects, Ref
+from gitsync.model.schema import Options
 from gitsync.objects import drift
-from gitsync.objects.health import Standard, Unready
+from gitsync.objects.health import Lookup, Standard, can_be_unready
+from gitsync.rules import revisions
+from gitsync.rules.facts import Health
 from gitsync.rules.situation import Situation
 
 
@@ -19,10 +22,18 @@ class Judged:
     may_be_gone: frozenset[Ref]
 
     @classmethod
-    def of(cls, objects: Objects, standard: Standard) -> "Judged":
-        found = {ref: obj for ref, obj in objects.items() if standard.judges(ref)}
+    def of(cls, objects: Objects, options: Options) -> "Judged":
+        found = {ref: obj for ref, obj in objects.items() if can_be_unready(ref, options)}
         api_versions = {ref: str(obj.get("apiVersion")) for ref, obj in found.items()}
         return cls(api_versions, frozenset(ref for ref, obj in found.items() if drift.removes_itself(obj)))
+
+    def only(self, refs: Container[Ref]) -> "Judged":
+        return replace(self, api_versions={ref: version for ref, version in self.api_versions.items() if ref in refs})
+
+    @property
+    def like(self) -> Objects:
+        """What it takes to read them."""
+        return {ref: {"apiVersion": version} for ref, version in self.api_versions.items()}
 
 
 def record_to_judge(s: Situation) -> Record | None:
@@ -31,15 +42,35 @@ def record_to_judge(s: Situation) -> Record | None:
     return s.record if s.record and is_at_rest and s.record.fleet == s.snapshot.fleet.name else None
 
 
-def standard_for(s: Situation, record: Record) -> Standard:
-    new_since = max(s.now - s.options.timeout, record.since - 1 if record.was_in_sync else 0)
-    return Standard(s.options, record.created, new_since, quote=not s.has_secrets)
+def standard_for(s: Situation, record: Record, clock_ahead: float = 0) -> Standard:
+    standard = Standard(s.options, s.now - clock_ahead, record.created, quote=not s.has_secrets)
+    if not s.is_unproven:
+        return standard
+    return replace(standard, unproven_since=revisions.unproven_since(s.history), ready_at=s.ready_at)
 
 
-def unready(
-    s: Situation, standard: Standard, judged: Judged, live: Objects, read_pods: Callable[[Ref, Json], list[Json] | None]
-) -> tuple[Unready, ...]:
-    """An object that another release has taken over no longer counts."""
+def own(s: Situation, judged: Judged, live: Objects) -> dict[Ref, Json | None]:
+    """The objects that count, with None for one that is gone. One that another release has taken over does not."""
     refs = (ref for ref in judged.api_versions if ref in live or ref not in judged.may_be_gone)
-    ours = (ref for ref in refs if manifests.holder(live.get(ref, {})) in (None, s.key.release))
-    return tuple(filter(None, (standard.unready(ref, live.get(ref), read_pods) for ref in ours)))
+    return {ref: live.get(ref) for ref in refs if manifests.holder(live.get(ref, {})) in (None, s.key.release)}
+
+
+def health_of(
+    version: int, standard: Standard, objects: Mapping[Ref, Json | None], lookup: Lookup, closely: Container[Ref] = ()
+) -> Health:
+    """Of a workload that is ready, the pods are judged only if it is among `closely`."""
+    found = (
+        (standard.unsettled if ref in closely else standard.unready)(ref, obj, lookup) for ref, obj in objects.items()
+    )
+    health = Health(version, tuple(filter(None, found)))
+    return with_prospects(health, standard, objects, lookup) if health.hopeless_at() is not None else health
+
+
+def with_prospects(health: Health, standard: Standard, objects: Mapping[Ref, Json | None], lookup: Lookup) -> Health:
+    """Adds what may help a pod that is stuck, in this release or another."""
+    live = {ref: obj for ref, obj in objects.items() if obj}
+    return replace(
+        health,
+        came_up=max((standard.came_up(ref, obj, lookup) for ref, obj in live.items()), default=0),
+        has_an_operator_at_work=any(standard.may_be_at_work(ref, obj) for ref, obj in live.items()),
+    )

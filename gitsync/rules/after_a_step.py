@@ -9,7 +9,7 @@ from gitsync.rules import readiness
 from gitsync.rules.ledger import next_entry
 from gitsync.rules.needs import Costly
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Deploy, Finish, MarkFailed, Orphan, Rollback, Step, Uninstall, Unlock
+from gitsync.rules.steps import Deploy, Finish, MarkDeployed, MarkFailed, Orphan, Rollback, Step, Uninstall, Unlock
 
 MOST_STEPS = 10  # unlock, roll back, upgrade, fail and roll back make five; beyond this, something is undoing our work
 
@@ -66,6 +66,8 @@ def _history_after(s: Situation, step: Step) -> History:
             return (*s.history[:-1], replace(s.history[-1], status=RecordStatus.FAILED))
         case MarkFailed():
             return readiness.failed_history(s)
+        case MarkDeployed():
+            return (*_superseded(s.history[:-1]), replace(s.history[-1], status=RecordStatus.DEPLOYED))
         case Rollback():  # it takes the labels of its target
             (good,) = (record for record in s.history if record.version == s.rollback_target)
             copy = replace(good, version=following, status=RecordStatus.DEPLOYED, changed=s.now, copy_of=good.version)

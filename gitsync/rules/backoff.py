@@ -93,7 +93,7 @@ def wait_after_failure(s: Situation) -> Finding | None:
 
 def ended(failure: Failure) -> Failure:
     """The failure, due for a retry at once, and with its count of retries reset."""
-    return failure.model_copy(update={"retry_at": 0, "count": 0})
+    return failure.model_copy(update={"retry_at": 0, "count": 0, "may_come_up": False})
 
 
 def _controlled_at(s: Situation) -> float:

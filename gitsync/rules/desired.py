@@ -15,6 +15,8 @@ from gitsync.model.tenants import Identity
 from gitsync.rules.needs import ReadValues
 from gitsync.rules.observed import Observed
 
+_DEFAULTS = Options.model_construct()
+
 
 @dataclass(frozen=True)
 class Desired:
@@ -110,7 +112,9 @@ class Desired:
         approved = (entry.recreate for entry in self.snapshot.fleet.allow_delete if entry.fits(self.key))
         health = (f"{rule.kind} {rule.ready} {rule.failed}" for rule in options.health)
         jobs = ["waitForJobs"] if with_jobs and options.wait_for_jobs else []
-        rest = " ".join(chain(options.recreate, *approved, health, jobs))
+        # Only what differs from the default, so that a failure which was stored without these still matches.
+        changed = (f"{n}={v}" for n in ("settle", "fail_early") if (v := getattr(options, n)) != getattr(_DEFAULTS, n))
+        rest = " ".join(chain(options.recreate, *approved, health, jobs, changed))
         return f"{name} {zlib.crc32(rest.encode()):x}" if rest else name
 
 

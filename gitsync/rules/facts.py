@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from gitsync.base.text import duration, listing
+from gitsync.base.text import listing
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Key, ReleaseId
@@ -90,8 +90,10 @@ class Health:
 
     version: int
     unready: tuple[Unready, ...] = ()
-    watched: bool = True  # a change to any of the objects wakes the key
-    clock_ahead: float = 0  # ours, of the API server's
+    watched: bool = True  # a change to any of the objects, or to their pods, wakes the key
+    clock_ahead: float = 0  # ours, of the API server's, by which all times in here are told
+    came_up: float = 0  # when the last of its parts did; worked out only where that may matter
+    has_an_operator_at_work: bool = False  # which may yet make what a pod lacks
 
     @property
     def state(self) -> HealthState:
@@ -105,11 +107,30 @@ class Health:
         return any(found.failed for found in self.unready)
 
     @property
-    def reason(self) -> str:
-        return listing(sorted(self.unready, key=lambda found: (not found.failed, found.starting)), 3)
+    def down(self) -> list[Unready]:
+        """Without those that only have to stay as they are."""
+        return [found for found in self.unready if found.settles_at is None]
 
-    def why_given_up(self, timeout: float) -> str:
-        return self.reason + ("" if self.has_failed else f"; the timeout of {duration(timeout)} has passed")
+    @property
+    def settles_at(self) -> float | None:
+        """When the last of those will have stayed ready for long enough, by our clock."""
+        times = [found.settles_at + self.clock_ahead for found in self.unready if found.settles_at is not None]
+        return max(times, default=None)
+
+    @property
+    def worst_first(self) -> list[Unready]:
+        return sorted(self.unready, key=lambda found: (not found.failed, found.starting, found.settles_at is not None))
+
+    @property
+    def reason(self) -> str:
+        return listing(self.worst_first, 3)
+
+    def hopeless_at(self, came_up: float = 0) -> float | None:
+        """From when on nothing that is down can mend by itself, by our clock. None while that is open."""
+        times = [found.hopeless_at(max(came_up, self.came_up)) for found in self.down]
+        if self.has_an_operator_at_work or not times or None in times:
+            return None
+        return max(filter(None, times), default=0) + self.clock_ahead
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +162,7 @@ class Progress:
     stopped: tuple[str, Stop] | None = None  # a cluster where it cannot go on, and why
     behind: tuple[str, Trouble | None] | None = None  # a cluster that is not there yet, and why it cannot be seen
     done_since: float = 0  # since when all are there, and have been healthy
-    unhealthy: tuple[str, str] | None = None  # a cluster where it has fallen ill during the soak, and how
+    unhealthy: tuple[str, str] | None = None  # a cluster where it has fallen ill, and how
     unproven: str | None = None  # a cluster whose writer has yet to vouch for its health at the soak's end
 
 

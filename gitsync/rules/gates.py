@@ -7,14 +7,15 @@ from gitsync.model.snapshot import Key, wave_of
 from gitsync.rules import revisions
 from gitsync.rules.approvals import pending_takeover
 from gitsync.rules.changes import CompareWanted
-from gitsync.rules.facts import Progress, Stop
+from gitsync.rules.facts import Stop
 from gitsync.rules.findings import Finding, Wake
-from gitsync.rules.needs import WaveActivity, WaveProgress
+from gitsync.rules.needs import WaveActivity, WaveIllness, WaveProgress
 from gitsync.rules.situation import Situation
 from gitsync.rules.tenancy import may_bear_on
 from gitsync.rules.waves import standing
 
 _OR_PROMOTE = "or go on regardless with `gitsync promote`"
+_WHILE_ILL = 10.0  # seconds between looks at a wave that no daemon follows
 
 
 def closed_gate(s: Situation) -> Finding | None:
@@ -150,8 +151,10 @@ def _waves(s: Situation) -> Finding | None:
         if gate := _earlier_wave(s, number, rollout[number], waves[number]):
             return gate
     if own == len(rollout):
-        return _own_wave(s, own, None, waves[own])
-    return _unapproved(s, own, rollout[own]) or _own_wave(s, own, rollout[own].max_parallel, waves[own])
+        gate = _own_wave(s, own, None, waves[own])
+    else:
+        gate = _unapproved(s, own, rollout[own]) or _own_wave(s, own, rollout[own].max_parallel, waves[own])
+    return gate or _ill_by_now(s, rollout, waves[:own])  # last, since it may cost requests
 
 
 def troubled_waves(s: Situation) -> tuple[int, ...]:
@@ -159,8 +162,7 @@ def troubled_waves(s: Situation) -> tuple[int, ...]:
     if not (rollout := rollout_of(s)):
         return ()
     own, waves = wave_of(rollout, s.cluster), _members(s, rollout)
-    earlier = (s.need(WaveProgress(s.key.release, clusters, leaving=not s.wanted)) for clusters in waves[:own])
-    troubled = [number for number, progress in enumerate(earlier, 1) if _is_in_trouble(progress)]
+    troubled = [number for number, clusters in enumerate(waves[:own], 1) if _is_in_trouble(s, clusters)]
     return (*troubled, *([own + 1] if s.need(WaveActivity(s.key.release, waves[own], None)).failed_on else []))
 
 
@@ -168,8 +170,36 @@ def _members(s: Situation, rollout: tuple[Wave, ...]) -> list[tuple[str, ...]]:
     return s.snapshot.waves(rollout, s.wanted.profile if s.wanted else None, s.key.release)
 
 
-def _is_in_trouble(progress: Progress) -> bool:
-    return bool(progress.stopped or progress.unhealthy or (progress.behind and progress.behind[1]))
+def _is_in_trouble(s: Situation, clusters: tuple[str, ...]) -> bool:
+    progress = s.need(WaveProgress(s.key.release, clusters, leaving=not s.wanted))
+    if progress.behind:
+        return bool(progress.behind[1])
+    return bool(progress.stopped or progress.unhealthy or _illness(s, clusters))
+
+
+def _illness(s: Situation, clusters: tuple[str, ...]) -> tuple[str, str] | None:
+    """What the ledgers of a wave that is done do not say, because nobody has been looking."""
+    if not (s.wanted and clusters) or s.mode.offline or s.mode.follows_a_step:
+        return None
+    done_since = s.need(WaveProgress(s.key.release, clusters, leaving=False)).done_since
+    return s.need(WaveIllness(s.key.release, clusters, done_since))
+
+
+def _ill_by_now(s: Situation, rollout: tuple[Wave, ...], earlier: list[tuple[str, ...]]) -> Finding | None:
+    for number, clusters in enumerate(earlier):
+        if not (_is_overridden(s, number) or _is_a_revert(s)) and (illness := _illness(s, clusters)):
+            return _unhealthy(_name(number, rollout[number]), illness, Wake(at=s.now + _WHILE_ILL, objects=True))
+    return None
+
+
+def _unhealthy(wave: str, illness: tuple[str, str], wake: Wake) -> Finding:
+    cluster, why = illness
+    cure = f"mend or revert it, {_OR_PROMOTE}"
+    return Finding.wait(Code.UNHEALTHY, f"it is unhealthy on {cluster}, in {wave}: {why}", cure, wake=wake)
+
+
+def _name(number: int, wave: Wave) -> str:
+    return f"wave {number + 1} ({wave.selector})"
 
 
 def _is_overridden(s: Situation, number: int) -> bool:
@@ -183,7 +213,7 @@ def _is_a_revert(s: Situation) -> bool:
 def _unapproved(s: Situation, number: int, wave: Wave) -> Finding | None:
     if not wave.approve or s.controls.promotion or _is_a_revert(s):
         return None
-    reason = f"wave {number + 1} ({wave.selector}) needs approval; start it with `gitsync promote`"
+    reason = f"{_name(number, wave)} needs approval; start it with `gitsync promote`"
     return Finding.hold(Code.NEEDS_PROMOTION, reason)
 
 
@@ -199,7 +229,7 @@ def _in_no_wave(s: Situation, rollout: tuple[Wave, ...], own: int, in_none: tupl
 
 
 def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ...]) -> Finding | None:
-    name = f"wave {number + 1} ({wave.selector})"
+    name = _name(number, wave)
     need = WaveProgress(s.key.release, clusters, leaving=not s.wanted)
     progress = s.need(need)
     if _is_overridden(s, number):
@@ -218,9 +248,7 @@ def _earlier_wave(s: Situation, number: int, wave: Wave, clusters: tuple[str, ..
     if _is_a_revert(s):
         return None
     if progress.unhealthy:
-        cluster, why = progress.unhealthy
-        reason = f"it is unhealthy on {cluster}, so the soak of {name} starts again once that is mended: {why}"
-        return Finding.wait(Code.UNHEALTHY, reason, wake=Wake(summary=need))
+        return _unhealthy(name, progress.unhealthy, Wake(summary=need))
     if s.controls.promotion:
         return None
     until = progress.done_since + wave.soak

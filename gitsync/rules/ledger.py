@@ -4,7 +4,7 @@ from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.codes import Action, Code
 from gitsync.model.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
 from gitsync.model.snapshot import Key, Snapshot, Wanted
-from gitsync.rules import control_upkeep, readiness, successors, unwanted, waves
+from gitsync.rules import control_upkeep, readiness, recovery, successors, unwanted, waves
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -80,7 +80,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         elif step.code is Code.ROLLBACK:
             rollback = record.version + 1
         elif step.code is Code.NEVER_READY:
-            failure = readiness.with_failure(s, entry, step.reason, s.now).failure
+            failure = readiness.with_failure(s, entry, step.reason, s.now, may_come_up=recovery.is_possible(s)).failure
         elif step.code is Code.STALE_LOCK and failure and rollback == record.version and not is_uninstalling:
             failure = failure.model_copy(update={"revision": record.version})  # so the rollback is made again
     fields = {
@@ -96,6 +96,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "pruning": None if s.in_sync else entry.pruning,
         "took_over": None if s.in_sync else entry.took_over,
         "resumed": resumed,
+        "ready": readiness.first_seen_ready(s),
         "overtaken": overtaken,
         "soak": waves.soak_noted(s) if wanted.rollout else None,
         "put_back": tuple(put_back.items()),

@@ -123,12 +123,25 @@ class ReadEdits(Need[Edits]):
 
 @dataclass(frozen=True, slots=True)
 class CheckHealth(Costly[Health]):
-    """With `causes`, the pods of a workload that is not ready are read too."""
-
     key: Key
     version: int
-    causes: bool = False
     afresh: bool = False  # not from a watch
+
+
+@dataclass(frozen=True, slots=True)
+class NeighboursHealth(Need[tuple[Health | None, ...]]):
+    """Of other releases' newest revisions, as of the last few seconds. None for one that cannot be read."""
+
+    keys: tuple[Key, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class WaveIllness(Need[tuple[str, str] | None]):
+    """A cluster of a wave where the release is not known to be healthy, and why; as of the last few seconds."""
+
+    release: ReleaseId
+    clusters: tuple[str, ...]
+    done_since: float  # so that no answer is of an earlier revision
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,5 +183,7 @@ class WaveActivity(Need[Activity]):
 
 # Facts that cost a run of git.
 FromGit: TypeAlias = CompareCommits | FileTouched | ReadEdits
+# Facts about other keys' objects, which are read once for all the keys that ask at about the same time.
+OthersHealth: TypeAlias = NeighboursHealth | WaveIllness
 # Facts about many clusters, worked out once for all the keys that ask.
 Summary: TypeAlias = CountUninstalls | WaveProgress | WaveActivity

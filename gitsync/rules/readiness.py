@@ -1,30 +1,26 @@
-"""Waiting on a revision's health: from helm's end until it is ready or has failed, and again while its wave soaks."""
+"""Waiting for a revision: from helm's end until it is ready and has settled, or has failed."""
 
-from gitsync.base.text import listing, one_line, timestamp
+from gitsync.base.text import duration, listing, timestamp
 from gitsync.model.cluster_state import History, RecordStatus
 from gitsync.model.codes import Code
-from gitsync.model.ledger_entry import LedgerEntry, Soak
-from gitsync.model.snapshot import wave_of
-from gitsync.objects.health import HealthState
-from gitsync.rules import backoff, gates, pruning, revisions, waves
+from gitsync.model.ledger_entry import LedgerEntry
+from gitsync.rules import backoff, early_failure, gates, pruning, revisions
 from gitsync.rules.facts import Health
 from gitsync.rules.findings import Finding, Wake
-from gitsync.rules.needs import CheckHealth, Inspect, WaveProgress
+from gitsync.rules.needs import CheckHealth, Inspect
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import AfterOvertaking, MarkFailed, Step
 
 _SOONEST, _LATEST = 1.0, 10.0  # seconds between looks at objects that no watch covers
 _LATE = 60.0  # seconds after a deadline
-_WHILE_PODS_START = 5.0  # seconds between looks; a workload's status does not tell a slow pod from a broken one
-_REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
 def wait_or_give_up(s: Situation) -> Step | Finding | None:
     """For a revision that is not ready: gives way to a newer change, prunes, fails the revision, or waits.
 
-    None if no revision is awaited, or if it is ready.
+    None if no revision is awaited, or if it is ready and has settled.
     """
-    if not (s.awaited and (found := _health(s)).unready):
+    if not (s.awaited and (found := health(s)).unready):
         return None
     obstacle = None if s.up_to_date else _next_step(s)
     if obstacle and obstacle.acts:
@@ -32,15 +28,42 @@ def wait_or_give_up(s: Situation) -> Step | Finding | None:
         return overtaking(s)
     if (prune := pruning.due(s)) and prune.acts:  # an old object can keep a new one from becoming ready
         return prune
-    deadline = _began(s, found) + s.options.timeout
-    if s.now >= deadline or found.has_failed:
-        return _never_ready(s, found)
-    wake = Wake(at=deadline).or_on(next_look(s, found, deadline - s.options.timeout))
-    names = listing(unready.ref for unready in found.unready)
-    reason = f"revision {found.version} waits until {names} is ready, or else fails at {timestamp(deadline)}"
+    if (hope := _hope(s, found)) is None:
+        found = (
+            found if found.has_failed else s.need(CheckHealth(s.key, found.version, afresh=True))
+        )  # no watch is sure
+        if not found.unready:
+            return None
+        if (hope := _hope(s, found)) is None:
+            s.need(Inspect(s.key))
+            return s.step(MarkFailed, Code.NEVER_READY, why_given_up(s, found, s.now >= _deadline(s, found)))
+    wake, reason = hope.or_on(next_look(s, found, _began(s, found))), _what_it_waits_for(s, found)
     if obstacle:
         wake, reason = wake.or_on(obstacle.wake), f"{reason}; the next change cannot start yet: {obstacle.reason}"
     return Finding.wait(Code.NOT_READY, reason, wake=wake)
+
+
+def why_given_up(s: Situation, found: Health, timed_out: bool) -> str:
+    has_passed = f"; the timeout of {duration(s.options.timeout)} has passed"
+    return found.reason + (has_passed if timed_out and not found.has_failed else "")
+
+
+def settling(s: Situation, found: Health) -> Finding:
+    """The wait for a revision of which nothing is down."""
+    wake = Wake(at=found.settles_at).or_on(next_look(s, found, s.now))
+    return Finding.wait(Code.NOT_READY, _what_it_waits_for(s, found), wake=wake)
+
+
+def first_seen_ready(s: Situation) -> tuple[int, float] | None:
+    """The ledger's note of a revision that settles. It stands until something goes wrong."""
+    if not s.record or s.record.was_in_sync:
+        return None
+    noted = s.memory.ready if s.ready_at else None
+    if not (found := s.known(CheckHealth(s.key, s.record.version))) or not s.is_unproven:
+        return noted
+    if not all(unready.starting for unready in found.down):
+        return None
+    return noted or ((found.version, int(s.now - found.clock_ahead)) if found.unready and not found.down else None)
 
 
 def overtaking(s: Situation) -> Step:
@@ -57,7 +80,10 @@ def resumed(s: Situation) -> tuple[int, float] | None:
     assert s.record
     if s.memory.resumed and s.memory.resumed[0] == s.record.version:
         return s.memory.resumed
-    is_long_over = s.now > s.record.changed + _health(s).clock_ahead + s.options.timeout + _LATE
+    is_long_over = (
+        not s.ready_at
+        and s.now > s.record.changed + health(s).clock_ahead + s.options.timeout + s.options.settle + _LATE
+    )
     return (s.record.version, s.now) if is_long_over else None
 
 
@@ -79,22 +105,29 @@ def failed_history(s: Situation) -> History:
     return revisions.as_if_failed(s.history, f"{good}.{RecordStatus.DEPLOYED}")
 
 
-def with_failure(s: Situation, entry: LedgerEntry, message: str, now: float) -> LedgerEntry:
+def with_failure(s: Situation, entry: LedgerEntry, message: str, now: float, *, may_come_up: bool) -> LedgerEntry:
     """The entry with the failure of the newest revision, which helm has called deployed."""
     assert s.record
     version = s.record.version
-    if entry.failure and entry.failure.revision == version:  # noted before a crash
-        return entry
+    if entry.failure and entry.failure.revision == version:  # noted before a crash, or it came up and failed again
+        return entry.but(failure=entry.failure.model_copy(update={"may_come_up": may_come_up}))
     can_go_back = s.record.by_gitsync and s.record.previous != "none"
     good = revisions.good_before(failed_history(s), version) if can_go_back else None
     attempt = s.desired.attempt_at(s.record.digest)  # what Git wants by now may be another, or unknown
     took_over = entry.took_over == version or s.options.take_ownership
-    return backoff.after_failure(entry, attempt, message, now, version, good=good, took_ownership=took_over)
+    facts = {"good": good, "took_ownership": took_over, "may_come_up": may_come_up}
+    return backoff.after_failure(entry, attempt, message, now, version, **facts)
 
 
-def _health(s: Situation) -> Health:
+def health(s: Situation) -> Health:
+    """Of the newest revision."""
     assert s.record
     return s.need(CheckHealth(s.key, s.record.version))
+
+
+def last_health(s: Situation) -> Health:
+    """As `health`, but the second reading if there has been one."""
+    return s.known(CheckHealth(s.key, s.observed.newest_version, afresh=True)) or health(s)
 
 
 def _began(s: Situation, found: Health) -> float:
@@ -114,41 +147,29 @@ def _next_step(s: Situation) -> Step | None:
     return s.need(AfterOvertaking(s.key))
 
 
-def _never_ready(s: Situation, found: Health) -> Step | None:
-    """The step that fails the revision, or None if it is ready after all.
-
-    A watch can fall silent, so after a timeout the objects are read afresh.
-    """
-    explained = s.need(CheckHealth(s.key, found.version, causes=True, afresh=not found.has_failed))
-    if not explained.unready:
+def _hope(s: Situation, found: Health) -> Wake | None:
+    """When the wait may end, or None if it has been in vain."""
+    deadline = _deadline(s, found)
+    if found.has_failed or s.now >= deadline:
         return None
-    s.need(Inspect(s.key))
-    return s.step(MarkFailed, Code.NEVER_READY, explained.why_given_up(s.options.timeout))
+    if not found.down:
+        return Wake(at=min(found.settles_at or deadline, deadline))
+    early = early_failure.hope(s, found)
+    return early and Wake(at=deadline).or_on(early)
 
 
-def watch_the_soak(s: Situation) -> tuple[Soak, Wake | None] | None:
-    """Checks the health of a release that soaks. Returns the ledger's note of that, and when to look again.
+def _deadline(s: Situation, found: Health) -> float:
+    """Settling comes on top of the timeout. So does the time of a pod that replaces an evicted one meanwhile."""
+    deadline = _began(s, found) + s.options.timeout
+    if not all(unready.starting for unready in found.down):
+        return deadline
+    if s.ready_at:
+        return max(deadline, s.ready_at + found.clock_ahead + s.options.timeout) + s.options.settle + _LATE
+    return deadline if found.down else max(deadline, s.now) + s.options.settle + _LATE
 
-    None if the release is not soaking.
-    """
-    if not (s.wanted and s.record and waves.is_soaking(s)):
-        return None
-    noted = waves.soak_noted(s) or Soak(revision=s.record.version)
-    health = s.need(CheckHealth(s.key, s.record.version, causes=True))
-    wake = next_look(s, health, s.record.since)
-    if health.state is HealthState.UNHEALTHY:
-        reason = noted.unhealthy or one_line(health.reason, _REASON_LENGTH)  # one write for each illness
-        return noted.model_copy(update={"unhealthy": reason}), wake
-    if health.state is HealthState.PROGRESSING:
-        return noted, wake.or_on(Wake(at=s.now + _WHILE_PODS_START))
-    if noted.unhealthy:  # this write wakes it once more, and by then the wave's sum has it
-        return Soak(revision=noted.revision, healthy_since=s.now), wake
-    rollout = s.wanted.rollout
-    progress = s.need(need := WaveProgress(s.key.release, waves.own_wave(s), leaving=False))
-    if progress.stopped or progress.behind or progress.unhealthy:
-        return noted, wake.or_on(Wake(summary=need))
-    if s.now < (until := progress.done_since + rollout[wave_of(rollout, s.cluster)].soak):
-        return noted, wake.or_on(Wake(at=until, summary=need))
-    if s.need(CheckHealth(s.key, s.record.version, causes=True, afresh=True)).unready:  # the watch has missed that
-        return noted, wake.or_on(Wake(at=s.now + 1))
-    return noted.model_copy(update={"passed": True}), None
+
+def _what_it_waits_for(s: Situation, found: Health) -> str:
+    if found.settles_at and not found.down:
+        return f"revision {found.version} is ready, and has to stay so until {timestamp(found.settles_at)}"
+    names, deadline = listing(unready.ref for unready in found.down), timestamp(_deadline(s, found))
+    return f"revision {found.version} waits until {names} is ready, or else fails at {deadline}"

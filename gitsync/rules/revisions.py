@@ -82,3 +82,9 @@ def records_to_delete(history: History, max_history: int, going_back_to: int | N
     if not history[-1].was_in_sync:
         needed.add(good_before(history, history[-1].version) or 0)
     return [record for record in history if record.version not in needed][: max(len(history) + 1 - max_history, 0)]
+
+
+def unproven_since(history: History) -> float:
+    """When gitsync made the first revision after the last that was in sync. No pod since has proved itself."""
+    later = takewhile(lambda record: record.fleet and not record.was_in_sync, reversed(history))
+    return min((record.created for record in later), default=history[-1].created)

@@ -164,6 +164,26 @@ class Situation:
         return bool(record.previous) if record.by_gitsync else self.up_to_date  # a rollback that Git wants again
 
     @property
+    def may_come_up(self) -> bool:
+        """Whether its newest revision is the wanted one, is still in place, and has failed only by not being ready."""
+        record, failure = self.record, self.memory.failure
+        if not (failure and failure.may_come_up and record and record.status is RecordStatus.FAILED):
+            return False
+        is_current = failure.revision == record.version and record.by_gitsync and self.failure
+        return bool(is_current and not (self.controls.retry or self.controls.rollback))
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether the new pods of its newest revision have to settle."""
+        return self.awaited or self.may_come_up
+
+    @property
+    def ready_at(self) -> float | None:
+        """When all of a revision that settles was first seen ready, by the API server's clock."""
+        noted = self.memory.ready
+        return noted[1] if noted and noted[0] == self.observed.newest_version else None
+
+    @property
     def under_way(self) -> bool:
         """Whether it counts toward maxParallel."""
         is_overtaken = bool(self.wanted and self.record and self.memory.overtaken == self.record.version)

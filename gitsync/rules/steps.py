@@ -125,6 +125,11 @@ class MarkFailed(Step):
 
 
 @dataclass(frozen=True)
+class MarkDeployed(Step):
+    """Marks a revision as deployed again that was failed for not being ready, and has come up since."""
+
+
+@dataclass(frozen=True)
 class Rollback(Step):
     pass
 

@@ -24,7 +24,7 @@ class Standing:
     failed: bool = False  # a step has failed on what is wanted now
     unreadable: bool = False  # what is wanted cannot be resolved
     busy: bool = False
-    unhealthy: str | None = None  # during its soak
+    unhealthy: str | None = None  # as its cluster's writer has noted
     # While its cluster's writer has yet to vouch for its health: the clusters at whose soak's end it will.
     soaks_with: tuple[str, ...] = ()
 
@@ -45,7 +45,7 @@ def standing(s: Situation) -> Standing:
         failed=s.failure is not None,
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
         busy=s.under_way,
-        unhealthy=noted.unhealthy if noted and is_unfinished else None,
+        unhealthy=noted.unhealthy if noted and has_later_waves(s) else None,
         soaks_with=own_wave(s)
         if is_unfinished and (s.observed.access.writing_since or s.observed.access.other_holder)
         else (),
@@ -62,6 +62,12 @@ def soak_noted(s: Situation) -> Soak | None:
     """What the ledger says of the soak of the newest revision."""
     noted = s.memory.soak
     return noted if noted and s.record and noted.revision == s.record.version else None
+
+
+def has_later_waves(s: Situation) -> bool:
+    """Whether it is in sync, in a wave whose health a later one may wait for."""
+    rollout = s.wanted.rollout if s.wanted and s.options.wait else ()
+    return bool(rollout) and wave_of(rollout, s.cluster) < len(rollout) and s.in_sync
 
 
 def is_soaking(s: Situation) -> bool:

@@ -1,32 +1,37 @@
 """Stands in for a kubelet and a cloud: reports pods ready, volumes bound and load balancers assigned.
 
-A pod with "broken" in an image's name never starts, and a Job's pod finishes as soon as it starts. Annotations on a
-pod change its course: see `HOLD`, `START_AFTER` and `CRASH_AFTER`.
+A pod with "broken" in an image's name cannot pull it. A Job's pod ends as soon as it starts, and with such an image it
+exits with 1. Annotations on a pod change its course: see `HOLD`, `START_AFTER` and `CRASH_AFTER`.
 """
 
 import contextlib
 import threading
 import time
 from collections.abc import Callable
-from itertools import chain
+from queue import SimpleQueue
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import parse_duration
 from gitsync.kube.api import Api
+from gitsync.kube.watches import LastingWatch, Subject
 from gitsync.model.manifests import Json, annotations
+from gitsync.sandbox import pod_status
 
 HOLD = "sandbox.gitsync.dev/hold"  # it does not start until this is taken off
 START_AFTER = "sandbox.gitsync.dev/start-after"  # it takes so long to start, such as 15s
 CRASH_AFTER = "sandbox.gitsync.dev/crash-after"  # from that age on it crashes, until this is taken off
+
+_CRASHES_AT = (0, 1, 11, 31, 71, 151)  # seconds after the first; a kubelet restarts at once, and then backs off
+_BACKS_OFF_AT = 10  # seconds after the first failed pull
 
 
 class PretendNode:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._stopped = threading.Event()
-        self._lock = threading.Lock()  # guards the two fields below, which are by a pod's UID
-        self._first_seen: dict[str, float] = {}
-        self._timers: set[tuple[str, float]] = set()
+        self._lock = threading.Lock()  # guards the two fields below, which are by a pod's UID and an annotation
+        self._first_seen: dict[tuple[str, str], float] = {}
+        self._timers: set[tuple[str, str, float]] = set()
         for resource, status_of in (("pods", self._pod), ("persistentvolumeclaims", _claim), ("services", _service)):
             threading.Thread(target=self._follow, args=(resource, status_of), daemon=True).start()
 
@@ -37,42 +42,50 @@ class PretendNode:
         while not self._stopped.is_set():
             with contextlib.suppress(GitsyncError):
                 existing, version = self._api.list(f"/api/v1/{resource}", "")
-                events = self._api.watch(
-                    f"/api/v1/{resource}", {"resourceVersion": version}, "application/json", lambda _: None
-                )
-                changed = (event["object"] for event in events if event["type"] in ("ADDED", "MODIFIED"))
-                for obj in chain(existing, changed):
+                events: SimpleQueue[Json | Exception] = SimpleQueue()
+                LastingWatch(Subject(self._api, f"/api/v1/{resource}", {}, events.put), version, events.put)
+                for obj in existing:
                     self._report(resource, obj, status_of(obj))
+                while isinstance(event := events.get(), dict):
+                    if event["type"] != "DELETED":
+                        self._report(resource, event["object"], status_of(event["object"]))
             self._stopped.wait(0.5)
 
     def _report(self, resource: str, obj: Json, status: Json | None) -> None:
         if status:
-            with contextlib.suppress(GitsyncError):  # it may be gone already
-                self._api.patch(f"{_path(resource, obj)}/status", {"status": status})
+            with contextlib.suppress(GitsyncError):  # it is gone, or has changed, which is then the next event
+                as_seen = {"resourceVersion": obj["metadata"]["resourceVersion"]}
+                self._api.patch(f"{_path(resource, obj)}/status", {"metadata": as_seen, "status": status})
 
     def _pod(self, pod: Json) -> Json | None:
-        if HOLD in annotations(pod) or (START_AFTER in annotations(pod) and not self._has_reached(pod, START_AFTER)):
+        if pod["status"].get("phase") in ("Succeeded", "Failed"):
             return None
-        status = _pod_status(pod, crashes=CRASH_AFTER in annotations(pod) and self._has_reached(pod, CRASH_AFTER))
-        reported = pod["status"].get("containerStatuses")
-        is_news = not reported or _is_crashing(reported[0]) != _is_crashing(status["containerStatuses"][0])
-        return status if is_news else None
+        if HOLD in annotations(pod) or (START_AFTER in annotations(pod) and not self._passed(pod, START_AFTER, 0)):
+            return None if pod["status"].get("containerStatuses") else pod_status.being_created(pod, time.time())
+        if pod["spec"]["restartPolicy"] != "Always":
+            return pod_status.ended(pod, time.time())
+        if pod_status.has_a_broken_image(pod):
+            return pod_status.without_its_image(pod, time.time(), backs_off=self._passed(pod, "", _BACKS_OFF_AT) > 0)
+        if CRASH_AFTER in annotations(pod) and (crashes := self._passed(pod, CRASH_AFTER, *_CRASHES_AT)):
+            return pod_status.crashing(pod, time.time(), crashes)
+        return pod_status.running(pod, time.time())
 
-    def _has_reached(self, pod: Json, annotation: str) -> bool:
-        """Whether the pod is as old as the annotation says. If not, it is looked at again then."""
-        uid = pod["metadata"]["uid"]
+    def _passed(self, pod: Json, annotation: str, *offsets: float) -> int:
+        """How many of these times have passed, which count from the annotation's. At the next, it looks again."""
+        which = pod["metadata"]["uid"], annotation
         try:
-            age = parse_duration(annotations(pod)[annotation])
+            start = parse_duration(annotations(pod).get(annotation, "0"))
         except ValueError:
-            return True
+            start = 0
         with self._lock:
-            left = self._first_seen.setdefault(uid, time.monotonic()) + age - time.monotonic()
-            if left > 0 and (uid, age) not in self._timers:
-                self._timers.add((uid, age))
-                timer = threading.Timer(left, self._look_again, [pod])
+            first = self._first_seen.setdefault(which, time.monotonic()) + start
+            coming = [at for offset in offsets if (at := first + offset) > time.monotonic()]
+            if coming and (*which, coming[0]) not in self._timers:
+                self._timers.add((*which, coming[0]))
+                timer = threading.Timer(coming[0] - time.monotonic(), self._look_again, [pod])
                 timer.daemon = True
                 timer.start()
-        return left <= 0
+        return len(offsets) - len(coming)
 
     def _look_again(self, was: Json) -> None:
         with contextlib.suppress(GitsyncError):
@@ -82,32 +95,6 @@ class PretendNode:
 
 def _path(resource: str, obj: Json) -> str:
     return f"/api/v1/namespaces/{obj['metadata']['namespace']}/{resource}/{obj['metadata']['name']}"
-
-
-def _is_crashing(container: Json) -> bool:
-    return bool(container["state"].get("waiting", {}).get("reason") == "CrashLoopBackOff")
-
-
-def _pod_status(pod: Json, *, crashes: bool) -> Json:
-    containers, runs_once = pod["spec"]["containers"], pod["spec"]["restartPolicy"] != "Always"
-    broken = any("broken" in container["image"] for container in containers)
-    state: Json
-    if runs_once:
-        phase = "Failed" if broken else "Succeeded"
-        state = {"terminated": {"exitCode": int(broken), "reason": "Error" if broken else "Completed"}}
-    elif broken:
-        phase, state = "Pending", {"waiting": {"reason": "ImagePullBackOff"}}
-    else:
-        phase, state = "Running", {"waiting": {"reason": "CrashLoopBackOff"}} if crashes else {"running": {}}
-    ready = "running" in state
-    alike = {"imageID": "", "ready": ready, "restartCount": int(crashes), "state": state}
-    return {
-        "phase": phase,
-        "conditions": [
-            {"type": "Ready", "status": str(ready), "lastTransitionTime": pod["metadata"]["creationTimestamp"]}
-        ],
-        "containerStatuses": [{"name": c["name"], "image": c["image"]} | alike for c in containers],
-    }
 
 
 def _claim(claim: Json) -> Json | None:

@@ -14,6 +14,7 @@ from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.release_input import ClusterValues
 from gitsync.model.snapshot import Key, ReleaseId, Snapshot, Wanted, as_marked
 from gitsync.release.base_commit_reader import BaseCommitReader
+from gitsync.rules.facts import Health
 from gitsync.rules.ledger import needed_later
 from gitsync.rules.needs import ReadValues
 from gitsync.rules.situation import Mode, Situation
@@ -92,6 +93,9 @@ class ClustersAtBase:
 
     def read_values(self, need: ReadValues) -> ClusterValues:
         raise AssertionError("offline, the rules leave valuesFrom out")
+
+    def read_health(self, s: Situation) -> Health:
+        return Health(s.observed.newest_version)
 
     def _state(self, name: str) -> ClusterState:
         installed: dict[ReleaseId, Wanted] = {

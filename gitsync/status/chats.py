@@ -62,6 +62,8 @@ def _paragraph(cause: Cause) -> str:
     lines = [f"{_headline(cause)}: {inert(cause.reason)}"]
     if cause.row and cause.kind in (Kind.FAILED, Kind.HELD) and (blame := blame_of(cause.row)):
         lines.append(f"Wanted by {inert(blame)}")
+    if cause.row and cause.row["why"]:
+        lines.append(f"Its events and last log lines: {cause.row['why']}")
     if cause.row and cause.row["command"]:
         lines.append(f"To go on: {cause.row['command']}")
     return "\n".join(lines)

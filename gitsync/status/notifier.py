@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from gitsync.base.logs import log
@@ -16,6 +16,7 @@ from gitsync.status.replicas import Replicas
 # Seconds. News is sent once nothing has been added to it for a moment, so that what comes together is one message.
 _QUIET, _LONGEST = 3.0, 20.0
 _BLIP = 10.0  # for so long a cluster or a source may be away unreported
+_FLAPPING = 600.0  # a release that falls ill again so soon after its recovery has to stay well for as long
 _RETRY = Schedule(2, 300)
 _TRIES = 8  # not for ever: a service with several targets reports a failure although the others have the message
 
@@ -36,6 +37,7 @@ class Notifier:
         self._last_grown: tuple[object, float] = None, 0
         self._failures: dict[str, int] = {}  # of each piece of news that the last round could not deliver
         self._not_before = 0.0
+        self._recovered_at: dict[str, float] = {}  # when each illness was last said to be over
 
     def one_round(self) -> float | None:
         if (pause := self._not_before - time.monotonic()) > 0:
@@ -57,6 +59,7 @@ class Notifier:
         for names, message in self._messages(view, due, new, over):
             failures |= self._send(message, names)
         done, self._failures = set(due) - failures.keys(), failures
+        self._note_recoveries([name for name in done & over.keys() if over[name].kind is Kind.UNHEALTHY], known | new)
         known = {name: cause for name, cause in (known | new).items() if (name in done) == (name in new)}
         self._replicas.note_told(self._whom, {name: cause.remembered() for name, cause in known.items()})
         if not failures:
@@ -76,6 +79,11 @@ class Notifier:
         if _TRIES in failures.values():
             log(logging.ERROR, f"{what} is given up: {message.title}")
         return {name: count for name, count in failures.items() if count < _TRIES}
+
+    def _note_recoveries(self, names: list[str], still_open: Container[str]) -> None:
+        now, earlier = time.monotonic(), self._recovered_at.items()
+        self._recovered_at = {name: at for name, at in earlier if name in still_open or now < at + _FLAPPING}
+        self._recovered_at |= dict.fromkeys(names, now)
 
     def _still_open(self, view: View) -> dict[str, Cause]:
         """The causes that have been announced. A cluster that has left the fleet has not recovered."""
@@ -98,8 +106,10 @@ class Notifier:
         for name, since in self._since.items():
             may_pass = name in new and (new[name].kind is Kind.DOWN or new[name].subjects == ["a source"])
             times[name] = max(min(self._last_grown[1] + _QUIET, since + _LONGEST), since + (_BLIP if may_pass else 0))
+        flapping = {name: self._since[name] + _FLAPPING for name in over.keys() & self._recovered_at.keys()}
+        times |= flapping
         ripe = {(news[name].kind, name in new) for name, at in times.items() if at <= now}
-        due = [name for name in news if (news[name].kind, name in new) in ripe]
+        due = [name for name in news if (news[name].kind, name in new) in ripe and flapping.get(name, 0) <= now]
         return due, min((at - now for name, at in times.items() if name not in due), default=None)
 
     def _messages(

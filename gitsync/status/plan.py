@@ -9,7 +9,7 @@ from gitsync.base.text import listing, timestamp
 from gitsync.model.approval_yaml import approval_json
 from gitsync.model.codes import Action, Result, Verified
 from gitsync.model.manifests import Json
-from gitsync.model.snapshot import Key, Snapshot
+from gitsync.model.snapshot import Key, Snapshot, why_command
 from gitsync.objects.diff import Field, ObjectDiff
 from gitsync.rules.steps import Step
 
@@ -24,6 +24,7 @@ class Entry:
     wave: int | None = None
     result: Result | None = None
     error: str | None = None
+    has_evidence: bool = False
     doubts: tuple[str, ...] | None = None  # why the server's word on it is not final; None if it writes nothing
 
 
@@ -104,6 +105,7 @@ def _step(entry: Entry, verified: Verified | None) -> Json:
         "allowDelete": step.approval and approval_json(step.approval),
         "result": entry.result,
         "error": entry.error,
+        "why": entry.has_evidence and why_command(step.key),
     }
     return {
         **step.key._asdict(),

@@ -8,7 +8,7 @@ from typing import Any
 from gitsync.base.text import count, listing, printable
 from gitsync.model.approval_yaml import HOW_TO_APPROVE, approval_lines
 from gitsync.model.manifests import Json
-from gitsync.status.plan import release_in
+from gitsync.status.plan import key_in, release_in
 from gitsync.status.plan_blocks import Block, Line, Rank, blocks
 
 _ORDER = ("hold", "error", "conflict", "unknown", "uninstall", "upgrade", "install", "handoff", "repair", "wait")
@@ -53,7 +53,7 @@ def sections(plan: Json, *, verbose: bool = False) -> list[Section]:
     """The most important first. The steps of one release on one cluster stay together, in the order of their taking."""
     groups: dict[str, list[Json]] = {}
     of_key: dict[tuple[str, ...], list[str]] = {}
-    for step in plan["steps"]:
+    for step in _steps(plan):
         groups.setdefault(identity := _identity(step), []).append(step)
         of_key.setdefault((step["cluster"], step["namespace"], step["name"]), []).append(identity)
     found = {identity: _section(plan, steps, verbose) for identity, steps in groups.items()}
@@ -68,21 +68,49 @@ def problems(plan: Json) -> list[tuple[str, str]]:
     return [
         (level, printable(": ".join(filter(None, (_place(problem), problem["message"])))))
         for level in ("error", "warning")
-        for problem in plan[f"{level}s"]
+        for problem in (_other_errors(plan) if level == "error" else plan["warnings"])
     ]
 
 
 def total(plan: Json) -> str:
     applied = plan["kind"] == "sync"
-    tally = Counter("failed" if step.get("result") == "failed" else _action(step) for step in plan["steps"])
+    tally = Counter("failed" if step.get("result") == "failed" else _action(step) for step in _steps(plan))
     words = (_DONE if applied else _PLANNED) | _STOPPED
     parts = ", ".join(f"{tally[action]} {word}" for action, word in words.items() if tally[action])
-    title, errors = "Sync" if applied else "Plan", len(plan["errors"])
+    title, errors = "Sync" if applied else "Plan", len(_other_errors(plan))
     if plan["commit"] is None:
         return f"{title} failed: {count(errors, 'error')}. Nothing is known about the releases."
     if errors:
         title, parts = f"{title} is incomplete", ", ".join(filter(None, (count(errors, "error"), parts)))
     return f"{title}: {parts or 'no changes'}. {plan['unchanged']} unchanged."
+
+
+def _steps(plan: Json) -> list[Json]:
+    """Each failure stands once: it takes in its place in the fleet's files, and the rollback that has undone it."""
+    places = {problem["message"]: _place(problem) for problem in plan["errors"]}
+    steps: list[Json] = []
+    for step in plan["steps"]:
+        failed = steps[-1] if steps and steps[-1].get("error") and key_in(steps[-1]) == key_in(step) else None
+        if failed and step["code"] == "rollback" and step.get("result") == "done" and "undone" not in failed:
+            failed["undone"] = "rolled " + step["reason"].partition("; ")[2]
+            failed["changes"] = step["changes"]
+        elif step.get("error"):
+            steps.append(step | {"place": places.get(_as_an_error(step))})
+        elif failed and step["code"] == "retries-exhausted":
+            steps.append(step | {"reason": step["reason"].rpartition("; ")[2]})
+        else:
+            steps.append(step)
+    return steps
+
+
+def _other_errors(plan: Json) -> list[Json]:
+    """Without those of failed steps."""
+    told = {_as_an_error(step) for step in plan.get("steps", ()) if step.get("error")}
+    return [problem for problem in plan["errors"] if problem["message"] not in told]
+
+
+def _as_an_error(step: Json) -> str:
+    return f"{key_in(step)}: {step['error']}"
 
 
 def _place(problem: Json) -> str:
@@ -101,7 +129,9 @@ def _identity(step: Json) -> str:
     if step["code"] in (*_UNSEEN, "wrong-cluster", "lease-held"):  # these are about the cluster
         return f"{step['cluster']} {step['code']}"
     approval = {**step.get("allowDelete", {}), "release": None}
-    return json.dumps(step | {"cluster": None, "reason": _reason(step), "allowDelete": approval}, sort_keys=True)
+    return json.dumps(
+        step | {"cluster": None, "why": None, "reason": _reason(step), "allowDelete": approval}, sort_keys=True
+    )
 
 
 def _place_of(section: Section, step: Json) -> tuple[Any, ...]:
@@ -120,7 +150,9 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         reason = f'"{step["profile"]}" loses: {reason}'
     lines = [Line(1, reason, prose=True)]
     if step.get("error"):
-        lines = [Line(1, f"{step['action']} failed; see the error above", prose=True)]
+        lines = [Line(1, step["error"], prose=True)]
+        lines += [Line(1, f"wanted at {step['place']}")] if step["place"] else []
+        lines += [Line(1, f"its events and last log lines: {step['why']}")] if step.get("why") else []
     if step.get("after"):
         lines.append(Line(1, f"not yet: {step['after']}", prose=True))
     if "allowDelete" in step:
@@ -132,7 +164,7 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
     found = list(blocks(shown, verbose=verbose))
     action = "failed" if step.get("result") == "failed" else _action(step)
     own_rank = Rank.ERROR if action == "failed" else _RANKS.get(action, Rank.OTHER)
-    where = _clusters(clusters, plan["clusters"], verbose)
+    where = "   ".join(filter(None, (_clusters(clusters, plan["clusters"], verbose), step.get("undone"))))
     return Section(
         action,
         count(len(releases), "release") if len(releases) > 1 else printable(release_in(step)),

@@ -15,7 +15,7 @@ from gitsync.model.codes import Action, Code
 from gitsync.model.control import Control
 from gitsync.model.manifests import Json
 from gitsync.model.release_input import NO_CHART_ID
-from gitsync.model.snapshot import Snapshot, wave_of
+from gitsync.model.snapshot import Snapshot, wave_of, why_command
 from gitsync.objects.health import HealthState
 from gitsync.rules import gates
 from gitsync.rules.facts import Health
@@ -108,6 +108,7 @@ class StatusRow(Stage):
     wantedSubject: str | None
     allowDelete: str | None
     command: str | None
+    why: str | None
 
 
 def status_row(s: Situation, found: LastLook, wanted_by: Commit | None) -> StatusRow | None:
@@ -124,6 +125,9 @@ def status_row(s: Situation, found: LastLook, wanted_by: Commit | None) -> Statu
     labelled = running if running and (running.by_gitsync or s.memory.rollback == running.version) else None
     rollout = gates.rollout_of(s)
     health, health_reason = _health(s, step, found.health)
+    has_gone_wrong = bool(health_reason and found.health and found.health.state is HealthState.UNHEALTHY)
+    if has_gone_wrong and state is State.PROGRESSING and health is HealthState.PROGRESSING:
+        reason = f"{reason}; {health_reason}"
     return {
         "cluster": s.key.cluster,
         "namespace": s.key.namespace,
@@ -145,6 +149,7 @@ def status_row(s: Situation, found: LastLook, wanted_by: Commit | None) -> Statu
         "wantedSubject": wanted_by.subject if wanted_by else None,
         "allowDelete": approval_text(step.approval) if step and step.approval else None,
         "command": _command(s, state, code),
+        "why": why_command(s.key) if has_gone_wrong or (state is State.FAILED and s.failure) else None,
     }
 
 
@@ -184,7 +189,7 @@ def has_a_problem(release: StatusRow) -> bool:
 def _health(s: Situation, step: Step | None, health: Health | None) -> tuple[HealthState, str | None]:
     if not (health and s.record and health.version == s.record.version):
         return HealthState.UNKNOWN, None
-    has_time_left = health.unready and step and step.code is Code.NOT_READY
+    has_time_left = health.unready and (s.observed.busy or (step and step.code is Code.NOT_READY))
     return HealthState.PROGRESSING if has_time_left else health.state, health.reason or None
 
 

@@ -17,7 +17,7 @@ from gitsync.status.rows import ARRIVED, RANK, State, StatusRow
 _FINE: Json = {
     "state": State.SYNCED,
     "health": HealthState.HEALTHY,
-    **dict.fromkeys(("code", "reason", "until", "healthReason", "allowDelete", "command")),
+    **dict.fromkeys(("code", "reason", "until", "healthReason", "allowDelete", "command", "why")),
 }
 _MOST_BYTES = 600_000  # of a ConfigMap's 1 MiB; the releases that are best off are left out
 _MOST_EVENTS = 40

@@ -112,11 +112,11 @@ class Survey:
         return [self._with_earlier_facts(self.observer.situation(key)) for key in keys if include(key)]
 
     def _health_on(self, cluster: str, situations: Mapping[Key, Situation]) -> list[tuple[Key, Health | None]]:
-        watch, renderer = self.clusters.connected[cluster], self._workspace.renderer
+        watch = self.clusters.connected[cluster]
         found = watch.sweep.run(situations.values(), with_drift=False)
 
         def of_a_suspect(key: Key) -> tuple[Key, Health | None]:
-            return key, watch.inspector(situations[key], renderer, self.observer).health_if_known(situations[key])
+            return key, watch.health_reader.if_known(situations[key])
 
         return [*found.health.items(), *side_by_side(of_a_suspect, found.suspects)]
 

@@ -38,8 +38,14 @@ def status_text(status: Json, width: int | None, *, only_problems: bool = False)
         rows.append(line.removesuffix(state) + style(state, fg=_COLOURS.get(state, "red")))
         if release["reason"] and state != State.UNKNOWN:  # the error above has said it
             rows += terminal.wrapped(printable(release["reason"]), width, "    ")
-        if release["healthReason"] and state != State.FAILED:  # its reason has said it
+        if (
+            release["healthReason"]
+            and state != State.FAILED
+            and release["healthReason"] not in (release["reason"] or "")
+        ):
             rows += terminal.wrapped(printable(f"{release['health']}: {release['healthReason']}"), width, "    ")
+        if release["why"]:
+            rows += terminal.wrapped(f"its events and last log lines: {release['why']}", width, "    ")
         if has_a_problem(release) and state != State.UNKNOWN and (blame := blame_of(release)):
             rows += terminal.wrapped(f"wanted by {blame}", width, "    ")
     if lines:

@@ -1,8 +1,5 @@
 """One cluster's heartbeat and watch on a real API server, run round by round, with a clock that we move."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from gitsync.engine.cluster_watch import CONNECTING, ClusterWatch, Role
@@ -10,7 +7,6 @@ from gitsync.model.codes import Code
 from gitsync.model.schema import Cluster, Fleet
 from tests.support.clock import ManualClock
 from tests.support.gateway import TOO_MANY, gateway
-from tests.support.waiting import eventually
 
 DOWN = 503, {}, {}
 
@@ -43,7 +39,7 @@ class Neighbours:
 
 @pytest.fixture
 def server(fleet, dev):
-    """It refuses every watch, so that `follow` returns."""
+    """It refuses every watch, so that `follow` runs only when a test calls it."""
     with gateway(fleet.folder, dev.plane, lambda request: TOO_MANY if request.is_watch else None) as running:
         yield running
 
@@ -61,7 +57,7 @@ def neighbours():
 @pytest.fixture
 def watch(fleet, server, neighbours, clock):
     settings = Fleet.model_validate({"apiVersion": "gitsync.dev/v1", "name": fleet.name})
-    made = ClusterWatch(Cluster(name="dev"), server.context, settings, neighbours, Role.WRITE, clock)
+    made = ClusterWatch(Cluster(name="dev"), server.context, settings, neighbours, Role.DAEMON, clock)
     made.configure(made.cluster, wants_lease=True)
     yield made
     made.stop()
@@ -104,19 +100,11 @@ def test_refused_watch_backs_off_says_so_once_and_still_sees_changes(
     watch.follow()
     assert (fleet.name, "app") in neighbours.changes
 
-    server.intercept, before = lambda _: None, len(server.requests)
-    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as ending:
-        ending.callback(watch.stop)
-        pool.submit(watch.follow)
-        eventually(lambda: any(request.is_watch for request in server.requests[before:]))
-
-        def recovered():
-            clock.now += 10
-            watch.beat()
-            return watch.warning is None
-
-        eventually(recovered)
-        assert neighbours.said[-1] == "Helm's records are being watched again"
+    server.intercept = lambda _: None
+    assert watch.follow() is None
+    clock.now += 10
+    watch.beat()
+    assert (watch.warning, neighbours.said[-1]) == (None, "Helm's records are being watched again")
 
 
 def test_edit_of_our_lease_is_kept_and_does_not_end_our_hold_on_it(fleet, dev, watch):

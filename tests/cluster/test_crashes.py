@@ -6,7 +6,6 @@ import signal
 import psutil
 import pytest
 
-from gitsync.base.errors import GitsyncError
 from tests.support import soak
 from tests.support.cluster import REFUSED, rule
 from tests.support.waiting import eventually
@@ -164,10 +163,8 @@ def test_restarted_api_server_and_expired_watch_miss_nothing(fleet, own_plane):
     uid, version = dev.uid(), dev.api.list("/api/v1/secrets", "")[1]
 
     def expired():
-        try:
-            next(dev.api.watch("/api/v1/secrets", {"resourceVersion": version}, "application/json", lambda _: None))
-        except GitsyncError as error:
-            return getattr(error, "status", None) == 410
+        first_event = dev.api.text("/api/v1/secrets", {"watch": "1", "resourceVersion": version, "timeoutSeconds": "1"})
+        return '"code":410' in first_event
 
     daemon.process.send_signal(signal.SIGSTOP)
     own_plane.kill("kube-apiserver")

@@ -14,7 +14,8 @@ def test_upgrade_that_never_gets_ready_is_explained_and_rolled_back(fleet, dev):
     )
     result = fleet.sync(expect=1)
     assert result.steps == ["upgrade values-changed app failed", "repair rollback app"]
-    assert "Deployment/app is not ready: 0 of 1 pods, container app: ImagePullBackOff" in result.errors
+    assert "Deployment/app is not ready: 0 of 1 pods, pod app-" in result.errors
+    assert "container app: cannot pull the image broken: not found (ImagePullBackOff)" in result.errors
     assert (dev.uid("app", "deployments"), dev.greeting(), dev.uid("extra")) == (uid, "good", None)
 
     fleet.helm_calls()

@@ -1,13 +1,14 @@
 """Health once a release is in sync: it gates a rollout, and shows in the status."""
 
+import json
 import re
 import time
 
 import pytest
 
 from gitsync.sandbox.node import CRASH_AFTER, HOLD, START_AFTER
-from tests.support.cluster import config_map, job, service
-from tests.support.gateway import gateway
+from tests.support.cluster import config_map, job, service, stateful_set
+from tests.support.gateway import DROP, gateway
 from tests.support.waiting import eventually
 from tests.support.workloads import annotate_pods, held, pods, web, with_pod_annotations
 
@@ -39,7 +40,7 @@ def test_canary_whose_pods_fail_starts_its_soak_again(fleet, canary, prod):
     annotate_pods(canary, CRASH)
     daemon.settles(commit, {"prod/app": "unhealthy"})
     ill, waiting = daemon.status()["releases"]
-    assert (ill["state"], ill["health"]) == ("synced", "unhealthy") and "CrashLoopBackOff" in waiting["reason"]
+    assert (ill["state"], ill["health"]) == ("synced", "unhealthy") and "exited with 1" in waiting["reason"]
     assert daemon.metrics()["gitsync_release_health", "canary", "unhealthy"] == 1
 
     daemon.stop()  # the ledger remembers it, and time alone opens nothing
@@ -75,14 +76,30 @@ def test_another_shard_sees_the_canarys_illness(fleet, canary, prod):
     daemon.settles(commit, {"prod/app": "unhealthy"})
 
 
-def test_illness_after_the_soak_or_without_wait_stops_nothing(fleet, canary, prod):
+@pytest.mark.parametrize("canarys_daemon", ["runs", "is gone"])
+def test_illness_long_after_the_soak_stops_a_wave_until_it_is_over_or_overridden(fleet, canary, prod, canarys_daemon):
     commit, daemon = roll_out(fleet, web(), soak="1s"), fleet.daemon("--clusters", "env=canary")
     daemon.until(lambda: canary.ledger_entry().get("soak", {}).get("passed"))
+    if canarys_daemon == "is gone":
+        daemon.stop()
     annotate_pods(canary, CRASH)
-    eventually(lambda: not is_ready(canary))
-    fleet.daemon("--clusters", "env=prod").settles(commit)
-    roll_out(fleet, web(image="broken"), soak="1s", wait=False)
-    eventually(lambda: len(prod.history()) == 2)
+    eventually(
+        lambda: canary.ledger_entry()["soak"].get("unhealthy") if canarys_daemon == "runs" else not is_ready(canary)
+    )
+    assert "unhealthy on canary" in fleet.plan().step["after"]
+    other_shard = fleet.daemon("--clusters", "env=prod")
+    other_shard.settles(commit, {"prod/app": "unhealthy"})
+    if canarys_daemon == "runs":
+        annotate_pods(canary, RECOVER)
+    else:
+        fleet.control("promote", "prod")
+    other_shard.settles(commit)
+
+
+def test_illness_without_wait_stops_nothing(fleet, canary, prod):
+    roll_out(fleet, web(image="broken"), soak="0s", wait=False)
+    fleet.sync(push=False)
+    assert prod.history() == ["deployed"]
 
 
 def test_scale_up_during_a_soak_is_no_illness(fleet, canary, prod):
@@ -141,9 +158,7 @@ def test_resync_finds_ill_health_and_drift_and_reads_no_release_that_has_not_cha
         daemon.until(lambda: health()["a"] == "unhealthy")
         assert [r.path for r in sweeps_later(3) if "/deployments/a" in r.path] == []  # the lists say enough
         text = fleet.gitsync("status").out
-        assert "unhealthy: Deployment/a is not ready: 0 of 1 pods, container web: CrashLoopBackOff" in " ".join(
-            text.split()
-        )
+        assert re.search(r"unhealthy: Deployment/a is not ready: 0 of 1 pods, pod a-\S+, container web: exited", text)
 
         annotate_pods(dev, RECOVER, "app=a")
         dev.patch("b-more", {"data": {"a": "b"}})
@@ -160,3 +175,76 @@ def test_revert_needs_no_soak_and_the_revert_of_a_revert_does(fleet, canary, pro
     roll_out(fleet, greeting="bad")
     assert sorted(fleet.sync(push=False, expect=3).steps) == ["upgrade values-changed app", "wait soak app"]
     assert prod.greeting() == "good"
+
+
+def test_live_health_costs_one_watch_for_a_kind_and_requests_only_for_what_changes(fleet, dev, tmp_path):
+    def health():
+        return "".join(row["health"][0] for row in daemon.status()["releases"])
+
+    def of_objects(requests):
+        return [r.path for r in requests if re.search("/apis/(apps|batch)/v1/|/pods", r.path)]
+
+    fleet.profile(*(fleet.release(name, objects=[web(name), job(name), stateful_set(name)]) for name in "abc"))
+    fleet.sync()
+    with gateway(tmp_path, dev.plane) as server:
+        fleet.connect("dev", server.context)
+        daemon = fleet.daemon()
+        daemon.until(lambda: health() == "hhh" and sum(r.is_watch for r in server.requests) == 4)
+        assert len(of_objects(server.requests)) == 2 * 3  # a list and a watch of each kind
+        seen = len(server.requests)
+        annotate_pods(dev, CRASH, "app=b")
+        daemon.until(lambda: health() == "huh")
+        assert all("/deployments/b" in path or "app%3Db" in path for path in of_objects(server.requests[seen:]))
+        annotate_pods(dev, RECOVER, "app=b")
+        dev.delete("c", "statefulsets")
+        daemon.until(lambda: health() == "hhu")
+    assert len(daemon.says("StatefulSet/c is not ready: it is gone")) == len(daemon.says("b: healthy again")) == 1
+
+
+def test_health_is_followed_again_after_a_watch_was_lost(fleet, dev, tmp_path):
+    fleet.sync_app(web())
+    with gateway(tmp_path, dev.plane, lambda r: DROP if r.is_watch and "/deployments" in r.path else None) as server:
+        fleet.connect("dev", server.context)
+        daemon = fleet.daemon()
+        daemon.until(lambda: any(r.is_watch and "/deployments" in r.path for r in server.requests))
+        annotate_pods(dev, CRASH)
+        eventually(lambda: not is_ready(dev))
+        server.intercept = lambda _: None
+        daemon.until(lambda: daemon.status()["releases"][0]["health"] == "unhealthy")
+        annotate_pods(dev, RECOVER)
+        daemon.until(lambda: daemon.status()["releases"][0]["health"] == "healthy")
+
+
+def test_tenants_health_is_live_too(fleet, dev):
+    team = fleet.team()
+    own = team.on(dev)
+    team.push(team.release(objects=[web()]))
+    fleet.settings(include=[team.include])
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.settles(commit)
+    annotate_pods(own, CRASH)
+    daemon.until(lambda: "exited with 1" in (daemon.status()["releases"][0]["healthReason"] or ""))
+
+
+def test_release_that_keeps_crashing_and_recovering_is_not_announced_each_time(fleet, dev):
+    def titles():
+        return [json.loads(request.body)["title"].partition("/app ")[2] for request in chat.requests]
+
+    def becomes(annotations, health):
+        annotate_pods(dev, annotations)
+        daemon.until(lambda: daemon.status()["releases"][0]["health"] == health)
+
+    fleet.sync_app(web())
+    fleet.conditions.timers["gitsync.status.notifier._QUIET"] = 0
+    with gateway(fleet.folder, intercept=lambda _: (200, {}, {}), plain=True) as chat:
+        fleet.write("../notify", chat.url.replace("http", "json"))
+        daemon = fleet.daemon("--notify-file", fleet.folder / "notify")
+        daemon.until(lambda: [row["health"] for row in daemon.status()["releases"]] == ["healthy"])
+        for told, (annotations, health) in enumerate(
+            [(CRASH, "unhealthy"), (RECOVER, "healthy"), (CRASH, "unhealthy")], 1
+        ):
+            becomes(annotations, health)
+            daemon.until(lambda told=told: len(titles()) == told)
+        for annotations, health in [(RECOVER, "healthy"), (CRASH, "unhealthy")] * 2:
+            becomes(annotations, health)
+        assert titles() == ["is unhealthy on dev", "has recovered on dev", "is unhealthy on dev"]

@@ -58,7 +58,8 @@ def test_standby_shows_what_the_leader_shows_and_the_history_outlasts_a_restart(
 
     page = Page(browser, standby, f"#{fleet.key(cluster='staging')}")
     assert "1 failed" in page.text("#totals") and "“Add a service” by Ada" in page.text("#problems")
-    assert page.text("#detail pre") == f"gitsync retry {fleet.key(cluster='staging')} --repo {fleet.url}"
+    for command in ("why", "retry"):
+        assert f"gitsync {command} {fleet.key(cluster='staging')} --repo {fleet.url}" in page.text("#detail")
     page.until(lambda: 'data.greeting: "before" -> "after"' in page.text("#history"))
     assert "rollback to revision 1" in page.text("#history") and "upgrade failed" in page.text("#events")
     assert re.search(r"\d\d:\d\d:\d\d", page.text("#problems")) and not re.search(r"\dT\d", page.text("main"))

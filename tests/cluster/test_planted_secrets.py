@@ -142,6 +142,8 @@ def test_planted_secret_is_in_no_output(fleet, dev, encrypt, seed):
         planting.want("fourth", OWN_VOLUME, REFUSED, retries=0)  # and so each is rolled back
         failing = {f"dev/{place}": "retries-exhausted" for place in PLACES}
         daemon.settles(fleet.push(), failing)
+        for place in PLACES:
+            planting.ask("why", fleet.key(place), *remote, "-o", "json")
         planting.want("fifth", OWN_VOLUME)
         fleet.write("charts/app/templates/fails.yaml", f"{{{{ fail (print .Values.token ({LOOKUP})) }}}}")
         planting.plan()

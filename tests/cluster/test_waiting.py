@@ -65,7 +65,7 @@ def test_revision_that_never_gets_ready_leaves_the_history_that_helms_own_wait_l
         dev.start_helm("upgrade", "--install", "bare", chart, f"--set=image={image}", *flags, *timeout).communicate()
         assert dev.history() == dev.history("bare")
     assert result.steps == ["upgrade values-changed app failed"]
-    assert "Deployment/app is not ready: 0 of 1 pods, container app: ImagePullBackOff" in result.step["error"]
+    assert "container app: cannot pull the image broken" in result.step["error"]
     assert fleet.gitsync("status", "-o", "json", expect=1).json["releases"][0]["health"] == "unhealthy"
 
 
@@ -130,7 +130,8 @@ def test_job_is_waited_for_unless_that_is_turned_off_or_it_is_suspended(fleet, d
     daemon.settles(commit)
     daemon.stop()
     fleet.profile(*others, fleet.release("b", objects=[job("c", "broken")]))
-    assert "Job/c has failed: 0 of 1 pods, container job: Error" in fleet.sync(expect=1).errors  # long before 5m
+    error = fleet.sync(expect=1).json["steps"][0]["error"]  # long before 5m
+    assert error.startswith("Job/c has failed: 0 of 1 pods, pod c-") and error.endswith("container job: exited with 1")
 
 
 def test_custom_resource_is_judged_by_its_ready_condition(fleet, dev):

@@ -26,7 +26,11 @@ class _Connection:
     """As much of a `ClusterWatch` as the reconciler uses."""
 
     stopped = False
-    object_watches = SimpleNamespace(forget=_nothing)
+    watches = SimpleNamespace(
+        forget=_nothing, lasting=False, objects=SimpleNamespace(judged=_nothing, disturbed=_nothing)
+    )
+    clients = SimpleNamespace(of=_nothing)
+    health_reader = SimpleNamespace(if_known=lambda s, **_: None)
     check_reachable = staticmethod(_nothing)
 
     def __init__(self, world, name):

@@ -152,6 +152,9 @@ class World:
 
     state_if_connected = state
 
+    def read_health(self, s):
+        return Health(s.record.version)
+
     def inspector(self, observer):
         return SimpleNamespace(gather=self.gather, reader=None, drift_warning=lambda s: None)
 

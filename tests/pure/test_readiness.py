@@ -46,8 +46,8 @@ def stateful(partition):
 
 def verdict(kind, spec, status, *, began=0, **options):
     group, _, name = kind.rpartition("/")
-    live = {"metadata": {"generation": 2}, "spec": spec, "status": {"observedGeneration": 2} | status}
-    found = Standard(Options.model_validate(options), began).unready(Ref(group, name, "n", "x"), live)
+    live = {"metadata": {"name": "x", "generation": 2}, "spec": spec, "status": {"observedGeneration": 2} | status}
+    found = Standard(Options.model_validate(options), began=began).unready(Ref(group, name, "n", "x"), live)
     return READY if not found else FAILED if found.failed else WAITS
 
 
@@ -81,7 +81,7 @@ CRASHING = {"containerStatuses": [{"name": "c", "state": {"waiting": {"reason": 
         ("batch/Job", {}, {}, WAITS),
         ("batch/Job", {}, {"startTime": "now"}, READY),
         ("batch/Job", {}, conditions(Failed="True"), FAILED),
-        ("Pod", {}, {"phase": "Running"} | CRASHING, FAILED),
+        ("Pod", {}, {"phase": "Running"} | CRASHING, WAITS),
         ("Pod", {}, {"phase": "Succeeded"}, READY),
         ("PersistentVolumeClaim", {}, {"phase": "Pending"}, WAITS),
         ("Service", {"type": "LoadBalancer"}, {}, READY),
@@ -141,13 +141,6 @@ def test_health_comes_on_top_of_kstatus(rule, status, expected):
 def test_revert_is_to_the_last_ready_digest_that_was_not_reverted_from(ready, wanted, expected):
     history = tuple(Record(n, RecordStatus.SUPERSEDED, digest=digest, marked=n) for n, digest in enumerate(ready, 1))
     assert is_a_revert(history, wanted) == expected
-
-
-def test_stateful_set_whose_pods_are_refused_is_not_just_starting():
-    spec = stateful(0) | {"selector": {"matchLabels": {"app": "x"}}}
-    live = {"metadata": {"generation": 1}, "spec": spec, "status": {"observedGeneration": 1}}
-    found = Standard(Options()).unready(Ref("apps", "StatefulSet", "n", "x"), live, lambda *_: [])
-    assert (found.reason, found.starting) == ("0 of 3 pods", False)
 
 
 def test_wait_that_nobody_watched_gets_its_timeout_once_more():

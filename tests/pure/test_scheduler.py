@@ -15,7 +15,7 @@ from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import Soak
 from gitsync.model.release_input import Chart
 from gitsync.model.snapshot import Key, SourceState
-from gitsync.rules import readiness
+from gitsync.rules import soak
 from gitsync.rules.after_a_step import after
 from gitsync.rules.changes import ChangeSet
 from gitsync.rules.facts import Health, Inspection
@@ -79,11 +79,11 @@ class Fleet:
         elif step:
             self.waits[key] = step.code
             return s, step.wake
-        s, soaking = self.observer.ask(readiness.watch_the_soak, s, self)
-        if soaking and soaking[0] != (s.memory.soak or Soak(revision=s.record.version)):
-            self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.memory.but(soak=soaking[0]))
+        s, (noted, wake) = self.observer.ask(soak.note, s, self)
+        if noted and noted != (s.memory.soak or Soak(revision=s.record.version)):
+            self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.memory.but(soak=noted))
             self.observer.changed(key.cluster, key.release)
-        return (s, soaking[1]) if soaking and soaking[1] else None
+        return (s, wake) if wake else None
 
     def sweep(self, cluster, only):
         self.sweeps.append(cluster if only is None else sorted(key.name for key in only))
@@ -118,6 +118,9 @@ class Fleet:
         return self.states[name]
 
     state_if_connected = state
+
+    def read_health(self, s):
+        return Health(s.record.version, self.unready.get(s.key, ()))
 
     def gather(self, s, need):
         if isinstance(need, CheckHealth):

@@ -13,6 +13,7 @@ from gitsync.sandbox.node import HOLD
 _ROOTS = {
     "deployments": "/apis/apps/v1",
     "statefulsets": "/apis/apps/v1",
+    "daemonsets": "/apis/apps/v1",
     "jobs": "/apis/batch/v1",
     "leases": "/apis/coordination.k8s.io/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",

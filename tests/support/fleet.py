@@ -94,6 +94,8 @@ class Fleet(Repo):
         self.chart()
 
     def settings(self, **fields):
+        """Pods need not settle, unless a test says so: it would add ten seconds to most."""
+        fields["defaults"] = {"settle": "0s"} | fields.get("defaults", {})
         self.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": self.name} | fields)
 
     def approve(self, result):

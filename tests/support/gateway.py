@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
             case None:
                 self.forward(request)
             case (status, headers, body):
-                content = json.dumps(body).encode()
+                content = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.begin(status, headers | {"Content-Type": "application/json", "Content-Length": len(content)})
                 self.wfile.write(content)
             case _:
@@ -94,7 +94,7 @@ class _Server(ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def gateway(folder, plane=None, intercept=lambda _: None, tls=None, plain=False):
-    """`intercept` gets each request, and returns None to pass it on, `DROP`, or (status, headers, JSON body)."""
+    """`intercept` gets each request, and returns None to pass it on, `DROP`, or (status, headers, JSON or bytes)."""
     server = _Server(("127.0.0.1", 0), _Handler)
     server.plane, server.intercept, server.requests = plane, intercept, []
     crt, key = tls or certificate(folder)

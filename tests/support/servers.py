@@ -92,15 +92,15 @@ class _Handler(QuietHandler, SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def web(folder, *, tls=None, private=False, registry=None):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=str(folder)))
+def web(folder, *, tls=None, private=False, registry=None, address="127.0.0.1"):
+    server = ThreadingHTTPServer((address, 0), partial(_Handler, directory=str(folder)))
     server.private, server.registry, server.down, server.requests = private, registry, False, []
     server.delay = 0
     if tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*tls)
         server.socket = context.wrap_socket(server.socket, server_side=True)
-    server.host = f"127.0.0.1:{server.server_port}"
+    server.host = f"{address}:{server.server_port}"
     server.url = f"{'https' if tls else 'http'}://{server.host}"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     with server:

@@ -33,6 +33,27 @@ def debian():
     return root
 
 
+@pytest.fixture(scope="session")
+def buildah(debian, tmp_path_factory):
+    """The command, with a store of its own that holds localhost/gitsync. It needs no more of the kernel than chroot."""
+    store = tmp_path_factory.mktemp("store")
+    command = ["env", "BUILDAH_ISOLATION=chroot", "buildah", "--storage-driver=vfs"]
+    command += [f"--root={store / 'images'}", f"--runroot={store / 'run'}"]
+
+    def run(*arguments):
+        return servers.run(*command, *arguments).decode().strip()
+
+    base = run("from", "scratch")
+    run("add", base, debian, "/")
+    run("config", f"--env=PIP_CERT={CERTIFICATES}", f"--env=SSL_CERT_FILE={CERTIFICATES}", base)
+    run("commit", "--rm", base, "localhost/base")
+    dockerfile = f"--file={ROOT / 'config/Dockerfile'}"
+    run("build", "--pull-never", "--build-arg=BASE=localhost/base", dockerfile, "--tag=localhost/gitsync", ROOT)
+    yield command
+    run("rm", "--all")
+    run("rmi", "--all", "--force")
+
+
 @dataclass
 class Deployed:
     config: Path  # what the daemon is to have in /etc/gitsync

@@ -10,33 +10,13 @@ import urllib3
 
 from tests.support import servers
 from tests.support.waiting import eventually
-from tests.system.conftest import CERTIFICATES, ROOT
 
 pytestmark = pytest.mark.timeout(1800)
 
 
-@pytest.fixture
-def buildah(tmp_path):
-    """The command, with a store of its own. Neither of its two settings needs more of the kernel than chroot."""
-    command = ["env", "BUILDAH_ISOLATION=chroot", "buildah", "--storage-driver=vfs"]
-    command += [f"--root={tmp_path / 'store'}", f"--runroot={tmp_path / 'run'}"]
-    yield command
-    servers.run(*command, "rm", "--all")
-    servers.run(*command, "rmi", "--all", "--force")
-
-
-def test_daemon_runs_from_the_image_through_a_chart_a_kustomization_and_a_sops_file(
-    fleet, dev, debian, deployed, buildah
-):
+def test_daemon_runs_from_the_image_through_a_chart_a_kustomization_and_a_sops_file(fleet, dev, deployed, buildah):
     def run(*arguments):
         return servers.run(*buildah, *arguments).decode().strip()
-
-    base = run("from", "scratch")
-    run("add", base, debian, "/")
-    run("config", f"--env=PIP_CERT={CERTIFICATES}", f"--env=SSL_CERT_FILE={CERTIFICATES}", base)
-    run("commit", "--rm", base, "localhost/base")
-    dockerfile = f"--file={ROOT / 'config/Dockerfile'}"
-    run("build", "--pull-never", "--build-arg=BASE=localhost/base", dockerfile, "--tag=localhost/gitsync", ROOT)
 
     image = json.loads(run("inspect", "--type=image", "localhost/gitsync"))["OCIv1"]["config"]
     flags = [f"--volume={deployed.config}:/etc/gitsync:ro", "--env=GITSYNC_CONFIG=/etc/gitsync/gitsync.yaml"]

@@ -1,3 +1,4 @@
+{{- $confined := dict "readOnlyRootFilesystem" true "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) }}
 {{- range $shard := .Values.shards }}
 {{- with $ }}
 {{- $labels := dict "app.kubernetes.io/name" "gitsync" "app.kubernetes.io/instance" .Release.Name "app.kubernetes.io/component" $shard.name }}
@@ -36,6 +37,12 @@ spec:
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.initContainers }}
+      initContainers:
+        {{- range . }}
+        - {{ hasKey . "securityContext" | ternary . (merge (dict "securityContext" $confined) .) | toJson }}
+        {{- end }}
+      {{- end }}
       containers:
         - name: gitsync
           image: {{ required "set image to one built from config/Dockerfile" .Values.image | quote }}
@@ -53,7 +60,7 @@ spec:
             - {name: HELM_REPOSITORY_CONFIG, value: /etc/gitsync/credentials/repositories.yaml}
             - {name: HELM_REGISTRY_CONFIG, value: /etc/gitsync/credentials/registry.json}
             - {name: SOPS_AGE_KEY_FILE, value: /etc/gitsync/credentials/age.key}
-            {{- range .Values.env }}
+            {{- range concat (.Values.env | default list) (.Values.extraEnv | default list) }}
             - {{ toJson . }}
             {{- end }}
           ports:
@@ -67,15 +74,18 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          securityContext: {{ toJson $confined }}
           volumeMounts:
             - {name: settings, mountPath: /etc/gitsync/settings, readOnly: true}
             - {name: credentials, mountPath: /etc/gitsync/credentials, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         - {name: settings, configMap: {name: {{ .Release.Name }}}}
         - {name: tmp, emptyDir: {}}
         - name: credentials

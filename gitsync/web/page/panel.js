@@ -37,6 +37,9 @@ function details(status, row) {
     make("p", {}, badge(row.state), " ", make("code", {}, row.code)),
     make("p", {}, verdict(status, row)),
     ...approvalBlock(status, [row]),
+    row.why && make("p", {}, "To see its pods, events and last log lines, with your own rights:"),
+    row.why && copyable(`${row.why} ${status.repoFlags}`),
+    row.why && row.command && make("p", {}, "To go on:"),
     row.command && copyable(`${row.command} ${status.repoFlags}`),
     make("dl", {}, listed.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)])),
   ];

@@ -28,7 +28,7 @@ function blame(rows) {
 }
 
 function foldedRows(rows, { state, label, reason, isBlamed }) {
-  const gist = (row) => (row.allowDelete ? "" : (reason(row) ?? "").replaceAll(row.cluster, "").replace(/\d+/g, ""));
+  const gist = (row) => (row.allowDelete ? "" : (reason(row) ?? "").replaceAll(row.cluster, "").replace(/pod [-.\w]+|\d+/g, ""));
   const id = (row) => `${label(row)} ${row.code} ${gist(row).replaceAll(releaseOf(row), "")}`;
   return [...groupBy(rows, id)].map(([name, alike]) => {
     const [row] = alike;

@@ -1,0 +1,60 @@
+"""Ends a wait before its timeout, once nothing that is down can mend, by itself or through what is still starting."""
+
+from gitsync.model.cluster_state import RecordStatus
+from gitsync.model.snapshot import Key
+from gitsync.rules import gates
+from gitsync.rules.facts import Health
+from gitsync.rules.findings import Wake
+from gitsync.rules.needs import NeighboursHealth
+from gitsync.rules.situation import Situation
+from gitsync.rules.tenancy import may_bear_on
+
+_FOR_NEIGHBOURS = 5.0  # seconds between looks; no watch wakes this key for their pods
+
+
+def hope(s: Situation, found: Health) -> Wake | None:
+    """None if the wait is in vain. Otherwise, what could make it so, apart from a change to its own pods."""
+    hopeless_at = found.hopeless_at() if s.options.fail_early else None
+    if hopeless_at is None or s.now < hopeless_at:
+        return Wake(at=hopeless_at, objects=True)
+    came_up = _neighbours_came_up(s)
+    hopeless_at = None if came_up is None else found.hopeless_at(came_up)
+    return Wake(at=s.now + _FOR_NEIGHBOURS, objects=True) if hopeless_at is None or s.now < hopeless_at else None
+
+
+def _neighbours_came_up(s: Situation) -> float | None:
+    """When the last of what gitsync has lately started on the cluster came up. None while some is still starting.
+
+    One that has failed, or cannot come up either, does not count. Or two bad releases would wait for each other.
+    """
+    others = (s.of(Key(s.key.cluster, *release)) for release in s.snapshot.releases_on(s.key.cluster))
+    neighbours = [other for other in others if other.key != s.key and other.wanted and may_bear_on(other, s)]
+    neighbours = [other for other in neighbours if not other.failure]
+    if any(map(_is_being_applied, neighbours)):
+        return None
+    recent = sorted(other.key for other in neighbours if _is_recent(other))
+    known = list(filter(None, s.need(NeighboursHealth(tuple(recent))))) if recent else []
+    if any(_is_starting(s, health) for health in known):
+        return None
+    return max((health.came_up for health in known), default=0)
+
+
+def _is_being_applied(other: Situation) -> bool:
+    """Whether helm is at work on it, or it is new and nothing stands in its way."""
+    if other.observed.busy or (other.observed.status and other.observed.status.is_pending):
+        return True
+    is_stopped = other.suspended or (other.wanted and other.wanted.problem)
+    return not (other.record or is_stopped or gates.broken_dependencies(other) or gates.closed_gate(other))
+
+
+def _is_recent(other: Situation) -> bool:
+    """Also one that is in sync: it may not have been waited for, or an operator may still be at work for it."""
+    if not (other.record and other.record.status is RecordStatus.DEPLOYED):
+        return False
+    return other.awaited or other.now < other.record.changed + other.options.timeout
+
+
+def _is_starting(s: Situation, health: Health) -> bool:
+    hopeless_at = health.hopeless_at()
+    may_come_up = health.down and not health.has_failed and (hopeless_at is None or s.now < hopeless_at)
+    return bool(may_come_up or health.has_an_operator_at_work)
