@@ -18,7 +18,7 @@ rules:
       [configmaps, services, persistentvolumeclaims, deployments, statefulsets, jobs, cronjobs, horizontalpodautoscalers, ingresses]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: ["", apps]
-    resources: [pods, replicasets, resourcequotas] # to say why a release is not ready, or would not fit
+    resources: [pods, pods/log, events, replicasets, resourcequotas] # to say why a release is not ready, or would not fit
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
