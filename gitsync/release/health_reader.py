@@ -62,7 +62,7 @@ class HealthReader:
         release, disturbed = s.key.release, watches.objects.disturbed(s.key.release)
         closely = judged.api_versions if s.is_unproven or afresh else disturbed
         # The watches have gitsync's own rights, so for a tenant they only say when to look.
-        if (s.awaited or waves.is_soaking(s)) and not s.desired.identity:
+        if (s.awaited or waves.is_soaking(s)) and s.observed.access.writing_since and not s.desired.identity:
             if afresh:
                 watches.forget(release)
             found = self._by_watches(s, record, judged, closely, watches)

@@ -92,15 +92,15 @@ class _Handler(QuietHandler, SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def web(folder, *, tls=None, private=False, registry=None, address="127.0.0.1"):
-    server = ThreadingHTTPServer((address, 0), partial(_Handler, directory=str(folder)))
+def web(folder, *, tls=None, private=False, registry=None):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=str(folder)))
     server.private, server.registry, server.down, server.requests = private, registry, False, []
     server.delay = 0
     if tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*tls)
         server.socket = context.wrap_socket(server.socket, server_side=True)
-    server.host = f"{address}:{server.server_port}"
+    server.host = f"127.0.0.1:{server.server_port}"
     server.url = f"{'https' if tls else 'http'}://{server.host}"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     with server:
@@ -111,12 +111,12 @@ def web(folder, *, tls=None, private=False, registry=None, address="127.0.0.1"):
 
 
 @contextlib.contextmanager
-def listening(port, *command):
+def listening(port, *command, address="127.0.0.1"):
     child = process.start(list(map(str, command)), output=subprocess.DEVNULL)
 
     def accepts():
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((address, port)) == 0
 
     try:
         eventually(accepts, 60)
@@ -133,7 +133,7 @@ def registry():
 
 
 @contextlib.contextmanager
-def sshd(folder):
+def sshd(folder, address="127.0.0.1"):
     """Yields the URL's prefix, the client's key, and the line for known_hosts."""
     if os.geteuid() == 0:
         assert "sshd" in (user.pw_name for user in pwd.getpwall()), "as root, sshd needs the setup in .ci/run"
@@ -141,14 +141,16 @@ def sshd(folder):
     for name in ("host", "client"):
         run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name)
     settings = [
-        f"ListenAddress=127.0.0.1:{port}",
+        f"ListenAddress={address}:{port}",
         f"HostKey={folder / 'host'}",
         f"AuthorizedKeysFile={folder / 'client.pub'}",
     ]
     settings += ["StrictModes=no", "PidFile=none", "PasswordAuthentication=no"]
-    with listening(port, program("sshd"), "-D", "-f", os.devnull, *(f"-o{setting}" for setting in settings)):
-        known = f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}"
-        yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}", folder / "client", known
+    with listening(
+        port, program("sshd"), "-D", "-f", os.devnull, *(f"-o{setting}" for setting in settings), address=address
+    ):
+        known = f"[{address}]:{port} {(folder / 'host.pub').read_text()}"
+        yield f"ssh://{getpass.getuser()}@{address}:{port}", folder / "client", known
 
 
 class Publisher:

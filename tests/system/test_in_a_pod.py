@@ -36,11 +36,11 @@ EXTRAS = {
 
 @pytest.fixture
 def node(buildah):
-    """It has the image as :1 and :2, and as :bad with an entry point that fails."""
+    """It has the image as :1 and :2, and as :bad, which becomes ready and exits a moment later."""
     with RealNode() as running:
         servers.run(*buildah, "push", "--tls-verify=false", "localhost/gitsync", f"docker://{IMAGE}:1")
         running.crane("mutate", f"{IMAGE}:1", "--label=version=2", f"--tag={IMAGE}:2")
-        running.crane("mutate", f"{IMAGE}:1", "--entrypoint=tini,--,gitsync,--no-such-flag", f"--tag={IMAGE}:bad")
+        running.crane("mutate", f"{IMAGE}:1", "--entrypoint=timeout,9,gitsync", f"--tag={IMAGE}:bad")
         yield running
 
 
@@ -75,9 +75,12 @@ def test_it_manages_its_own_cluster_upgrades_itself_and_rolls_a_bad_image_of_its
     shutil.copytree(ROOT / "config/chart", fleet.work / "charts/gitsync")
     itself = fleet.release("gitsync", chart="charts/gitsync", valuesFiles=["self.yaml"])
     fleet.profile(itself, fleet.release(valuesFiles=["secret.yaml"]), fleet.plain("web", name="web"))
-    dev.create("secrets", "credentials", stringData={"age.key": (fleet.folder / "age.key").read_text()})
-    with servers.web(fleet.folder, address=NODE_ADDRESS) as server:
-        settings = {"repo": f"{server.url}/fleet.git", "allowAnonymous": True}
+    with servers.sshd(fleet.folder, NODE_ADDRESS) as (prefix, key, known_hosts):
+        credentials = {"id": key.read_text(), "known_hosts": known_hosts}
+        dev.create(
+            "secrets", "credentials", stringData=credentials | {"age.key": (fleet.folder / "age.key").read_text()}
+        )
+        settings = {"repo": prefix + fleet.url, "allowAnonymous": True}
         values = {"settings": settings, "credentialsSecret": "credentials"} | EXTRAS
         push("1")
         assert dev.greeting() == "from sops" and dev.history("gitsync") == ["superseded", "deployed"]
@@ -91,7 +94,7 @@ def test_it_manages_its_own_cluster_upgrades_itself_and_rolls_a_bad_image_of_its
         push("bad", ("failed", "healthy"))
         assert dev.history("gitsync")[2:5] == ["superseded", "failed", "deployed"]
         why = ["gitsync", "why", fleet.key("gitsync"), "--config=/etc/gitsync/settings/gitsync.yaml"]
-        assert "--no-such-flag" in kubectl(dev, "exec", running()[0]["metadata"]["name"], "--", *why)
+        assert "exited with 124" in kubectl(dev, "exec", running()[0]["metadata"]["name"], "--", *why)
         push("2")
 
         values["settings"] |= {"workers": 3}  # the kubelet swaps the mounted file

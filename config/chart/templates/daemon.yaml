@@ -12,8 +12,10 @@ spec:
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{ toJson $labels }}
+  # When gitsync upgrades itself, an old pod stays to roll a bad image back, also one that is ready at first.
+  minReadySeconds: 15
   strategy:
-    rollingUpdate: {maxUnavailable: 0} # when gitsync upgrades itself, an old pod stays to roll a bad image back
+    rollingUpdate: {maxUnavailable: 0}
   template:
     metadata:
       labels: {{ toJson $labels }}
