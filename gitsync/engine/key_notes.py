@@ -1,7 +1,7 @@
 """What this process notes of a key from one look to the next. Unlike the ledger, it is gone after a restart."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gitsync.engine.scheduler import Afresh
@@ -13,6 +13,8 @@ from gitsync.rules.findings import Wake
 from gitsync.rules.needs import Examine, Inspect, Need, ReadContents, ReadValues
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import AfterOvertaking, Blocked, Step
+
+_NOTHING = Afresh(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +60,9 @@ class KeyNotes:
     facts: KeptFacts | None = None  # and what was behind it
     unfinished: UnfinishedDeploy | None = None
     announced_pruning: int | None = None  # a revision whose own step has named what it deletes
-    check_health: Afresh = field(default=Afresh(0))  # HEALTH or DISTURBED, if the planner does not ask for it
+    check_health: Afresh = _NOTHING  # HEALTH or DISTURBED, if the planner does not ask for it
     health_wake: Wake | None = None  # what else is to wake it, for its health or its wave's soak
-    witness: Witness = field(default_factory=Witness)
+    witness: Witness | None = None  # of the wait for its revision
 
 
 def _lasts(need: Need[Any]) -> bool:

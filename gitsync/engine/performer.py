@@ -72,7 +72,7 @@ class Performer:
     ) -> Blocked | None:
         """Takes a step. Returns an error if it failed, unless the ledger has the failure and its back-off."""
         replanner = _Replanner(self, s, step, notes, watch, inspector)
-        work = Work(s, step, inspector.reader, watch.fleet_state, replanner, self.clock, notes.witness)
+        work = Work(s, step, inspector.reader, watch.fleet_state, replanner, self.clock, notes.witness or Witness())
         try:
             self.apply(work)
         except Superseded:
@@ -88,7 +88,7 @@ class Performer:
         else:
             self.events.succeeded(work, step, notes)
         finally:
-            notes.witness = Witness()
+            notes.witness = None
             self.clusters.end_step(s.key)
         return None
 

@@ -19,6 +19,7 @@ from gitsync.model.codes import Action, Code
 from gitsync.model.snapshot import Key
 from gitsync.release.reader import Reader
 from gitsync.release.render import Renderer
+from gitsync.release.witness import Witness
 from gitsync.rules import backoff, control_upkeep, older_commits, soak, waves
 from gitsync.rules.after_a_step import MOST_STEPS
 from gitsync.rules.changes import CompareStored, Verb
@@ -129,6 +130,7 @@ class Reconciler:
             s = self._update_ledger(s, step, notes, watch, inspector)
         self._note_results(s, inspector)
         if step and step.code is Code.NOT_READY and (health := s.known(CheckHealth(s.key, s.observed.newest_version))):
+            notes.witness = notes.witness or Witness()
             notes.witness.see(watch.clients.of(s.desired.identity), [one for one in health.down if one.ref.runs_once])
         return s, step
 
@@ -136,12 +138,10 @@ class Reconciler:
         """Adds the health of a release that the planner has not asked about, if that may have changed."""
         need, due = CheckHealth(s.key, s.observed.newest_version), notes.check_health
         notes.check_health = Afresh(0)
-        known = self.results.health(s.key)
-        is_known = bool(known and known.version == need.version)
-        is_noted_ill = (noted := waves.soak_noted(s)) and noted.unhealthy
-        if need not in s.facts and (due or is_noted_ill):
-            found = watch.health_reader.if_known(s, only_disturbed=is_known and due == Afresh.DISTURBED)
-            if not found:
+        if need not in s.facts and (due or ((noted := waves.soak_noted(s)) and noted.unhealthy)):
+            known = self.results.health(s.key)
+            only_disturbed = bool(known and known.version == need.version and due == Afresh.DISTURBED)
+            if not (found := watch.health_reader.if_known(s, only_disturbed=only_disturbed)):
                 self.results.note_health(s.key, None)
                 return s
             s = s.knowing(need, found)

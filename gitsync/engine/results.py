@@ -64,6 +64,8 @@ class Results:
         self._publish(event)
 
     def note_drift(self, key: Key, drift: Problem | None, commit: str = "") -> None:
+        if not drift and key not in self._drift:  # as nearly always; all workers would queue up for the lock
+            return
         with self._lock:
             before = self._drift.pop(key, None)
             self._changed(key.cluster)
@@ -74,11 +76,13 @@ class Results:
 
     def note_health(self, key: Key, health: Health | None) -> None:
         """Publishes each thing that has gone wrong once, and then that all is well again."""
+        if health == self._health.get(key):
+            return
         with self._lock:
-            if health != self._health.pop(key, None):
-                self._changed(key.cluster)
+            self._changed(key.cluster)
             told = self._troubles_told.pop(key, set())
             if not health:
+                self._health.pop(key, None)
                 return
             self._health[key] = health
             if health.unready and (troubles := told | _troubles_in(health)):
@@ -102,8 +106,7 @@ class Results:
             return set(self._outdated)
 
     def health(self, key: Key) -> Health | None:
-        with self._lock:
-            return self._health.get(key)
+        return self._health.get(key)  # an entry is replaced in one write, so this needs no lock
 
     def changes(self, cluster: str) -> int:
         """Grows whenever anything is noted for one of its keys."""

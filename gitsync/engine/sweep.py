@@ -133,7 +133,8 @@ class Sweep:
         assert check.s.record
         lookup = Requests(self._client, self._client)
         unready = (check.standard.unready(ref, live, lookup) for ref, live in check.unready.items())
-        return check.s.key, Health(check.s.record.version, tuple(filter(None, unready)))
+        version, found = check.s.record.version, tuple(filter(None, unready))
+        return check.s.key, Health(version, found) if found else _healthy(version)
 
     def _check_for(self, s: Situation, payload: Json, with_drift: bool) -> _Check:
         assert s.record
@@ -169,6 +170,12 @@ def _stamp(stamps: Stamps, kind: Kind, obj: Json) -> None:
 
 def _stamp_of(stamps: Stamps, release: ReleaseId, kinds: Iterable[Kind]) -> int:
     return sum(stamps[release, kind] for kind in kinds)
+
+
+@lru_cache(maxsize=1024)
+def _healthy(version: int) -> Health:
+    """One copy for all the releases that are at this revision."""
+    return Health(version)
 
 
 def _kinds_of(objects: Objects) -> tuple[Kind, ...]:

@@ -162,18 +162,23 @@ class _Body:
 
     def __init__(self, response: Any) -> None:
         self.is_complete = self.is_cut_off = False
-        self._response = response
-        self._socket = response._fp.fp.raw._sock
+        self._pool, self._connection, self._is_chunked = response._pool, response.connection, response.chunked
+        buffered = response._fp.fp
+        self._socket = buffered.raw._sock
         self._socket.settimeout(0)
         self.fileno: int = self._socket.fileno()
         self._line = bytearray()
         self._http = h11.Connection(h11.CLIENT)
         self._http.send(h11.Request(method="GET", target="/", headers=[("Host", "-")]))
-        framing = b"Transfer-Encoding: chunked\r\n" if response.chunked else b""
+        framing = b"Transfer-Encoding: chunked\r\n" if self._is_chunked else b""
         self._http.receive_data(b"HTTP/1.1 200 OK\r\n%b\r\n" % framing)
         with contextlib.suppress(OSError):  # `lines` meets any real fault again
-            if came_with_the_headers := response._fp.fp.read1(_PIECE):
+            if came_with_the_headers := buffered.read1(_PIECE):
                 self._http.receive_data(came_with_the_headers)
+        # The answer's own buffers go, as thousands of watches would keep them. Until this is closed, the socket stays.
+        self._hold = self._socket.makefile("rb", buffering=0)
+        response._fp.close()
+        response._connection = None
 
     def lines(self) -> list[bytes]:
         """Those that have been completed since the last call."""
@@ -197,11 +202,10 @@ class _Body:
 
     def release(self) -> None:
         """A connection whose answer is complete serves the next request."""
-        if self.is_complete and self._response.chunked:
-            self._response._fp.close()
-        else:
-            self._response.close()
-        self._response.release_conn()
+        self._hold.close()
+        if not (self.is_complete and self._is_chunked):
+            self._connection.close()
+        self._pool._put_conn(self._connection)
 
 
 class _Reader:
