@@ -40,6 +40,7 @@ class StepPermit:
         self._work = work
         self._changes: ChangeSet | None = None
         self._hooks: set[Ref] = set()
+        self._awaited_by_hooks: Objects = {}
         self._ending_a_hook = threading.Lock()
         self._running_hook: RunningHook | None = None  # helm runs one at a time
         self._has_applied = False
@@ -50,6 +51,9 @@ class StepPermit:
     def allow(self, changes: ChangeSet, rendered: Rendered, delete: Callable[[], None] | None = None) -> None:
         """`delete` is for an uninstall, and is called when helm asks for its first deletion."""
         self._changes, self._hooks = changes, {hook.ref for hook in changes.hooks}
+        self._awaited_by_hooks = rendered.objects | {
+            ref: obj for ref, obj in rendered.hooks.items() if not ref.runs_once
+        }
         if delete:
             self._while_helm_waits = delete
         elif changes.has_post_hook:
@@ -88,10 +92,11 @@ class StepPermit:
         ref, changes = self._as_rendered(ref), self._changes
         assert changes
         self._after_a_hook()
+        self._work.unready = []  # helm goes on, so that hook has passed, even if it was gone before the last look
         if ref in self._hooks and (manifests.is_hook(obj) or ref not in changes.objects):
             made = self._make_a_hook(ref, obj, warn)
             if ref.runs_once and not self.has_ended.is_set():
-                self._running_hook = RunningHook(self._work, ref, made)
+                self._running_hook = RunningHook(self._work, ref, made, self._awaited_by_hooks)
             return made
         self._has_applied, change = True, changes.objects[ref]
         apply = applying(self._work.live_objects, changes.verb, change, self._work.earlier.get(ref, ()))

@@ -21,8 +21,8 @@ def until_ready(work: Work, objects: Objects, called_off: threading.Event) -> No
     """Waits for a revision's objects, so that its post hooks find them ready. They settle after those."""
     s, judged, timed_out = work.s, readiness.Judged.of(objects, work.s.options), True
     for _ in looks(work, called_off):
-        own = readiness.own(s, judged, work.live_objects.existing(judged.like))
-        found = told(work, readiness.health_of(0, standard_for(work), own, lookup_for(work)))
+        parts = readiness.Parts.of(s, judged, work.live_objects.existing(judged.like))
+        found = told(work, parts.health(0, standard_for(work), lookup_for(work)))
         if not found.unready:
             return
         if found.has_failed or work.replanner.is_in_vain(found):

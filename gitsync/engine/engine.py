@@ -86,9 +86,9 @@ class Engine:
         drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
-        past, changed = self.sources.past, self.scheduler.cluster_changed
-        self.observer = Observer(self.clusters, past, mode, clock, changed, self._followed_health)
         self.results = Results(self._notify, on_change, clock)
+        past, changed = self.sources.past, self.scheduler.cluster_changed
+        self.observer = Observer(self.clusters, past, mode, clock, changed, self.results.health, self._is_followed)
         self.renderer = renderer = Renderer(self.helm, self.sources.cache, settings.tenant_keys)
         self._workers = Workers(self.scheduler)
         room = WaitingRoom(settings.max_waiting, self.scheduler.wake)
@@ -211,10 +211,11 @@ class Engine:
         if is_news and (disturbed or health.unready):
             self.scheduler.object_changed(key)
 
-    def _followed_health(self, key: Key) -> Health | None:
-        watch = self.clusters.connected.get(key.cluster)
-        is_followed = watch and watch.watches.lasting and watch.watches.objects.hear_everything
-        return self.results.health(key) if is_followed else None
+    def _is_followed(self, key: Key) -> bool:
+        """Whether the health that is noted for it has every change so far."""
+        if not (watch := self.clusters.connected.get(key.cluster)) or not watch.watches.lasting:
+            return False
+        return watch.watches.objects.hear_everything and not watch.watches.objects.disturbed(key.release)
 
     def _publish(self, change: SnapshotChange, kubeconfig: Kubeconfig) -> None:
         snapshot = change.snapshot

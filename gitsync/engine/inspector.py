@@ -70,7 +70,7 @@ class Inspector(Generic[R]):
             case CompareWanted():
                 return self._compare_wanted(s)
             case CompareStored():
-                return change_set.of_a_stored_revision(s, reader, need.verb)
+                return change_set.of_a_stored_revision(s, reader, need.verb, only_workloads=need.only_workloads)
             case TryWrites():
                 return DryRuns(s, reader.live_objects).of_other_writes(need) if reader.live_objects else ()
             case CheckHealth():

@@ -64,14 +64,15 @@ class Observer:
         mode: Mode,
         clock: Clock | None = None,
         on_change: Callable[[str, ReleaseId | None], None] = lambda *_: None,
-        followed_health: Callable[[Key], Health | None] = lambda _: None,
+        noted_health: Callable[[Key], Health | None] = lambda _: None,
+        is_followed: Callable[[Key], bool] = lambda _: False,
     ) -> None:
         self.past = past
         self._clusters = clusters
         self._mode = mode
         self._clock = clock or Clock()
         self._on_change = on_change
-        self._others_health = OthersHealthReader(clusters, self._clock, followed_health)
+        self._others_health = OthersHealthReader(clusters, self._clock, noted_health, is_followed)
         self._view: _View | None = None  # replaced whole, by the one thread that calls `use`
         self._lock = threading.Lock()  # guards the two fields below
         self._values: dict[ReadValues, ClusterValues | Trouble] = {}  # as last read

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
+from gitsync.base.logs import describe
 from gitsync.base.threads import AnswerCache, side_by_side
 from gitsync.engine.summaries import KnownClusters
 from gitsync.model.snapshot import Key
@@ -16,41 +18,56 @@ from gitsync.rules.situation import Situation
 
 T = TypeVar("T")
 
-_GOOD_FOR = 3.0  # seconds; hundreds of keys may ask the same
+_BRIEFLY, _WHILE_WELL = 3.0, 60.0  # seconds for which an answer is kept; hundreds of keys may ask the same
 
 
 @dataclass
 class OthersHealthReader:
-    """`followed` gives a key's health if this process hears of every change to that."""
+    """`noted` gives a key's health as this process has last found it, and `is_followed` whether that is up to date."""
 
     clusters: KnownClusters
     clock: Clock
-    followed: Callable[[Key], Health | None]
-    _answers: tuple[float, AnswerCache] = field(default_factory=lambda: (0, AnswerCache()))  # replaced whole
+    noted: Callable[[Key], Health | None]
+    is_followed: Callable[[Key], bool]
+    _answers: dict[float, tuple[float, AnswerCache]] = field(default_factory=dict)  # each is replaced whole
 
     def answer(self, need: OthersHealth, situation_of: Callable[[Key], Situation]) -> object:
         if isinstance(need, WaveIllness):
             others = (situation_of(Key(cluster, *need.release)) for cluster in need.clusters)
-            return self._lately(need, lambda: next(filter(None, side_by_side(self._illness, others)), None))
+            return self._lately(_BRIEFLY, need, lambda: next(filter(None, side_by_side(self._illness, others)), None))
         return tuple(side_by_side(self._of_a_neighbour, map(situation_of, need.keys)))
 
     def _illness(self, s: Situation) -> tuple[str, str] | None:
         if s.observed.access.other_holder or not (s.record and s.options.wait):  # a holder notes it in the ledger
             return None
         try:
-            health = self.followed(s.key)
-            health = health if health and health.version == s.record.version else self.clusters.read_health(s)
+            health = (self.is_followed(s.key) and self._as_noted(s)) or self.clusters.read_health(s)
         except GitsyncError as error:
             return s.key.cluster, f"its objects cannot be read: {error}"
         return (s.key.cluster, health.reason) if health.state is HealthState.UNHEALTHY else None
 
     def _of_a_neighbour(self, s: Situation) -> Health | None:
+        """Its own wait keeps what is down up to date. What has come up stays so, and is not read again and again."""
+        noted = self._as_noted(s)
+        is_waited_for = s.awaited or (s.observed.status and s.observed.status.is_pending)
+        if is_waited_for and noted and noted.down:
+            return noted
+        if s.observed.busy:
+            return None
+        read = partial(self.clusters.read_health, s)
         try:
-            return self._lately((s.key, s.record), lambda: self.clusters.read_health(s))
-        except GitsyncError:
+            found = self._lately(_WHILE_WELL, (s.key, s.record), read)
+            return self._lately(_BRIEFLY, (s.key, s.record), read) if found.unready or found.may_get_help else found
+        except Exception as error:  # one odd release must not keep another from failing
+            describe(error, cluster=s.key.cluster)
             return None
 
-    def _lately(self, name: Hashable, work_out: Callable[[], T]) -> T:
-        if self._answers[0] < (now := self.clock.time()):
-            self._answers = now + _GOOD_FOR, AnswerCache()
-        return self._answers[1].get(name, None, work_out)
+    def _as_noted(self, s: Situation) -> Health | None:
+        noted = self.noted(s.key)
+        return noted if noted and noted.version == s.observed.newest_version else None
+
+    def _lately(self, seconds: float, name: Hashable, work_out: Callable[[], T]) -> T:
+        until, answers = self._answers.get(seconds, (0, AnswerCache()))
+        if until < (now := self.clock.time()):
+            until, answers = self._answers[seconds] = now + seconds, AnswerCache()
+        return answers.get(name, None, work_out)

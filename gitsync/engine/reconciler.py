@@ -156,9 +156,9 @@ class Reconciler:
         """Stores the key's entry and the cluster's newest commit, and clears spent controls away."""
         s, entry = self.observer.ask(partial(next_entry, step=step), s)
         if not (step and step.acts):
-            s, (noted, wake) = self.observer.ask(soak.note, s, inspector)
-            entry = entry.but(soak=noted) if noted != entry.soak and waves.has_later_waves(s) else entry
-            notes.health_wake = wake or notes.health_wake
+            s, noted = self.observer.ask(soak.note, s, inspector)
+            if noted:
+                entry, notes.health_wake = entry.but(soak=noted[0]), noted[1] or notes.health_wake
         watch.fleet_state.ledger.put(s.key.release, entry)
         if s.controls.given and (spent := self.observer.ask(control_upkeep.spent, s)[1]):
             watch.fleet_state.controls.discard(spent)

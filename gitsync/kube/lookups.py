@@ -24,10 +24,10 @@ class Requests(Lookup):
     def pods(self, ref: Ref, workload: Json) -> list[Json] | None:
         return self._list(ref.namespace, "pods", "labelSelector", selector_of(workload))
 
-    def events(self, obj: Json) -> list[Json]:
+    def events(self, obj: Json) -> list[Json] | None:
         metadata = obj["metadata"]
         about_it = f"involvedObject.uid={metadata['uid']}"
-        return self._list(metadata.get("namespace") or "default", "events", "fieldSelector", about_it) or []
+        return self._list(metadata.get("namespace") or "default", "events", "fieldSelector", about_it)
 
     def binds_late(self, storage_class: str) -> bool:
         with contextlib.suppress(KubeError):

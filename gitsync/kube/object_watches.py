@@ -17,7 +17,7 @@ from gitsync.base.threads import side_by_side
 from gitsync.kube.api import METADATA_LIST, KubeError
 from gitsync.kube.client import Client
 from gitsync.kube.objects import OF_HELM
-from gitsync.kube.watches import LastingWatch, Subject, pause_after
+from gitsync.kube.watches import LastingWatch, Subject, is_a_refusal, pause_after
 from gitsync.model import manifests, marks
 from gitsync.model.manifests import Json, Objects, Ref
 from gitsync.model.schema import Options
@@ -99,10 +99,14 @@ class ObjectWatches:
         """Starts a watch of the kind unless one runs: from now, or from a list. Returns whether one runs."""
         with self._starting:
             with self._lock:
+                if since and kind in self._watches and int(since) < int(self._watches[kind].first_version):
+                    self._watches.pop(kind).stop()  # it began after that list, and has missed what came between
                 if kind in self._watches or (not since and time.monotonic() < self._failures.get(kind, (0, 0))[1]):
                     return kind in self._watches
             try:
                 if not (path := self._client.objects.discovery.collection(*kind)):
+                    with self._lock:
+                        self._failures.pop(kind, None)
                     return False
                 if not since:
                     since = next(self._client.api.pages(path, OF_HELM, METADATA_LIST, 1))["metadata"]["resourceVersion"]
@@ -181,9 +185,12 @@ class ObjectWatches:
             earlier = self._failures.get(kind, (0, 0))[0] if now - began < _HEALTHY else 0
             pause = pause_after(error, earlier)
             self._failures[kind] = earlier + 1, now + pause
+            if isinstance(error, KubeError) and error.status == 404:  # the kind is gone
+                del self._failures[kind]
             refs = [(ref, one) for ref, found in self._interested.items() if ref.kind == kind[1] for one in found]
             for ref, release in refs:
                 self._interests[release].seen.pop(ref, None)
         for release in {release for _, release in refs}:
             self._listener.object_changed(release)
-        self._listener.changes_missed(pause)
+        if not is_a_refusal(error):  # the next resync tries that again
+            self._listener.changes_missed(pause)

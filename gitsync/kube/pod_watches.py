@@ -122,7 +122,7 @@ class FromWatches(Requests):
         found = self._read((ref.namespace, "pods"), frozenset(pods.labels_of_pods(workload).items()))
         return super().pods(ref, workload) if found is None else found
 
-    def events(self, obj: Json) -> list[Json]:
+    def events(self, obj: Json) -> list[Json] | None:
         found = self._read((obj["metadata"]["namespace"], "events"), frozenset({("uid", obj["metadata"]["uid"])}))
         return super().events(obj) if found is None else found
 

@@ -119,6 +119,7 @@ class LastingWatch:
     """One watch after another, from a resourceVersion on, until it is stopped or `lost` is called. Never blocks."""
 
     def __init__(self, subject: Subject, version: str, lost: Callable[[Exception], None]) -> None:
+        self.first_version = version
         self._subject = subject
         self._lost = lost
         self._is_stopped = False
@@ -151,10 +152,13 @@ class LastingWatch:
             self._open(self._watch.version)
 
 
+def is_a_refusal(error: Exception) -> bool:
+    return isinstance(error, KubeError) and error.status in (403, 405)
+
+
 def pause_after(error: Exception, earlier_failures: int = 0) -> float:
     """The seconds until something whose watch was lost is watched again."""
-    is_refused = isinstance(error, KubeError) and error.status in (403, 405)
-    return _LONGEST_PAUSE if is_refused else min(2.0 ** min(earlier_failures + 1, 30), _LONGEST_PAUSE)
+    return _LONGEST_PAUSE if is_a_refusal(error) else min(2.0 ** min(earlier_failures + 1, 30), _LONGEST_PAUSE)
 
 
 class _Body:

@@ -123,6 +123,7 @@ class LedgerEntry(Stored):
     took_over: int | None = None  # a revision not yet ready, whose new objects may be older than it
     resumed: tuple[int, float] | None = None  # a revision whose wait went on long after its deadline, and since when
     ready: tuple[int, float] | None = None  # a revision that settles, and when all of it was first seen ready
+    down: tuple[int, tuple[str, ...]] | None = None  # a revision, and its workloads that have yet to come up
     overtaken: int | None = None  # a revision whose wait a newer change ended, which inherits its place in the wave
     soak: Soak | None = None
     put_back: tuple[tuple[int, float], ...] = ()  # revisions made by others, and when each was undone

@@ -8,8 +8,8 @@ from functools import partial
 from gitsync.base import cel
 from gitsync.model.manifests import Json, Ref, annotations, seconds
 from gitsync.model.schema import HealthRule, Options
-from gitsync.objects import drift, kinds, kstatus, pods, symptoms
-from gitsync.objects.kstatus import Verdict, condition, is_observed, new_and_ready, replicas, status_of, wanted_replicas
+from gitsync.objects import drift, kinds, kstatus, pods, symptoms, workloads
+from gitsync.objects.kstatus import Verdict, condition, status_of
 from gitsync.objects.symptoms import Cause, Symptom
 
 _BAD_CONDITIONS = (
@@ -17,6 +17,7 @@ _BAD_CONDITIONS = (
     ("Progressing", "False"), ("NamesAccepted", "False"), ("Ready", "False"), ("Ready", "Unknown"),
     ("Reconciling", "True"),
 )  # fmt: skip
+_DONE = ("Ready", "Available", "Synced")  # the conditions by which operators say so
 _GROUPS_WITHOUT_STATUS = {"rbac.authorization.k8s.io", "admissionregistration.k8s.io", "scheduling.k8s.io"}
 _KINDS_WITHOUT_STATUS = {
     "ConfigMap", "Secret", "ServiceAccount", "Namespace", "LimitRange", "ResourceQuota", "Endpoints", "NetworkPolicy",
@@ -24,6 +25,7 @@ _KINDS_WITHOUT_STATUS = {
 }  # fmt: skip
 _POD, _CLAIM, _JOB = ("", "Pod"), ("", "PersistentVolumeClaim"), ("batch", "Job")
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"  # the scheduler's word that a pod uses a claim
+_TO_SEE_NEW_FILES = 60.0  # seconds, in which the kubelet updates a mounted ConfigMap
 _MOST_DIAGNOSED = 20  # pods of one workload
 _DELETE_IT = "it is of an earlier revision, and a StatefulSet replaces no pod that is not ready, so delete it"
 
@@ -42,8 +44,9 @@ class Lookup:
         """Those that have its labels. None if they cannot be read."""
         return None
 
-    def events(self, obj: Json) -> list[Json]:
-        return []
+    def events(self, obj: Json) -> list[Json] | None:
+        """None if they cannot be read."""
+        return None
 
     def binds_late(self, storage_class: str) -> bool:
         """Whether it gives a claim its volume only once a pod uses that."""
@@ -64,6 +67,7 @@ class Unready:
     settles_at: float | None = None  # it is ready, and counts as that if it stays so until then
     symptoms: tuple[Symptom, ...] = ()  # of its pods, the most telling first
     may_mend: bool = True  # whatever those say, as they are not all that it lacks
+    helped_at: float = 0  # when this revision's configuration will have reached the pods that are older than it
 
     def __str__(self) -> str:
         state = "has failed" if self.failed else "is not ready" if self.settles_at is None else "has not settled"
@@ -71,7 +75,7 @@ class Unready:
 
     def hopeless_at(self, came_up: float) -> float | None:
         """From when on none of its pods can mend by itself, or None while that is open."""
-        times = [symptom.hopeless_at(came_up) for symptom in self.symptoms]
+        times = [symptom.hopeless_at(max(came_up, self.helped_at)) for symptom in self.symptoms]
         return None if self.may_mend or None in times else max(filter(None, times), default=0)
 
 
@@ -102,11 +106,14 @@ class Standard:
     quote: bool = False  # the messages of controllers may be passed on
     unproven_since: float | None = None  # the pods made since then have to settle; None for what has been in sync
     ready_at: float | None = None  # when all objects were first seen ready
+    were_down: tuple[str, ...] = ()  # the workloads that have been, and have not come up since
 
     def unready(self, ref: Ref, live: Json | None, lookup: Lookup = _NOTHING_ELSE) -> Unready | None:
         """What is wrong with an object by its status, if anything. Its pods are asked for only then."""
         if live is None:
             return Unready(ref, "it is gone", is_gone=True)
+        if self.were_down and str(ref) in self.were_down and workloads.is_stopped(ref, live):
+            return Unready(ref, "it was paused or scaled to zero while it was down, which proves nothing; undo that")
         verdict, by_rule = self._by_its_status(ref, live), None
         if verdict is not Verdict.FAILED and (found := self._by_the_rules(ref, live)):
             verdict, by_rule = found
@@ -117,7 +124,7 @@ class Standard:
     def unsettled(self, ref: Ref, live: Json | None, lookup: Lookup) -> Unready | None:
         """As `unready`; and its new pods, and any that has been restarted, must have been ready for `settle`."""
         found = self.unready(ref, live, lookup)
-        if not (live and self.options.settle and _keeps_pods_running(ref, live)):
+        if not (live and self.options.settle and workloads.keeps_pods_running(ref, live)):
             return found
         if found and not (found.starting and self.ready_at):
             return found
@@ -140,19 +147,20 @@ class Standard:
     def came_up(self, ref: Ref, live: Json, lookup: Lookup) -> float:
         """When the last part of it came up. A pod that keeps crashing, in a workload that is not ready, has not."""
         if (own := _pods_of(ref, live, lookup)) is None:
-            return max(pods.changed_at(live, name) if condition(live, name) else 0 for name in ("Ready", "Available"))
-        up = [pod for pod in own if pods.is_up(pod) and not (pods.last_restart(pod) and self.unready(ref, live))]
-        return max(map(pods.up_since, up), default=0)
+            said = [pods.changed_at(live, name) for name in _DONE if condition(live, name)]
+            return max(said) if said else _last_written(live) if _rules_for(ref, self.options) else 0
+        is_ready = not self.unready(ref, live)
+        up = (pods.up_since(pod) for pod in own if pods.is_up(pod) and (is_ready or not pods.last_restart(pod)))
+        partly = (symptoms.last_container_up(pod, partial(lookup.events, pod)) for pod in own if not pods.is_up(pod))
+        return max((*up, *partly), default=0)
 
     def may_be_at_work(self, ref: Ref, live: Json) -> bool:
         """Whether it is a custom resource that was written lately, and whose operator has not said that it is done."""
         if kinds.is_built_in(ref) or kinds.only_configures(ref):
             return False
-        has_a_rule = any(rule.ready for rule in _rules_for(ref, self.options))
-        if has_a_rule or condition(live, "Ready") or condition(live, "Available") or condition(live, "Synced"):
+        if any(rule.ready for rule in _rules_for(ref, self.options)) or any(condition(live, name) for name in _DONE):
             return False
-        writes = (seconds(entry.get("time")) or 0 for entry in live["metadata"].get("managedFields") or ())
-        return max(pods.made_at(live), *writes, 0) >= self.began - self.options.timeout
+        return _last_written(live) >= self.began - self.options.timeout
 
     def _explained(
         self, ref: Ref, live: Json, lookup: Lookup, by_rule: str | None = None, *, failed: bool = False
@@ -161,17 +169,19 @@ class Standard:
         staying = [pod for pod in own or () if pod is live or not pods.is_leaving(pod)]
         down = [pod for pod in staying if not pods.is_up(pod)]
         # An earlier revision's pod that crashes must not fail the one that replaces it.
-        templates = _newest_templates(live, staying)
+        templates = workloads.newest_templates(live, staying)
         current = [pod for pod in down if pods.template_of(pod) in templates]
-        newest = [pod for pod in current if pods.made_at(pod) >= self.began]
         down = down if ref.is_stateful_set else current  # any other controller replaces the older ones first
-        found = sorted(self._symptoms(newest or down, lookup), key=lambda symptom: symptom.cause)
-        if found and not current and _waits_for_old_pods(ref, live):
+        found = sorted(self._symptoms(live, current or down, lookup), key=lambda symptom: symptom.cause)
+        if found and not current and workloads.waits_for_old_pods(ref, live):
             found[0] = replace(found[0], remark=f"{found[0].remark}; {_DELETE_IT}")
         telling = found[0] if found and found[0].cause is not Cause.STARTING else None
-        parts = by_rule, _lack_of(ref, live), telling or _by_its_conditions(live, self.quote)
+        overdue = (condition(live, "FailureTarget") or {}).get("reason") == "DeadlineExceeded"  # which stops its pods
+        cause = _by_its_conditions(live, self.quote) if overdue or not telling else telling
+        unread = own is None and pods.has_pods(ref) and "its pods cannot be read, for which it takes `list` on Pods"
+        parts = by_rule, _lack_of(ref, live), cause, unread
         reason = ", ".join(str(part) for part in (*parts, is_going and "it is being deleted") if part)
-        is_stuck = failed or by_rule or is_going or own is None or _cannot_make_pods(ref, live, own)
+        is_stuck = failed or by_rule or is_going or own is None or workloads.cannot_make_pods(ref, live, own)
         are_young = all(pods.made_at(pod) >= self.now - self.options.timeout for pod in down)
         have_gone_wrong = any(symptom.is_a_fault for symptom in found) or any(map(pods.has_been_ready, down))
         return Unready(
@@ -181,16 +191,18 @@ class Standard:
             starting=not is_stuck and are_young and not have_gone_wrong,
             removes_itself=drift.removes_itself(live),
             symptoms=tuple(found),
-            may_mend=not newest or kstatus.is_behind(live),
+            may_mend=not current or kstatus.is_behind(live),
+            helped_at=self.began + _TO_SEE_NEW_FILES if any(pods.made_at(pod) < self.began for pod in current) else 0,
         )
 
-    def _symptoms(self, down: list[Json], lookup: Lookup) -> Iterator[Symptom]:
+    def _symptoms(self, live: Json, down: list[Json], lookup: Lookup) -> Iterator[Symptom]:
         """A Job may make a new pod for each try. Those count as the crashes of one container."""
         tries = sorted((pod for pod in down if status_of(pod).get("phase") == "Failed"), key=pods.made_at)
         others = sorted((pod for pod in down if pod not in tries), key=pods.made_at, reverse=True)
         for pod in (*tries[-1:], *others[:_MOST_DIAGNOSED]):
             for symptom in symptoms.of_a_pod(pod, partial(lookup.events, pod), quote=self.quote):
-                yield replace(symptom, crashes=len(tries)) if pod in tries and symptom.crashes else symptom
+                is_a_try = pod in tries and symptom.crashes
+                yield replace(symptom, crashes=workloads.tries_of_each(live, len(tries))) if is_a_try else symptom
 
     def _has_to_settle(self, pod: Json) -> bool:
         """Not one that has come since all were ready, for an autoscaler or after an eviction."""
@@ -248,29 +260,17 @@ def _doubt(expression: str, variables: Json) -> str | None:
         return f"cannot be worked out, as {error}"
 
 
+def _last_written(live: Json) -> float:
+    writes = (seconds(entry.get("time")) or 0 for entry in live["metadata"].get("managedFields") or ())
+    return max(pods.made_at(live), *writes, 0)
+
+
 def _pods_of(ref: Ref, live: Json, lookup: Lookup) -> list[Json] | None:
     """None if it is no workload, or they cannot be read."""
     if (ref.group, ref.kind) == _POD:
         return [live]
     found = lookup.pods(ref, live) if pods.has_pods(ref) else None
     return None if found is None else pods.made_by(ref, live, found)
-
-
-def _newest_templates(workload: Json, own: list[Json]) -> set[str | None]:
-    """Only a StatefulSet names it. For the others, two can have made a pod in the same second."""
-    if named := status_of(workload).get("updateRevision"):
-        return {named}
-    last = max(map(pods.made_at, own), default=0)
-    return {pods.template_of(pod) for pod in own if pods.made_at(pod) == last}
-
-
-def _keeps_pods_running(ref: Ref, live: Json) -> bool:
-    """Not one whose pods are for a person to replace, since those are not waited for."""
-    if (ref.group, ref.kind) == _POD:
-        return not pods.runs_once(live)
-    if not pods.has_pods(ref) or (ref.group, ref.kind) == _JOB:
-        return False
-    return not (live["spec"].get("paused") or (live["spec"].get("updateStrategy") or {}).get("type") == "OnDelete")
 
 
 def _waits_for_its_first_pod(ref: Ref, live: Json, lookup: Lookup) -> bool:
@@ -282,38 +282,10 @@ def _waits_for_its_first_pod(ref: Ref, live: Json, lookup: Lookup) -> bool:
     return bool(storage_class and lookup.binds_late(storage_class))
 
 
-def _waits_for_old_pods(ref: Ref, live: Json) -> bool:
-    """Whether it is a StatefulSet that waits even for a pod of a template that it has left, as after a rollback."""
-    return ref.is_stateful_set and is_observed(live) and live["spec"].get("podManagementPolicy") != "Parallel"
-
-
-def _cannot_make_pods(ref: Ref, obj: Json, own: list[Json]) -> bool:
-    """Whether its pods are refused, as by a quota. Only a Deployment says so; the others just go on lacking them."""
-    if ref.kind == "Deployment":
-        return bool(condition(obj, "ReplicaFailure"))
-    _, wanted = _ready_of_wanted(ref, obj) or (0, 0)
-    made = max(len(own), replicas(obj), replicas(obj, "currentNumberScheduled"))  # the status lags as one is replaced
-    return is_observed(obj) and made < wanted and all(condition(pod, "Ready") for pod in own)
-
-
-def _ready_of_wanted(ref: Ref, obj: Json) -> tuple[int, int] | None:
-    match ref.group, ref.kind:
-        case "apps", "Deployment" | "StatefulSet":
-            return new_and_ready(obj), wanted_replicas(obj)
-        case "apps", "ReplicaSet":
-            return replicas(obj, "readyReplicas"), wanted_replicas(obj)
-        case "apps", "DaemonSet":
-            return replicas(obj, "numberReady"), replicas(obj, "desiredNumberScheduled")
-        case "batch", "Job":
-            return replicas(obj, "succeeded"), obj["spec"].get("completions") or 1
-        case _:
-            return None
-
-
 def _lack_of(ref: Ref, obj: Json) -> str | None:
     if (ref.group, ref.kind) == _CLAIM:
         return None if status_of(obj).get("phase") == "Bound" else "no volume is bound to it"
-    ready, wanted = _ready_of_wanted(ref, obj) or (0, 0)
+    ready, wanted = workloads.ready_of_wanted(ref, obj) or (0, 0)
     return f"{ready} of {wanted} pods" if ready < wanted else None
 
 

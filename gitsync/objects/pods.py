@@ -1,5 +1,6 @@
 """Reads a pod's status: whose it is, and since when it has been ready. Pure."""
 
+import contextlib
 from collections.abc import Iterable
 
 from gitsync.model.manifests import Json, Ref, seconds
@@ -44,10 +45,13 @@ def runs_once(pod: Json) -> bool:
 
 
 def is_leaving(pod: Json) -> bool:
-    """Whether it is being deleted, or was evicted or turned away by its node. That says nothing about its version."""
-    has_ended = status_of(pod).get("phase") in ("Failed", "Succeeded")
-    was_removed = has_ended and (not runs_once(pod) or condition(pod, "DisruptionTarget"))
-    return bool(pod["metadata"].get("deletionTimestamp") or was_removed)
+    """Whether it is being deleted, or was evicted or turned away by its node. That says nothing about its version.
+
+    But a Job deletes its pods when it fails, and then they tell why.
+    """
+    if runs_once(pod):
+        return bool(condition(pod, "DisruptionTarget"))
+    return bool(pod["metadata"].get("deletionTimestamp") or status_of(pod).get("phase") in ("Failed", "Succeeded"))
 
 
 def is_up(pod: Json) -> bool:
@@ -61,8 +65,10 @@ def containers(pod: Json) -> list[Json]:
 
 
 def changed_at(obj: Json, name: str) -> float:
-    """When one of its conditions got its present status."""
-    return seconds((condition(obj, name, "True", "False") or {}).get("lastTransitionTime")) or 0
+    """When one of its conditions got its present status. An operator may write anything there."""
+    with contextlib.suppress(ValueError, TypeError):
+        return seconds((condition(obj, name, "True", "False") or {}).get("lastTransitionTime")) or 0
+    return 0
 
 
 def last_restart(pod: Json) -> tuple[float, Json] | None:

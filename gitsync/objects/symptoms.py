@@ -4,17 +4,19 @@ What a container has written never enters a symptom. So neither does its termina
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from gitsync.base.messages import KUSTOMIZE_HASH
 from gitsync.base.text import one_line
 from gitsync.model.manifests import Json, seconds
 from gitsync.objects import pods
 from gitsync.objects.kstatus import condition, status_of
+
+ReadEvents: TypeAlias = Callable[[], list[Json] | None]  # those of one pod; None if they cannot be read
 
 _CRASHES = 3
 _LACKING_FOR = 60.0  # seconds
@@ -23,6 +25,7 @@ _NO_IMAGE = (
     "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError",
     "RegistryUnavailable", "SignatureValidationFailed",
 )  # fmt: skip
+_NOT_PULLED = ("Failed", "InspectFailed", "ErrImageNeverPull")  # the reasons of events
 _ON_THE_WAY_UP = ("ContainerCreating", "PodInitializing")
 _BEFORE_ANY_CONTAINER = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox")
 _MISSING = re.compile(r'(secret|configmap) "([-\w.]+)" not found')
@@ -49,7 +52,7 @@ class Symptom:
     container: str | None
     cause: Cause
     text: str
-    since: float = 0  # for a crash, when that run began; for a lack, when it was first met
+    since: float | None = None  # for a crash, when that run began; for a lack, when it was first met, if that is known
     crashes: int = 0
     last_met: float | None = None  # of a lack: the kubelet's last try, if its events tell
     remark: str = ""
@@ -71,23 +74,35 @@ class Symptom:
 
         `came_up` is when the last thing came up that it may have been waiting for. What it met before proves nothing.
         """
+        if self.since is None:
+            return None
         if self.cause is Cause.CRASH:
             return 0 if self.crashes - self.runs_again >= _CRASHES and self.since >= came_up + _TO_ANSWER else None
-        if self.cause not in (Cause.IMAGE, Cause.CONFIGURATION):
-            return None
         over = max(self.since, came_up) + _LACKING_FOR
         # The kubelet looks for a Secret less and less often, and it may have come since.
         return over if self.last_met is None else 0 if self.last_met >= over else None
 
 
-def of_a_pod(pod: Json, read_events: Callable[[], list[Json]], *, quote: bool) -> list[Symptom]:
+def of_a_pod(pod: Json, read_events: ReadEvents, *, quote: bool) -> list[Symptom]:
     """One for each container that keeps it from being up. With `quote`, the kubelet's own words are passed on."""
     return _Diagnosis(pod, cache(read_events), quote).symptoms()
 
 
-def of_a_restart(pod: Json, container: Json, read_events: Callable[[], list[Json]]) -> Symptom:
+def of_a_restart(pod: Json, container: Json, read_events: ReadEvents) -> Symptom:
     """For a container that runs again."""
     return _Diagnosis(pod, cache(read_events), quote=False).crash(container)
+
+
+def last_container_up(pod: Json, read_events: ReadEvents) -> float:
+    """For a pod that is not up: when the last of its sound containers came up, which only their probes' events tell."""
+    ready = [one for one in pods.containers(pod) if one.get("ready") and "running" in one["state"]]
+    sound = {one["name"]: one["state"]["running"].get("startedAt") for one in ready if not one.get("restartCount")}
+    probed = (
+        e
+        for e in (read_events() or () if sound else ())
+        if e.get("reason") == "Unhealthy" and _container_of(e) in sound
+    )
+    return max((*(seconds(started) or 0 for started in sound.values()), *map(last_seen, probed)), default=0)
 
 
 def reason_in(state: Json, quote: bool) -> str:
@@ -107,7 +122,7 @@ def last_seen(event: Json) -> float:
 @dataclass(frozen=True)
 class _Diagnosis:
     pod: Json
-    read_events: Callable[[], list[Json]]
+    read_events: ReadEvents
     quote: bool
 
     def symptoms(self) -> list[Symptom]:
@@ -143,7 +158,7 @@ class _Diagnosis:
         state, is_init = container.get("state") or {}, container in status_of(self.pod).get("initContainerStatuses", ())
         if ended := state.get("terminated"):
             has_done_its_job = ended.get("exitCode") == 0 and (is_init or pods.runs_once(self.pod))
-            return None if has_done_its_job else self.crash(container)
+            return None if has_done_its_job or (is_init and self._has_ended) else self.crash(container)
         if "running" in state:
             return self._of_one_that_runs(container, is_init)
         waiting = state.get("waiting") or {}
@@ -159,6 +174,12 @@ class _Diagnosis:
             tries = [event for event in self._events(container, "Failed") if said in event.get("message", "")]
             return self._lack(container, self._what_is_missing(said) or reason_in(waiting, self.quote), tries)
         return self._symptom(container, Cause.FAULT, reason_in({"reason": reason}, self.quote))
+
+    @property
+    def _has_ended(self) -> bool:
+        """Whether a Job's own containers have, after which the kubelet stops its sidecars."""
+        states = (one.get("state") or {} for one in status_of(self.pod).get("containerStatuses", ()))
+        return pods.runs_once(self.pod) and all("terminated" in state for state in states)
 
     def _of_one_that_runs(self, container: Json, is_init: bool) -> Symptom | None:
         runs_once = pods.runs_once(self.pod)
@@ -183,7 +204,7 @@ class _Diagnosis:
         detail = "" if said.startswith("Back-off") and ": " not in said else self._quoted(said.rpartition(": ")[2])
         reason = waiting["reason"].replace("ErrImagePull", "ImagePullBackOff")  # the two take turns
         text = f"cannot pull the image {container.get('image')}{detail} ({reason})"
-        failures = [event for event in self._events(container, "Failed") if "to pull" in event.get("message", "")]
+        failures = [event for event in self._events(container, *_NOT_PULLED) if "image" in event.get("message", "")]
         pulls = self._events(container, "Pulling")
         # The status keeps the last error while a pull is under way, and the kubelet limits its own rate of pulls.
         if (failures and pulls and last_seen(pulls[-1]) > last_seen(failures[-1])) or "QPS exceeded" in said:
@@ -195,7 +216,7 @@ class _Diagnosis:
         if not pods.containers(self.pod):
             return None
         failures = self._events(None, *_BEFORE_ANY_CONTAINER)
-        latest = max((last_seen(event) for event in self.read_events() if _container_of(event)), default=0)
+        latest = max((last_seen(event) for event in self.read_events() or () if _container_of(event)), default=0)
         if not (failures := [event for event in failures if last_seen(event) > latest]):
             return None
         if lacks := [event for event in failures if self._what_is_missing(event.get("message", ""))]:
@@ -222,17 +243,16 @@ class _Diagnosis:
         last_met = last_seen(tries[-1]) if tries else None
         return self._symptom(container, Cause.CONFIGURATION, text, since=self._first_met(tries), last_met=last_met)
 
-    def _first_met(self, tries: Iterable[Json]) -> float:
-        """With no event, the earliest that it can have been: when the last init container ended."""
-        first = min((seconds(event.get("firstTimestamp")) or 0 for event in tries), default=0)
-        ends = ((one.get("state") or {}).get("terminated") or {} for one in pods.containers(self.pod))
-        times = status_of(self.pod).get("startTime"), *(end.get("finishedAt") for end in ends)
-        return max(first, pods.made_at(self.pod), *(seconds(time) or 0 for time in times))
+    def _first_met(self, tries: list[Json]) -> float | None:
+        """The status does not say, as a slow pull may have come first. But events that have expired are old."""
+        if tries:
+            return min(seconds(event.get("firstTimestamp")) or last_seen(event) for event in tries)
+        return pods.made_at(self.pod) if self.read_events() == [] else None
 
     def _events(self, container: Json | None, *reasons: str) -> list[Json]:
         """Oldest first."""
         name = container["name"] if container else None
-        found = (event for event in self.read_events() if event.get("reason") in reasons)
+        found = (event for event in self.read_events() or () if event.get("reason") in reasons)
         return sorted((event for event in found if _container_of(event) == name), key=last_seen)
 
     def _quoted(self, said: str) -> str:

@@ -21,6 +21,7 @@ from gitsync.objects import diff, drift, kinds, other_tools, schemas
 from gitsync.objects.diff import Source
 from gitsync.objects.encrypted import is_encrypted
 from gitsync.objects.field_owners import CRD_MANAGER
+from gitsync.objects.pods import has_pods
 from gitsync.objects.refusals import Ground
 from gitsync.release import origins
 from gitsync.release.dry_runs import DryRuns, refused
@@ -50,7 +51,7 @@ def of_the_wanted_release(s: Situation, reader: Reader) -> ChangeSet:
     return replace(found, looked_up=frozenset(reader.looked_up(s)))
 
 
-def of_a_stored_revision(s: Situation, reader: Reader, verb: Verb) -> ChangeSet:
+def of_a_stored_revision(s: Situation, reader: Reader, verb: Verb, *, only_workloads: bool = False) -> ChangeSet:
     if verb is Verb.DELETE:
         return _Comparison(
             s, reader, verb, replace(reader.stored(s, s.observed.newest_version), objects={})
@@ -59,6 +60,7 @@ def of_a_stored_revision(s: Situation, reader: Reader, verb: Verb) -> ChangeSet:
         assert s.rollback_target
         return _Comparison(s, reader, verb, reader.stored(s, s.rollback_target)).change_set()
     stored = reader.stored(s, s.observed.newest_version).objects
+    stored = {ref: obj for ref, obj in stored.items() if has_pods(ref)} if only_workloads else stored
     watched = {
         ref: obj
         for ref, obj in stored.items()

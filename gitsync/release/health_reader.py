@@ -17,7 +17,7 @@ from gitsync.model.manifests import Objects, Ref
 from gitsync.model.snapshot import ReleaseId
 from gitsync.objects import health, parsing
 from gitsync.release import readiness
-from gitsync.release.readiness import Judged
+from gitsync.release.readiness import Judged, Parts
 from gitsync.rules import waves
 from gitsync.rules.facts import Health
 from gitsync.rules.situation import Situation
@@ -94,25 +94,25 @@ class HealthReader:
         self, s: Situation, record: Record, judged: Judged, closely: Container[Ref], *, with_prospects: bool = False
     ) -> Health:
         client = self.clients.of(s.desired.identity)
-        objects = readiness.own(s, judged, client.objects.existing(judged.like))
+        parts = Parts.of(s, judged, client.objects.existing(judged.like))
         ahead, lookup = self.clock_ahead, Requests(client, self.clients.own)
         standard = readiness.standard_for(s, record, ahead)
-        found = readiness.health_of(record.version, standard, objects, lookup, closely)
-        found = readiness.with_prospects(found, standard, objects, lookup) if with_prospects else found
+        found = parts.health(record.version, standard, lookup, closely)
+        found = parts.with_prospects(found, standard, lookup) if with_prospects else found
         return replace(found, watched=False, clock_ahead=ahead)
 
     def _by_watches(
         self, s: Situation, record: Record, judged: Judged, closely: Container[Ref], watches: Watches
     ) -> Health:
         live, watched = watches.objects.read(s.key.release, record.version, judged.api_versions)
-        objects, ahead = readiness.own(s, judged, live), self.clock_ahead
+        parts, ahead = Parts.of(s, judged, live), self.clock_ahead
         standard, from_watches = readiness.standard_for(s, record, ahead), FromWatches(watches.pods, s.key.release)
         lookup: Requests = from_watches
-        if not any(standard.unready(ref, obj) for ref, obj in objects.items()):
+        if not any(standard.unready(ref, obj) for ref, obj in parts.objects.items()):
             # That pods have settled is never taken from a watch, which may lag.
             watches.pods.forget(s.key.release)
             lookup = Requests(self.clients.own, self.clients.own)
-        found = readiness.health_of(record.version, standard, objects, lookup, closely)
+        found = parts.health(record.version, standard, lookup, closely)
         return replace(found, watched=watched and from_watches.is_watched, clock_ahead=ahead)
 
     @property

@@ -43,34 +43,42 @@ def record_to_judge(s: Situation) -> Record | None:
 
 
 def standard_for(s: Situation, record: Record, clock_ahead: float = 0) -> Standard:
-    standard = Standard(s.options, s.now - clock_ahead, record.created, quote=not s.has_secrets)
+    standard = Standard(s.options, s.now - clock_ahead, record.created, quote=not s.has_secrets, were_down=s.were_down)
     if not s.is_unproven:
         return standard
     return replace(standard, unproven_since=revisions.unproven_since(s.history), ready_at=s.ready_at)
 
 
-def own(s: Situation, judged: Judged, live: Objects) -> dict[Ref, Json | None]:
-    """The objects that count, with None for one that is gone. One that another release has taken over does not."""
-    refs = (ref for ref in judged.api_versions if ref in live or ref not in judged.may_be_gone)
-    return {ref: live.get(ref) for ref in refs if manifests.holder(live.get(ref, {})) in (None, s.key.release)}
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """The live objects that count for a revision's health, with None for one that is gone."""
 
+    objects: Mapping[Ref, Json | None]
+    has_lost_a_job: bool = False  # which has removed itself, at a time that nothing tells
 
-def health_of(
-    version: int, standard: Standard, objects: Mapping[Ref, Json | None], lookup: Lookup, closely: Container[Ref] = ()
-) -> Health:
-    """Of a workload that is ready, the pods are judged only if it is among `closely`."""
-    found = (
-        (standard.unsettled if ref in closely else standard.unready)(ref, obj, lookup) for ref, obj in objects.items()
-    )
-    health = Health(version, tuple(filter(None, found)))
-    return with_prospects(health, standard, objects, lookup) if health.hopeless_at() is not None else health
+    @classmethod
+    def of(cls, s: Situation, judged: Judged, live: Objects) -> "Parts":
+        """One that another release has taken over does not count."""
+        lost = judged.may_be_gone - live.keys()
+        refs = (ref for ref in judged.api_versions if ref not in lost)
+        own = (ref for ref in refs if manifests.holder(live.get(ref, {})) in (None, s.key.release))
+        return cls({ref: live.get(ref) for ref in own}, bool(lost))
 
+    def health(self, version: int, standard: Standard, lookup: Lookup, closely: Container[Ref] = ()) -> Health:
+        """Of a workload that is ready, the pods are judged only if it is among `closely`."""
+        found = (
+            (standard.unsettled if ref in closely else standard.unready)(ref, obj, lookup)
+            for ref, obj in self.objects.items()
+        )
+        health = Health(version, tuple(filter(None, found)))
+        if health.hopeless_at() is None:
+            return health
+        health = self.with_prospects(health, standard, lookup)
+        return replace(health, may_get_help=health.may_get_help or self.has_lost_a_job)
 
-def with_prospects(health: Health, standard: Standard, objects: Mapping[Ref, Json | None], lookup: Lookup) -> Health:
-    """Adds what may help a pod that is stuck, in this release or another."""
-    live = {ref: obj for ref, obj in objects.items() if obj}
-    return replace(
-        health,
-        came_up=max((standard.came_up(ref, obj, lookup) for ref, obj in live.items()), default=0),
-        has_an_operator_at_work=any(standard.may_be_at_work(ref, obj) for ref, obj in live.items()),
-    )
+    def with_prospects(self, health: Health, standard: Standard, lookup: Lookup) -> Health:
+        """Adds what may help a pod that is stuck, in this release or another."""
+        live = {ref: obj for ref, obj in self.objects.items() if obj}
+        came_up = max((standard.came_up(ref, obj, lookup) for ref, obj in live.items()), default=0)
+        is_at_work = any(standard.may_be_at_work(ref, obj) for ref, obj in live.items())
+        return replace(health, came_up=came_up, may_get_help=health.may_get_help or is_at_work)

@@ -73,7 +73,9 @@ def _log(client: Client, namespace: str, symptom: Symptom) -> ContainerLog:
     except KubeError as error:
         is_refused = error.status == 403
         return log.model_copy(update={"unread": "grant `get` on pods/log" if is_refused else error.said or str(error)})
-    lines = text.removesuffix("\n").split("\n")[-_MOST_LINES:] if text else ()
+    if not text:
+        return log.model_copy(update={"unread": "it is empty"})
+    lines = text.removesuffix("\n").split("\n")[-_MOST_LINES:]
     return log.model_copy(update={"lines": tuple(shortened(line.rstrip("\r"), _LONGEST_LINE) for line in lines)})
 
 

@@ -47,6 +47,10 @@ def after_failure(
     return entry.but(failure=failure)
 
 
+def reworded(failure: Failure, message: str, *, may_come_up: bool) -> Failure:
+    return failure.model_copy(update={"message": one_line(message, _MESSAGE_LENGTH), "may_come_up": may_come_up})
+
+
 def after_failed_rollback(entry: LedgerEntry, message: str, *, has_begun: bool) -> LedgerEntry:
     """The entry with the failure noted. Once it has no revision left to go back to, the next retry is an upgrade.
 

@@ -164,6 +164,7 @@ class CompareStored(Costly[ChangeSet]):
 
     key: Key
     verb: Verb
+    only_workloads: bool = False  # of a repair
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.snapshot import Key
-from gitsync.rules import gates
 from gitsync.rules.facts import Health
 from gitsync.rules.findings import Wake
 from gitsync.rules.needs import NeighboursHealth
@@ -29,32 +28,39 @@ def _neighbours_came_up(s: Situation) -> float | None:
     """
     others = (s.of(Key(s.key.cluster, *release)) for release in s.snapshot.releases_on(s.key.cluster))
     neighbours = [other for other in others if other.key != s.key and other.wanted and may_bear_on(other, s)]
-    neighbours = [other for other in neighbours if not other.failure]
-    if any(map(_is_being_applied, neighbours)):
+    neighbours = sorted((other for other in neighbours if not other.failure), key=lambda other: other.key)
+    if any(map(_is_about_to_start, neighbours)):
         return None
-    recent = sorted(other.key for other in neighbours if _is_recent(other))
-    known = list(filter(None, s.need(NeighboursHealth(tuple(recent))))) if recent else []
-    if any(_is_starting(s, health) for health in known):
-        return None
-    return max((health.came_up for health in known), default=0)
+    came_up = 0.0
+    under_way = [other for other in neighbours if other.observed.busy or other.awaited]
+    earlier = [other for other in neighbours if _is_recent(other) and not (other.observed.busy or other.awaited)]
+    for group in filter(None, (under_way, earlier)):  # the first is known with no request, and mostly decides
+        for other, health in zip(group, s.need(NeighboursHealth(tuple(one.key for one in group))), strict=True):
+            if _is_starting(s, health) if health else other.observed.busy:
+                return None
+            came_up = max(came_up, health.came_up if health else 0)
+            if other.record and other.record.was_in_sync:  # it may have brought no more than a Secret
+                came_up = max(came_up, other.record.changed)
+    return came_up
 
 
-def _is_being_applied(other: Situation) -> bool:
-    """Whether helm is at work on it, or it is new and nothing stands in its way."""
-    if other.observed.busy or (other.observed.status and other.observed.status.is_pending):
-        return True
-    is_stopped = other.suspended or (other.wanted and other.wanted.problem)
-    return not (other.record or is_stopped or gates.broken_dependencies(other) or gates.closed_gate(other))
+def _is_about_to_start(other: Situation) -> bool:
+    """Whether it is new and has met no obstacle so far, or another helm is at work on it."""
+    if other.observed.busy:
+        return False
+    if other.observed.status:
+        return other.observed.status.is_pending
+    return not (other.memory.arrived or other.suspended or (other.wanted and other.wanted.problem))
 
 
 def _is_recent(other: Situation) -> bool:
-    """Also one that is in sync: it may not have been waited for, or an operator may still be at work for it."""
+    """One that is in sync may not have been waited for, or an operator may still be at work for it."""
     if not (other.record and other.record.status is RecordStatus.DEPLOYED):
         return False
-    return other.awaited or other.now < other.record.changed + other.options.timeout
+    return other.now < other.record.changed + other.options.timeout
 
 
 def _is_starting(s: Situation, health: Health) -> bool:
     hopeless_at = health.hopeless_at()
     may_come_up = health.down and not health.has_failed and (hopeless_at is None or s.now < hopeless_at)
-    return bool(may_come_up or health.has_an_operator_at_work)
+    return bool(may_come_up or health.may_get_help)

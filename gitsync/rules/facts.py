@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from gitsync.base.text import listing
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.manifests import Ref
 from gitsync.model.snapshot import Key, ReleaseId
@@ -93,7 +92,7 @@ class Health:
     watched: bool = True  # a change to any of the objects, or to their pods, wakes the key
     clock_ahead: float = 0  # ours, of the API server's, by which all times in here are told
     came_up: float = 0  # when the last of its parts did; worked out only where that may matter
-    has_an_operator_at_work: bool = False  # which may yet make what a pod lacks
+    may_get_help: bool = False  # such as from an operator that is at work
 
     @property
     def state(self) -> HealthState:
@@ -123,12 +122,13 @@ class Health:
 
     @property
     def reason(self) -> str:
-        return listing(self.worst_first, 3)
+        more = f"; and {len(self.unready) - 3} more" if len(self.unready) > 3 else ""
+        return "; ".join(map(str, self.worst_first[:3])) + more
 
     def hopeless_at(self, came_up: float = 0) -> float | None:
         """From when on nothing that is down can mend by itself, by our clock. None while that is open."""
         times = [found.hopeless_at(max(came_up, self.came_up)) for found in self.down]
-        if self.has_an_operator_at_work or not times or None in times:
+        if self.may_get_help or not times or None in times:
             return None
         return max(filter(None, times), default=0) + self.clock_ahead
 

@@ -4,7 +4,7 @@ from gitsync.model.cluster_state import RecordStatus
 from gitsync.model.codes import Action, Code
 from gitsync.model.ledger_entry import NO_ENTRY, LedgerEntry, StoredWave
 from gitsync.model.snapshot import Key, Snapshot, Wanted
-from gitsync.rules import control_upkeep, readiness, recovery, successors, unwanted, waves
+from gitsync.rules import control_upkeep, hand_edits, readiness, recovery, successors, unwanted, waves
 from gitsync.rules.situation import Situation
 from gitsync.rules.steps import Step
 
@@ -97,6 +97,7 @@ def _while_wanted(s: Situation, wanted: Wanted, step: Step | None) -> LedgerEntr
         "took_over": None if s.in_sync else entry.took_over,
         "resumed": resumed,
         "ready": readiness.first_seen_ready(s),
+        "down": hand_edits.still_down(s, is_failing=bool(step and step.code is Code.NEVER_READY)),
         "overtaken": overtaken,
         "soak": waves.soak_noted(s) if wanted.rollout else None,
         "put_back": tuple(put_back.items()),

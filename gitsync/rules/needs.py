@@ -130,7 +130,7 @@ class CheckHealth(Costly[Health]):
 
 @dataclass(frozen=True, slots=True)
 class NeighboursHealth(Need[tuple[Health | None, ...]]):
-    """Of other releases' newest revisions, as of the last few seconds. None for one that cannot be read."""
+    """Of other releases' newest revisions, as of the last few seconds. None for one that is not known."""
 
     keys: tuple[Key, ...]
 

@@ -4,7 +4,7 @@ from gitsync.base.text import duration, listing, timestamp
 from gitsync.model.cluster_state import History, RecordStatus
 from gitsync.model.codes import Code
 from gitsync.model.ledger_entry import LedgerEntry
-from gitsync.rules import backoff, early_failure, gates, pruning, revisions
+from gitsync.rules import backoff, early_failure, gates, hand_edits, pruning, revisions
 from gitsync.rules.facts import Health
 from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.needs import CheckHealth, Inspect
@@ -20,8 +20,10 @@ def wait_or_give_up(s: Situation) -> Step | Finding | None:
 
     None if no revision is awaited, or if it is ready and has settled.
     """
-    if not (s.awaited and (found := health(s)).unready):
+    if not s.awaited:
         return None
+    if not (found := health(s)).unready:
+        return _unless_edited(s)
     obstacle = None if s.up_to_date else _next_step(s)
     if obstacle and obstacle.acts:
         s.need(Inspect(s.key))
@@ -33,7 +35,7 @@ def wait_or_give_up(s: Situation) -> Step | Finding | None:
             found if found.has_failed else s.need(CheckHealth(s.key, found.version, afresh=True))
         )  # no watch is sure
         if not found.unready:
-            return None
+            return _unless_edited(s)
         if (hope := _hope(s, found)) is None:
             s.need(Inspect(s.key))
             return s.step(MarkFailed, Code.NEVER_READY, why_given_up(s, found, s.now >= _deadline(s, found)))
@@ -110,7 +112,7 @@ def with_failure(s: Situation, entry: LedgerEntry, message: str, now: float, *, 
     assert s.record
     version = s.record.version
     if entry.failure and entry.failure.revision == version:  # noted before a crash, or it came up and failed again
-        return entry.but(failure=entry.failure.model_copy(update={"may_come_up": may_come_up}))
+        return entry.but(failure=backoff.reworded(entry.failure, message, may_come_up=may_come_up))
     can_go_back = s.record.by_gitsync and s.record.previous != "none"
     good = revisions.good_before(failed_history(s), version) if can_go_back else None
     attempt = s.desired.attempt_at(s.record.digest)  # what Git wants by now may be another, or unknown
@@ -147,6 +149,13 @@ def _next_step(s: Situation) -> Step | None:
     return s.need(AfterOvertaking(s.key))
 
 
+def _unless_edited(s: Situation) -> Step | None:
+    if not (edited := s.up_to_date and hand_edits.of_a_canary(s)):
+        return None
+    s.need(Inspect(s.key))
+    return s.step(MarkFailed, Code.NEVER_READY, edited)
+
+
 def _hope(s: Situation, found: Health) -> Wake | None:
     """When the wait may end, or None if it has been in vain."""
     deadline = _deadline(s, found)
@@ -172,4 +181,4 @@ def _what_it_waits_for(s: Situation, found: Health) -> str:
     if found.settles_at and not found.down:
         return f"revision {found.version} is ready, and has to stay so until {timestamp(found.settles_at)}"
     names, deadline = listing(unready.ref for unready in found.down), timestamp(_deadline(s, found))
-    return f"revision {found.version} waits until {names} is ready, or else fails at {deadline}"
+    return f"revision {found.version} waits for {names} to be ready, or else fails at {deadline}"

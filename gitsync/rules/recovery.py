@@ -27,7 +27,7 @@ def once_it_is_up(s: Situation) -> Step | Finding | None:
 def nothing_to_retry(s: Situation) -> Finding | None:
     """Stops a retry that would apply only what is there already. It would gain nothing, and make a revision."""
     written = s.known(CompareWanted(s.key)) if s.may_come_up else None
-    if not (written and s.failure) or any(unready.is_gone for unready in readiness.health(s).unready):
+    if not (written and s.failure) or any(one.is_gone or one.failed for one in readiness.health(s).unready):
         return None
     changes = (change for change in written.objects.values() if change.fate is not Fate.UNCHANGED)
     if not all(

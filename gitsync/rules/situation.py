@@ -184,6 +184,12 @@ class Situation:
         return noted[1] if noted and noted[0] == self.observed.newest_version else None
 
     @property
+    def were_down(self) -> tuple[str, ...]:
+        """The workloads of the newest revision that have been seen down, and not up since."""
+        noted = self.memory.down
+        return noted[1] if noted and noted[0] == self.observed.newest_version else ()
+
+    @property
     def under_way(self) -> bool:
         """Whether it counts toward maxParallel."""
         is_overtaken = bool(self.wanted and self.record and self.memory.overtaken == self.record.version)

@@ -4,7 +4,7 @@ from gitsync.base.text import one_line
 from gitsync.model.ledger_entry import Soak
 from gitsync.model.snapshot import wave_of
 from gitsync.objects.health import HealthState
-from gitsync.rules import readiness, waves
+from gitsync.rules import hand_edits, readiness, waves
 from gitsync.rules.facts import Health
 from gitsync.rules.findings import Wake
 from gitsync.rules.needs import CheckHealth, WaveProgress
@@ -14,12 +14,16 @@ _WHILE_PODS_START = 5.0  # seconds between looks; a workload's status does not t
 _REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
-def note(s: Situation) -> tuple[Soak | None, Wake | None]:
-    """The ledger's note, and when to look again. During a soak it asks for the health; later it takes what is known."""
-    if not (s.record and waves.has_later_waves(s)):
-        return waves.soak_noted(s), None
+def note(s: Situation) -> tuple[Soak | None, Wake | None] | None:
+    """The ledger's note, and when to look again. None for a release that no wave waits for.
+
+    During a soak it asks for the health. Later it takes what is known.
+    """
+    is_soaking = waves.is_soaking(s)
+    if not (s.record and (is_soaking or (waves.has_later_waves(s) and s.in_sync))):
+        return None
     noted = waves.soak_noted(s) or Soak(revision=s.record.version)
-    if waves.is_soaking(s):
+    if is_soaking:
         return _during_the_soak(s, noted)
     if health := s.known(CheckHealth(s.key, s.record.version)):
         noted = _with_illness(noted, health) or noted.model_copy(update={"unhealthy": None})
@@ -46,6 +50,8 @@ def _during_the_soak(s: Situation, noted: Soak) -> tuple[Soak, Wake | None]:
     wake = readiness.next_look(s, health, s.record.since)
     if health.unready:
         return _with_illness(noted, health) or noted, wake.or_on(next_check(s, health) or Wake())
+    if noted.unhealthy and hand_edits.of_a_canary(s):
+        return noted, wake
     if noted.unhealthy:  # this write wakes it once more, and by then the wave's sum has it
         return Soak(revision=noted.revision, healthy_since=s.now), wake
     rollout = s.wanted.rollout
@@ -56,4 +62,6 @@ def _during_the_soak(s: Situation, noted: Soak) -> tuple[Soak, Wake | None]:
         return noted, wake.or_on(Wake(at=until, summary=need))
     if s.need(CheckHealth(s.key, s.record.version, afresh=True)).unready:  # the watch has missed that
         return noted, wake.or_on(Wake(at=s.now + 1))
+    if edited := hand_edits.of_a_canary(s):
+        return noted.model_copy(update={"unhealthy": one_line(edited, _REASON_LENGTH)}), wake
     return noted.model_copy(update={"passed": True}), None

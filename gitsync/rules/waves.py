@@ -45,7 +45,7 @@ def standing(s: Situation) -> Standing:
         failed=s.failure is not None,
         unreadable=bool(s.wanted and s.wanted.problem and not s.wanted.fetching),
         busy=s.under_way,
-        unhealthy=noted.unhealthy if noted and has_later_waves(s) else None,
+        unhealthy=noted.unhealthy if noted and s.in_sync and (is_unfinished or has_later_waves(s)) else None,
         soaks_with=own_wave(s)
         if is_unfinished and (s.observed.access.writing_since or s.observed.access.other_holder)
         else (),
@@ -65,9 +65,11 @@ def soak_noted(s: Situation) -> Soak | None:
 
 
 def has_later_waves(s: Situation) -> bool:
-    """Whether it is in sync, in a wave whose health a later one may wait for."""
-    rollout = s.wanted.rollout if s.wanted and s.options.wait else ()
-    return bool(rollout) and wave_of(rollout, s.cluster) < len(rollout) and s.in_sync
+    """Whether it is in a wave on whose health another cluster may wait."""
+    if not (s.wanted and s.wanted.rollout and s.options.wait):
+        return False
+    number = wave_of(s.wanted.rollout, s.cluster)
+    return number < len(s.wanted.rollout) and any(_waves_of(s)[number + 1 :])
 
 
 def is_soaking(s: Situation) -> bool:
@@ -82,8 +84,12 @@ def is_soaking(s: Situation) -> bool:
 def own_wave(s: Situation) -> tuple[str, ...]:
     """The clusters of the wave in which a wanted release is."""
     assert s.wanted
-    rollout = s.wanted.rollout
-    return s.snapshot.waves(rollout, s.wanted.profile, s.key.release)[wave_of(rollout, s.cluster)]
+    return _waves_of(s)[wave_of(s.wanted.rollout, s.cluster)]
+
+
+def _waves_of(s: Situation) -> list[tuple[str, ...]]:
+    assert s.wanted
+    return s.snapshot.waves(s.wanted.rollout, s.wanted.profile, s.key.release)
 
 
 def progress(need: WaveProgress, standings: Mapping[str, Standing]) -> Progress:

@@ -15,7 +15,6 @@ from gitsync.kube import evidence
 from gitsync.kube.lookups import Requests
 from gitsync.model.cluster_state import Record
 from gitsync.model.evidence import Evidence
-from gitsync.model.filters import Filters
 from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key
 from gitsync.objects import parsing
@@ -32,7 +31,8 @@ from gitsync.status.survey import Survey
 
 def read(survey: Survey, blame: Blame, key: Key, progress: ShowProgress) -> Json:
     survey.load()
-    Filters((str(key),)).keys(survey.snapshot)  # which says so if there is no such cluster
+    if key.cluster not in survey.snapshot.clusters:
+        raise GitsyncError(f'the fleet has no cluster "{key.cluster}"; `gitsync status` lists them')
     forecasts = survey.forecasts(lambda other: other == key, progress)
     if not forecasts:
         raise GitsyncError(f'there is no release "{key}"; `gitsync status` lists them')
@@ -89,8 +89,8 @@ def _health(s: Situation, record: Record, watch: ClusterWatch) -> Health:
         if unfinished := tuple(hook for hook in running if hook and not hook.failed):
             return Health(record.version, unfinished)
     judged = readiness.Judged.of(rendered.objects, s.options)
-    objects = readiness.own(s, judged, client.objects.existing(judged.like))
-    return readiness.health_of(record.version, standard, objects, lookup, closely=objects)
+    parts = readiness.Parts.of(s, judged, client.objects.existing(judged.like))
+    return parts.health(record.version, standard, lookup, closely=parts.objects)
 
 
 def _as_json(one: Evidence) -> Json:

@@ -248,3 +248,39 @@ def test_release_that_keeps_crashing_and_recovering_is_not_announced_each_time(f
         for annotations, health in [(RECOVER, "healthy"), (CRASH, "unhealthy")] * 2:
             becomes(annotations, health)
         assert titles() == ["is unhealthy on dev", "has recovered on dev", "is unhealthy on dev"]
+
+
+BY_HAND = {"pause": {"paused": True}, "scale": {"replicas": 0}, "undo": {"template": web()["spec"]["template"]}}
+
+
+@pytest.mark.parametrize("reflex", BY_HAND)
+def test_canary_that_a_person_has_stopped_or_undone_opens_no_gate(fleet, canary, prod, reflex):
+    commit, daemon = roll_out(fleet, web(), soak="0s"), fleet.daemon()
+    daemon.settles(commit)
+    roll_out(fleet, web(image="broken"), soak="0s")
+    daemon.until(lambda: canary.ledger_entry().get("down"))
+    canary.patch("web", {"spec": BY_HAND[reflex]}, "deployments")
+    daemon.says("proves? nothing")
+    assert daemon.states()["canary/app"] != "synced" and prod.history() == ["deployed"]
+
+
+@pytest.mark.parametrize("reflex", BY_HAND)
+def test_canary_that_is_stopped_or_undone_in_its_soak_does_not_pass_it(fleet, canary, prod, reflex):
+    commit, daemon = roll_out(fleet, web(image="next")), fleet.daemon()
+    daemon.settles(commit, {"prod/app": "soak"})
+    annotate_pods(canary, CRASH)
+    daemon.until(lambda: canary.ledger_entry().get("down"))
+    canary.patch("web", {"spec": BY_HAND[reflex]}, "deployments")
+    daemon.until(lambda: "exited" not in (daemon.status()["releases"][0]["healthReason"] or ""))
+    daemon.stop()
+    roll_out(fleet, web(image="next"), soak="1s")
+    assert fleet.sync(push=False, expect=3).steps == ["wait unhealthy app"]
+    assert canary.ledger_entry()["soak"]["unhealthy"]
+
+
+def test_canary_that_was_scaled_to_zero_all_along_is_upgraded_as_ever(fleet, canary, prod):
+    roll_out(fleet, web(), soak="0s")
+    fleet.sync(push=False)
+    canary.patch("web", {"spec": {"replicas": 0}}, "deployments")
+    roll_out(fleet, web(image="next"), soak="0s")
+    assert len(fleet.sync(push=False).steps) == 2

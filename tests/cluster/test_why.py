@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from gitsync.objects.kstatus import condition
 from gitsync.sandbox.node import HOLD
 from tests.support.cluster import job, rule
 from tests.support.gateway import gateway
@@ -67,9 +68,7 @@ def test_evidence_of_version_1_is_read(fleet, dev):
     assert "has format 2; upgrade this gitsync" in why(fleet, expect=1).out
 
 
-@pytest.mark.parametrize(
-    ("argument", "said"), [("dev/n/other", "there is no release"), ("de/n/app", "no cluster matches")]
-)
+@pytest.mark.parametrize(("argument", "said"), [("dev/n/other", "there is no release"), ("de/n/app", "has no cluster")])
 def test_unknown_release_is_an_error(fleet, dev, argument, said):
     fleet.sync_app()
     assert said in fleet.gitsync("why", argument, "--repo", fleet.url, expect=1).out
@@ -131,3 +130,19 @@ def test_sync_on_a_terminal_shows_what_it_waits_for(fleet, dev):
         sync.kill()
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("stopped", [{"paused": True}, {"replicas": 0}])
+def test_failure_that_a_person_has_stopped_has_not_come_up(fleet, dev, stopped):
+    fleet.sync_app(web(image="broken"), timeout="1s", expect=1)
+    dev.patch("web", {"spec": stopped}, "deployments")
+    assert fleet.sync(push=False, expect=3).steps == ["wait backoff app"]
+    assert "paused or scaled to zero while it was down" in why(fleet).out
+
+
+def test_job_that_fails_after_its_revision_has_is_no_longer_said_to_come_up(fleet, dev):
+    fleet.sync_app(held(job("migrate", "broken")), timeout="1s", expect=1)
+    annotate_pods(dev, {HOLD: None})
+    eventually(lambda: condition(dev.get("migrate", "jobs"), "Failed"))
+    dev.end_backoff()
+    assert "Job/migrate has failed" in fleet.sync(push=False, expect=1).errors

@@ -8,16 +8,30 @@ from gitsync.model.manifests import seconds
 from gitsync.rules.backoff import Schedule
 from gitsync.sandbox.controlplane import free_port
 from tests.pods.workloads import EVERY_KIND, FOR_EVER, mounting, one_release_each, until_each, working, workload
-from tests.support.cluster import VOLUMES, volume
+from tests.support.cluster import VOLUMES, hook, secret, volume
 from tests.support.real_node import NODE_ADDRESS
 from tests.support.workloads import pods, widget_with_status
 
 FROM_A_SECRET = [{"secretRef": {"name": "db"}}]
 
 
-def restarts(cluster, name):
-    statuses = (pod["status"].get("containerStatuses", ()) for pod in pods(cluster, f"app={name}"))
+def restarts(cluster, selector):
+    statuses = (pod["status"].get("containerStatuses", ()) for pod in pods(cluster, selector))
     return max((one["restartCount"] for found in statuses for one in found), default=0)
+
+
+def database(cluster, port):
+    """It listens on the node's address, once `start_the_database` is called."""
+    cluster.create("configmaps", "go")
+    script = f"until [ -e /mounted/go ]; do sleep 1; done; exec httpd -f -h /tmp -p {port}"
+    probe, fields = {"tcpSocket": {"port": port}, "periodSeconds": 1}, mounting(configMap={"name": "go"})
+    fields["pod"]["hostNetwork"] = True
+    return workload("statefulset", script, name="db", readinessProbe=probe, **fields)
+
+
+def start_the_database(cluster):
+    cluster.patch("go", {"data": {"go": ""}})
+    cluster.patch("db-0", {"metadata": {"annotations": {"mount": "again"}}}, "pods")  # or the kubelet takes a minute
 
 
 def kubelet_has_tried_for_a_minute(cluster):
@@ -30,27 +44,16 @@ def kubelet_has_tried_for_a_minute(cluster):
 @pytest.mark.parametrize("where", ["in its release", "in another", "in one that is not waited for"])
 def test_app_that_crashes_until_its_database_has_started(fleet, real, where):
     port = free_port()
-    script = "until [ -e /mounted/go ]; do sleep 1; done; exec httpd -f -h /tmp"
-    ports = [{"containerPort": port}]
-    database = workload(
-        "statefulset", f"{script} -p {port}", name="db", ports=ports, **mounting(configMap={"name": "go"})
-    )
-    database["spec"]["template"]["spec"]["hostNetwork"] = True
-    database["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {
-        "tcpSocket": {"port": port},
-        "periodSeconds": 1,
-    }
     app = workload("deployment", f"echo | nc {NODE_ADDRESS} {port} && {FOR_EVER}", name="web")
-    real.create("configmaps", "go")
+    db = database(real, port)
     if where == "in its release":
-        fleet.profile(fleet.release(objects=[app, database]))
+        fleet.profile(fleet.release(objects=[app, db]))
     else:
-        fleet.profile(fleet.release(objects=[app]), fleet.release("db", objects=[database], wait=where == "in another"))
+        fleet.profile(fleet.release(objects=[app]), fleet.release("db", objects=[db], wait=where == "in another"))
     fleet.push()
     daemon = fleet.daemon()
-    daemon.until(lambda: restarts(real, "web") >= 3, 120)
-    real.patch("go", {"data": {"go": ""}})
-    real.patch("db-0", {"metadata": {"annotations": {"mount": "again"}}}, "pods")
+    daemon.until(lambda: restarts(real, "app=web") >= 3, 120)
+    start_the_database(real)
     until_each(daemon, ["app"], lambda row: row["state"] in ("synced", "failed"), 200)
     assert real.history() == ["deployed"] and "failed" not in daemon.log
 
@@ -85,7 +88,7 @@ def test_fix_is_not_failed_for_the_crashing_pod_that_it_replaces(fleet, real):
     fleet.profile(fleet.release(objects=[workload("deployment", "exit 1")], failEarly=False))
     fleet.push()
     daemon = fleet.daemon()
-    daemon.until(lambda: restarts(real, "deployment") >= 3, 120)
+    daemon.until(lambda: restarts(real, "app=deployment") >= 3, 120)
     slow = workload(
         "deployment",
         f"sleep 5; touch /tmp/up; {FOR_EVER}",
@@ -126,3 +129,27 @@ def test_settling_comes_on_top_of_the_timeout_and_survives_an_eviction_a_scale_u
     real.patch("deployment/scale", {"spec": {"replicas": 3}}, "deployments")
     daemon.settles(commit)
     assert real.history() == ["deployed"] and real.get("deployment", "deployments")["status"]["readyReplicas"] == 1
+
+
+def test_hook_that_crashes_until_its_own_release_has_started(fleet, real):
+    port = free_port()
+    migration = workload("job", f"echo | nc {NODE_ADDRESS} {port}", pod={"restartPolicy": "OnFailure"})
+    fleet.profile(fleet.release(objects=[database(real, port), hook(migration, "post-install")], wait=False))
+    fleet.push()
+    daemon = fleet.daemon()
+    daemon.until(lambda: restarts(real, "job-name=job") >= 3, 120)
+    start_the_database(real)
+    until_each(daemon, ["app"], lambda row: row["state"] in ("synced", "failed"), 200)
+    assert real.history() == ["deployed"]
+
+
+def test_secret_that_a_release_brings_after_more_than_a_minute(fleet, real):
+    waiting = working("deployment", name="slow", pod={"nodeSelector": {fleet.name: "yes"}})
+    late = fleet.release("late", objects=[secret("db")], dependsOn=[f"{fleet.name}/slow"])
+    app = fleet.release(objects=[working("deployment", envFrom=FROM_A_SECRET)])
+    fleet.profile(app, late, fleet.release("slow", objects=[waiting], settle="0s"))
+    commit, daemon = fleet.push(), fleet.daemon()
+    daemon.until(lambda: kubelet_has_tried_for_a_minute(real), 150)
+    real.api.patch("/api/v1/nodes/node", {"metadata": {"labels": {fleet.name: "yes"}}})
+    daemon.settles(commit)
+    assert "failed" not in daemon.log

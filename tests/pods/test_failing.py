@@ -137,10 +137,13 @@ def test_log_of_a_failed_hook_test_or_job_outlives_its_pod(fleet, real):
         "post": hook(job("post", **restarts), "post-install"),
         "test": hook(pod, "test", "hook-failed"),
         "job": job("job", **restarts),
+        "hangs": hook(
+            workload("job", f"{SAYS_THEM}; sleep 1000", name="hangs", spec={"activeDeadlineSeconds": 8}), "pre-install"
+        ),
     }
     fleet.profile(*(fleet.release(name, objects=[obj], test=True) for name, obj in objects.items()))
     result = fleet.sync(expect=1)
-    assert LAST_WORDS not in result.out + result.err
+    assert LAST_WORDS not in result.out + result.err and "DeadlineExceeded" in result.errors
     eventually(lambda: not real.api.list(real.path("pods"), "")[0])
     for name in objects:
         assert f"| {LAST_WORDS}" in why(fleet, name).out
@@ -165,3 +168,13 @@ def test_wait_inside_helm_ends_early_too(fleet, real):
         FAULTS["crash"][0]("deployment"), hook(working("job"), "post-upgrade"), timeout="1h", expect=1
     )
     assert "exited with 3, three times" in result.errors and f"| {LAST_WORDS}" in why(fleet, "app").out
+
+
+def test_neither_a_stuck_hook_nor_a_release_that_is_held_keeps_another_from_failing(fleet, real):
+    crashing = [hook(workload("job", "exit 1", name=name), "pre-install") for name in "ab"]
+    real.create("configmaps", "held")
+    fleet.profile(
+        *(fleet.release(name, objects=[job], timeout="1h") for name, job in zip("ab", crashing, strict=True)),
+        fleet.release("held"),
+    )
+    assert fleet.sync(expect=1).errors.count("exited with 1") == 2

@@ -6,7 +6,7 @@ from gitsync.base.text import timestamp
 from gitsync.model.manifests import Ref
 from gitsync.model.schema import Options
 from gitsync.objects.health import Lookup, Standard
-from gitsync.release.readiness import health_of
+from gitsync.release.readiness import Parts
 from tests.pure.test_readiness import DONE, counts
 
 BEGAN = 1_800_000_000  # when the revision was made; all other times here count from then
@@ -63,7 +63,7 @@ class Pods(Lookup):
         return obj["events"]
 
 
-def judged(all_pods, now, *, ready_at=None, in_sync=False, quote=True, more=()):
+def judged(all_pods, now, *, ready_at=None, in_sync=False, quote=True, more=(), **options):
     def workload(ref):
         own = [one for one in all_pods if one["metadata"]["name"] == f"{ref.name}-x" and "phase" not in one["status"]]
         ready = sum(one["status"]["conditions"][0]["status"] == "True" for one in own)
@@ -72,10 +72,10 @@ def judged(all_pods, now, *, ready_at=None, in_sync=False, quote=True, more=()):
 
     since, ready_at = None if in_sync else BEGAN, ready_at and BEGAN + ready_at
     standard, objects = (
-        Standard(Options(), BEGAN + now, BEGAN, quote, since, ready_at),
+        Standard(Options(**options), BEGAN + now, BEGAN, quote, since, ready_at),
         {ref: workload(ref) for ref in (WEB, DB)},
     )
-    return health_of(1, standard, objects | dict(more), Pods(all_pods), closely=objects)
+    return Parts(objects | dict(more)).health(1, standard, Pods(all_pods), closely=objects)
 
 
 EVICTED = pod(exited(3), phase="Failed", reason="Evicted")
@@ -119,15 +119,22 @@ HOPELESS = {
     "one replica is still starting": ([pod(exited(11, 3)), pod(waiting())], NEVER),
     "one replica waits for a node": ([pod(exited(11, 3)), UNPLACED], NEVER),
     "its sidecar is still starting": ([pod(exited(11, 3), running(ready=False))], NEVER),
-    "its sidecar is ready": ([pod(exited(11, 3), running())], AT_ONCE),
+    "its sidecar is ready": ([pod(exited(31, 4), running())], AT_ONCE),
+    "its sidecar has only just passed its probe": (
+        [pod(exited(31, 4), running(), events=[event("Unhealthy", "", 1, 35, "c1")])],
+        NEVER,
+    ),
     "its database is starting": ([pod(exited(11, 3)), pod(waiting(), of="db")], NEVER),
     "its database came up after its last try": ([pod(exited(31, 4)), pod(running(35), of="db")], NEVER),
     "its database has only just come up": ([pod(exited(40, 4)), pod(running(35), of="db")], NEVER),
     "it still crashes with its database up": ([pod(exited(71, 5)), pod(running(35), of="db")], AT_ONCE),
-    "it is the last revision's pod": ([pod(exited(11, 3), made=-5)], NEVER),
+    "it is the last revision's pod, which this one may mend": ([pod(exited(71, 5), made=-5)], NEVER),
+    "it is the last revision's pod, and is not mended": ([pod(exited(91, 6), made=-5)], AT_ONCE),
     "it has the last revision's template": ([pod(exited(11, 3), template="old"), pod(running(), made=1)], NEVER),
     "no image": ([pod(NO_IMAGE)], 60),
     "no image, after a slow pull": ([pod(NO_IMAGE, events=[NOT_PULLED])], 65),
+    "a slow pull has only just failed": ([pod(NO_IMAGE, events=[event("Pulling", "", 0)])], NEVER),
+    "no image, and events may not be read": ([pod(NO_IMAGE) | {"events": None}], NEVER),
     "the next pull is under way": ([pod(NO_IMAGE, events=[NOT_PULLED, event("Pulling", "", 0, 20)])], NEVER),
     "no Secret, and no events": ([pod(NO_SECRET)], 60),
     "no Secret when last tried": ([pod(NO_SECRET, events=[event("Failed", 'secret "db" not found', 1, 55)])], NEVER),
@@ -164,6 +171,19 @@ def test_operator_that_may_be_at_work_is_waited_for(kind, status, made, gets_its
     assert (judged([pod(NO_SECRET)], 100, more=resource).hopeless_at() is None) == gets_its_time
 
 
+@pytest.mark.parametrize("time", [at(90), "2024-01-01 00:00:00 +0000 UTC", 7])
+def test_custom_resource_that_has_just_come_up_gives_a_crashing_pod_another_try(time):
+    ref, crashing = Ref("example.com", "Database", "n", "db"), [pod(exited(31, 4))]
+    synced = {
+        "metadata": {},
+        "status": {"conditions": [{"type": "Synced", "status": "True", "lastTransitionTime": time}]},
+    }
+    assert (judged(crashing, 100, more={ref: synced}).hopeless_at() is None) == (time == at(90))
+    by_a_rule = {"metadata": {"managedFields": [{"time": at(90)}]}, "status": {"phase": "Up"}}
+    health = [{"kind": "Database", "ready": "status.phase == 'Up'"}]
+    assert judged(crashing, 100, more={ref: by_a_rule}, health=health).hopeless_at() is None
+
+
 @pytest.mark.parametrize(
     "leaky",
     [
@@ -189,3 +209,23 @@ def test_stateful_set_whose_pods_are_refused_is_not_just_starting():
     live = {"metadata": {"generation": 1}, "spec": {"replicas": 3}, "status": {"observedGeneration": 1}}
     found = Standard(Options()).unready(Ref("apps", "StatefulSet", "n", "x"), live, Pods([]))
     assert (found.reason, found.starting) == ("0 of 3 pods", False)
+
+
+def of_a_job(*containers, spec=(), count=1, **status):
+    one = pod(*containers, phase="Failed", **status) | {"spec": {"restartPolicy": "Never"}}
+    one["metadata"]["ownerReferences"] = [{"uid": "job"}]
+    job = {"metadata": {"uid": "job"}, "spec": dict(spec)}
+    return Standard(Options(), BEGAN + 100, BEGAN).unready(Ref("batch", "Job", "n", "x"), job, Pods([one] * count))
+
+
+@pytest.mark.parametrize(
+    ("at_once", "failed", "is_hopeless"), [(1, 2, False), (1, 3, True), (3, 3, False), (3, 9, True)]
+)
+def test_failed_pods_of_a_job_count_for_each_that_runs_side_by_side(at_once, failed, is_hopeless):
+    found = of_a_job(exited(50), spec={"parallelism": at_once, "completions": at_once}, count=failed)
+    assert (found.hopeless_at(0) is not None) == is_hopeless
+
+
+def test_sidecar_that_the_kubelet_has_stopped_is_not_blamed():
+    found = of_a_job(exited(5), initContainerStatuses=[{"name": "proxy"} | exited(5, exitCode=137)])
+    assert [str(symptom) for symptom in found.symptoms] == ["pod web-x, container c0: exited with 1"]

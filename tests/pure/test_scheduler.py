@@ -79,7 +79,8 @@ class Fleet:
         elif step:
             self.waits[key] = step.code
             return s, step.wake
-        s, (noted, wake) = self.observer.ask(soak.note, s, self)
+        s, answer = self.observer.ask(soak.note, s, self)
+        noted, wake = answer or (None, None)
         if noted and noted != (s.memory.soak or Soak(revision=s.record.version)):
             self.states[key.cluster] = s.cluster_state.with_entry(key.release, s.memory.but(soak=noted))
             self.observer.changed(key.cluster, key.release)

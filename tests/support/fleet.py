@@ -90,12 +90,12 @@ class Fleet(Repo):
             "GIT_CONFIG_SYSTEM": str(GIT_CONFIG),
             "GOMAXPROCS": "1",  # the cores are busy with other tests, and idle Go threads spin
         }
+        self.defaults = {"settle": "0s"}  # or most tests would take ten seconds longer
         self.settings()
         self.chart()
 
     def settings(self, **fields):
-        """Pods need not settle, unless a test says so: it would add ten seconds to most."""
-        fields["defaults"] = {"settle": "0s"} | fields.get("defaults", {})
+        fields["defaults"] = self.defaults | fields.get("defaults", {})
         self.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": self.name} | fields)
 
     def approve(self, result):

@@ -42,6 +42,7 @@ class Recording:
             for name, plane in zip(("dev", "prod"), planes, strict=True)
         }
         self.repos = [fleet]
+        fleet.defaults = {}  # an earlier commit may not know them
         self.settings = {"uninstallDelay": "1h", "maxUninstalls": 1}
         self.home.mkdir(parents=True)
 
