@@ -187,6 +187,8 @@ class _Diagnosis:
             return None
         if container.get("restartCount"):
             return self.crash(container)
+        if runs_once and self.pod["metadata"].get("deletionTimestamp"):  # as at its Job's deadline
+            return self._symptom(container, Cause.FAULT, "was stopped before it had finished")
         probe = "readiness" if container.get("started", True) else "startup"
         for event in reversed(self._events(container, "Unhealthy")):
             if (said := _OF_A_PROBE.match(event.get("message", ""))) and said[1].lower() == probe:

@@ -29,10 +29,10 @@ class Witness:
     _seen: dict[tuple[str, str, str | None], tuple[Symptom, ContainerLog]] = field(default_factory=dict)
 
     def see(self, client: Client, unready: Iterable[Unready], *, whatever_the_cause: bool = False) -> None:
-        """Reads the log of each container that has crashed since the last call."""
+        """Reads the log of each container that has gone wrong since the last call."""
         for namespace, symptom in _telling(unready):
             before = self._seen.get((namespace, symptom.pod, symptom.container))
-            is_new = symptom.cause is Cause.CRASH and not (before and before[0].crashes == symptom.crashes)
+            is_new = symptom.is_a_fault and not (before and before[0].crashes == symptom.crashes)
             if is_new or whatever_the_cause:
                 self._read(client, namespace, symptom)
 

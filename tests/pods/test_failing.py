@@ -7,7 +7,6 @@ import pytest
 
 from tests.pods.workloads import (
     EVERY_KIND,
-    SERVICES,
     mounting,
     one_release_each,
     until_each,
@@ -16,7 +15,7 @@ from tests.pods.workloads import (
     workload,
 )
 from tests.support.cluster import hook
-from tests.support.real_node import REGISTRY
+from tests.support.real_node import BUSYBOX, REGISTRY
 from tests.support.waiting import eventually
 
 POD = r"pod [-\w]+"
@@ -46,13 +45,17 @@ def evidence(cluster, name):
 
 def test_version_that_exits_soon_after_its_start_is_rolled_back_and_reaches_no_later_wave(fleet, real, planes):
     prod, rollout = fleet.cluster("prod", planes(0), labels={"env": "prod"}), [{"selector": "env=dev"}]
-    fleet.profile(*one_release_each(fleet, working, SERVICES), rollout=rollout)
+
+    def exits(kind):
+        as_a_sidecar = {"restartPolicy": "Always"} if kind == "init" else {}
+        return workload(kind, f"sleep 4; {SAYS_THEM}; exit 1", **as_a_sidecar)
+
+    fleet.profile(*one_release_each(fleet, working, recreate=["Job"]), rollout=rollout)
     fleet.sync()
-    bad = one_release_each(fleet, lambda kind: workload(kind, f"sleep 4; {SAYS_THEM}; exit 1"), SERVICES)
-    fleet.profile(*bad, rollout=rollout)
+    fleet.profile(*one_release_each(fleet, exits, recreate=["Job"]), rollout=rollout)
     fleet.push()
     daemon = fleet.daemon()
-    for kind in SERVICES:
+    for kind in EVERY_KIND:
         daemon.until(lambda kind=kind: real.history(kind)[:3] == ["superseded", "failed", "deployed"], 200)
         assert prod.history(kind) == ["deployed"] and LAST_WORDS in why(fleet, kind).out
     assert {state for name, state in daemon.states().items() if "prod/" in name} == {"rollout-stopped"}
@@ -130,10 +133,16 @@ def test_log_of_a_failed_hook_test_or_job_outlives_its_pod(fleet, real):
     def job(name, **fields):
         return workload("job", f"{SAYS_THEM}; sleep 2; exit 3", name=name, **{"spec": {"backoffLimit": 0}} | fields)
 
+    def with_it_first(made):
+        spec = made["spec"]["template"]["spec"]
+        spec |= {"initContainers": spec["containers"], "containers": [{"name": "main", "image": BUSYBOX}]}
+        return made
+
     restarts = {"pod": {"restartPolicy": "OnFailure"}, "spec": {"backoffLimit": 2}}  # the Job then deletes its pod
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "t"}, "spec": job("t")["spec"]["template"]["spec"]}
     objects = {
         "pre": hook(job("pre"), "pre-install", "hook-failed"),
+        "init": hook(with_it_first(job("init")), "pre-install", "hook-failed"),
         "post": hook(job("post", **restarts), "post-install"),
         "test": hook(pod, "test", "hook-failed"),
         "job": job("job", **restarts),
@@ -151,6 +160,7 @@ def test_log_of_a_failed_hook_test_or_job_outlives_its_pod(fleet, real):
         rf"Job/pre, a pre-install hook, did not pass: 0 of 1 pods, {POD}, container app: exited with 3", result.errors
     )
 
+    fleet.settings(maxUninstalls=len(objects))
     fleet.profile()
     fleet.sync()
     eventually(lambda: not any(evidence(real, name) for name in objects))

@@ -2,7 +2,7 @@
 
 import urllib3
 
-from tests.pods.workloads import SERVICES, mounting, one_release_each, until_each, why, workload
+from tests.pods.workloads import SERVICES, mounting, one_release_each, until_each, why, working, workload
 from tests.support.gateway import gateway
 from tests.support.waiting import eventually
 from tests.support.workloads import pods
@@ -15,11 +15,19 @@ printf '#!/bin/sh\\necho; echo; (sleep 0.5; touch /mounted/ill) >&- &' > crash &
 httpd -h /tmp
 until [ -e /mounted/ill ]; do sleep 0.2; done; exit 2
 """
-RESOURCES = {"deployment": "deployments", "statefulset": "statefulsets", "daemonset": "daemonsets"}
+RESOURCES = {
+    "deployment": "deployments",
+    "statefulset": "statefulsets",
+    "daemonset": "daemonsets",
+    "init": "deployments",
+    "job": "jobs",
+}
+LASTING = (*SERVICES, "init")
 
 
 def fragile(kind):
-    return workload(kind, FRAGILE, **mounting(emptyDir={}))
+    as_a_sidecar = {"restartPolicy": "Always"} if kind == "init" else {}
+    return workload(kind, FRAGILE, **mounting(emptyDir={}), **as_a_sidecar)
 
 
 def crash(cluster, name):
@@ -31,14 +39,14 @@ def crash(cluster, name):
 
 
 def test_crash_and_deletion_show_in_the_status_the_metrics_and_a_chat(fleet, real):
-    fleet.profile(*one_release_each(fleet, fragile, SERVICES, settle="1s"))
+    fleet.profile(*one_release_each(fleet, fragile, LASTING, settle="1s"), *one_release_each(fleet, working, ["job"]))
     fleet.sync()
     with gateway(fleet.folder, intercept=lambda _: (200, {}, {}), plain=True) as chat:
         fleet.write("../notify", chat.url.replace("http", "json"))
         daemon = fleet.daemon("--notify-file", fleet.folder / "notify")
-        until_each(daemon, SERVICES, lambda row: row["health"] == "healthy")
-        crashed = {kind: crash(real, kind) for kind in SERVICES}
-        for kind, row in until_each(daemon, SERVICES, lambda row: "exited" in (row["healthReason"] or "")).items():
+        until_each(daemon, LASTING, lambda row: row["health"] == "healthy")
+        crashed = {kind: crash(real, kind) for kind in LASTING}
+        for kind, row in until_each(daemon, LASTING, lambda row: "exited" in (row["healthReason"] or "")).items():
             assert (row["state"], row["health"], row["why"]) == (
                 "synced",
                 "unhealthy",
@@ -46,20 +54,20 @@ def test_crash_and_deletion_show_in_the_status_the_metrics_and_a_chat(fleet, rea
             )
             assert f"pod {crashed[kind]}, container app: exited with 2" in row["healthReason"]
         daemon.until(lambda: "| still ill" in why(fleet, "deployment").out)
-        assert daemon.metrics()["gitsync_release_health", "dev", "unhealthy"] == len(SERVICES)
+        assert daemon.metrics()["gitsync_release_health", "dev", "unhealthy"] == len(LASTING)
 
         def told():
             return " ".join(request.body.decode() for request in chat.requests)
 
-        daemon.until(lambda: all(f"pod {crashed[kind]}" in told() for kind in SERVICES))
+        daemon.until(lambda: all(f"pod {crashed[kind]}" in told() for kind in LASTING))
         assert f"gitsync why {fleet.key('deployment')}" in told() and "still ill" not in told()
 
         for name in crashed.values():
             real.delete(name, "pods")
-        until_each(daemon, SERVICES, lambda row: row["health"] == "healthy")
-        for kind in SERVICES:
-            real.delete(kind, RESOURCES[kind])
-        until_each(daemon, SERVICES, lambda row: row["health"] == "unhealthy" and "it is gone" in row["healthReason"])
+        until_each(daemon, LASTING, lambda row: row["health"] == "healthy")
+        for kind, resource in RESOURCES.items():
+            real.delete(kind, resource)
+        until_each(daemon, RESOURCES, lambda row: row["health"] == "unhealthy" and "it is gone" in row["healthReason"])
 
 
 def test_later_wave_does_not_start_while_a_canary_that_soaked_long_ago_is_ill(fleet, real, planes):

@@ -55,11 +55,11 @@ def rows(daemon):
 
 
 def until_each(daemon, kinds, holds, timeout=150):
-    """Waits until that holds for the status row of each release. Returns the rows."""
+    """Waits until that holds for the status row of each release. Returns their rows."""
 
     def all_hold():
         found = rows(daemon)
-        return all(kind in found and holds(found[kind]) for kind in kinds) and found
+        return all(kind in found and holds(found[kind]) for kind in kinds) and {kind: found[kind] for kind in kinds}
 
     return eventually(all_hold, timeout, lambda: f"{rows(daemon)}\n{daemon.log}")
 
