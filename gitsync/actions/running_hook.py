@@ -36,11 +36,8 @@ class RunningHook:
         self._crashed: list[Symptom] = []  # as the watch has last told
         self._is_given_up = self._has_ended = False
         self._changed = threading.Event()
-        pods = (
-            {"labelSelector": selector_of(made)}
-            if ref.kind == "Job"
-            else {"fieldSelector": f"metadata.name={ref.name}"}
-        )
+        by_name = {"fieldSelector": f"metadata.name={ref.name}"}
+        pods = {"labelSelector": selector_of(made)} if ref.kind == "Job" else by_name
         subject = Subject(work.reader.client.api, path_of(ref.namespace, "pods"), pods, self._heard)
         self._watch = LastingWatch(subject, "", lambda _: None)
         context = contextvars.copy_context()  # it says under which Lease the step writes

@@ -31,9 +31,8 @@ def wait_or_give_up(s: Situation) -> Step | Finding | None:
     if (prune := pruning.due(s)) and prune.acts:  # an old object can keep a new one from becoming ready
         return prune
     if (hope := _hope(s, found)) is None:
-        found = (
-            found if found.has_failed else s.need(CheckHealth(s.key, found.version, afresh=True))
-        )  # no watch is sure
+        if not found.has_failed:  # a watch can fall silent
+            found = s.need(CheckHealth(s.key, found.version, afresh=True))
         if not found.unready:
             return _unless_edited(s)
         if (hope := _hope(s, found)) is None:
@@ -82,11 +81,8 @@ def resumed(s: Situation) -> tuple[int, float] | None:
     assert s.record
     if s.memory.resumed and s.memory.resumed[0] == s.record.version:
         return s.memory.resumed
-    is_long_over = (
-        not s.ready_at
-        and s.now > s.record.changed + health(s).clock_ahead + s.options.timeout + s.options.settle + _LATE
-    )
-    return (s.record.version, s.now) if is_long_over else None
+    latest_end = s.record.changed + health(s).clock_ahead + s.options.timeout + s.options.settle
+    return (s.record.version, s.now) if s.now > latest_end + _LATE and not s.ready_at else None
 
 
 def next_look(s: Situation, found: Health, began: float) -> Wake:
