@@ -20,7 +20,7 @@ _LONGEST_PAUSE = 2.0  # seconds between looks
 def until_ready(work: Work, objects: Objects, called_off: threading.Event) -> None:
     """Waits for a revision's objects, so that its post hooks find them ready. They settle after those."""
     s, judged, timed_out = work.s, readiness.Judged.of(objects, work.s.options), True
-    for _ in looks(work, called_off):
+    for _ in _looks(work, called_off):
         parts = readiness.Parts.of(s, judged, work.live_objects.existing(judged.like))
         found = told(work, parts.health(0, standard_for(work), lookup_for(work)))
         if not found.unready:
@@ -53,14 +53,14 @@ def told(work: Work, health: Health) -> Health:
 
 def until_gone(work: Work, objects: Objects, called_off: threading.Event | None = None) -> Objects:
     """Waits for those of the objects that have been deleted. Returns any that a finalizer has kept past the timeout."""
-    for _ in looks(work, called_off or threading.Event()):
+    for _ in _looks(work, called_off or threading.Event()):
         live = work.live_objects.existing(objects)
         if not (objects := {ref: obj for ref, obj in live.items() if obj["metadata"].get("deletionTimestamp")}):
             break
     return objects
 
 
-def looks(work: Work, called_off: threading.Event) -> Iterator[None]:
+def _looks(work: Work, called_off: threading.Event) -> Iterator[None]:
     """Yields at once, and then less and less often until the release's timeout."""
     give_up, pause = time.monotonic() + work.s.options.timeout, 0.02
     while True:

@@ -27,8 +27,7 @@ from gitsync.kube.api import Api
 from gitsync.model.codes import Code
 from gitsync.model.control import Control
 from gitsync.model.filters import Filters
-from gitsync.model.schema import NAME_LABEL
-from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.schema import clusters_named
 from gitsync.model.snapshot import Key
 from gitsync.rules import control_upkeep
 from gitsync.rules.orders import NothingToDo, Order, Request
@@ -269,7 +268,7 @@ def _store_on(watch: ClusterWatch, request: Request, orders: list[tuple[Situatio
 
 def _carry_out(settings: Settings, keys: list[Key], progress: ShowProgress) -> Plan:
     """Takes the Leases, as `sync` would, and works these keys alone."""
-    clusters = Selector((Requirement(NAME_LABEL, tuple({key.cluster for key in keys})),))
+    clusters = clusters_named({key.cluster for key in keys})
     plan = sync_once(settings.model_copy(update={"clusters": clusters}), progress, only=set(keys))
     entries = [entry for entry in plan.entries if entry.step.code is not Code.ROLLED_BACK]
     errors = [error for error in plan.errors if not plan.snapshot or error not in plan.snapshot.problems]

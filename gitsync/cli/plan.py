@@ -20,7 +20,7 @@ from gitsync.cli.common import (
 )
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.workspace import Workspace
-from gitsync.model.schema import DriftMode
+from gitsync.model.schema import ANY_DRIFT, DriftMode
 from gitsync.settings import Settings, load_settings
 from gitsync.status.base_plan import plan_against_base
 from gitsync.status.forecast import ShowProgress, to_plan
@@ -83,7 +83,7 @@ def plan(
 def plan_against_clusters(
     settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool, show_live: bool = False
 ) -> Plan:
-    check_drift: frozenset[DriftMode] = frozenset({"correct", "warn"} if drift else {"correct"})
+    check_drift: frozenset[DriftMode] = ANY_DRIFT if drift else frozenset({"correct"})
     with contextlib.closing(
         Survey(settings, workspace, Role.READ_ONCE, check_drift, whole_way=True, show_live=show_live)
     ) as survey:

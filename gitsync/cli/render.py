@@ -24,8 +24,7 @@ from gitsync.engine.cluster_watch import Role
 from gitsync.engine.workspace import Workspace
 from gitsync.model import manifests
 from gitsync.model.manifests import Json, Ref, Rendered
-from gitsync.model.schema import NAME_LABEL
-from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.schema import clusters_named
 from gitsync.model.snapshot import Key, Snapshot, Wanted
 from gitsync.objects.hiding import HIDDEN
 from gitsync.release.public_values import PublicValues
@@ -74,7 +73,7 @@ def _offline(workspace: Workspace, key: Key) -> Rendered:
 
 def _live(settings: Settings, workspace: Workspace, key: Key, *, show_live: bool) -> Rendered:
     """With the cluster's `lookup` and capabilities, as its next install or upgrade would."""
-    only_there = Selector((Requirement(NAME_LABEL, (key.cluster,)),))
+    only_there = clusters_named([key.cluster])
     settings = settings.model_copy(update={"clusters": only_there})
     with contextlib.closing(Survey(settings, workspace, Role.READ_ONCE, frozenset())) as survey:
         survey.load()

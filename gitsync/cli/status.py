@@ -17,7 +17,7 @@ from gitsync.engine.cluster_watch import Role
 from gitsync.engine.workspace import Workspace
 from gitsync.model.filters import Filters
 from gitsync.model.manifests import Json
-from gitsync.model.schema import DriftMode
+from gitsync.model.schema import ANY_DRIFT
 from gitsync.model.snapshot import Key
 from gitsync.rules.facts import Health
 from gitsync.settings import Settings
@@ -72,7 +72,6 @@ def status(
 
 _BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
 _BETWEEN_LOOKS = 0.2  # so that a burst of changes costs one look
-_ANY_DRIFT: frozenset[DriftMode] = frozenset({"correct", "warn"})
 _MOVING = (State.PROGRESSING, State.WAITING, State.UNKNOWN)
 
 
@@ -94,7 +93,7 @@ class _Look:
 def read_status(settings: Settings, workspace: Workspace, query: Query, progress: ShowProgress) -> tuple[Json, int]:
     """Returns the last status and its exit code. While it waits, the clusters are watched and not listed again."""
     give_up = time.monotonic() + (query.wait or 0)
-    check_drift = _ANY_DRIFT if query.wait is None else frozenset()  # not at each look of a wait, but once at its end
+    check_drift = ANY_DRIFT if query.wait is None else frozenset()  # not at each look of a wait, but once at its end
     role = Role.WATCH if query.wait else Role.READ_ONCE
     with contextlib.closing(Survey(settings, workspace, role, check_drift)) as survey:
         survey.load()
@@ -104,7 +103,7 @@ def read_status(settings: Settings, workspace: Workspace, query: Query, progress
             look = _look(settings, workspace, survey, query, forecasts, None)
             if not look.waiting_for or time.monotonic() >= give_up:
                 if not check_drift:
-                    forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress, check_drift=_ANY_DRIFT)
+                    forecasts = survey.forecasts(query.filters.keys(survey.snapshot), progress, check_drift=ANY_DRIFT)
                 health = survey.health(forecast.s for forecast in forecasts)  # only now: no exit code rests on it
                 look = _look(settings, workspace, survey, query, forecasts, health)
                 return look.document, look.exit_code

@@ -10,8 +10,7 @@ from gitsync.base.errors import GitsyncError, UsageError, problems_of
 from gitsync.cli.common import key_of, output_flag, progress, repository_settings, settings_flags, show
 from gitsync.engine.cluster_watch import Role
 from gitsync.engine.workspace import Workspace
-from gitsync.model.schema import NAME_LABEL
-from gitsync.model.selectors import Requirement, Selector
+from gitsync.model.schema import ANY_DRIFT, clusters_named
 from gitsync.status import diagnosis
 from gitsync.status.diagnosis_text import why_text
 from gitsync.status.survey import Survey
@@ -31,8 +30,8 @@ def why(config: str | None, release: str, output: str, **flags: Any) -> None:
     try:
         settings = repository_settings(config, flags)
         workspace = Workspace(settings, None)
-        one_cluster = settings.model_copy(update={"clusters": Selector((Requirement(NAME_LABEL, (key.cluster,)),))})
-        survey = Survey(one_cluster, workspace, Role.READ_ONCE, frozenset({"correct", "warn"}))
+        one_cluster = settings.model_copy(update={"clusters": clusters_named([key.cluster])})
+        survey = Survey(one_cluster, workspace, Role.READ_ONCE, ANY_DRIFT)
         with progress() as show_progress, contextlib.closing(survey):
             found = diagnosis.read(survey, workspace.sources.blame, key, show_progress)
     except UsageError:

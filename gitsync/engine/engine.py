@@ -31,7 +31,7 @@ from gitsync.engine.sweep import Sweep
 from gitsync.engine.workers import WaitingRoom, Workers
 from gitsync.kube.config import Kubeconfig
 from gitsync.kube.object_watches import ObjectWatches
-from gitsync.model.schema import DriftMode
+from gitsync.model.schema import ANY_DRIFT, DriftMode
 from gitsync.model.snapshot import Key, ReleaseId
 from gitsync.release.helm import Helm, deadline
 from gitsync.release.render import Renderer
@@ -83,7 +83,7 @@ class Engine:
             fetch_wanted=self.sources.refresh_repositories,
         )
         self.scheduler = Scheduler(self, settings.workers, None if once else settings.resync, clock)
-        drift: frozenset[DriftMode] = frozenset({"correct"} if once else {"correct", "warn"})
+        drift: frozenset[DriftMode] = frozenset({"correct"}) if once else ANY_DRIFT
         retries_until = clock.time() if once else float("inf")
         mode = Mode(settings.pending_timeout, check_drift=drift, retries_until=retries_until)
         self.results = Results(self._notify, on_change, clock)

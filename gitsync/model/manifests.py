@@ -63,7 +63,7 @@ class Ref(NamedTuple):
     @property
     def shown_name(self) -> str:
         """The name, with * for the hash of a Secret's data that Kustomize ends it with."""
-        return _KUSTOMIZE_HASH.sub("*", self.name) if self.is_secret else self.name
+        return without_kustomize_hash(self.name) if self.is_secret else self.name
 
     def seen_from(self, namespace: str) -> str:
         """Kind/name in that namespace or in none, and Kind/namespace/name in any other."""
@@ -193,6 +193,11 @@ def defined_kind(crd: Json) -> tuple[str, str]:
 def words_in(document: Json, annotation: str) -> set[str]:
     """The comma-separated words of an annotation, in lower case."""
     return {word.strip().lower() for word in str(annotations(document)[annotation]).split(",")}
+
+
+def without_kustomize_hash(text: str) -> str:
+    """With * for the hash of a Secret's data, if the text ends in one."""
+    return _KUSTOMIZE_HASH.sub("*", text)
 
 
 def name_of(obj: Json) -> str:

@@ -1,6 +1,7 @@
 """The three kinds of file in a fleet repository. Descriptions reach editors through `gitsync schema`."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -29,7 +30,7 @@ from gitsync.model.fields import (
     matching,
     refuse_empty,
 )
-from gitsync.model.selectors import Selector
+from gitsync.model.selectors import Requirement, Selector
 from gitsync.model.tenants import Tenant
 
 NAME_LABEL = "gitsync.dev/cluster"
@@ -38,6 +39,7 @@ _VALUE_PATH = r"{0}(\.{0})*".format(r"(\\.|[^.\[\]\\])+(\[\d\d?\d?\])*")
 
 CrdPolicy: TypeAlias = Literal["upgrade", "create", "skip"]
 DriftMode: TypeAlias = Literal["warn", "correct", "ignore"]
+ANY_DRIFT: frozenset[DriftMode] = frozenset({"correct", "warn"})  # the modes in which drift is looked for
 
 
 def _or_text(field: str, model: type[Model]) -> BeforeValidator:
@@ -411,3 +413,8 @@ class Fleet(Model):
         if self.uninstall_delay is None:
             return _INCLUDE_DELAY if self.include else 0
         return self.uninstall_delay
+
+
+def clusters_named(names: Iterable[str]) -> Selector:
+    """The selector that matches these clusters and no others."""
+    return Selector((Requirement(NAME_LABEL, tuple(names)),))

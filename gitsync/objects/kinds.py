@@ -77,6 +77,7 @@ _WORKLOADS = _kinds({
     "": "ReplicationController", "apps": "DaemonSet Deployment ReplicaSet StatefulSet", "argoproj.io": "Rollout",
     "batch": "CronJob",
 })  # fmt: skip
+_NOT_NEEDED_BY_PODS = _ONLY_CONFIGURATION - _COPIERS_OF_SECRETS - _WORKLOADS
 _BUILT_IN_GROUPS = {group for group, _ in _BUILT_IN_WITHOUT_DATA} | {"apiextensions.k8s.io"}
 
 _MADE_BY_KUBERNETES = (
@@ -100,10 +101,7 @@ def holds_no_data(ref: Ref) -> bool:
 
 def only_configures(ref: Ref) -> bool:
     """Whether it is of a well-known custom kind for which no operator makes anything that a pod needs."""
-    return (ref.group, ref.kind) in _ONLY_CONFIGURATION and (
-        ref.group,
-        ref.kind,
-    ) not in _COPIERS_OF_SECRETS | _WORKLOADS
+    return (ref.group, ref.kind) in _NOT_NEEDED_BY_PODS
 
 
 def is_built_in(ref: Ref) -> bool:

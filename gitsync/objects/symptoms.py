@@ -10,9 +10,8 @@ from enum import IntEnum, auto
 from functools import cache
 from typing import Any, TypeAlias
 
-from gitsync.base.messages import KUSTOMIZE_HASH
 from gitsync.base.text import one_line
-from gitsync.model.manifests import Json, seconds
+from gitsync.model.manifests import Json, seconds, without_kustomize_hash
 from gitsync.objects import pods
 from gitsync.objects.kstatus import condition, status_of
 
@@ -235,10 +234,10 @@ class _Diagnosis:
     def _what_is_missing(self, said: str) -> str | None:
         if missing := _MISSING.search(said):
             kind = "Secret" if missing[1] == "secret" else "ConfigMap"
-            name = re.sub(f"(?<=-){KUSTOMIZE_HASH}$", "*", missing[2]) if kind == "Secret" else missing[2]
+            name = without_kustomize_hash(missing[2]) if kind == "Secret" else missing[2]
             return f"{kind}/{name} does not exist"
         if key := _LACKS_A_KEY.search(said):
-            return re.sub(rf"(?<=-){KUSTOMIZE_HASH}$", "*", key[0]) if self.quote else "a key that it names is missing"
+            return without_kustomize_hash(key[0]) if self.quote else "a key that it names is missing"
         return None
 
     def _lack(self, container: Json | None, text: str, tries: list[Json]) -> Symptom:

@@ -223,7 +223,7 @@ def _in_no_wave(s: Situation, rollout: tuple[Wave, ...], own: int, in_none: tupl
     if not (idle and in_none) or s.controls.promotion or _is_a_revert(s):
         return None
     stray = s.key.cluster if own == len(rollout) else in_none[0]
-    cause = f"{stray} is in no wave, and wave {idle[0] + 1} ({rollout[idle[0]].selector}) matches no cluster"
+    cause = f"{stray} is in no wave, and {_name(idle[0], rollout[idle[0]])} matches no cluster"
     cure = f"mend that selector, or add a last wave with selector: {{}}, {_OR_PROMOTE}"
     return Finding.hold(Code.UNMATCHED_WAVE, cause, cure)
 
