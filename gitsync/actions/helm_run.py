@@ -16,18 +16,15 @@ from gitsync.base.messages import HelmError
 from gitsync.kube import discovery
 from gitsync.kube.api import KubeError
 from gitsync.kube.records import secret_name
-from gitsync.kube.relay import Relay, relay_for
-from gitsync.kube.server_side_apply import ServerSideApply
+from gitsync.kube.relay import Known, Relay, relay_for
+from gitsync.kube.server_side_apply import HasChanged, ServerSideApply
 from gitsync.model import argo_hooks, manifests
 from gitsync.model.manifests import Json, Ref, Rendered
 from gitsync.objects import comparison
 from gitsync.release.helm import Target
 from gitsync.release.object_change import applying
-from gitsync.rules.changes import Change, ChangeSet, Fate, Verb
+from gitsync.rules.changes import Change, ChangeSet, Fate, Verb, to_read
 from gitsync.rules.steps import Uninstall
-
-# An apply also succeeds where the object exists. So two releases that bring one new object take turns, and look first.
-_MAKING = [threading.Lock() for _ in range(64)]
 
 
 class _Moment(Enum):
@@ -42,6 +39,9 @@ class StepPermit:
     Helm runs the pre hooks, applies or deletes the objects, and then runs the post hooks. gitsync does its own work in
     between, while the relay holds helm's next request. Before the first object it deletes what is in the way; with the
     last it applies the second part; before the post hooks it waits until all are ready.
+
+    Helm reads and applies one object after another, which is slow on a far cluster. So it is told what the step has
+    read, and an object that is as before is not applied. Any other is applied on condition that it is still as read.
     """
 
     def __init__(self, work: Work, relay: Relay) -> None:
@@ -56,7 +56,8 @@ class StepPermit:
         self._ending_a_hook = threading.Lock()
         self._running_hook: RunningHook | None = None  # helm runs one at a time
         self._has_applied = False
-        self._has_run_a_hook = False  # after which any object may differ from what has been read of it
+        self._has_run_a_hook = False
+        self._remembered: dict[Ref, Json | None] = {}  # objects that are yet to be applied; None for one that is new
         self._lock = threading.Lock()  # guards the two fields below, and is held while a task runs
         self._tasks: dict[_Moment, Callable[[], None]] = {}
         self._unanswered: set[Ref] = set()  # the objects that helm has yet to apply
@@ -68,6 +69,7 @@ class StepPermit:
         self._second_part, self._unanswered = SecondPart(work, changes, rendered.objects), set(changes.objects)
         # A rollback leaves out an object whose kind is gone.
         self._unanswered -= {c.ref for c in changes.objects.values() if c.lacks_its_kind and not c.comes_second}
+        self._remembered = _as_read(work, changes)
         self._relay.pretend(discovery.stand_in_crds(changes.coming_kinds))
         if delete or changes.going_first:
             self._tasks[_Moment.FIRST_OBJECT] = delete or partial(prune.those_in_the_way, work, ended)
@@ -82,6 +84,12 @@ class StepPermit:
         with self._lock:
             self._tasks = {}
         self._after_a_hook()
+
+    def read(self, ref: Ref) -> Known | None:
+        change, remembered = self._changes and self._changes.objects.get(ref), self._remembered
+        if change and _is_only_updated(change) and ref in self._unanswered and ref not in remembered:
+            remembered[ref] = self._work.live_objects.get(ref, {"apiVersion": change.api_version})  # for its apply too
+        return Known(change.api_version, remembered[ref]) if change and ref in remembered else None
 
     def before_write(self, ref: Ref) -> bool:
         if not self._changes:
@@ -142,28 +150,35 @@ class StepPermit:
         return work.live_objects.create(ref, hook, warn=warn)  # an apply would overwrite what it has made to last
 
     def _make(self, apply: ServerSideApply, obj: Json) -> Json:
-        """Looks first, since an apply would take the object from whoever has made it meanwhile."""
+        """A plain apply would take the object from whoever has made it meanwhile."""
         s, ref = self._work.s, apply.ref
-        with _MAKING[hash((s.key.cluster, ref)) % len(_MAKING)]:
-            live = self._work.live_objects.get(ref, obj, metadata_only=True)
-            holder = manifests.holder(live) if live else s.key.release
+        self._remembered.pop(ref, None)
+        try:
+            return apply.run(obj, unless_changed=True).stored
+        except HasChanged as changed:
+            holder = manifests.holder(changed.live or {})
             may_be_a_hooks = holder is None and self._has_run_a_hook and s.observed.upgrades
             if holder != s.key.release and not may_be_a_hooks:
-                raise KubeError(f"{ref} already exists: something has made it since this step was planned", 422)
-            return apply.run(obj).stored
+                cause = f"{ref} already exists: something has made it since this step was planned"
+                raise KubeError(cause, 422) from None
+        return apply.run(obj).stored
 
     def _change(self, change: Change, apply: ServerSideApply, obj: Json) -> Json:
         """Takes the object's fields only now, so that a step which fails earlier leaves them to their owners."""
-        work, ref = self._work, change.ref
+        ref = change.ref
         if change.fate is Fate.MADE_AGAIN or change.is_taken_over:
             return apply.run(obj).stored
-        live = (
-            work.live_objects.get(ref, obj) if self._has_run_a_hook else work.reader.live(work.s, {ref: obj}).get(ref)
-        )
-        if live and live["apiVersion"] == change.api_version:
-            apply.take_fields(obj, live, forgetting=change.keeps_old_fields)
+        live = self._remembered.pop(ref, None) or self._work.live_objects.get(ref, obj)
+        for is_the_first_try in (True, False):  # an object that its controller keeps writing to must not fail the step
+            if not (live and live["apiVersion"] == change.api_version):
+                break
+            live = apply.take_fields(obj, live, forgetting=change.keeps_old_fields)
             if change.is_as_before and comparison.has_all_of(ref, live, obj, change.left_alone):
                 return live
+            try:
+                return apply.run(obj, live, unless_changed=is_the_first_try).stored
+            except HasChanged as changed:
+                live = changed.live
         return apply.run(obj).stored
 
     def _apply_the_second_part(self) -> None:
@@ -185,7 +200,7 @@ class StepPermit:
                 hook.end()
 
     def _before_a_hook(self, ref: Ref) -> None:
-        self._has_run_a_hook = True
+        self._has_run_a_hook, self._remembered = True, {}  # it may change any object
         is_due = self._has_applied and self._is_a_post_hook(ref)
         if is_due and not argo_hooks.runs_with_the_objects(self._rendered.hooks[ref]):
             self._work_while_helm_waits(_Moment.POST_HOOKS)
@@ -195,11 +210,26 @@ class StepPermit:
             task = self._tasks.pop(moment, None)
             try:
                 if task:
+                    self._remembered = {}
                     task()
             except Exception as error:
                 self.error = error
             if self.error:
                 raise GitsyncError("gitsync has stopped this step")
+
+
+def _is_only_updated(change: Change) -> bool:
+    """Whether the object exists, and nothing but its apply writes to it."""
+    return change.fate in (Fate.CHANGED, Fate.UNCHANGED) and not change.is_taken_over
+
+
+def _as_read(work: Work, changes: ChangeSet) -> dict[Ref, Json | None]:
+    """What the step has read of its objects, as far as its own work since then cannot have changed that."""
+    if any(change.is_cleared_first for change in changes.changes):  # what those owned has gone with them
+        return {}
+    objects = changes.objects.values()
+    new = (change.ref for change in objects if change.fate is Fate.MADE and not change.ref.is_namespace)
+    return dict.fromkeys(new) | work.reader.as_read(to_read(filter(_is_only_updated, objects)))
 
 
 @contextlib.contextmanager

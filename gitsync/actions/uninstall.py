@@ -60,7 +60,7 @@ def _run_helm(work: Work) -> None:
         raise GitsyncError(message)
     if error and history and (hook := failures.failed_hook(work, version, "delete")):
         work.warn(f"{hook}; the objects were deleted all the same")
-    if history and s.options.wait and work.live_objects.existing(_going(work)):
+    if history and s.options.wait and work.live_objects.existing(_going(work), metadata_only=True):
         raise Superseded  # the planner waits for them
 
 

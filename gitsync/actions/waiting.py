@@ -66,7 +66,7 @@ def until_gone(work: Work, objects: Objects, called_off: threading.Event | None 
 
 
 def terminating(work: Work, objects: Objects) -> Objects:
-    live = work.live_objects.existing(objects)
+    live = work.live_objects.existing(objects, metadata_only=True)
     return {ref: obj for ref, obj in live.items() if obj["metadata"].get("deletionTimestamp")}
 
 

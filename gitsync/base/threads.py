@@ -11,12 +11,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _AT_ONCE = 16  # the connections that are kept to each cluster
-_TOO_FEW_FOR_THREADS = 4
 
 
 def side_by_side(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """The results in the order of the items. After an error no more are begun, and the first is raised."""
-    if len(items := list(items)) <= _TOO_FEW_FOR_THREADS:
+    if len(items := list(items)) <= 1:
         return list(map(request, items))
     with ThreadPoolExecutor(_AT_ONCE, "request") as pool:
         context = contextvars.copy_context()  # it says under which Lease they write

@@ -5,11 +5,11 @@ import posixpath
 import re
 import tempfile
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 from gitsync.base import process
+from gitsync.base.lazy import lazy
 from gitsync.importers.drafts import files_below
 
 Artifact: TypeAlias = Mapping[str, Path]  # files, by their path from a repository's root
@@ -54,7 +54,7 @@ class Checkout:
     def is_at_a_tag(self) -> bool:
         return bool(self._git("tag", "--points-at=HEAD"))
 
-    @cached_property
+    @lazy
     def _urls(self) -> set[str]:
         rows = self._git("config", "--get-regexp", r"^remote\..*\.url$").splitlines()
         return {identity_of(row.partition(" ")[2]) for row in rows}

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from gitsync.base.lazy import lazy
 from gitsync.importers.drafts import Conversion, Draft, Place
 from gitsync.model.manifests import Json
 
@@ -35,7 +35,7 @@ class Fields:
                 conversion.warn(place, f"{of}{path} is not carried over; {self.remarks[path]}")
         return list(dict.fromkeys(found))
 
-    @cached_property
+    @lazy
     def _known(self) -> set[str]:
         return {*self.converted.split(), *self.no_bearing.split(), *self.remarks, *self.left}
 

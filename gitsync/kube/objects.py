@@ -20,6 +20,7 @@ from gitsync.objects.field_owners import HELM
 Propagation: TypeAlias = Literal["Background", "Foreground", "Orphan"]
 OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
 
+_WORTH_A_LIST = 16  # objects; so many are read at once anyway
 _LENIENT = {"fieldValidation": "Ignore"}  # the planner has looked for unknown fields
 _MERGE_PATCH = "application/merge-patch+json"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -67,10 +68,38 @@ class LiveObjects:
                 self.discovery.forget()  # it is the path that is gone, and the object may not be
         return None
 
-    def existing(self, objects: Objects) -> Objects:
-        """The live form of those of these objects that exist."""
-        found = side_by_side(lambda ref: self.get(ref, objects[ref]), objects)
-        return {ref: live for ref, live in zip(objects, found, strict=True) if live}
+    def existing(self, objects: Objects, *, metadata_only: bool = False) -> Objects:
+        """The live form of those of these objects that exist. Many of one kind and namespace are read as a list."""
+        groups: dict[tuple[str, str, str], list[Ref]] = {}
+        for ref, like in objects.items():
+            # The other Secrets, and a kind's objects in the whole cluster, are large and none of a release's business.
+            if ref.namespace and not ref.is_secret:
+                groups.setdefault((str(like.get("apiVersion")), ref.kind, ref.namespace), []).append(ref)
+        found: dict[Ref, Json | None] = {}
+        for where, refs in groups.items():
+            found |= self._from_a_list(*where, refs, metadata_only) if len(refs) > _WORTH_A_LIST else {}
+        rest = [ref for ref in objects if ref not in found]
+        read = side_by_side(lambda ref: self.get(ref, objects[ref], metadata_only=metadata_only), rest)
+        found |= zip(rest, read, strict=True)
+        return {ref: live for ref in objects if (live := found[ref])}
+
+    def _from_a_list(
+        self, api_version: str, kind: str, namespace: str, refs: list[Ref], metadata_only: bool
+    ) -> dict[Ref, Json | None]:
+        """What one page tells of these. It is kept short, since the namespace may have far more of others'."""
+        if not (path := self.discovery.collection(api_version, kind, namespace)):
+            return {}
+        accept = METADATA_LIST if metadata_only else "application/json"
+        try:
+            page = next(self._api.pages(path, "", accept, size=2 * len(refs)))
+        except KubeError as error:
+            if error.status == 0:
+                raise
+            return {}  # a Role may allow `get` alone
+        typed = {"apiVersion": api_version, "kind": kind}  # which the items of a list may not say
+        listed = {item["metadata"]["name"]: typed | item for item in page.get("items") or ()}
+        is_whole = not page["metadata"].get("continue")
+        return {ref: listed.get(ref.name) for ref in refs if is_whole or ref.name in listed}
 
     def mark(self, ref: Ref, like: Json, metadata: Json, *, dry_run: bool = False) -> Json | None:
         """Merges labels or annotations into an object, and removes those that are None. Returns None if it is gone."""

@@ -1,9 +1,10 @@
 """The relay: the only way by which helm reaches a cluster.
 
 Each run of helm gets a server of its own on loopback, and a token that is good for that server alone. The relay sends
-helm's requests on with the credentials of one client, which helm never sees. Reads pass as they are, and watches and
-logs are streamed. A write passes only if the run's `Permit` has its object. A deletion that the permit does not allow
-is answered as done, and is not done: gitsync deletes objects itself, so no fault of helm's can.
+helm's requests on with the credentials of one client, which helm never sees. A read of what the step has just read is
+answered from memory. Other reads pass as they are, and watches and logs are streamed. A write passes only if the run's
+`Permit` has its object. A deletion that the permit does not allow is answered as done, and is not done: gitsync deletes
+objects itself, so no fault of helm's can.
 """
 
 import base64
@@ -21,7 +22,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import parse_qs, urlsplit
 
 import urllib3
@@ -33,6 +34,7 @@ from gitsync.kube.api import TIMEOUT, KubeError, interrupt
 from gitsync.kube.client import Client
 from gitsync.kube.config import write_kubeconfig
 from gitsync.kube.loopback_tls import loopback_tls
+from gitsync.kube.read_ahead import Document, ReadAhead
 from gitsync.model.manifests import Json, Ref
 
 DISCOVERY_CACHE = "discovery"  # helm's folder, beside the kubeconfig
@@ -44,8 +46,16 @@ _LONGEST_SILENCE = 86400.0  # of a watch or a log; helm's own deadline ends thos
 _LARGEST_BODY = 2**24  # the server's own limit is lower
 
 
+class Known(NamedTuple):
+    api_version: str
+    live: Json | None  # None: there is no such object
+
+
 class Permit(Protocol):
     """What one run of helm may do. Its methods are called from the relay's threads, and may block or raise."""
+
+    def read(self, ref: Ref) -> Known | None:
+        """What helm is to be told of an object. None leaves that to the server."""
 
     def before_write(self, ref: Ref) -> bool:
         """Returns whether the write may pass. A `ref` with no name stands for a new object of that kind."""
@@ -67,6 +77,7 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.client = client
         self.coming_crds = coming_crds
+        self.read_ahead = ReadAhead(client.api)
         self.permit: Permit | None = None
         self.token: str | None = secrets.token_urlsafe()  # None once the run is over
         self.streams: set[Any] = set()  # the answers that are being passed on
@@ -146,6 +157,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             if isinstance(answer, dict):
                 self._send(200, answer, warnings)
+            elif isinstance(answer, Document):
+                self._send_document(200, answer)
             else:
                 self._stream(answer)
 
@@ -153,8 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
         """The relay's own answer, or the server's to the same request."""
         path, permit = urlsplit(self.path).path, self.server.permit
         if self.command == "GET":
-            is_discovery = path.startswith("/apis") and path.count("/") in (1, 3)
-            return self._discovery(path) if is_discovery and self.server.coming_crds else self._forward(body)
+            return self._read(path) or self._forward(body)
         ref = self.server.client.objects.discovery.ref_at(path, self.server.coming_crds if permit else ())
         if self.command == "DELETE":
             return self._forward(body) if permit and ref and permit.before_delete(ref) else _status(200, "")
@@ -171,9 +183,21 @@ class _Handler(BaseHTTPRequestHandler):
     def _query(self) -> dict[str, list[str]]:
         return parse_qs(urlsplit(self.path).query)
 
-    def _discovery(self, path: str) -> Any:
-        found = self.server.client.api.get(path, self.headers.get("Accept", "application/json"))
-        return discovery.with_kinds_of(self.server.coming_crds, path, found) or self._forward(b"")
+    def _read(self, path: str) -> Json | Document | None:
+        """The relay's own answer, if it has one."""
+        server, accept = self.server, self.headers.get("Accept", "application/json")
+        document = server.read_ahead.take(path, accept)
+        if server.coming_crds and path.startswith("/apis") and path.count("/") in (1, 3):
+            return discovery.with_kinds_of(server.coming_crds, path, server.client.api.get(path, accept))
+        if document or not server.permit or self._query or ";as=" in accept:  # such as a table
+            return document
+        ref = server.client.objects.discovery.ref_at(path, server.coming_crds)
+        known = server.permit.read(ref) if ref else None
+        if not (ref and known and path.startswith(f"{discovery.root(known.api_version)}/")):
+            return None
+        if not known.live:
+            raise KubeError(f"{ref} not found", 404, {"reason": "NotFound"})
+        return known.live
 
     def _forward(self, body: bytes) -> Any:
         headers = {name: self.headers[name] for name in _REQUEST_HEADERS if name in self.headers}
@@ -208,16 +232,19 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, _status(status, message))
 
     def _send(self, status: int, answer: Json, warnings: Sequence[str] = ()) -> None:
-        content, media_type = json.dumps(answer).encode(), "application/json"
+        media_type = "application/json"
         if answer.get("kind") == "APIGroupDiscoveryList":  # helm goes by the header
             media_type += f";g=apidiscovery.k8s.io;v={answer['apiVersion'].rpartition('/')[2]};as={answer['kind']}"
+        self._send_document(status, Document(media_type, json.dumps(answer).encode()), warnings)
+
+    def _send_document(self, status: int, document: Document, warnings: Sequence[str] = ()) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", media_type)
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Type", document.media_type)
+        self.send_header("Content-Length", str(len(document.content)))
         for warning in dict.fromkeys(warnings):
             self.send_header("Warning", f"299 - {json.dumps(warning, ensure_ascii=False)}".encode().decode("latin-1"))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(document.content)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Helm reports what matters."""

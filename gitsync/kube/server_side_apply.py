@@ -20,6 +20,8 @@ from gitsync.objects.field_owners import CRD_MANAGER, HELM
 _TRIES = 8  # each deals with one more refusal, or with another writer
 # Exported manifests have these.
 _THE_SERVERS = ("managedFields", "resourceVersion", "uid", "creationTimestamp", "generation")
+# The server makes a missing object whatever resourceVersion an apply names. No object that exists has this one.
+_OF_NO_OBJECT = "1"
 _POD_SPECS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"), ("spec", "template", "spec")),
     "CronJob": ("spec", "jobTemplate", "spec", "template", "spec"),
@@ -30,6 +32,13 @@ class Applied(NamedTuple):
     stored: Json
     replaced: tuple[str, ...] = ()  # the paths that have lost what no manifest sets,
     refusal: Refused | None = None  # and why they had to
+
+
+class HasChanged(Exception):
+    """Nothing was written, since the object is no longer as it was read. `live` is what it is now."""
+
+    def __init__(self, live: Json | None) -> None:
+        self.live = live
 
 
 @dataclass(frozen=True)
@@ -44,12 +53,13 @@ class ServerSideApply:
     dry_run: bool = False
     warn: Callable[[str], None] = lambda _: None
 
-    def run(self, manifest: Json, live: Json | None = None) -> Applied:
+    def run(self, manifest: Json, live: Json | None = None, *, unless_changed: bool = False) -> Applied:
         """Applies the manifest, or raises `Refused`. Without `live`, the object is read only if that is needed.
 
-        Call `take_fields` before a real run. A dry run that is given `live` allows for that.
+        Call `take_fields` before a real run. A dry run that is given `live` allows for that. With `unless_changed`, it
+        raises `HasChanged` if the object is not exactly `live`, where None says that there is none.
         """
-        body = _in_applied_form(self.ref, manifest)
+        body, if_still = _in_applied_form(self.ref, manifest), _version(live) if unless_changed else None
         if self.left_alone and (live := live or self.objects.get(self.ref, body)):
             body = drift.with_values_of(self.ref, body, live, self.left_alone, or_own=self.fills_gaps)
         lists: list[str] = []
@@ -58,12 +68,16 @@ class ServerSideApply:
             try:
                 if in_the_way:
                     return self._making_way(body, live, lists, in_the_way)
-                return Applied(self._write(body, live, lists))
+                return Applied(self._write(body, live, lists, if_still=if_still))
             except Refused as refusal:
                 if not tries_left or (in_the_way and refusal.status != 409):
                     raise
                 live = (self.dry_run and live) or self.objects.get(self.ref, body)
-                if more := [path for path in refusals.unmergeable_lists(refusal.said) if path not in lists]:
+                if if_still and _version(live) != if_still:
+                    raise HasChanged(live) from None
+                if if_still and "resourceVersion" in refusal.said:  # an aggregated API may take no such condition
+                    if_still = None
+                elif more := [path for path in refusals.unmergeable_lists(refusal.said) if path not in lists]:
                     lists += more
                 elif refusals.is_about_stray_fields(refusal.said) and (tidy := self._without_strays(body)) != body:
                     body = tidy
@@ -71,25 +85,26 @@ class ServerSideApply:
                     in_the_way = refusal
         raise AssertionError("the last try returns or raises")
 
-    def take_fields(self, manifest: Json, live: Json, *, forgetting: bool = False) -> None:
+    def take_fields(self, manifest: Json, live: Json, *, forgetting: bool = False) -> Json:
         """Makes helm the only owner of what the earlier manifests set, so that an apply removes what is dropped.
 
-        With `forgetting` helm owns nothing afterwards, so that the apply removes nothing.
+        With `forgetting` helm owns nothing afterwards, so the apply removes nothing. Returns the object as last seen.
         """
         for tries_left in reversed(range(_TRIES)):
             entries, moved = self._owners(live), self._owners_once_taken(manifest, live)
             if forgetting:  # to the server, an empty list means "no change"
                 moved = [entry for entry in entries if entry["manager"] != HELM] or [{}]
             if all(entry in entries for entry in moved) and len(moved) == len(entries):
-                return
+                break
             try:
-                self.objects.update(self.ref, live, live | {"metadata": live["metadata"] | {"managedFields": moved}})
-                return
+                return self.objects.update(self.ref, live, _with_metadata(live, managedFields=moved))
             except Refused as refusal:
                 if not (tries_left and refusal.status in (404, 409)):
                     raise
-            if not (live := self.objects.get(self.ref, live) or {}):
-                return
+            if not (found := self.objects.get(self.ref, live)):
+                break
+            live = found
+        return live
 
     def _write(
         self,
@@ -98,11 +113,13 @@ class ServerSideApply:
         lists: Sequence[str],
         places: Sequence[str] = (),
         source: Json | None = None,
+        if_still: str | None = None,
     ) -> Json:
         """Applies the body, but for its `lists` and `places`. Those are set whole: the places as `source` has them."""
         ref, how = self.ref, self._how
         if not (lists or places):
-            stored = self.objects.apply(ref, body, **how)
+            sent = _with_metadata(body, resourceVersion=if_still) if if_still else body
+            stored = self.objects.apply(ref, sent, **how)
             if not (self.dry_run and live) or (target := self._pruned(stored, body, live)) == stored:
                 return stored
         elif not live:
@@ -111,9 +128,7 @@ class ServerSideApply:
             target = self._merged_but_for(body, live, lists, places)
             target = drift.with_values_of(ref, target, source or {}, places)
         servers = {name: live["metadata"].get(name) for name in ("managedFields", "generation", "resourceVersion")}
-        return self._counted_as_applied(
-            body, self.objects.update(ref, live, target | {"metadata": target["metadata"] | servers}, **how)
-        )
+        return self._counted_as_applied(body, self.objects.update(ref, live, _with_metadata(target, **servers), **how))
 
     def _merged_but_for(self, body: Json, live: Json, lists: Sequence[str], places: Sequence[str]) -> Json:
         """Has the server merge all but these parts, in a dry run. The `lists` are then filled in by a comparison."""
@@ -184,7 +199,7 @@ class ServerSideApply:
         return list(live["metadata"].get("managedFields") or ())
 
     def _owners_once_taken(self, manifest: Json, live: Json) -> list[Json]:
-        tracked = live | {"metadata": live["metadata"] | {"managedFields": self._owners(live)}}
+        tracked = _with_metadata(live, managedFields=self._owners(live))
         earlier = [drift.with_values_of(self.ref, before, {}, self.left_alone) for before in self.earlier]
         entries = field_owners.moved_to_helm(self.ref, tracked, earlier, manifest)
         added = other_writers.added_by_hand(self.ref, live, manifest, self.left_alone) if self.removes_additions else {}
@@ -197,6 +212,14 @@ class ServerSideApply:
         schema = self.objects.schema(body["apiVersion"], self.ref.kind)
         tidy: Json = _without_nulls(body)
         return drift.with_values_of(self.ref, tidy, {}, schema.unknown_fields(tidy) if schema else ())
+
+
+def _version(live: Json | None) -> str:
+    return str(live["metadata"]["resourceVersion"]) if live else _OF_NO_OBJECT
+
+
+def _with_metadata(obj: Json, **fields: object) -> Json:
+    return obj | {"metadata": obj["metadata"] | fields}
 
 
 def _in_applied_form(ref: Ref, manifest: Json) -> Json:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from enum import StrEnum, auto
-from functools import cached_property
+from functools import cached_property  # noqa: TID251 - pydantic knows no other
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator

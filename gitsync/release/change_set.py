@@ -7,10 +7,11 @@ drops is added later, by `rules.fates`, since what becomes of that is a decision
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 from gitsync.base import messages
 from gitsync.base.errors import InputError
+from gitsync.base.lazy import lazy
 from gitsync.base.text import listing
 from gitsync.base.threads import side_by_side
 from gitsync.model import manifests
@@ -155,28 +156,28 @@ class _Comparison:
         )
         return self._with_the_whole(change_set)
 
-    @cached_property
+    @lazy
     def _groups(self) -> list[tuple[Source | None, Objects]]:
         return [(Source.CRDS, {} if self.s.options.crds == "skip" else self.after.crds), (None, self.after.objects)]
 
-    @cached_property
+    @lazy
     def _live(self) -> Objects:
         return self.reader.live(self.s, {ref: obj for _, objects in self._groups for ref, obj in objects.items()})
 
-    @cached_property
+    @lazy
     def _current(self) -> Objects:
         return self.reader.current(self.s)
 
-    @cached_property
+    @lazy
     def _verbs(self) -> list[str]:
         is_tested = self.s.options.test and self.verb in (Verb.INSTALL, Verb.UPGRADE)
         return [self.verb, *(["test"] if is_tested else [])]
 
-    @cached_property
+    @lazy
     def _running_hooks(self) -> Objects:
         return self.after.hooks_on(*self._verbs)
 
-    @cached_property
+    @lazy
     def _dry_runs(self) -> DryRuns | None:
         coming = [*(ref for ref in self.after.objects if ref not in self._live), *self._running_hooks]
         return DryRuns(self.s, self.reader.live_objects, coming) if self.reader.live_objects else None

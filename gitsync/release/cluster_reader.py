@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
-from gitsync.base.threads import side_by_side
+from gitsync.base.lazy import lazy
 from gitsync.kube import surroundings
 from gitsync.kube.api import KubeError
 from gitsync.kube.client import Client, Clients
@@ -140,15 +140,17 @@ class ClusterReader(Reader):
 
     def live(self, s: Situation, objects: Objects, *, metadata_only: bool = False, afresh: bool = False) -> Objects:
         """A whole object is read once. One that is missing is asked for each time, as it may be about to come."""
+        known = {} if afresh else self.as_read(objects)
+        unknown = {ref: like for ref, like in objects.items() if ref not in known}
+        found = self.live_objects.existing(unknown, metadata_only=metadata_only)
+        if not metadata_only:
+            self._objects |= {(ref, str(objects[ref].get("apiVersion"))): live for ref, live in found.items()}
+        return {ref: live for ref in objects if (live := known.get(ref) or found.get(ref))}
 
-        def read(ref: Ref) -> Json | None:
-            if (found := self._objects.get(which := (ref, str(objects[ref].get("apiVersion"))))) and not afresh:
-                return found
-            if (found := self.live_objects.get(ref, objects[ref], metadata_only=metadata_only)) and not metadata_only:
-                self._objects[which] = found
-            return found
-
-        return {ref: live for ref, live in zip(objects, side_by_side(read, objects), strict=True) if live}
+    def as_read(self, objects: Objects) -> Objects:
+        """Those that `live` has found."""
+        read = ((ref, self._objects.get((ref, str(like.get("apiVersion"))))) for ref, like in objects.items())
+        return {ref: live for ref, live in read if live}
 
     def installed_again(self, s: Situation, record: Record) -> Rendered | None:
         """It takes the values from the record, so that it needs no key."""
@@ -204,7 +206,7 @@ class ClusterReader(Reader):
             return path
         return with_only(self._public_words(s.input) if s.input else (), path)
 
-    @cached_property
+    @lazy
     def _public_words(self) -> Callable[[ReleaseInput], set[str]]:
         """Finding them reads the whole chart and all manifests."""
         return cache(self.renderer.charts.public_words)

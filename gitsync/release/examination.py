@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.lazy import lazy
 from gitsync.base.threads import side_by_side
 from gitsync.model.cluster_state import Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
@@ -42,7 +42,7 @@ class _Examiner:
             return self._with_its_origin(found, live) if live else replace(found, origin=Origin.RENDERED)
         return found
 
-    @cached_property
+    @lazy
     def surroundings(self) -> Surroundings:
         """Only what may be protected is listed. But any dependent at all protects a resource of an unknown kind."""
         everything = any(self._is_unknown(obj.ref) for obj in self.objects)
@@ -50,7 +50,7 @@ class _Examiner:
         fleet = self.s.snapshot.fleet
         return self.reader.surroundings(namespaces, lambda ref: everything or not protection.is_disposable(fleet, ref))
 
-    @cached_property
+    @lazy
     def _live(self) -> Objects:
         """Whole, for the kinds whose content matters."""
         whole = (

@@ -7,15 +7,17 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gitsync.base import messages, process
 from gitsync.base.errors import GitsyncError, InputError
 from gitsync.base.goyaml import to_json
+from gitsync.base.lazy import lazy
 from gitsync.base.messages import HelmError
 from gitsync.base.text import one_line
+from gitsync.base.threads import AnswerCache
 from gitsync.kube.relay import DISCOVERY_CACHE
 from gitsync.model.schema import Options
 from gitsync.release import post_renderer
@@ -51,14 +53,18 @@ class Helm:
     def __init__(self, program: str, on_run: Callable[[str, float, bool], None] = lambda *_: None) -> None:
         self._program = program
         self._on_run = on_run
+        self._asked_once = AnswerCache()
 
-    @cached_property
+    @lazy
     def path(self) -> str:
         return process.find(self._program, _INSTALL)
 
-    @cached_property
+    @property
     def version(self) -> str:
         """Raises if it is too old."""
+        return self._asked_once.get("version", None, self._ask_for_the_version)
+
+    def _ask_for_the_version(self) -> str:
         text = one_line(self._run(["version", "--template={{.Version}}"]), 40)
         found = re.match(r"v?(\d+)\.(\d+)", text)
         if not found or (int(found[1]), int(found[2])) < _OLDEST:
@@ -160,7 +166,7 @@ class Helm:
         env = {"KUBECONFIG": str(target.kubeconfig or os.devnull), "KUBECACHEDIR": str(cache), **(env or {})}
         return self.run(arguments, env=env, warn=target.warn, fence=target.fence, **how)
 
-    @cached_property
+    @lazy
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _OVERRIDES.fullmatch(name)}
         return {"GOGC": "400"} | inherited

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from gitsync.base.lazy import lazy
 from gitsync.base.text import listing
 from gitsync.kube.objects import LiveObjects
 from gitsync.kube.server_side_apply import ServerSideApply
@@ -65,17 +65,17 @@ class ObjectChange:
     def _ref(self) -> Ref:
         return self.change.ref
 
-    @cached_property
+    @lazy
     def _as_applied(self) -> Change:
         return replace(self.change, left_alone=self._left_alone, removes_additions=bool(self._additions))
 
-    @cached_property
+    @lazy
     def _additions(self) -> field_owners.Fields:
         if not self.change.removes_additions:
             return {}
         return other_writers.added_by_hand(self._ref, self.live, self.manifest, self._left_alone)
 
-    @cached_property
+    @lazy
     def _expected(self) -> Json:
         """What the object becomes by a plain comparison, in the words of its manifest."""
         live = field_owners.lacking(self.live, self._additions)
@@ -97,7 +97,7 @@ class ObjectChange:
         is_as_before = all(diff.same(before, self.manifest) for before in self.earlier)
         return is_as_before and not field_owners.is_shared(self._ref, self.live, self.manifest)
 
-    @cached_property
+    @lazy
     def _left_alone(self) -> tuple[str, ...]:
         ref, rules = self._ref, self.s.options.drift_ignore
         ignored, blanks = drift.ignored_paths(ref, rules), comparison.blanks_filled_in(ref, self.live, self.manifest)
@@ -125,7 +125,7 @@ class ObjectChange:
         restored = comparison.restored(self._ref, self.live, self.earlier[-1], ())
         return restored if paths is None else drift.with_values_of(self._ref, self.live, restored, paths)
 
-    @cached_property
+    @lazy
     def _changed_in_git(self) -> set[str]:
         wanted = drift.as_stored(self._ref, self.manifest)
         return {
@@ -178,7 +178,7 @@ class ObjectChange:
         is_in_a_list = found.path.endswith("]") or isinstance(found.before, list)
         return _touches(found.path, self._edits) or (is_in_a_list and not _touches(found.path, self._changed_in_git))
 
-    @cached_property
+    @lazy
     def _edits(self) -> set[str]:
         restored = (comparison.restored(self._ref, self.live, before, ()) for before in self.earlier)
         return set.intersection(*({found.path for found in diff.fields(self.live, one)} for one in restored))

@@ -2,9 +2,10 @@
 
 import contextlib
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.lazy import lazy
 from gitsync.kube.client import Client
 from gitsync.model.cluster_state import Record
 from gitsync.model.manifests import Json, Ref, Rendered
@@ -28,7 +29,7 @@ class PublicValues:
     _api_versions: dict[Ref, str] = field(default_factory=dict)
     _added: set[tuple[Key, str | None]] = field(default_factory=set)  # by digest
 
-    @cached_property
+    @lazy
     def public(self) -> Public:
         schema = cache(self._schema)
         return Public(lambda ref: schema(self._api_versions.get(ref, ""), ref.kind))

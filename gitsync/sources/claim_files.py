@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.lazy import lazy
 from gitsync.fleet import manifest_text, resolver
 from gitsync.mirror import Damaged, ObjectStore
 from gitsync.model.release_input import ReleaseInput, Unit
@@ -29,26 +29,26 @@ class Claim:
     def cluster(self) -> Cluster:
         return self.snapshot.clusters[self.key.cluster]
 
-    @cached_property
+    @lazy
     def file(self) -> Place:
         """The profile's."""
         name = self.snapshot.places[self.profile, *self.key.release][0]
         branch = next((one for one in self.snapshot.trees if one and name.startswith(prefix_of(one))), None)
         return branch, name.removeprefix(prefix_of(branch))
 
-    @cached_property
+    @lazy
     def variant(self) -> resolver.Variant:
         release = self.snapshot.profiles[self.profile].entry(self.key.release)
         assert release
         numbers = resolver.matching(release, self.cluster)
         return resolver.variant(release, numbers, self.snapshot.fleet.defaults, suspended=False)
 
-    @cached_property
+    @lazy
     def input(self) -> ReleaseInput | None:
         claims: list[Wanted] = self.snapshot.claims(self.key)
         return next((claim.input for claim in claims if claim.profile == self.profile), None)
 
-    @cached_property
+    @lazy
     def paths(self) -> dict[Place, RepoFile]:
         """Where each line of valuesFiles, manifests and patches leads on this cluster."""
         patches = (RepoFile.model_construct(path=patch.path) for patch in self.variant.patches if patch.path)

@@ -4,10 +4,10 @@ import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.goyaml import to_json
+from gitsync.base.lazy import lazy
 from gitsync.importers.argocd import known_fields, rolling, stand_ins
 from gitsync.importers.argocd.applications import Applications
 from gitsync.importers.argocd.clusters import ArgoCluster, Clusters
@@ -33,7 +33,7 @@ class ApplicationSet:
     conversion: Conversion
     exported: Mapping[str, Document] = field(default_factory=dict)  # the Applications that it owns, by name
 
-    @cached_property
+    @lazy
     def made(self) -> list[Made]:
         """For the clusters of today. One that has been exported counts as it is there."""
         made = self._today.applications
@@ -68,7 +68,7 @@ class ApplicationSet:
             with converting(conversion, place):
                 conversion.add(replace(draft, profile=self.document.name, scope=scope))
 
-    @cached_property
+    @lazy
     def _today(self) -> Generated:
         clusters = dict.fromkeys((*self.clusters.with_secrets, self.clusters.local))
         return Generated(self.document, list(clusters), self.applications.at_hand, self.applications.helm)
@@ -123,7 +123,7 @@ class ApplicationSet:
             return self.document.name
         return _without_the_cluster(app.name, cluster) or self.document.name
 
-    @cached_property
+    @lazy
     def _has_one_for_each_cluster(self) -> bool:
         """And those have different names, even without their clusters'."""
         with contextlib.suppress(Unconvertible):
@@ -134,16 +134,16 @@ class ApplicationSet:
 
     # The clusters that could be. Each set of labels is given as the selector for just those.
 
-    @cached_property
+    @lazy
     def _stand_ins(self) -> StandIns:
         return StandIns(to_json(self.document.obj["spec"]), self.clusters.with_secrets)
 
-    @cached_property
+    @lazy
     def _requirements(self) -> tuple[Requirement, ...]:
         selectors = (*self._today.generators.overriding, *self._today.generators.deciding)
         return tuple(dict.fromkeys(one for selector in selectors for one in selector.requirements))
 
-    @cached_property
+    @lazy
     def _selector(self) -> Selector:
         """What all generators that decide have in common."""
         first, *others = self._today.generators.deciding
@@ -161,7 +161,7 @@ class ApplicationSet:
         keys = {*self._stand_ins.label_keys, *(one.key for one in self._requirements)}
         return _only({key: value for key, value in cluster.labels.items() if key in keys})
 
-    @cached_property
+    @lazy
     def _trios(self) -> dict[Selector, Trio]:
         generators = self._today.generators
         if not generators.deciding:
@@ -175,7 +175,7 @@ class ApplicationSet:
             for labels in dict.fromkeys(wanted)
         }
 
-    @cached_property
+    @lazy
     def _made_for(self) -> dict[ArgoCluster | None, list[Document]]:
         found: dict[ArgoCluster | None, list[Document]] = {}
         everyone = [one for trio in self._trios.values() for one in trio]

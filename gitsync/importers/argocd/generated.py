@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from gitsync.base.lazy import lazy
 from gitsync.importers.argocd.clusters import ArgoCluster
 from gitsync.importers.argocd.documents import GROUP, Document
 from gitsync.importers.argocd.generators import KINDS, Generators, Parameters
@@ -29,7 +29,7 @@ class Generated:
     at_hand: Repository
     helm: Helm
 
-    @cached_property
+    @lazy
     def generators(self) -> Generators:
         spec = self.document.obj["spec"]
         language = Language(
@@ -37,7 +37,7 @@ class Generated:
         )
         return Generators(language, self.clusters, self.at_hand, self.document.place)
 
-    @cached_property
+    @lazy
     def applications(self) -> list[Made]:
         spec, found = self.document.obj["spec"], []
         for generator in spec["generators"]:
