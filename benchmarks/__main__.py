@@ -4,15 +4,17 @@ import argparse
 import compileall
 import resource
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks import cpu, journal, scale, scenarios, waiting
+from benchmarks import cpu, distance, growth, journal, scale, scenarios, waiting
 from benchmarks.fleets import Tools
 
 _SCENARIOS = (
-    waiting.slow_pods, waiting.push_while_others_wait, waiting.distant_cluster,
-    scenarios.install, scenarios.daemon, scale.resync, scale.many_clusters, scale.status, scale.many_tags,
-    scenarios.snapshots, scenarios.plan, scenarios.startup, journal.audit,
+    waiting.slow_pods, waiting.push_while_others_wait, distance.distant_cluster,
+    scenarios.install, scenarios.podinfo, scenarios.daemon, scale.resync, scale.many_clusters, scale.status,
+    scale.many_tags, scenarios.snapshots, scenarios.plan, scenarios.startup, journal.audit,
+    growth.fleet, growth.release, growth.chains, growth.long_history,
 )  # fmt: skip
 ALL = {scenario.__name__: scenario for scenario in _SCENARIOS}
 
@@ -23,15 +25,14 @@ def amount(number, unit):
 
 def table_row(row):
     against = "" if row.theirs is None else f"{row.against}: {amount(row.theirs, row.unit)}"
-    if row.times_as_fast:
-        result, target = f"{row.figure:.1f} times as fast", f"at least {row.times_as_fast}"
-    else:
-        result, target = (
-            "" if row.theirs is None else f"{row.figure:.2f} times",
-            f"at most {row.at_most}" if row.at_most else "",
-        )
-    target += "" if row.met else ": **missed**"
-    return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} | {target} |"
+    result = "" if row.theirs is None else f"{row.figure:.2f} times"
+    result = f"{row.figure:.1f} times as fast" if row.times_as_fast else result
+    return f"| {row.work} | {amount(row.ours, row.unit)} | {against} | {result} |"
+
+
+def target(row):
+    aim = f"at least {row.times_as_fast}" if row.times_as_fast else f"at most {row.at_most}" if row.at_most else ""
+    return f" {aim}{'' if row.met else ': **missed**'} |"
 
 
 def chart(rows):
@@ -60,21 +61,27 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument("--cpu", action="store_true", help="print only where an install's CPU time goes")
+    parser.add_argument("--podinfo", type=Path, help="the folder of podinfo's chart; without it, that row is left out")
+    parser.add_argument("--tiny", action="store_true", help="run each once and small, only to see that it works")
     options = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)  # 500 clusters
+    tools = partial(Tools, tiny=options.tiny, podinfo=options.podinfo)
+    repeats = 1 if options.tiny else options.repeats
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+    )
     # As pip does for all but an editable install.
     compileall.compile_dir(Path(__file__).parents[1] / "gitsync", quiet=1)
     if options.cpu:
         with tempfile.TemporaryDirectory() as folder:
-            print(*cpu.table(Tools(Path(folder)), options.repeats), sep="\n")
+            print(*cpu.table(tools(Path(folder)), repeats), sep="\n")
         return
     print("| work | gitsync | against | result | target |\n| --- | --- | --- | --- | --- |")
     rows = []
-    for name in options.only:
+    for name in (name for name in options.only if options.podinfo or name != "podinfo"):
         with tempfile.TemporaryDirectory() as folder:
-            for row in ALL[name](Tools(Path(folder)), options.repeats):
+            for row in ALL[name](tools(Path(folder)), repeats):
                 rows.append(row)
-                print(table_row(row), flush=True)
+                print(table_row(row) + (" |" if options.tiny else target(row)), flush=True)
     if options.chart:
         options.chart.write_text(chart(rows))
 

@@ -1,5 +1,6 @@
 """A running `gitsync run`, and what it uses."""
 
+import contextlib
 import json
 import queue
 import subprocess
@@ -13,7 +14,7 @@ from benchmarks.fleets import timed
 
 
 class Daemon:
-    """`push` changes one of the first twenty `releases`."""
+    """`push` changes one of `releases`."""
 
     def __init__(self, tools, repo, releases=(), flags=()):
         self.repo, self.releases, self.pushes = repo, releases, 0
@@ -22,7 +23,15 @@ class Daemon:
         self.process = subprocess.Popen([tools.gitsync, "run", *own, *flags], env=tools.env, stderr=subprocess.PIPE)
         self.watched, self.url = psutil.Process(self.process.pid), None
         self._done, self._faults = queue.Queue(), []
-        threading.Thread(target=self._read_log, daemon=True).start()
+        self.most_threads = 0
+        for follow in (self._read_log, self._count_threads):
+            threading.Thread(target=follow, daemon=True).start()
+
+    def _count_threads(self):
+        with contextlib.suppress(psutil.Error):
+            while self.process.returncode is None:
+                self.most_threads = max(self.most_threads, self.watched.num_threads())
+                time.sleep(0.25)
 
     def _read_log(self):
         for line in map(json.loads, self.process.stderr):
@@ -44,14 +53,15 @@ class Daemon:
 
     def until(self, holds, pause=1):
         """Waits until that is true of the rows of the status."""
+        give_up = time.monotonic() + 900
         while not holds(self.get("/api/v1/status").json()["releases"]):
-            assert not self._faults, self._faults[:3]
+            assert not self._faults and time.monotonic() < give_up, self._faults[:3]
             time.sleep(pause)
 
     def push(self):
         """Seconds from the start of `git push` until the release is upgraded and marked."""
         repo, self.pushes = self.repo, self.pushes + 1
-        name = self.releases[self.pushes % 20][1]
+        name = self.releases[self.pushes % len(self.releases)][1]
         repo.write(f"values/{name}.yaml", f"host: push-{self.pushes}.example.com")
         repo.git("commit", "-qam", "change")
         time.sleep(0.1)  # let the last push's events settle
@@ -59,6 +69,10 @@ class Daemon:
 
     def megabytes(self):
         return self.watched.memory_info().rss / 2**20
+
+    def megabytes_with_children(self):
+        """Of those, only the pages that they share with no other process."""
+        return self.megabytes() + sum(child.memory_full_info().uss for child in self.watched.children()) / 2**20
 
     def footprint(self):
         time.sleep(1)

@@ -6,9 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from gitsync.kube.config import write_kubeconfig
 from gitsync.sandbox.controlplane import ControlPlane
@@ -27,13 +30,17 @@ def timed(action):
 
 
 class Tools:
-    def __init__(self, folder):
+    def __init__(self, folder, tiny=False, podinfo=None):
         self.folder, self.helm = folder, program("helm")
+        self.tiny, self.podinfo = tiny, podinfo
         self.helmfile_program = program("helmfile")
         self.gitsync = str(Path(sys.executable).with_name("gitsync"))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GITSYNC_", "HELM"))}
         self.env |= {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
         self.env |= {"GITSYNC_HELM": str(self.helm), "GITSYNC_WORKERS": str(WORKERS)}
+
+    def size(self, full, tiny):
+        return tiny if self.tiny else full
 
     def run(self, *command, **env):
         done = subprocess.run(list(map(str, command)), env=self.env | env, capture_output=True, text=True)
@@ -47,9 +54,21 @@ class Tools:
         flags = (f"--concurrency={workers}", "--skip-deps")
         return self.helmfile_program, f"--helm-binary={self.helm}", f"--file={file}", verb, *flags
 
-    def bare_helm(self, namespace, name, values, chart=CHART):
+    def own_and_children(self, *command, expect=(0,)):
+        """CPU seconds, read after the process has ended and before it is reaped."""
+        with (
+            tempfile.TemporaryFile() as said,
+            subprocess.Popen(list(map(str, command)), env=self.env, stdout=said, stderr=said) as child,
+        ):
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+            used = psutil.Process(child.pid).cpu_times()
+            said.seek(0)
+            assert child.wait() in expect, (command, said.read()[-2000:])
+        return used.user + used.system, used.children_user + used.children_system
+
+    def bare_helm(self, namespace, name, values, chart=CHART, verb=("upgrade", "--install")):
         flags = (f"--namespace={namespace}", f"--values={values}", "--disable-openapi-validation")
-        self.run(self.helm, "upgrade", "--install", name, chart, *flags, GOGC="400")
+        self.run(self.helm, *verb, name, chart, *flags, GOGC="400")
 
 
 @contextlib.contextmanager
@@ -59,9 +78,9 @@ def cluster(tools, workloads=False):
         yield plane
 
 
-def new_repo(folder, name):
+def new_repo(folder, name, chart=CHART):
     repo = Repo(folder / name)
-    shutil.copytree(CHART, repo.work / "charts/web")
+    shutil.copytree(chart, repo.work / "charts/web")
     repo.write("fleet.yaml", {"apiVersion": "gitsync.dev/v1", "name": name, "defaults": {"wait": False}})
     return repo
 
@@ -77,9 +96,9 @@ def write_helmfile(file, releases, chart=CHART, wait=False):
 class DeepFleet:
     """Many releases on one cluster: ten to a namespace and a profile, each with a values file of its own."""
 
-    def __init__(self, tools, api, count):
+    def __init__(self, tools, api, count, chart=CHART):
         self.tools = tools
-        self.repo = repo = new_repo(tools.folder, f"deep-{count}")
+        self.repo = repo = new_repo(tools.folder, f"deep-{count}", chart)
         self.chart = repo.work / "charts/web"
         self.releases = [(f"d{count}-{n // PER_NAMESPACE}", f"r{n}") for n in range(count)]
         self.namespaces = list(dict.fromkeys(namespace for namespace, _ in self.releases))
@@ -112,9 +131,9 @@ class DeepFleet:
     def sync(self):
         return json.loads(self.tools.run(self.tools.gitsync, "sync", "--repo", self.repo.url, "-o", "json"))
 
-    def bare_loop(self, workers=WORKERS):
+    def bare_loop(self, workers=WORKERS, **how):
         with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(lambda r: self.tools.bare_helm(*r, self.values(r[1]), self.chart), self.releases))
+            list(pool.map(lambda r: self.tools.bare_helm(*r, self.values(r[1]), self.chart, **how), self.releases))
 
     def check_installed(self):
         deployed = self.api.list("/api/v1/secrets", "owner=helm,status=deployed")[0]

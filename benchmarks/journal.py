@@ -12,17 +12,17 @@ from gitsync.model import journal
 from gitsync.model.journal import Entry, EntryKind
 from tests.support.repo import Repo
 
-CLUSTERS, RELEASES, WEEKS = 500, 40, 52
+RELEASES, WEEKS = 40, 52
 _WEEK = 7 * 86400
 _START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 
 
 def audit(tools, repeats):
     """Each release is upgraded once a week. The journal has a commit for each week, and is packed as a server would."""
-    repo = Repo(tools.folder / "journal")
+    repo, clusters = Repo(tools.folder / "journal"), tools.size(500, 8)
     command = ["git", f"--git-dir={repo.url}", "fast-import", "--quiet"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as importer:
-        for cluster in range(CLUSTERS):
+        for cluster in range(clusters):
             importer.stdin.writelines(_year_of(f"c{cluster}"))
     repo.git(f"--git-dir={repo.url}", "gc", "--quiet")
     env = os.environ | {"GITSYNC_JOURNAL": f"file://{repo.url}", "GITSYNC_CACHE_DIR": str(tools.folder / "cache")}
@@ -33,7 +33,7 @@ def audit(tools, repeats):
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
         return time.monotonic() - began
 
-    year = f"`audit` of {CLUSTERS * RELEASES * WEEKS:,} entries"
+    year = f"`audit` of {clusters * RELEASES * WEEKS:,} entries"
     yield Row(f"{year}: one cluster's year, with no cache", seconds("c7"), None, "", 10)
     yield Row(f"{year}: one release on all clusters, with no cache", seconds("*/team-7/addon-7"), None, "")
     for what, arguments in {

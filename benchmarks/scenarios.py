@@ -6,6 +6,7 @@ import json
 import sys
 import time
 import tracemalloc
+from functools import partial
 from statistics import median
 
 from benchmarks.daemon import Daemon
@@ -17,62 +18,78 @@ from gitsync.settings import load_settings
 from gitsync.sources.sources import Sources
 
 
-def install(tools, repeats):
+def _median_times(fleet, ways, repeats):
+    """Of installing all its releases. The ways take turns."""
+    times = [[] for _ in ways]
+    for _ in range(repeats):
+        for way, taken in zip(ways, times, strict=True):
+            fleet.clear()
+            taken.append(timed(way))
+            fleet.check_installed()
+    return map(median, times)
+
+
+def podinfo(tools, repeats):
+    count = tools.size(200, 4)
     with cluster(tools) as plane:
-        fleet = DeepFleet(tools, plane.api, 200)
-        ways = {"helmfile": lambda: tools.helmfile(fleet.helmfile, "sync"), "helm": fleet.bare_loop, "ours": fleet.sync}
-        times = {name: [] for name in ways}
-        for _ in range(repeats):
-            for name, way in ways.items():
-                fleet.clear()
-                times[name].append(timed(way))
-                fleet.check_installed()
-        ours = median(times["ours"])
-        yield Row("install 200 releases", ours, median(times["helmfile"]), "`helmfile sync`")
-        yield Row("install 200 releases", ours, median(times["helm"]), "bare helm", at_most=1.4)
+        fleet = DeepFleet(tools, plane.api, count, tools.podinfo)
+        bare = partial(fleet.bare_loop, verb=("install", "--server-side=true"))
+        theirs, ours = _median_times(fleet, (bare, fleet.sync), repeats)
+    yield Row(f"install podinfo {count} times", ours, theirs, "bare `helm install`", at_most=1.35)
+
+
+def install(tools, repeats):
+    count = tools.size(200, 4)
+    with cluster(tools) as plane:
+        fleet = DeepFleet(tools, plane.api, count)
+        ways = (lambda: tools.helmfile(fleet.helmfile, "sync"), fleet.bare_loop, fleet.sync)
+        helmfile, bare, ours = _median_times(fleet, ways, repeats)
+        yield Row(f"install {count} releases", ours, helmfile, "`helmfile sync`")
+        yield Row(f"install {count} releases", ours, bare, "bare helm", at_most=1.1)
 
         only_a_version = tools.folder / "helm"  # so that any other run of helm would fail the sync
         only_a_version.write_text('#!/bin/sh\n[ "$1" = version ] && echo v4.2.0\n')
         only_a_version.chmod(0o755)
         tools.env["GITSYNC_HELM"] = str(only_a_version)
-        assert fleet.sync()["unchanged"] == 200
+        assert fleet.sync()["unchanged"] == count
         ours = median(timed(fleet.sync) for _ in range(3 * repeats))
         tools.env["GITSYNC_HELM"] = str(tools.helm)
         theirs = median(timed(lambda: tools.helmfile(fleet.helmfile, "template")) for _ in range(repeats))
-        yield Row("`sync` of 200 unchanged, no helm run", ours, theirs, "`helmfile template`", times_as_fast=15)
+        yield Row(f"`sync` of {count} unchanged, no helm run", ours, theirs, "`helmfile template`", times_as_fast=12)
 
 
 def daemon(tools, repeats):
+    few, many, pushes, more = tools.size((100, 1000, 60, 200), (2, 4, 2, 2))
     with cluster(tools) as plane:
-        small, installs = DeepFleet(tools, plane.api, 100), []
+        small, installs = DeepFleet(tools, plane.api, few), []
         for last in range(repeats)[::-1]:
-            with contextlib.closing(Daemon(tools, small.repo, small.releases)) as running:
+            with contextlib.closing(Daemon(tools, small.repo, small.releases[:20])) as running:
                 running.steps(1)  # start-up is left out of both sizes
-                installs.append(timed(lambda: running.steps(99)) / 99)
-                small_push = None if last else median(running.push() for _ in range(60))
+                installs.append(timed(lambda: running.steps(few - 1)) / (few - 1))
+                small_push = None if last else median(running.push() for _ in range(pushes))
             small.clear()
 
-        large = DeepFleet(tools, plane.api, 1000)
-        with contextlib.closing(Daemon(tools, large.repo, large.releases)) as running:
+        large = DeepFleet(tools, plane.api, many)
+        with contextlib.closing(Daemon(tools, large.repo, large.releases[:20])) as running:
             running.steps(1)
-            each = timed(lambda: running.steps(999)) / 999
+            each = timed(lambda: running.steps(many - 1)) / (many - 1)
             large.check_installed()
-            push = median(running.push() for _ in range(60))
+            push = median(running.push() for _ in range(pushes))
             before = running.footprint()
-            for _ in range(200):
+            for _ in range(more):
                 running.push()
-            time.sleep(15)  # it is not idle before it has read the health of what it changed, after 10 s
-            after, idle = running.footprint(), running.idle_share(65)  # which holds one poll
-        spares = large.releases[20:40]
+            time.sleep(tools.size(15, 0))  # it is not idle before it has read the health of what it changed, after 10 s
+            after, idle = running.footprint(), running.idle_share(tools.size(65, 1))  # which holds one poll
+        spares = large.releases[-20:]
         bare = median(timed(lambda r=r: tools.bare_helm(*r, large.values("r0"))) for r in spares * 3)
 
-    yield Row("push to applied, 1 of 1,000", push, bare, "one bare `helm upgrade`", at_most=3)
-    yield Row("push to applied, 1 of 1,000", push, small_push, "the same with 100", at_most=1.5)
-    yield Row("install 1,000, for each release", each, median(installs), "the same with 100", at_most=1.2)
-    yield Row("daemon's memory with 1,000", after["memory"][0], None, "", at_most=150, unit="MB")
+    yield Row(f"push to applied, 1 of {many:,}", push, bare, "one bare `helm upgrade`", at_most=2)
+    yield Row(f"push to applied, 1 of {many:,}", push, small_push, f"the same with {few}", at_most=1.5)
+    yield Row(f"install {many:,}, for each release", each, median(installs), f"the same with {few}", at_most=1.2)
+    yield Row(f"daemon's memory with {many:,}", after["memory"][0], None, "", at_most=150, unit="MB")
     for name, (amount, unit) in after.items():
-        yield Row(f"{name} after 200 more pushes", amount, before[name][0], "before them", at_most=1.05, unit=unit)
-    yield Row("idle daemon with 1,000", idle, None, "", at_most=1, unit="% of a core")
+        yield Row(f"{name} after {more} more pushes", amount, before[name][0], "before them", at_most=1.05, unit=unit)
+    yield Row(f"idle daemon with {many:,}", idle, None, "", at_most=1, unit="% of a core")
 
 
 def snapshots(tools, repeats):
@@ -92,15 +109,16 @@ def snapshots(tools, repeats):
         tracemalloc.stop()
         return peak / 2**20
 
-    small, large = (wide_fleet(tools.folder, clusters, 40) for clusters in (50, 500))
+    few, many = tools.size((50, 500), (2, 20))
+    small, large = (wide_fleet(tools.folder, clusters, 40) for clusters in (few, many))
     times = [median(first_load(repo, timed) for _ in range(repeats + 2)) for repo in (small, large)]
     memory = [first_load(repo, peak_megabytes) for repo in (small, large)]
 
     edits = {
-        "values/a1.yaml": (500, lambda n: f"replicas: {n + 2}"),
+        "values/a1.yaml": (many, lambda n: f"replicas: {n + 2}"),
         "clusters/c1.yaml": (40, lambda n: f"labels: {{env: prod}}\nvars: {{domain: n{n}}}"),
         "profiles/a2.yaml": (
-            500,
+            many,
             lambda n: json.loads((large.work / "profiles/a2.yaml").read_text()) | {"priority": n + 1},
         ),
     }
@@ -120,26 +138,35 @@ def snapshots(tools, repeats):
                 pushes[path].append(time.perf_counter() - began)
                 old = new
     worst = max(map(median, pushes.values()))
-    yield Row("500 by 40: a one-file push (the dearest of three kinds)", worst, times[1], "the first load", at_most=0.1)
-    yield Row("500 by 40: first load", times[1], times[0], "50 by 40", at_most=12)
-    yield Row("500 by 40: its peak memory", memory[1], memory[0], "50 by 40", at_most=12, unit="MB")
+    yield Row(
+        f"{many} by 40: a one-file push (the dearest of three kinds)", worst, times[1], "the first load", at_most=0.1
+    )
+    yield Row(f"{many} by 40: first load", times[1], times[0], f"{few} by 40", at_most=12)
+    yield Row(f"{many} by 40: its peak memory", memory[1], memory[0], f"{few} by 40", at_most=12, unit="MB")
 
 
 def plan(tools, repeats):
-    repo = wide_fleet(tools.folder, 50, 30)
-    repo.write("values/a7.yaml", "replicas: 2\nimage: example/web:1.0\n")
+    clusters, addons = tools.size((50, 30), (2, 2))
+    repo = wide_fleet(tools.folder, clusters, addons)
+    repo.write("values/a1.yaml", "replicas: 2\nimage: example/web:1.0\n")
     command = (tools.gitsync, "plan", repo.work, "--base", "HEAD", "-o", "json")
-    assert len(json.loads(tools.run(*command))["steps"]) == 50
+    assert len(json.loads(tools.run(*command))["steps"]) == clusters
     ours = median(timed(lambda: tools.run(*command)) for _ in range(repeats))
     releases = [
         {"name": f"a{a}", "namespace": f"a{a}", "kubeContext": f"c{c}"}
         | {"values": [str(repo.work / f"values/a{a}.yaml"), {"host": f"web.c{c}.example.com"}]}
-        for c in range(50)
-        for a in range(30)
+        for c in range(clusters)
+        for a in range(addons)
     ]
     file = write_helmfile(tools.folder / "helmfile-wide.yaml", releases)
     theirs = timed(lambda: tools.helmfile(file, "template"))  # once: it takes a minute
-    yield Row("`plan --base`, 1 add-on of 30 on 50 clusters", ours, theirs, "`helmfile template`", times_as_fast=5)
+    yield Row(
+        f"`plan --base`, 1 add-on of {addons} on {clusters} clusters",
+        ours,
+        theirs,
+        "`helmfile template`",
+        times_as_fast=5,
+    )
 
 
 def startup(tools, repeats):

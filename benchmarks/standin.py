@@ -35,6 +35,9 @@ class Clusters:
         self.objects = {obj["kind"]: json.dumps(obj) for obj in described["objects"]}
         ledgers = described["ledgers"].items()
         self.written = {(cluster, "configmaps", "gitsync-wide"): ledger for cluster, ledger in ledgers}
+        controls = {"metadata": {"resourceVersion": "1"}, "data": described["controls"]}
+        for cluster in self.records if controls["data"] else ():
+            self.written[cluster, "configmaps", "gitsync-wide.controls"] = controls
 
     def answer(self, method, path, body, metadata_only):
         _, cluster, path = path.split("/", 2)

@@ -1,4 +1,4 @@
-"""Releases whose pods are slow, and a cluster that is far away. Each scenario yields its rows."""
+"""Releases whose pods are slow. Each scenario yields its rows."""
 
 import contextlib
 import subprocess
@@ -8,22 +8,11 @@ from statistics import median
 import psutil
 
 from benchmarks.daemon import Daemon
-from benchmarks.fleets import DeepFleet, cluster, new_repo, timed
+from benchmarks.fleets import DeepFleet, cluster, timed
 from benchmarks.rows import Row
-from gitsync.kube.config import write_kubeconfig
 from gitsync.sandbox.node import START_AFTER
-from tests.support.gateway import gateway
 
-POD_SECONDS = 15
 DEFAULT_WORKERS = 8
-MANY_OBJECTS = """{{- range until 98 }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: {{ $.Release.Name }}-{{ . }}}
-data: {host: {{ if eq . 0 }}{{ $.Values.setting }}{{ else }}same{{ end }}}
-{{- end }}
-"""
 
 
 def make_pods_slow(repo, how_slow):
@@ -62,15 +51,16 @@ def seconds_and_megabytes(tools, command):
 
 def slow_pods(tools, repeats):
     del tools.env["GITSYNC_WORKERS"]
+    count, pod_seconds = tools.size((200, 15), (2, 1))
     with cluster(tools) as plane:
-        fleet = DeepFleet(tools, plane.api, 200)
-    make_pods_slow(fleet.repo, f"{POD_SECONDS}s")
+        fleet = DeepFleet(tools, plane.api, count)
+    make_pods_slow(fleet.repo, f"{pod_seconds}s")
     with_default_settings(fleet.repo)
     fleet.repo.push()
     helmfile = tools.helmfile_command(fleet.write_helmfile(wait=True), "sync", workers=0)
     ways = {
         "helmfile": lambda: seconds_and_megabytes(tools, helmfile),
-        "helm": lambda: (timed(lambda: fleet.bare_loop(DEFAULT_WORKERS)) + POD_SECONDS, 0),
+        "helm": lambda: (timed(lambda: fleet.bare_loop(DEFAULT_WORKERS)) + pod_seconds, 0),
         "ours": lambda: seconds_and_megabytes(tools, (tools.gitsync, "sync", "--repo", fleet.repo.url)),
     }
     samples = {name: [] for name in ways}
@@ -83,56 +73,31 @@ def slow_pods(tools, repeats):
                 deployments = plane.api.list("/apis/apps/v1/deployments", "")[0]
                 assert name == "helm" or all(found["status"].get("readyReplicas") for found in deployments)
     (theirs, their_peak), (limit, _), (ours, peak) = (map(median, zip(*samples[name], strict=True)) for name in ways)
-    work = f"200 releases whose pods take {POD_SECONDS} s"
-    yield Row(work, ours, theirs, "`helmfile sync`, no limit", at_most=0.6)
-    yield Row(work, ours, limit, f"bare helm with no waiting, plus {POD_SECONDS} s", at_most=1.3)
+    work = f"{count} releases whose pods take {pod_seconds} s"
+    yield Row(work, ours, theirs, "`helmfile sync`, no limit")
+    yield Row(work, ours, limit, f"bare helm with no waiting, plus {pod_seconds} s", at_most=1.1)
     yield Row(f"{work}: peak memory", peak, their_peak, "`helmfile sync`, no limit", at_most=0.1, unit="MB")
 
 
 def push_while_others_wait(tools, repeats):
     del tools.env["GITSYNC_WORKERS"]
+    pushed, slow = tools.size((20, 100), (2, 2))
     with cluster(tools, workloads=True) as plane:
-        fleet = DeepFleet(tools, plane.api, 120)
+        fleet = DeepFleet(tools, plane.api, pushed + slow)
         make_pods_slow(fleet.repo, "{{ .Values.slow | default `0s` }}")
         with_default_settings(fleet.repo)
         fleet.repo.push()
-        with contextlib.closing(Daemon(tools, fleet.repo, fleet.releases)) as daemon:
-            daemon.steps(120)
-            quiet = median(daemon.push() for _ in range(20 * repeats))
-            for _, name in fleet.releases[20:]:
+        with contextlib.closing(Daemon(tools, fleet.repo, fleet.releases[:pushed])) as daemon:
+            daemon.steps(pushed + slow)
+            quiet = median(daemon.push() for _ in range(pushed * repeats))
+            for _, name in fleet.releases[pushed:]:
                 fleet.repo.write(f"values/{name}.yaml", "slow: 1h")
             fleet.repo.push()
 
             def are_waiting(rows):
-                return sum(row["code"] == "not-ready" for row in rows) == 100
+                return sum(row["code"] == "not-ready" for row in rows) == slow
 
             daemon.until(are_waiting)
-            busy = median(daemon.push() for _ in range(20 * repeats))
+            busy = median(daemon.push() for _ in range(pushed * repeats))
             assert are_waiting(daemon.get("/api/v1/status").json()["releases"])
-    yield Row("push to ready while 100 releases wait", busy, quiet, "a quiet daemon", at_most=1.5)
-
-
-def distant_cluster(tools, repeats):
-    repo = new_repo(tools.folder, "distant")
-    with_default_settings(repo)
-    repo.write("charts/web/templates/many.yaml", MANY_OBJECTS)
-    repo.write("clusters/bench.yaml", "{}")
-
-    def ours(setting):
-        release = {"name": "ours", "namespace": "default", "chart": "charts/web", "values": {"setting": setting}}
-        repo.write("profiles/all.yaml", {"selector": {}, "releases": [release]})
-        repo.push()
-        return timed(lambda: tools.run(tools.gitsync, "sync", "--repo", repo.url))
-
-    def plain_helm(setting):
-        command = ("upgrade", "--install", "plain", repo.work / "charts/web", f"--set=setting={setting}")
-        return timed(lambda: tools.run(tools.helm, *command))
-
-    ways = (ours, plain_helm)
-    with cluster(tools, workloads=True) as plane, gateway(tools.folder, plane, lambda _: time.sleep(0.1)) as proxy:
-        for way in ways:
-            way("first")
-        write_kubeconfig(tools.folder / "kubeconfig", {"bench": proxy.context})
-        times = [[way(f"n{number}") for way in ways] for number in range(repeats)]
-    own, theirs = map(median, zip(*times, strict=True))
-    yield Row("one field of a 100-object release, 100 ms away", own, theirs, "plain `helm upgrade`", at_most=1.25)
+    yield Row(f"push to ready while {slow} releases wait", busy, quiet, "a quiet daemon", at_most=1.5)

@@ -1,9 +1,10 @@
 """Time and chance, behind one object, so that a test can supply its own."""
 
 import random
-import threading
 import time
 from collections.abc import Callable
+
+from gitsync.base.alarms import Alarm
 
 
 class Clock:
@@ -14,9 +15,7 @@ class Clock:
         return time.monotonic()
 
     def call_later(self, seconds: float, action: Callable[[], None]) -> None:
-        timer = threading.Timer(seconds, action)
-        timer.daemon = True
-        timer.start()
+        Alarm(action).set(seconds)
 
     def jitter(self, seconds: float, least: float = 0.8) -> float:
         """A random part of `seconds`, so that many clusters or replicas do not act in step. Never more than all."""

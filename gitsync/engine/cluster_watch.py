@@ -1,7 +1,7 @@
 """Keeps one cluster known: its records by a watch, and its identity, ledger, controls and Lease by a heartbeat.
 
-Each cluster has threads of its own, so clusters start and fail independently. One repeats `beat`. Another repeats
-`follow` until a watch runs, and the end of that watch starts it again. Each of those does one round and returns the
+Each cluster has two alarms of its own, so clusters start and fail independently. One repeats `beat`. The other repeats
+`follow` until a watch runs, and the end of that watch sets it again. Each of those does one round and returns the
 pause before the next, so a test can run them in any order.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
+from gitsync.base.alarms import Alarm
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
 from gitsync.base.logs import describe
@@ -170,38 +171,38 @@ class ClusterWatch:
         self._announcing = threading.Lock()
         self._announced = Announced()
         self._tried = threading.Event()
-        self._beat_now, self._follow_now = threading.Event(), threading.Event()
+        self._next_beat: Alarm = Alarm(lambda: self._run(self.beat, self._next_beat))
+        self._next_follow: Alarm = Alarm(lambda: self._run(self.follow, self._next_follow))
 
     def start(self, delay: float = 0) -> None:
-        for one_round, wake in ((self.beat, self._beat_now), (self.follow, self._follow_now)):
-            name = f"{self.cluster.name}-{one_round.__name__}"
-            threading.Thread(target=self._repeat, args=(one_round, wake, delay), name=name, daemon=True).start()
+        self._next_beat.set(delay)
+        self._next_follow.set(delay)
 
     def stop(self) -> None:
-        """Frees the Lease, which kills any helm that runs under it, and ends the threads and the watches."""
+        """Frees the Lease, which kills any helm that runs under it, and ends the rounds and the watches."""
         self.stopped = True
         self.fleet_state.lease.release(for_good=True)
         self.watches.objects.stop()
         self.watches.pods.stop()
         for client in self.clients.all():
             client.api.close()
-        for event in (self._beat_now, self._follow_now, self._tried, self.asked_for_identity):
-            event.set()
+        self._tried.set()
+        self.asked_for_identity.set()
 
     def retire(self) -> None:
         """Has the heartbeat stop it, as soon as no step is being carried out through it."""
         self._retired = True
-        self._beat_now.set()
+        self._next_beat.hurry()
 
     def configure(self, cluster: Cluster, *, wants_lease: bool) -> None:
         if (cluster, wants_lease) != (self.cluster, self._wants_lease):
             self.cluster, self._wants_lease = cluster, wants_lease
             if self._beaten:
-                self._beat_now.set()
+                self._next_beat.hurry()
 
     def check_reachable(self) -> None:
         """Has the heartbeat try the cluster now, instead of at its next turn."""
-        self._beat_now.set()
+        self._next_beat.hurry()
 
     def resync(self) -> None:
         """Reads again what no watch would tell us of, and writes the ledger again if it has been deleted."""
@@ -270,7 +271,7 @@ class ClusterWatch:
             self.fleet_state.controls.load()  # first, so that no step is taken under the Lease without them
             self._tend_lease(pause)
             if self._beat_error:
-                self._follow_now.set()
+                self._next_follow.hurry()
             self._identified, self._beat_error = True, None
         except Exception as error:
             self._identified, self._beat_error = False, describe(error, cluster=self.cluster.name)
@@ -326,15 +327,10 @@ class ClusterWatch:
     def changes_missed(self, pause: float) -> None:
         self._all_watches.changes_missed(self.cluster.name, pause)
 
-    def _repeat(self, one_round: Callable[[], float | None], wake: threading.Event, delay: float) -> None:
-        wake.wait(delay)
-        wake.clear()
-        while not self.stopped:
-            pause = one_round()
-            if pause is None or self._role is Role.READ_ONCE:
-                return
-            wake.wait(pause)
-            wake.clear()
+    def _run(self, one_round: Callable[[], float | None], the_next: Alarm) -> None:
+        pause = None if self.stopped else one_round()
+        if pause is not None and self._role is not Role.READ_ONCE:
+            the_next.set(pause)
 
     def _current(self) -> Announced:
         trouble, warning = self._current_trouble(), None
@@ -417,7 +413,7 @@ class ClusterWatch:
     def _ended(self, error: Exception | None) -> None:
         assert self._watch
         self._version = self._watch.version
-        self._repeat(self.follow, self._follow_now, self._after_a_watch(error))
+        self._next_follow.set(self._after_a_watch(error))
 
     def _after_a_watch(self, error: Exception | None) -> float:
         """The pause before the next."""

@@ -20,6 +20,7 @@ from typing import Any
 
 import h11
 
+from gitsync.base.alarms import soon
 from gitsync.kube.api import Api, KubeError
 from gitsync.model.manifests import Json
 
@@ -43,7 +44,7 @@ class Subject:
 
 
 class Watch:
-    """One request. `ended` is called once, on a thread of its own, with the error or None. Safe across threads."""
+    """One request. `ended` is called once, on a thread that may block, with the error or None. Safe across threads."""
 
     def __init__(self, subject: Subject, version: str, ended: Callable[[Exception | None], None]) -> None:
         """Returns once the server has accepted the watch, and raises if it has not. `start` begins to read it."""
@@ -79,7 +80,7 @@ class Watch:
                 with self._subject.api.translated():
                     events = list(map(self._event_in, self._body.lines()))
             if not may_block and any(map(self._subject.is_slow, events)):
-                _briefly(functools.partial(self.read, may_block=True, events=events))
+                soon(functools.partial(self.read, may_block=True, events=events))
                 return
             for event in events:
                 self._pass_on(event)
@@ -112,7 +113,7 @@ class Watch:
             assert self._body
             self._body.release()
             self._body = None
-        _briefly(functools.partial(self._ended, error))
+        soon(functools.partial(self._ended, error))
 
 
 class LastingWatch:
@@ -125,7 +126,7 @@ class LastingWatch:
         self._is_stopped = False
         self._watch: Watch | None = None
         self._began = 0.0
-        _briefly(functools.partial(self._open, version))
+        soon(functools.partial(self._open, version))
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -243,7 +244,3 @@ class _Reader:
 
 
 _reader = _Reader()
-
-
-def _briefly(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, name="watch", daemon=True).start()
