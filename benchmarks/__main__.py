@@ -66,9 +66,7 @@ def main():
     options = parser.parse_args()
     tools = partial(Tools, tiny=options.tiny, podinfo=options.podinfo)
     repeats = 1 if options.tiny else options.repeats
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-    )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # As pip does for all but an editable install.
     compileall.compile_dir(Path(__file__).parents[1] / "gitsync", quiet=1)
     if options.cpu:

@@ -10,14 +10,16 @@ import hashlib
 import os
 import posixpath
 import re
+import resource
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
-from typing import IO, Any, NamedTuple, Protocol, TypeAlias
+from typing import IO, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from gitsync.base import process
@@ -30,6 +32,8 @@ MAX_FOLDER_FILES = 100_000
 _MAX_SYMLINKS = 40
 _MAX_LISTING_BYTES = 2**28
 _LISTINGS_KEPT = 16
+_READERS_KEPT = 16  # each is a process and three descriptors, and there may be hundreds of repositories
+_DESCRIPTORS_FOR_EACH_FETCH = 64  # of the process's limit; a fetch itself takes about eight
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 Refs: TypeAlias = dict[str, str]
 
@@ -51,6 +55,8 @@ class Entry(NamedTuple):
 
 class ObjectStore:
     """One repository's objects, through GitPython's command wrapper. Safe across threads, which `git.Repo` is not."""
+
+    _with_a_reader: ClassVar[deque["ObjectStore"]] = deque()  # oldest first
 
     def __init__(
         self,
@@ -141,7 +147,7 @@ class ObjectStore:
     def _cat_file(self, blob: str, most: int) -> tuple[int, bytes]:
         """Not GitPython's own reader, which refuses SHA-256 ids."""
         try:
-            self._reader = reader = self._reader or self._git.cat_file("--batch", istream=PIPE, as_process=True)
+            reader = self._reader or self._start_a_reader()
             reader.stdin.write(f"{blob}\n".encode())
             reader.stdin.flush()
             size = int(reader.stdout.readline().split()[2])
@@ -151,6 +157,13 @@ class ObjectStore:
             size = 1
         self._reader = None
         return size, b""
+
+    def _start_a_reader(self) -> Any:
+        self._reader = reader = self._git.cat_file("--batch", istream=PIPE, as_process=True)
+        self._with_a_reader.append(self)
+        if len(self._with_a_reader) > _READERS_KEPT:
+            self._with_a_reader.popleft()._reader = None  # needs no lock: a read that is under way keeps its reader
+        return reader
 
     def _damaged(self, detail: str) -> GitsyncError:
         self.close()
@@ -312,6 +325,10 @@ class Mirror:
         self.store = ObjectStore(self._git_dir, on_damage=self._note_damage, heal=self.fetch)
 
     def fetch(self) -> Refs:
+        with _turns_to_fetch():
+            return self._fetch()
+
+    def _fetch(self) -> Refs:
         rows = self._git(None, "ls-remote", "--symref", "origin", "HEAD", *_BRANCHES_AND_TAGS)
         remote = _refs(_SYMBOLIC.sub("", rows))
         self.default_branch = next((branch for branch, name in _SYMBOLIC.findall(rows) if name == "HEAD"), None)
@@ -409,6 +426,13 @@ class Mirror:
         if time.time() - self._healed_at > 60:
             self._healed_at = time.time()
             self._on_damage()
+
+
+@cache
+def _turns_to_fetch() -> threading.Semaphore:
+    """Only a low limit on descriptors makes one repository wait for others."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return threading.Semaphore(max(limit // _DESCRIPTORS_FOR_EACH_FETCH, 4))
 
 
 def run_git(

@@ -56,8 +56,7 @@ class _Commands(click.Group):
         name, known, rest = super().resolve_command(ctx, args)
         if not (name and known):
             return name, known, rest
-        if name != "run":
-            gc.set_threshold(20_000)  # start-up and large CRDs make many objects and little garbage
+        gc.set_threshold(20_000)  # start-up, large fleets and large CRDs make many objects and little garbage
         function = "importing" if name == "import" else name
         module = importlib.import_module(f"gitsync.cli.{'controls' if name in _CONTROLS else function}")
         return name, getattr(module, function), rest

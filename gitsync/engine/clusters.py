@@ -207,13 +207,13 @@ class Clusters:
 
     def controls(self, snapshot: Snapshot, include: Callable[[Key], bool] | None = None) -> list[tuple[str, Control]]:
         """Those on the shard's clusters, each with its cluster. With `include`, those that bear on such a key."""
-        found = []
+        found: list[tuple[str, Control]] = []
         for name in sorted(self.shard):
             state = self.state_if_connected(name)
-            for control in state.controls if state and not state.trouble else ():
-                keys = (key for key in self.keys(snapshot, name) if control.covers(key.release))
-                if include is None or any(map(include, keys)):
-                    found.append((name, control))
+            if state and state.controls and not state.trouble:
+                keys = filter(include, self.keys(snapshot, name)) if include else ()
+                bearing = {control for key in keys for control in state.controls.on(key.release)}
+                found += ((name, control) for control in state.controls if not include or control in bearing)
         return found
 
     def begin_step(self, key: Key, watch: ClusterWatch) -> None:

@@ -42,6 +42,7 @@ class StepStopped:
     time: float
     commit: str
     step: Step
+    is_as_found: bool = False  # this process has seen neither a push for it, nor any other wait
 
 
 @dataclass(frozen=True, slots=True)

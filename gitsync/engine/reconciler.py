@@ -24,7 +24,7 @@ from gitsync.release.witness import Witness
 from gitsync.rules import backoff, candidates, control_upkeep, hubs, older_commits, soak, trials, waves
 from gitsync.rules.after_a_step import MOST_STEPS
 from gitsync.rules.changes import CompareStored, Verb
-from gitsync.rules.findings import Finding, Wake
+from gitsync.rules.findings import NO_WAKE, Finding, Wake
 from gitsync.rules.ledger import next_entry
 from gitsync.rules.needs import CheckHealth
 from gitsync.rules.situation import Situation
@@ -62,7 +62,7 @@ class Reconciler:
         self._settle(key, s, step)
         if s and step:
             notes.step = step
-            return s, step.wake.or_on(notes.health_wake or Wake()).or_on(candidates.wake_for_another(s))
+            return s, step.wake.or_on(notes.health_wake or NO_WAKE).or_on(candidates.wake_for_another(s))
         self.performer.events.pushed_at.pop(key, None)
         self._notes.pop(key, None)
         if notes.check_health:

@@ -52,6 +52,7 @@ class Results:
         with self._lock:
             before = self._steps.pop(key, ())
             self._changed(key.cluster)
+            is_as_found = key not in self._outdated and all(step.code in _NOT_NEWS for step in before)
             if self._outdated.get(key, 0) <= snapshot.serial:
                 self._outdated.pop(key, None)
             if steps:
@@ -59,7 +60,7 @@ class Results:
         said = {(step.code, step.reason, step.profile) for step in before}
         for step in steps:
             if step.code not in _NOT_NEWS and (step.code, step.reason, step.profile) not in said:
-                self._publish(StepStopped(now, snapshot.commit, step))
+                self._publish(StepStopped(now, snapshot.commit, step, is_as_found))
 
     def forget(self, clusters: Container[str]) -> set[Key]:
         """For clusters that have left the fleet, or have become others. Returns their keys that were not at rest."""

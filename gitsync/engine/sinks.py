@@ -71,6 +71,8 @@ def to_cluster(blame: Blame, clusters: Clusters, event: Event) -> None:
         return
     if isinstance(event, StepStopped) and (step.action is Action.WAIT and step.code not in _LONG_WAITS):
         return
+    if isinstance(event, StepStopped) and step.code is Code.SOAK and event.is_as_found:
+        return  # it began before this process did, and each start would tell a whole fleet again
     error = event.error if isinstance(event, StepTaken) else None
     history = watch.fleet_state.records.history(step.key.release)
     revision = (isinstance(event, StepTaken) and event.revision) or (history[-1].version if history else 1)

@@ -88,6 +88,7 @@ class _Round:
     inputs: Inputs
     file: str
     inline: dict[int, tuple[Layer, bool]] = field(default_factory=dict)
+    names: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)  # one copy of each list of sources
     shared: dict[Hashable, Wanted] = field(default_factory=dict)  # clusters with the very same inputs share one result
 
 
@@ -170,7 +171,7 @@ class ReleaseResolver:
                 options=variant.options,
                 input=made_from,
                 values_from=values_from,
-                sources=sources,
+                sources=this.names.setdefault(sources, sources),
                 branches=tuple(dict.fromkeys(filter(None, branches))),
             )
         return this.shared[identity]

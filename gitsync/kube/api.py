@@ -8,6 +8,7 @@ writes are stopped once its Lease is in doubt.
 """
 
 import contextlib
+import copy
 import json
 import re
 import time
@@ -90,9 +91,16 @@ class Api:
         self.server = server_url(context)
         self._credentials = Credentials(context)
         self._transport = Transport(self.server, context["cluster"])
+        self._acts_as: str | None = None
         # Each of these is replaced whole, by any thread.
         self._date: tuple[str, float] | None = None  # the last Date header, and our monotonic time then
         self._given_up_at = 0.0
+
+    def acting_as(self, user: str) -> "Api":
+        """One that impersonates the user. It shares the credentials and the connections, however many there are."""
+        other = copy.copy(self)
+        other._acts_as = user
+        return other
 
     def now(self) -> float:
         """The server's clock, to the second: the one clock that all replicas share."""
@@ -232,6 +240,10 @@ class Api:
             _lease_check.get()()
         headers = urllib3.HTTPHeaderDict({"User-Agent": f"gitsync/{__version__}"} | request.headers)
         headers.extend(credential.headers)
+        if self._acts_as:
+            for name in [name for name in headers if name.lower().startswith("impersonate-")]:  # the kubeconfig's own
+                del headers[name]
+            headers["Impersonate-User"] = self._acts_as
         return self._transport.manager(credential.tls).urlopen(
             request.method,
             self.server + request.path + (f"?{urlencode(request.query)}" if request.query else ""),

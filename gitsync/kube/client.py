@@ -13,8 +13,8 @@ from gitsync.model.tenants import Identity
 
 
 class Client:
-    def __init__(self, context: Context) -> None:
-        self.api = Api(context)
+    def __init__(self, way: Context | Api) -> None:
+        self.api = way if isinstance(way, Api) else Api(way)
         self.objects = LiveObjects(self.api)
 
     def read_values(self, namespace: str, source: ValuesFrom) -> tuple[str, bytes]:
@@ -36,7 +36,6 @@ class Clients:
 
     def __init__(self, context: Context) -> None:
         self.own = Client(context)
-        self._context = context
         self._lock = threading.Lock()  # guards the field below
         self._of_tenants: dict[str, Client] = {}
 
@@ -45,8 +44,7 @@ class Clients:
             return self.own
         with self._lock:
             if identity.user not in self._of_tenants:
-                user = {name: value for name, value in self._context["user"].items() if not name.startswith("as-")}
-                self._of_tenants[identity.user] = Client(self._context | {"user": user | {"as": identity.user}})
+                self._of_tenants[identity.user] = Client(self.own.api.acting_as(identity.user))
             return self._of_tenants[identity.user]
 
     def all(self) -> list[Client]:

@@ -11,7 +11,7 @@ from gitsync.base.errors import GitsyncError
 from gitsync.base.text import listing
 from gitsync.kube.api import Api, KubeError
 from gitsync.kube.config_maps import ConfigMap
-from gitsync.model.control import Control, Given
+from gitsync.model.control import AllControls, Control, Given
 from gitsync.model.manifests import Json
 
 VERSION = "1"
@@ -20,7 +20,7 @@ _FETCH = "fetch"  # any new value asks the Lease's holder to fetch
 _JOURNAL = "journal"  # a daemon that keeps one sets this, which asks commands for their word
 _GIVEN = "given-"  # before a `Given.id`
 _MOST_GIVEN = 200_000  # bytes; beyond that, the journal learns of a control only while it stands
-_decode = lru_cache(maxsize=1024)(Control.decode)  # they are read at each heartbeat
+_decode = lru_cache(maxsize=16384)(Control.decode)  # they are read at each heartbeat; no ConfigMap holds more
 
 
 class StoredControls:
@@ -37,9 +37,9 @@ class StoredControls:
         on_news: Callable[[], None],
     ) -> None:
         # These three are replaced, never changed, so they can be read without the lock.
-        self.given: tuple[Control, ...] = ()
+        self.given = AllControls()
         self.unreadable: str | None = None  # why there may be a control that is not among them, and the cure
-        self._as_last_read: tuple[tuple[Control, ...], Json] = (), {}  # with the ConfigMap's data
+        self._as_last_read: tuple[AllControls, Json] = self.given, {}  # with the ConfigMap's data
         self._api = api
         self._stored = ConfigMap(api, namespace, f"gitsync-{fleet}.controls")
         self._on_change = on_change
@@ -88,7 +88,7 @@ class StoredControls:
                 changed = self._use(self._stored.update(dict.fromkeys(keys), _version(self._seen)))
         self._on_change(changed, False)
 
-    def with_what_was_given(self) -> tuple[tuple[Control, ...], tuple[Given, ...]]:
+    def with_what_was_given(self) -> tuple[AllControls, tuple[Given, ...]]:
         """The controls, and what commands have left for the journal, as of one read."""
         controls, data = self._as_last_read
         texts = (text for key, text in sorted(data.items()) if key.startswith(_GIVEN))
@@ -124,7 +124,7 @@ class StoredControls:
         given = tuple(sorted((one for one in decoded.values() if not one.has_ended(now)), key=lambda one: one.at))
         changed, self._seen = set(given) ^ set(self.given), found
         if changed:
-            self.given = given
+            self.given = AllControls(given)
         self._as_last_read = self.given, found.get("data") or {}
         cure = "upgrade this gitsync if a newer one has written it, or else remove that key"
         keys = listing(sorted(_texts(found).keys() - decoded.keys()))

@@ -127,7 +127,7 @@ def _authorization(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 
 def _impersonation(user: dict[str, Any]) -> tuple[tuple[str, str], ...]:
-    """The headers for the kubeconfig's `as` fields. That is also how gitsync acts as a tenant."""
+    """The headers for the kubeconfig's `as` fields."""
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     for name, values in (user.get("as-user-extra") or {}).items():

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from gitsync.model import marks
 from gitsync.model.candidate import short_digest
 from gitsync.model.codes import Code
-from gitsync.model.control import Control
+from gitsync.model.control import AllControls
 from gitsync.model.hubs import Description
 from gitsync.model.ledger_entry import LedgerEntry
 from gitsync.model.snapshot import ReleaseId
@@ -135,7 +135,7 @@ class ClusterState:
     busy: frozenset[ReleaseId] = frozenset()  # this process is carrying out a step on these
     last_commit: LastCommit | None = None
     stood_by: bool = False  # this process has waited behind another holder, and has not caught up with it since
-    controls: tuple[Control, ...] = ()  # oldest first
+    controls: AllControls = field(default_factory=AllControls)
     controls_unreadable: str | None = None  # why there may be others, and the cure
     was_read: bool = True  # by this process, at any time
     descriptions: Mapping[str, Description] = field(default_factory=dict)  # those that its entries name

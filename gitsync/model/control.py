@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
+from gitsync.base.lazy import lazy
 from gitsync.base.text import timestamp
 from gitsync.model.candidate import Candidate
 from gitsync.model.snapshot import ReleaseId
@@ -100,6 +101,22 @@ class Control(Stored):
         end = f", until {timestamp(self.until)}" if self.until else ""
         why = f': "{self.reason}"' if self.reason else ""
         return f"{_DONE[self.kind]}{target} by {self.by} at {timestamp(self.at)}{end}{why}"
+
+
+class AllControls(tuple[Control, ...]):
+    """Those of one cluster, oldest first."""
+
+    def on(self, release: ReleaseId) -> list[Control]:
+        """It tries only those that name the release, or have a glob."""
+        numbers = sorted((*self._numbers.get(release, ()), *self._numbers.get(None, ())))
+        return [self[number] for number in numbers if self[number].covers(release)]
+
+    @lazy
+    def _numbers(self) -> dict[ReleaseId | None, list[int]]:
+        numbers: dict[ReleaseId | None, list[int]] = {}
+        for number, control in enumerate(self):
+            numbers.setdefault(control.only_release, []).append(number)
+        return numbers
 
 
 class Given(Stored):

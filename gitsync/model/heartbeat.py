@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus
-from gitsync.model.control import Control, Moment
+from gitsync.model.control import AllControls, Control, Moment
 from gitsync.model.hubs import Discovered
 from gitsync.model.ledger_entry import LedgerEntry
 from gitsync.model.snapshot import ReleaseId
@@ -91,7 +91,7 @@ class ToldState(Stored):
             {one: LedgerEntry.decode(told.entry) for one, told in releases.items() if told.entry},
             access=Access(other_holder=holder),
             busy=frozenset(one for one, told in releases.items() if told.busy),
-            controls=self.controls,
+            controls=AllControls(self.controls),
             is_second_hand=True,
         )
 

@@ -137,6 +137,9 @@ class Additions:
         return [one for source in self.manifests for unit in source.units for one in unit.charts]
 
 
+_NO_ADDITIONS = Additions()
+
+
 @dataclass(frozen=True, slots=True)
 class ReleaseInput:
     """Two inputs are equal if their digests are."""
@@ -146,7 +149,7 @@ class ReleaseInput:
     chart: Chart = field(compare=False)
     layers: tuple[Layer, ...] = field(compare=False)
     crds: CrdPolicy = field(compare=False)
-    additions: Additions = field(default=Additions(), compare=False)
+    additions: Additions = field(default=_NO_ADDITIONS, compare=False)
     tenant: Tenant | None = field(default=None, compare=False)
     cluster_values: ClusterValues = field(default=(), compare=False, repr=False)  # empty until a cluster is read
 
@@ -159,7 +162,7 @@ class ReleaseInput:
         additions: Additions | None = None,
         tenant: Tenant | None = None,
     ) -> "ReleaseInput":
-        values_id, additions = digest.of_values(layers), additions or Additions()
+        values_id, additions = digest.of_values(layers), additions or _NO_ADDITIONS
         whole = digest.of_release(
             chart.id,
             values_id,

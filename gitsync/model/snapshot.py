@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from gitsync.base.errors import Problem
+from gitsync.base.graphs import on_or_behind_a_circle
 from gitsync.base.lazy import lazy
 from gitsync.model import marks
 from gitsync.model.candidate import Candidate, PulledChart, reference_id, short_digest
@@ -248,6 +249,11 @@ class Snapshot:
                     namespace, name = needed.split("/")
                     found.setdefault((namespace, name), set()).add((release.namespace, release.name))
         return found
+
+    @lazy
+    def may_depend_on_themselves(self) -> Set[ReleaseId]:
+        """No other release is part of a cycle of dependsOn, on any cluster."""
+        return on_or_behind_a_circle(self.dependants)
 
     @lazy
     def takers(self) -> frozenset[ReleaseId]:

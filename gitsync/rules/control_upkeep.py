@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gitsync.model.codes import Action, Code
-from gitsync.model.control import Control, ControlKind
+from gitsync.model.control import AllControls, Control, ControlKind
 from gitsync.model.edits import Ancestry
 from gitsync.model.ledger_entry import Failure, LedgerEntry
 from gitsync.rules import backoff, candidates, successors
@@ -46,7 +46,8 @@ def spent(s: Situation) -> list[Control]:
 def with_control(s: Situation, control: Control) -> Situation:
     """The situation as it will be once the control is stored."""
     others = (old for old in s.cluster_state.controls if old.slot != control.slot)
-    return Situation(s.key, s.snapshot, replace(s.cluster_state, controls=(*others, control)), s.now, s.mode)
+    state = replace(s.cluster_state, controls=AllControls((*others, control)))
+    return Situation(s.key, s.snapshot, state, s.now, s.mode)
 
 
 def _is_spent(s: Situation, control: Control) -> bool:

@@ -1,6 +1,6 @@
 """A finding: one thing that a rule has noticed about a step, with how much it matters and what to do about it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Self
 
@@ -42,6 +42,8 @@ class Wake:
 
     def or_on(self, other: "Wake") -> "Wake":
         """A wake that fires for either. It holds one set of sources, and prefers that of `self`."""
+        if other is NO_WAKE:
+            return self
         sooner = min(self, other, key=lambda wake: wake.at or float("inf"))
         fetching = self if self.sources else other
         return Wake(
@@ -55,6 +57,9 @@ class Wake:
         )
 
 
+NO_WAKE = Wake()
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     severity: Severity
@@ -62,7 +67,7 @@ class Finding:
     cause: str
     cure: str = ""
     objects: tuple[Ref, ...] = ()
-    wake: Wake = field(default_factory=Wake)
+    wake: Wake = NO_WAKE
     approval: Approval | None = None  # the entry of allowDelete that would lift a hold, or that has
     waits_for: Key | None = None  # the key that has to move first; these are followed to find a cycle
     ground: Ground | None = None  # for a write that the server refuses: what that rests on

@@ -17,18 +17,21 @@ from gitsync.rules.waves import standing
 def closed_gate(s: Situation) -> Finding | None:
     """The first gate that stops this key. If the keys that it waits for lead back to it, that is a `cycle` error."""
     gate = _first_closed(s)
-    chain, further = [s.key], gate
+    chain, further, may_return = {s.key: None}, gate, _may_depend_on_itself(s)
     while further and further.waits_for:
+        may_return |= further.code not in (Code.DEPENDENCY, Code.EARLIER_WAVE)  # it runs against dependsOn
+        if further.code is Code.DEPENDENCY and not may_return:
+            break  # or each release of a long chain would follow all of it
         if further.waits_for == s.key:
             if s.cluster.deleting:
                 return None
             cycle = " -> ".join(map(str, [*chain, s.key]))
             reason = f"these wait for each other: {cycle}; change a dependsOn or the order of a rollout"
-            return Finding.error(Code.CYCLE, reason, wake=Wake(keys=tuple(chain[1:])))
+            return Finding.error(Code.CYCLE, reason, wake=Wake(keys=tuple(chain)[1:]))
         peer = s.of(further.waits_for)
         if peer.key in chain or peer.observed.trouble or peer.up_to_date:
             break
-        chain.append(peer.key)
+        chain[peer.key] = None
         further = _first_closed(peer)
     return gate
 
@@ -47,6 +50,16 @@ def broken_dependencies(s: Situation) -> Finding | None:
                 return Finding.wait(Code.PROFILE_UNREADABLE, reason)
             reason = f"dependsOn names {name}, which no profile puts on this cluster; add it, or remove the name"
             return Finding.error(Code.UNKNOWN_DEPENDENCY, reason)
+    return _cycle_of_dependencies(s) if _may_depend_on_itself(s) else None
+
+
+def _may_depend_on_itself(s: Situation) -> bool:
+    """An older candidate may have other dependencies than the snapshot knows."""
+    return not s.wanted or bool(s.following) or s.key.release in s.snapshot.may_depend_on_themselves
+
+
+def _cycle_of_dependencies(s: Situation) -> Finding | None:
+    assert s.wanted
     itself = s.key.release_name
     paths, seen = [[itself, name] for name in s.wanted.depends_on], set()
     while paths:

@@ -12,7 +12,7 @@ from gitsync.rules.desired import Why
 from gitsync.rules.facts import Progress, Stop
 from gitsync.rules.findings import Finding, Wake
 from gitsync.rules.needs import WaveIllness
-from gitsync.rules.situation import Situation
+from gitsync.rules.situation import Situation, once
 from gitsync.rules.stages import Stage
 
 _OR_PROMOTE = "or go on regardless with `gitsync promote`"
@@ -33,6 +33,7 @@ def closed_gate(s: Situation) -> Finding | None:
     return _own_wave(s) or _ill_by_now(s)  # last, since it may cost requests
 
 
+@once
 def not_released(s: Situation) -> Finding | None:
     """Why what is wanted is not for this key's wave yet, if it is not."""
     if stages.own(s).number > 1 and (unreadable := s.snapshot.unreadable_clusters):
@@ -118,6 +119,7 @@ def troubled_waves(s: Situation) -> tuple[int, ...]:
     return (*troubled, *([own.number] if s.need(own.activity(s, stages.followed(s))).failed_on else []))
 
 
+@once
 def is_a_revert(s: Situation) -> bool:
     if not s.wanted or s.following or trials.was_taken_back(s) or _returns_after_a_rollback(s):
         return False

@@ -4,8 +4,9 @@ It has four parts: what Git wants (`desired`), what the cluster has (`observed`)
 (`memory`), and what people have ordered (`controls`). The questions that need more than one part are answered here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Any, TypeVar
 
 from gitsync.base.lazy import lazy
@@ -18,11 +19,12 @@ from gitsync.model.snapshot import Key, Snapshot, Wanted
 from gitsync.rules.controls import Controls
 from gitsync.rules.desired import Desired, Following
 from gitsync.rules.findings import Finding
-from gitsync.rules.needs import Fact, Need, ReadCluster
+from gitsync.rules.needs import Fact, FindRecords, Inspect, Need, ReadCluster, ReadValues
 from gitsync.rules.observed import Observed
 from gitsync.rules.steps import Blocked, Step
 
 S = TypeVar("S", bound=Step)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +68,13 @@ class Situation:
 
     @lazy
     def controls(self) -> Controls:
-        stored = () if self.observed.trouble else self.cluster_state.controls
-        given = tuple(one for one in stored if one.covers(self.key.release) and not one.has_ended(self.now))
+        stored = () if self.observed.trouble else self.cluster_state.controls.on(self.key.release)
+        given = tuple(one for one in stored if not one.has_ended(self.now))
         return Controls(given, self.desired, self.observed, self.memory)
 
     # Short names for what nearly every rule reads.
 
-    @property
+    @lazy
     def wanted(self) -> Wanted | None:
         return self.desired.wanted
 
@@ -88,7 +90,7 @@ class Situation:
     def history(self) -> History:
         return self.observed.history
 
-    @property
+    @lazy
     def record(self) -> Record | None:
         return self.observed.record
 
@@ -105,7 +107,10 @@ class Situation:
         return self.facts.get(need)
 
     def knowing(self, need: Need[Fact], fact: Fact) -> "Situation":
-        return replace(self, facts={**self.facts, need: fact})
+        known = replace(self, facts={**self.facts, need: fact})
+        if not isinstance(need, Inspect | FindRecords | ReadValues):  # what is worked out rests on no other fact
+            known.__dict__.update(self.__dict__ | known.__dict__)
+        return known
 
     def of(self, key: Key) -> "Situation":
         """The situation of another key at the same moment. What is wanted of that is the newest."""
@@ -136,7 +141,7 @@ class Situation:
         """Whether a person keeps it from following Git."""
         return self.desired.suspended_in_git or bool(self.controls.pause or self.controls.rollback)
 
-    @property
+    @lazy
     def up_to_date(self) -> bool:
         """Whether helm has nothing to do. The marks may still need mending."""
         record, digest = self.record, self.desired.digest
@@ -156,7 +161,7 @@ class Situation:
         right_for = self.memory.crds_for
         return bool(right_for and self.desired.digest and not self.desired.digest.startswith(right_for))
 
-    @property
+    @lazy
     def in_sync(self) -> bool:
         record, wanted = self.record, self.wanted
         if not (record and wanted and self.up_to_date) or self.has_other_crds:
@@ -225,3 +230,17 @@ class Situation:
             failure = self.memory.failure if self.observed.status is RecordStatus.FAILED else None
             target = failure.good if failure and self.record and failure.revision == self.record.version else None
         return target if any(old.version == target for old in self.history) else None
+
+
+def once(rule: Callable[[Situation], T]) -> Callable[[Situation], T]:
+    """Keeps a rule's answer with its situation. It may `need` facts, but not ask what is `known`: that changes."""
+    name = f"{rule.__module__}.{rule.__name__}"
+
+    @wraps(rule)
+    def kept(s: Situation) -> T:
+        if name not in s.__dict__:
+            s.__dict__[name] = rule(s)
+        answer: T = s.__dict__[name]
+        return answer
+
+    return kept

@@ -9,7 +9,7 @@ from gitsync.model.schema import Wave
 from gitsync.model.snapshot import wave_of
 from gitsync.rules.facts import Tried
 from gitsync.rules.needs import BuildCandidate, Older, WaveActivity, WaveProgress, WaveTrials
-from gitsync.rules.situation import Situation
+from gitsync.rules.situation import Situation, once
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +65,7 @@ def rollout_of(s: Situation) -> tuple[Wave, ...]:
     return s.observed.owning_profile.rollout if s.observed.owning_profile else s.memory.waves
 
 
+@once
 def all_of(s: Situation) -> list[Stage]:
     """The last has the clusters that are in no wave; with no rollout, that is all of them."""
     rollout = rollout_of(s)
@@ -72,13 +73,15 @@ def all_of(s: Situation) -> list[Stage]:
     return [Stage(n, *pair) for n, pair in enumerate(zip((*rollout, None), members, strict=True), 1)]
 
 
+@once
 def own(s: Situation) -> Stage:
     return all_of(s)[wave_of(rollout_of(s), s.cluster)]
 
 
+@once
 def earlier(s: Situation) -> list[Stage]:
     """Those that have clusters."""
-    return [stage for stage in all_of(s)[: wave_of(rollout_of(s), s.cluster)] if stage.clusters]
+    return [stage for stage in all_of(s)[: own(s).number - 1] if stage.clusters]
 
 
 def followed(s: Situation) -> Candidate | None:

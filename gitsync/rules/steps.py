@@ -1,7 +1,7 @@
 """A step: the planner's answer for one key. There is one type for each thing that can be done, and `Blocked`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
@@ -12,11 +12,13 @@ from gitsync.model.ledger_entry import Failure
 from gitsync.model.schema import Approval
 from gitsync.model.snapshot import Key
 from gitsync.rules.changes import ChangeSet, Fate
-from gitsync.rules.findings import Finding, Severity, Wake
+from gitsync.rules.findings import NO_WAKE, Finding, Severity, Wake
 from gitsync.rules.needs import Costly
 
+_NO_CHANGES = ChangeSet()
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Step:
     key: Key
     code: Code
@@ -24,7 +26,7 @@ class Step:
     profile: str | None = None
     previous_profile: str | None = None
     action: Action = Action.REPAIR
-    changes: ChangeSet = field(default_factory=ChangeSet)
+    changes: ChangeSet = _NO_CHANGES
     findings: tuple[Finding, ...] = ()  # those that do not stop it
     lingers: bool = False  # helm may wait long, for a hook, a test or a finalizer; so it holds no worker
 
@@ -39,7 +41,7 @@ class Step:
 
     @property
     def wake(self) -> Wake:
-        return Wake()
+        return NO_WAKE
 
     @property
     def approval(self) -> Approval | None:
@@ -101,7 +103,7 @@ class Step:
         return step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Deploy(Step):
     """An install or an upgrade."""
 
@@ -116,53 +118,53 @@ class Deploy(Step):
         return self.awaits or bool(self.changes.deleted)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Prune(Step):
     """Deletes what a rollback has dropped, or what is in the way of a revision that is not ready yet."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finish(Step):
     """Runs the tests, prunes, and marks the newest revision as in sync. A hand-off only needs the marks."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class MarkFailed(Step):
     """Marks a revision as failed that helm calls deployed, and that has not become ready."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class MarkDeployed(Step):
     """Marks a revision as deployed again that was failed for not being ready, and has come up since."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rollback(Step):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Unlock(Step):
     """Marks a revision as failed whose helm is gone."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RepairDrift(Step):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Orphan(Step):
     """Takes the fleet's marks off a release, and leaves it running."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Uninstall(Step):
     action: Action = Action.UNINSTALL
     no_hooks: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Blocked(Step):
     """A wait, a hold, a conflict or an error. It does nothing."""
 

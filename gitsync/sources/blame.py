@@ -9,6 +9,7 @@ import contextlib
 import math
 import posixpath
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -32,6 +33,10 @@ Trees: TypeAlias = Mapping[Branch, Tree]
 MOST_COMMITS = 5000  # are looked at, on each branch,
 MOST_LOADS = 200  # and at most so many of them that touch a file of the fleet
 _PAGE = 64
+
+
+class TakesLonger(Exception):
+    """The answer needs more time than was allowed. What has been worked out so far is kept."""
 
 
 @dataclass
@@ -61,6 +66,7 @@ class Blame:
         self._trees = trees
         self._discovered: tuple[Discovered, ...] = ()  # replaced by the thread that loads snapshots
         self._lock = threading.Lock()  # guards the fields below, and is held while Git is read
+        self._give_up_at = math.inf
         self._start_afresh()
 
     def use(self, discovered: Iterable[Discovered]) -> None:
@@ -77,28 +83,34 @@ class Blame:
         self._charts = TwoRoundCache()
         self._loaded = lru_cache(maxsize=3)(self._load)
 
-    def of(self, keys: Collection[Key], commit: str, before: float = math.inf) -> dict[Key, Commit]:
+    def of(
+        self, keys: Collection[Key], commit: str, before: float = math.inf, patience: float | None = None
+    ) -> dict[Key, Commit]:
         """Finds the commit that last changed each key.
 
-        The search starts at `commit` in the fleet's repository, and at the time `before` in the others.
+        The search starts at `commit` in the fleet's repository, and at the time `before` in the others. After
+        `patience` seconds it loads no more commits, and raises `TakesLonger`.
         """
-        with self._guarded():
+        with self._guarded(patience):
             found = self._last_changes(None, commit, set(keys), commit)
-            snapshot = self._at(None, commit, commit)
-            for branch, tree in self._trees().items():
-                if branch and snapshot and (users := {key for key in keys if _may_read(snapshot, key, branch[0])}):
+            others = {branch: tree for branch, tree in self._trees().items() if branch}
+            snapshot = self._at(None, commit, commit) if others else None
+            for branch, tree in others.items():
+                if snapshot and (users := {key for key in keys if _may_read(snapshot, key, branch[0])}):
                     since = min(found[key].time if key in found else -math.inf for key in users)
                     there = self._last_changes(branch, tree.commit, users, commit, since, before)
                     found |= {key: new for key, new in there.items() if key not in found or new.time > found[key].time}
             return found
         return {}
 
-    def of_what_is_followed(self, followed: Mapping[Key, Candidate | None], head: str) -> dict[Key, Commit]:
+    def of_what_is_followed(
+        self, followed: Mapping[Key, Candidate | None], head: str, patience: float | None = None
+    ) -> dict[Key, Commit]:
         """As `of`, from the candidate that each key is to get. None stands for the newest."""
         keys: dict[tuple[str, float], list[Key]] = {}
         for key, candidate in followed.items():
             keys.setdefault((candidate.commit, candidate.seen) if candidate else (head, math.inf), []).append(key)
-        return {key: found for start, some in keys.items() for key, found in self.of(some, *start).items()}
+        return {key: found for start, some in keys.items() for key, found in self.of(some, *start, patience).items()}
 
     def within(self, branch: Branch, keys: Collection[Key], commit: str, root: str) -> dict[Key, Commit]:
         """As `of`, among the commits of one other branch, from `commit` back. `root` is the fleet's."""
@@ -128,15 +140,21 @@ class Blame:
         return None
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, patience: float | None = None) -> Iterator[None]:
+        give_up_at = math.inf if patience is None else time.monotonic() + patience
+        if not self._lock.acquire(timeout=-1 if patience is None else patience):
+            raise TakesLonger
         try:
-            with self._lock:
-                has_been_fetched = not self._missed.isdisjoint(self._trees())
-                if has_been_fetched or self._loaded_with is not self._discovered:
-                    self._start_afresh()
-                yield
+            self._give_up_at, has_been_fetched = give_up_at, not self._missed.isdisjoint(self._trees())
+            if has_been_fetched or self._loaded_with is not self._discovered:
+                self._start_afresh()
+            yield
+        except TakesLonger:
+            raise
         except Exception as error:  # such as a commit that a forced push has taken away
             describe(error)
+        finally:
+            self._lock.release()
 
     def _last_changes(
         self, branch: Branch, head: str, keys: set[Key], root: str, since: float = -math.inf, before: float = math.inf
@@ -195,6 +213,8 @@ class Blame:
 
     def _load(self, heads: tuple[tuple[Branch, str], ...]) -> Snapshot | None:
         """None for a commit from before there was a fleet."""
+        if time.monotonic() > self._give_up_at:
+            raise TakesLonger
         now = self._trees()
         trees = {
             branch: now[branch].at(commit).noting(self._logs.setdefault(branch, _Log()).note)

@@ -32,6 +32,7 @@ from gitsync.sources.signatures import Signatures
 from gitsync.sources.versions import Tags
 
 _WEEK = 7 * 86400
+_MOST_WATCHED = 16  # repositories on this machine; each takes threads and descriptors, and any others are only polled
 
 
 class Hub(Protocol):
@@ -54,7 +55,7 @@ class _Source:
     poller: Poller[Any]
     kind: SourceKind
     mirror: Mirror | None = None
-    stop_watching: Callable[[], None] = lambda: None
+    stop_watching: Callable[[], None] | None = None
     hub: Hub | None = None
 
 
@@ -232,12 +233,13 @@ class Sources:
         poller = Poller(hub.read, interval, min(interval, 10), self.changed.set)
         return self._sources.setdefault(str(entry), _Source(poller, SourceKind.HUB, stop_watching=hub.close, hub=hub))
 
-    def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None]:
-        if self._lasting and (git_dir := mirror.local_git_dir(url)):
+    def _watch(self, url: str, on_push: Callable[[], None]) -> Callable[[], None] | None:
+        watched = sum(bool(source.mirror and source.stop_watching) for source in list(self._sources.values()))
+        if self._lasting and watched < _MOST_WATCHED and (git_dir := mirror.local_git_dir(url)):
             from gitsync.sources.push_watch import PushWatch  # only the daemon pays for this import
 
             return PushWatch(git_dir, on_push).stop
-        return lambda: None
+        return None
 
 
 class _View:
@@ -311,6 +313,7 @@ def _empty_shard(snapshot: Snapshot, settings: Settings) -> list[Problem]:
 
 def _close(source: _Source) -> None:
     source.poller.stop()
-    source.stop_watching()
+    if source.stop_watching:
+        source.stop_watching()
     if source.mirror:
         source.mirror.close()

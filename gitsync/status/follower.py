@@ -14,8 +14,9 @@ _AFTER_A_FAULT = 30
 class Follower:
     """`one_round` returns the seconds after which it wants another although nothing changes, or None."""
 
-    def __init__(self, name: str, one_round: Callable[[], float | None]) -> None:
+    def __init__(self, name: str, one_round: Callable[[], float | None], longest_rest: float = 5) -> None:
         self._one_round = one_round
+        self._longest_rest = longest_rest
         self._last_round: Callable[[], object] = lambda: None
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._changed.set()
@@ -55,4 +56,4 @@ class Follower:
             except Exception as error:  # what only tells of the work must not end it
                 describe(error)
                 patience = _AFTER_A_FAULT
-            rest = min(max(_SETTLE, (time.thread_time() - began) * _REST_FOR_EACH_SECOND_OF_CPU), 5)
+            rest = min(max(_SETTLE, (time.thread_time() - began) * _REST_FOR_EACH_SECOND_OF_CPU), self._longest_rest)

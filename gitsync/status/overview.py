@@ -6,6 +6,7 @@ import shlex
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 from gitsync.base.errors import Problem
@@ -19,10 +20,12 @@ from gitsync.rules.desired import Following
 from gitsync.rules.needs import Missing
 from gitsync.rules.situation import Situation
 from gitsync.settings import Settings
+from gitsync.sources.blame import TakesLonger
 from gitsync.status import shared_rows
 from gitsync.status.rows import LastLook, StatusRow, control_row, status_document, status_row
 
 _MOST_EVENTS = 500
+_FOR_BLAME = 0.5  # seconds; just after a start, a long history takes far longer to read
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ class View:
         return list(chain.from_iterable(self.by_cluster.values()))
 
 
+class _BlameIsSlow(Exception):
+    def __init__(self, finish: Callable[[], object]) -> None:
+        self.finish = finish
+
+
 class Overview:
     """Keeps each cluster's rows until anything that they rest on changes. Safe across threads."""
 
@@ -48,8 +56,15 @@ class Overview:
         self._rows: dict[str, tuple[object, list[StatusRow]]] = {}
         self._served: tuple[Json, bytes] = {}, b""  # replaced whole, by any thread
 
-    def view(self) -> View | None:
-        """None until the fleet is loaded."""
+    def view(self, *, at_once: bool = False) -> View | None:
+        """None until the fleet is loaded. With `at_once`, rows may lack the commit behind them, for the time being."""
+        while True:
+            try:
+                return self._view(at_once)
+            except _BlameIsSlow as slow:
+                slow.finish()  # without the lock, for which the page would wait
+
+    def _view(self, at_once: bool) -> View | None:
         engine = self._engine()
         if engine.publisher.snapshot is None:
             return None
@@ -57,7 +72,7 @@ class Overview:
             while True:
                 with engine.performer.lock:  # the two are published together
                     snapshot, troubles = engine.observer.snapshot, engine.clusters.troubles()
-                rows = dict(self._rows_of(engine, snapshot, list(troubles)))
+                rows = dict(self._rows_of(engine, snapshot, list(troubles), at_once))
                 if engine.observer.snapshot.serial == snapshot.serial:  # or old rows would be kept under a new basis
                     self._rows = rows
                     return View(snapshot, troubles, {name: rows[name][1] for name in rows}, engine.publisher.problems)
@@ -71,7 +86,7 @@ class Overview:
         return encoded
 
     def _document(self) -> Json:
-        engine, view = self._engine(), self.view()
+        engine, view = self._engine(), self.view(at_once=True)
         for_the_page = {"unloadable": engine.publisher.unloadable, "repoFlags": _repo_flags(engine.settings)}
         if view is None:
             return (
@@ -85,7 +100,7 @@ class Overview:
         return document | for_the_page | {"events": _events(engine, view), "allowDelete": approvals}
 
     def _rows_of(
-        self, engine: Engine, snapshot: Snapshot, clusters: list[str]
+        self, engine: Engine, snapshot: Snapshot, clusters: list[str], at_once: bool
     ) -> Iterator[tuple[str, tuple[object, list[StatusRow]]]]:
         results = engine.results
         # The bases first: what changes while the rows are made then shows as a change next time.
@@ -104,7 +119,13 @@ class Overview:
             keys.get(key.cluster, set()).add(key)
         outlooks = {key: results.outlook(key) for some in keys.values() for key in some}
         followed = {key: outlook.followed for key, outlook in outlooks.items()}
-        blamed = engine.sources.blame.of_what_is_followed(followed, snapshot.commit)
+        blame, is_whole = partial(engine.sources.blame.of_what_is_followed, followed, snapshot.commit), True
+        try:
+            blamed = blame(_FOR_BLAME)
+        except TakesLonger:
+            if not at_once:
+                raise _BlameIsSlow(blame) from None
+            blamed, is_whole = {}, False
 
         def row(key: Key) -> StatusRow | None:
             found = remaining.get(key, ()), drift.get(key), results.health(key), results.checked_at(key)
@@ -115,7 +136,7 @@ class Overview:
             if name in keys:
                 rows = shared_rows.as_reported(list(filter(None, map(row, sorted(keys[name])))), bases[name][-1])
                 before = self._rows.get(name, (None, []))[1]
-                yield name, (bases[name], before if rows == before else rows)
+                yield name, (bases[name] if is_whole else None, before if rows == before else rows)
             else:
                 yield name, self._rows[name]
 

@@ -22,6 +22,7 @@ from gitsync.status.rows import StatusRow
 _BETWEEN_WRITES = 1.0  # seconds, to one cluster
 _AFTER_A_REFUSAL = 60.0
 _AT_THE_END = 2.0
+_LONGEST_REST = 30.0  # after a round in which the rows of hundreds of clusters have changed
 
 
 class Replicas:
@@ -37,13 +38,13 @@ class Replicas:
         self._pool = ThreadPoolExecutor(8, "report")
         self._lock = threading.Lock()  # guards the fields below; nothing is sent under it
         self._told: Json = {"at": 0}
-        self._spoke = True
+        self._spoke, self._is_closed = True, False
         self._their_news: object = None
         self._drafts: dict[str, tuple[object, Json]] = {}
         self._writes: dict[str, Future[None]] = {}
         self._not_before: dict[str, float] = {}
         self._refused: set[str] = set()
-        self.follower = Follower("replicas", self._share)
+        self.follower = Follower("replicas", self._share, _LONGEST_REST)
 
     def speaks(self, view: View) -> bool:
         """Whether this replica is the one that tells the forge and the chats.
@@ -87,6 +88,8 @@ class Replicas:
             self._not_before = {}
             self._share()
             wait(list(self._writes.values()), _AT_THE_END)
+        with self._lock:  # the follower may still be in its last round
+            self._is_closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _share(self) -> float | None:
@@ -117,7 +120,7 @@ class Replicas:
     def _write_soon(self, cluster: str, watch: ClusterWatch, report: Json) -> float:
         """Returns the seconds after which to see whether it has been written."""
         now, last = time.monotonic(), self._writes.get(cluster)
-        if now >= self._not_before.get(cluster, 0) and (last is None or last.done()):
+        if now >= self._not_before.get(cluster, 0) and (last is None or last.done()) and not self._is_closed:
             self._not_before[cluster] = now + _BETWEEN_WRITES
             self._writes[cluster] = self._pool.submit(self._write, cluster, watch, report)
         return max(self._not_before.get(cluster, 0) - now, _BETWEEN_WRITES / 2)

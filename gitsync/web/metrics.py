@@ -55,7 +55,7 @@ class Metrics:
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         engine, now = self._engine(), time.time()
-        view, queue = self._overview.view(), engine.scheduler.queue
+        view, queue = self._overview.view(at_once=True), engine.scheduler.queue
         rows, snapshot = (view.rows, view.snapshot) if view else ([], None)
         shard = {name: engine.clusters.state(name) for name in sorted(engine.shard)}
         sources = snapshot.sources if snapshot else {}

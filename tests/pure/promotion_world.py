@@ -10,6 +10,7 @@ from gitsync.base.errors import GitsyncError, NothingToDo
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.fleet.inputs import TwoRoundCache
 from gitsync.fleet.loader import Loader
+from gitsync.model.control import AllControls
 from gitsync.model.filters import Filters
 from gitsync.model.snapshot import Key, SourceState
 from gitsync.rules import trials
@@ -100,7 +101,7 @@ class PromotionWorld(World):
     def state(self, name):
         state = super().state(name)
         if name in self.unreachable and name in getattr(self, "never_read", ()):
-            return replace(state, histories={}, entries={}, controls=(), was_read=False)
+            return replace(state, histories={}, entries={}, controls=AllControls(), was_read=False)
         getattr(self, "never_read", set()).discard(name)
         return state
 

@@ -12,6 +12,7 @@ from gitsync.fleet.loader import Loader
 from gitsync.model.build import Build
 from gitsync.model.cluster_state import Access, ClusterState, Record, RecordStatus, Trouble
 from gitsync.model.codes import Action, Code
+from gitsync.model.control import AllControls
 from gitsync.model.edits import Ancestry
 from gitsync.model.filters import Filters
 from gitsync.model.ledger_entry import NO_ENTRY
@@ -149,7 +150,7 @@ class World:
             Trouble(Code.CLUSTER_UNREACHABLE, "down") if name in self.unreachable else None,
             Access(writing_since=1),
             frozenset(key.release for key in keys if key in self.running),
-            controls=self.controls[name],
+            controls=AllControls(self.controls[name]),
         )
 
     state_if_connected = state
