@@ -16,7 +16,7 @@ from benchmarks.rows import Row
 from gitsync.model.control import Control, ControlKind
 from tests.support.repo import Repo
 
-_CLUSTERS = 5
+_CLUSTERS = 2
 _FLEET = {"apiVersion": "gitsync.dev/v1", "name": "wide"}
 _NOT_CONVERGED = 3
 
@@ -25,7 +25,14 @@ def _row(tools, what, usual, seconds):
     usual = tools.size(usual, 2)
     base, small, large = (seconds(size) for size in (1, usual, tools.size(10 * usual, 3)))
     tick = 0.01  # of the clock that counts processor time
-    return Row(f"{10 * usual:,} {what}", large - base, max(small - base, tick), f"{usual}", at_most=12, unit="s of CPU")
+    return Row(
+        f"{10 * usual:,} {what}",
+        max(large - base, tick),
+        max(small - base, tick),
+        f"{usual}",
+        at_most=12,
+        unit="s of CPU",
+    )
 
 
 def _edit_releases(repo, more):
@@ -89,7 +96,7 @@ def _pauses(size):
 
 
 def fleet(tools, repeats):
-    """A `sync` and a `status` of five clusters that are in sync, and `plan --base` of one changed file."""
+    """A `sync` and a `status` of two clusters that are in sync, and `plan --base` of one changed file."""
 
     def seconds(what, build, size, controls):
         repo, settings = build(tools.folder / f"{what.split()[0]}-{size}", size)

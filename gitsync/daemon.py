@@ -12,7 +12,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from gitsync import __version__
-from gitsync.base import logs
+from gitsync.base import allocator, logs
+from gitsync.base.alarms import Alarm
 from gitsync.base.errors import GitsyncError
 from gitsync.base.logs import log
 from gitsync.base.text import without_credentials
@@ -29,10 +30,12 @@ from gitsync.web.metrics import Metrics
 from gitsync.web.server import Server
 
 _TICK = 1.0
+_BETWEEN_TRIMS = 20.0
 
 
 class Daemon:
     def __init__(self, config: str | None, flags: Mapping[str, Any]) -> None:
+        allocator.set_up()
         self._config = config
         self._flags = flags
         self._signals: SimpleQueue[int] = SimpleQueue()  # safe to fill from a signal handler
@@ -58,6 +61,7 @@ class Daemon:
         self._engine.start()
         self._use(self._outlets)
         self._notify("READY=1")
+        _trim_memory_regularly()
         while (received := self._next_signal()) not in (signal.SIGTERM, signal.SIGINT):
             if self._files_changed() or received == signal.SIGHUP:
                 self._reload()
@@ -170,3 +174,8 @@ class Daemon:
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.setblocking(False)
                 channel.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def _trim_memory_regularly() -> None:
+    allocator.give_back_what_is_free()
+    Alarm(_trim_memory_regularly).set(_BETWEEN_TRIMS)

@@ -1,99 +1,133 @@
 """Runs actions at set times, on threads that they all share. So a thousand clusters that wait cost no thread.
 
 An action may block, on a server that hangs. It then keeps its thread, and delays no other by more than `_LATEST`.
+Nothing here takes a lock: on a busy interpreter, threads that queue for one get through only a few times a second.
 """
 
+import contextlib
 import heapq
 import itertools
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TypeAlias
 
-_USUALLY_BUSY = 24  # threads; many more would starve each other, whenever all of them want the interpreter
-_LATEST = 1.0  # seconds; an action that has waited so long for one of those gets another
-_MOST_IDLE = 4
+_USUALLY_BUSY = 48  # threads; many more would only starve each other
+_LATEST = 2.0  # seconds; an action that has waited so long for one of those gets another
+_MOST_IDLE = 8
+_CROWDED = 16  # busy threads, from which on other work gives way
+_GLANCE = 0.02  # seconds
 
+Action: TypeAlias = Callable[[], None]
 _Entry: TypeAlias = "tuple[float, int, Alarm]"  # when it is due, and a number that breaks ties
 
 
 class Alarm:
     """Runs its action once for each time that it is set. Safe across threads."""
 
-    def __init__(self, action: Callable[[], None]) -> None:
+    def __init__(self, action: Action) -> None:
         self.action = action
-        # The timetable's lock guards these two.
+        # The keeper's own.
         self.entry: _Entry | None = None
-        self._is_hurried = False
+        self.is_hurried = False
 
     def set(self, seconds: float) -> None:
-        with _timetable.lock:
-            _timetable.enter(self, 0 if self._is_hurried else seconds)
-            self._is_hurried = False
+        _keeper.tell(partial(_keeper.enter, self, time.monotonic() + seconds))
 
     def hurry(self) -> None:
         """Has it go off now; or, if it is not set, as soon as it is."""
-        with _timetable.lock:
-            if self.entry is None:
-                self._is_hurried = True
-            elif self.entry[0] > time.monotonic():
-                _timetable.enter(self, 0)
+        _keeper.tell(partial(_keeper.hurry, self))
 
 
-def soon(action: Callable[[], None]) -> None:
+def soon(action: Action) -> None:
     Alarm(action).set(0)
 
 
-class _Timetable:
-    """Its idle threads wait for the next alarm. The last one to take an alarm first starts another thread."""
+def give_way() -> None:
+    """Pauses work that could starve the alarms' actions, while many of those are under way and the core is in use.
+
+    Each request gives the interpreter up some fifteen times, and each time waits for a turn of every busy thread.
+    """
+    for _ in range(round(_LATEST / _GLANCE)):
+        if _keeper.busy < _CROWDED:
+            return
+        began, used = time.monotonic(), time.process_time()
+        time.sleep(_GLANCE)
+        if time.process_time() - used < 0.8 * (time.monotonic() - began):  # they only wait for their servers
+            return
+
+
+class _Keeper:
+    """One thread that keeps the times, and hands each action to a runner. Other threads only `tell` it."""
 
     def __init__(self) -> None:
-        self.lock = threading.Condition(threading.Lock())  # guards the fields below
+        self.busy = 0
+        self._idle = 0
         self._entries: list[_Entry] = []  # a heap; one that is no longer its alarm's `entry` is void
         self._numbers = itertools.count()
-        self._idle = self._busy = 0
+        self._told: SimpleQueue[Action] = SimpleQueue()
+        self._to_run: SimpleQueue[Action | None] = SimpleQueue()  # None ends a runner
+        self._tellings = itertools.count()
 
-    def enter(self, alarm: Alarm, seconds: float) -> None:
-        """The caller holds the lock."""
-        alarm.entry = time.monotonic() + seconds, next(self._numbers), alarm
+    def tell(self, what: Action) -> None:
+        self._told.put(what)
+        if next(self._tellings) == 0:
+            threading.Thread(target=self._keep, name="alarms", daemon=True).start()
+
+    def enter(self, alarm: Alarm, due: float) -> None:
+        alarm.entry = time.monotonic() if alarm.is_hurried else due, next(self._numbers), alarm
+        alarm.is_hurried = False
         heapq.heappush(self._entries, alarm.entry)
-        if not self._idle:
-            self._idle = 1
-            self._start_a_thread()
-        elif self._entries[0] is alarm.entry:
-            self.lock.notify()
 
-    def _start_a_thread(self) -> None:
-        threading.Thread(target=self._work, name="alarms", daemon=True).start()
+    def hurry(self, alarm: Alarm) -> None:
+        if alarm.entry is None:
+            alarm.is_hurried = True
+        elif alarm.entry[0] > (now := time.monotonic()):
+            self.enter(alarm, now)
 
-    def _work(self) -> None:
+    def _keep(self) -> None:
         while True:
-            with self.lock:
-                action, was_the_last = self._wait_for_the_next().action, self._idle == 1
-                self._idle, self._busy = max(self._idle - 1, 1), self._busy + 1
-                self.lock.notify()  # another may have been waiting for a later entry
-            if was_the_last:
-                self._start_a_thread()
+            pause = self._hand_out_what_is_due()
+            with contextlib.suppress(Empty):
+                self._told.get(timeout=pause)()
+
+    def _hand_out_what_is_due(self) -> float | None:
+        """Returns the seconds until there may be more."""
+        while True:
+            while not self._told.empty():  # a runner may have come free
+                self._told.get()()
+            if not self._entries:
+                return None
+            due, _, alarm = entry = self._entries[0]
+            left = due + (_LATEST if self.busy >= _USUALLY_BUSY else 0) - time.monotonic()
+            if entry is alarm.entry and left > 0:
+                return left
+            if heapq.heappop(self._entries) is alarm.entry:
+                alarm.entry = None
+                self._hand_out(alarm.action)
+
+    def _hand_out(self, action: Action) -> None:
+        self._to_run.put(action)
+        self.busy += 1
+        if self._idle:
+            self._idle -= 1
+        else:
+            threading.Thread(target=self._run, name="alarm", daemon=True).start()
+
+    def _run(self) -> None:
+        while action := self._to_run.get():
             action()
             del action  # or an idle thread would keep a cluster that has left
-            with self.lock:
-                self._busy -= 1
-                if self._idle == _MOST_IDLE:
-                    self.lock.notify()
-                    return
-                self._idle += 1
+            self.tell(self._one_is_done)
 
-    def _wait_for_the_next(self) -> Alarm:
-        while True:
-            while self._entries and self._entries[0] is not self._entries[0][2].entry:
-                heapq.heappop(self._entries)
-            patience = _LATEST if self._busy >= _USUALLY_BUSY else 0
-            left = self._entries[0][0] + patience - time.monotonic() if self._entries else None
-            if left is not None and left <= 0:
-                alarm = heapq.heappop(self._entries)[2]
-                alarm.entry = None
-                return alarm
-            self.lock.wait(left)
+    def _one_is_done(self) -> None:
+        self.busy -= 1
+        if self._idle < _MOST_IDLE:
+            self._idle += 1
+        else:
+            self._to_run.put(None)
 
 
-_timetable = _Timetable()
+_keeper = _Keeper()

@@ -44,7 +44,7 @@ from gitsync.rules.needs import ReadValues
 from gitsync.rules.situation import Situation
 
 _HEALTHY = 10.0  # seconds; a watch that lasts so long ends the back-off
-_MOST_BEATS = 60  # a second, for all clusters together; each costs over a millisecond of the one core
+_MOST_BEATS = 40  # a second, for all clusters together; each costs over a millisecond of the one core
 
 
 CONNECTING = Trouble(Code.CONNECTING, "connecting to the cluster")
@@ -438,8 +438,9 @@ class ClusterWatch:
     def _controls_changed(self, changed: set[Control], any_may_have: bool) -> None:
         if self._retired:
             return
+        new = changed.intersection(self.fleet_state.controls.given) if changed else changed
         for control in sorted(changed, key=lambda one: one.at):
-            is_new = control in self.fleet_state.controls.given
+            is_new = control in new
             if is_new or control.kind in (ControlKind.PAUSE, ControlKind.ROLLBACK):
                 news = f"{control.release} is {'' if is_new else 'no longer '}{control}"
                 self._all_watches.notify(Notice(logging.INFO, news, self.cluster.name))

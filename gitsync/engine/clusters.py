@@ -26,7 +26,7 @@ from gitsync.settings import Settings
 
 # Hundreds of threads that all want the interpreter at once starve each other, until their Leases run out.
 _AT_ONCE = 16
-_BETWEEN_STARTS = 0.04  # seconds
+_BETWEEN_STARTS = 0.06  # seconds
 
 
 class Clusters:

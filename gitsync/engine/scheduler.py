@@ -11,6 +11,7 @@ from enum import Flag, auto
 from typing import Protocol, TypeAlias
 
 from gitsync.base.clock import Clock
+from gitsync.base.sharing import shared
 from gitsync.engine.publisher import SnapshotChange
 from gitsync.engine.queue import Lane, WorkQueue
 from gitsync.engine.waits import Anything, OnCluster, OnRelease, OnSource, Waits
@@ -175,7 +176,7 @@ class Scheduler:
                 self._rest(key)
 
     def _wait(self, s: Situation, wake: Wake) -> None:
-        self.queue.add(self._waits.replace(s.key, wake, s.facts))
+        self.queue.add(self._waits.replace(s.key, shared(wake), s.facts))
         # A time that had passed already is a back-off that `sync` does not retry.
         self.queue.set_timer(s.key, wake.at if wake.at and wake.at > s.now else None)
         if wake.sources:

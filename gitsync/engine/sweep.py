@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from typing import TypeAlias
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.sharing import shared
 from gitsync.base.threads import side_by_side
 from gitsync.kube.client import Client
 from gitsync.kube.lookups import Requests
@@ -191,10 +192,4 @@ def _healthy(version: int, images: tuple[str, ...]) -> Health:
 
 
 def _kinds_of(objects: Objects) -> tuple[Kind, ...]:
-    return _shared(tuple(sorted({(str(obj.get("apiVersion")), ref.kind) for ref, obj in objects.items()})))
-
-
-@lru_cache(maxsize=1024)
-def _shared(kinds: tuple[Kind, ...]) -> tuple[Kind, ...]:
-    """One copy for all the releases that have these kinds."""
-    return kinds
+    return shared(tuple(sorted({(str(obj.get("apiVersion")), ref.kind) for ref, obj in objects.items()})))

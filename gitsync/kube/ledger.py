@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.sharing import shared
 from gitsync.kube.api import METADATA, Api, KubeError
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT
 from gitsync.model import marks
@@ -49,7 +50,7 @@ class Ledger:
             for key, text in data.items():
                 namespace, _, name = key.partition(".")
                 if name:
-                    entries[namespace, name] = _decoded(text)
+                    entries[shared((namespace, name))] = _decoded(text)
             self.descriptions = dict(_descriptions_in(data))
             notes = annotations(found)
             self.last_commit = (

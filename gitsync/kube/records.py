@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from gitsync.base.errors import GitsyncError
+from gitsync.base.sharing import shared
 from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.watches import Subject, Watch
 from gitsync.model import marks
@@ -238,7 +239,7 @@ def _parse(secrets: Iterable[Json]) -> Iterable[tuple[ReleaseId, Record]]:
         times = [metadata["creationTimestamp"], *(f.get("time", "") for f in metadata.get("managedFields") or ())]
         changed = datetime.fromisoformat(max(times)).timestamp()
         yield (
-            (sys.intern(metadata["namespace"]), labels["name"]),
+            shared((metadata["namespace"], labels["name"])),
             Record(
                 version=version,
                 status=RecordStatus(labels.get("status", "")),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
+from gitsync.base.sharing import shared
 from gitsync.base.text import listing
 from gitsync.model.approval_yaml import HOW_TO_APPROVE, approval_text
 from gitsync.model.codes import Action, Code
@@ -176,7 +177,8 @@ class Blocked(Step):
     def of(cls, key: Key, finding: Finding, profile: str | None, delayed: Step | None = None) -> Self:
         assert finding.code
         previous, action = delayed.previous_profile if delayed else None, Action(finding.severity.value)
-        return cls(key, finding.code, finding.message, profile, previous, action, finding=finding, delayed=delayed)
+        code, finding = finding.code, shared(finding) if finding.wake.summaries else finding
+        return cls(key, code, shared(finding.message), profile, previous, action, finding=finding, delayed=delayed)
 
     @property
     def acts(self) -> bool:

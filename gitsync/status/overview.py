@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -54,7 +55,7 @@ class Overview:
         self._engine = engine
         self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
         self._rows: dict[str, tuple[object, list[StatusRow]]] = {}
-        self._served: tuple[Json, bytes] = {}, b""  # replaced whole, by any thread
+        self._served: dict[str, tuple[list[StatusRow], bytes]] = {}  # replaced whole, by any thread
 
     def view(self, *, at_once: bool = False) -> View | None:
         """None until the fleet is loaded. With `at_once`, rows may lack the commit behind them, for the time being."""
@@ -78,15 +79,18 @@ class Overview:
                     return View(snapshot, troubles, {name: rows[name][1] for name in rows}, engine.publisher.problems)
 
     def as_json(self) -> bytes:
-        """The document of /api/v1/status. Rows that were kept compare at once, which encoding them does not."""
-        document, (before, encoded) = self._document(), self._served
-        if document != before:
-            encoded = json.dumps(document, separators=(",", ":"), check_circular=False).encode()
-            self._served = document, encoded
-        return encoded
+        """The document of /api/v1/status. Each cluster's rows are encoded once, and kept compressed."""
+        view, before, served = self.view(at_once=True), self._served, {}
+        for name, rows in sorted(view.by_cluster.items()) if view else ():
+            is_the_same = name in before and before[name][0] is rows
+            served[name] = before[name] if is_the_same else (rows, zlib.compress(_encoded(rows)[1:-1], 1))
+        self._served = served
+        rest = {name: part for name, part in self._document(view).items() if name != "releases"}
+        releases = b",".join(zlib.decompress(packed) for rows, packed in served.values() if rows)
+        return b'%b,"releases":[%b]}' % (_encoded(rest)[:-1], releases)
 
-    def _document(self) -> Json:
-        engine, view = self._engine(), self.view(at_once=True)
+    def _document(self, view: View | None) -> Json:
+        engine = self._engine()
         for_the_page = {"unloadable": engine.publisher.unloadable, "repoFlags": _repo_flags(engine.settings)}
         if view is None:
             return (
@@ -139,6 +143,10 @@ class Overview:
                 yield name, (bases[name] if is_whole else None, before if rows == before else rows)
             else:
                 yield name, self._rows[name]
+
+
+def _encoded(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), check_circular=False).encode()
 
 
 def _situation(engine: Engine, snapshot: Snapshot, key: Key, following: Following | None) -> Situation:

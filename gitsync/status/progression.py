@@ -1,8 +1,10 @@
 """Which candidate each wave runs, and which ones wait: the fields that all views share, and their words."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypedDict
 
+from gitsync.base.sharing import shared
 from gitsync.base.text import listing
 from gitsync.model.candidate import SHORT_COMMIT
 from gitsync.model.manifests import Json
@@ -32,8 +34,13 @@ def place(s: Situation, outlook: Outlook) -> Place:
         "wave": wave_of(rollout, s.cluster) + 1 if rollout else None,
         "candidate": _running(s),
         "follows": outlook.following.candidate.name if outlook.following else None,
-        "waiting": [{"candidate": name, "passed": has_passed} for name, has_passed in outlook.waiting],
+        "waiting": _listed(outlook.waiting),
     }
+
+
+@lru_cache(maxsize=1024)  # a whole wave has the same, and nobody changes a row
+def _listed(waiting: tuple[tuple[str, bool], ...]) -> list[WaitingCandidate]:
+    return [{"candidate": name, "passed": has_passed} for name, has_passed in waiting]
 
 
 def _running(s: Situation) -> str | None:
@@ -42,7 +49,7 @@ def _running(s: Situation) -> str | None:
     if not (record and (record.by_gitsync or s.memory.rollback == record.version)):
         return None
     trial = trials.of(s.memory.trials, record.candidate_digest)
-    return trial.candidate.name if trial else record.commit and record.commit[:SHORT_COMMIT]
+    return shared(trial.candidate.name if trial else record.commit and record.commit[:SHORT_COMMIT])
 
 
 def by_wave(places: Iterable[Mapping[str, Any]]) -> list[Json]:

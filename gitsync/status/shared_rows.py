@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import cast
 
+from gitsync.base.sharing import shared
 from gitsync.engine.clusters import Clusters
 from gitsync.model.manifests import Json
 from gitsync.objects.health import HealthState
@@ -32,7 +33,7 @@ def report_of(rows: list[StatusRow], events: Iterable[Json]) -> Json:
         if differences := {field: value for field, value in row.items() if value != fine.get(field, value)}:
             if (size := size + len(json.dumps(differences)) + 200) > _MOST_BYTES:
                 break
-            releases[release_in(row)] = differences | {"wantedCommit": row["wantedCommit"]}
+            releases[shared(release_in(row))] = differences | {"wantedCommit": row["wantedCommit"]}
     return {"checkedAt": fine["checkedAt"], "releases": releases, "events": list(events)[:_MOST_EVENTS]}
 
 

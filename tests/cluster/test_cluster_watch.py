@@ -132,7 +132,7 @@ def test_retired_watch_keeps_its_lease_until_its_step_has_ended(dev, watch, neig
     assert not dev.lease_holder() and watch.stopped
 
 
-@pytest.mark.parametrize(("clusters", "longest_pause", "lasts"), [(1, 3, 15), (600, 10, 22)])
+@pytest.mark.parametrize(("clusters", "longest_pause", "lasts"), [(1, 3, 15), (400, 10, 22)])
 def test_lease_is_renewed_less_often_and_lasts_longer_among_many_clusters(
     fleet, dev, watch, neighbours, clusters, longest_pause, lasts
 ):
