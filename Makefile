@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-extended test-pods test-tools quick lint verify-unit image unit soak differential bench
+.PHONY: demo test test-extended test-pods test-tools quick lint verify-unit image unit soak differential bench bench-tiny
 
 demo: .venv/demo-installed
 	$(BIN)/gitsync demo
@@ -52,6 +52,11 @@ differential: .venv/dev-installed
 
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Only to see that each benchmark still works. The demo's chart stands in for podinfo's.
+bench-tiny: test-tools
+	$(BIN)/python -m benchmarks --tiny --podinfo examples/demo/charts/web
+	$(BIN)/python -m benchmarks --tiny --cpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

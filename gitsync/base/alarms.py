@@ -17,8 +17,6 @@ from typing import TypeAlias
 _USUALLY_BUSY = 48  # threads; many more would only starve each other
 _LATEST = 2.0  # seconds; an action that has waited so long for one of those gets another
 _MOST_IDLE = 8
-_CROWDED = 16  # busy threads, from which on other work gives way
-_GLANCE = 0.02  # seconds
 
 Action: TypeAlias = Callable[[], None]
 _Entry: TypeAlias = "tuple[float, int, Alarm]"  # when it is due, and a number that breaks ties
@@ -45,26 +43,11 @@ def soon(action: Action) -> None:
     Alarm(action).set(0)
 
 
-def give_way() -> None:
-    """Pauses work that could starve the alarms' actions, while many of those are under way and the core is in use.
-
-    Each request gives the interpreter up some fifteen times, and each time waits for a turn of every busy thread.
-    """
-    for _ in range(round(_LATEST / _GLANCE)):
-        if _keeper.busy < _CROWDED:
-            return
-        began, used = time.monotonic(), time.process_time()
-        time.sleep(_GLANCE)
-        if time.process_time() - used < 0.8 * (time.monotonic() - began):  # they only wait for their servers
-            return
-
-
 class _Keeper:
     """One thread that keeps the times, and hands each action to a runner. Other threads only `tell` it."""
 
     def __init__(self) -> None:
-        self.busy = 0
-        self._idle = 0
+        self._busy = self._idle = 0  # runners
         self._entries: list[_Entry] = []  # a heap; one that is no longer its alarm's `entry` is void
         self._numbers = itertools.count()
         self._told: SimpleQueue[Action] = SimpleQueue()
@@ -101,7 +84,7 @@ class _Keeper:
             if not self._entries:
                 return None
             due, _, alarm = entry = self._entries[0]
-            left = due + (_LATEST if self.busy >= _USUALLY_BUSY else 0) - time.monotonic()
+            left = due + (_LATEST if self._busy >= _USUALLY_BUSY else 0) - time.monotonic()
             if entry is alarm.entry and left > 0:
                 return left
             if heapq.heappop(self._entries) is alarm.entry:
@@ -110,7 +93,7 @@ class _Keeper:
 
     def _hand_out(self, action: Action) -> None:
         self._to_run.put(action)
-        self.busy += 1
+        self._busy += 1
         if self._idle:
             self._idle -= 1
         else:
@@ -123,7 +106,7 @@ class _Keeper:
             self.tell(self._one_is_done)
 
     def _one_is_done(self) -> None:
-        self.busy -= 1
+        self._busy -= 1
         if self._idle < _MOST_IDLE:
             self._idle += 1
         else:

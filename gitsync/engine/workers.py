@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from gitsync.base import alarms
 from gitsync.engine.queue import QueueClosed
 from gitsync.engine.scheduler import Scheduler
 from gitsync.model.snapshot import Key
@@ -33,7 +32,6 @@ class Workers:
         self._own.is_replaced = False
         with contextlib.suppress(QueueClosed):
             while not self._own.is_replaced:
-                alarms.give_way()  # a Lease must not run out for the sake of a look
                 self._scheduler.work_one()
 
 
