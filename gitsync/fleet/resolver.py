@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar, cast
@@ -164,6 +165,10 @@ class ReleaseResolver:
         identity = (id(variant), id(chart), *map(id, layers), made, branches, values_from)
         if identity not in this.shared:
             made_from = ReleaseInput.of(chart, layers, variant.options.crds, additions, self.blank.tenant)
+            # Helm's records, and the loads of other commits, have the same texts.
+            made_from = replace(
+                made_from, digest=sys.intern(made_from.digest), values_id=sys.intern(made_from.values_id)
+            )
             others = (file.git for file in variant.values_files + variant.manifests if file.git)
             sources = (this.home.source, *(name for one in made_from.charts for name in one.sources), *others)
             this.shared[identity] = replace(

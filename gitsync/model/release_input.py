@@ -1,6 +1,5 @@
 """Everything that a release is made from: chart, values, manifests and patches. It gives the digest and the render."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -175,8 +174,7 @@ class ReleaseInput:
             images=additions.images,
             identity=tenant and list(tenant.identity),
         )
-        # Records and the loads of other commits have the same texts.
-        return cls(sys.intern(whole), sys.intern(values_id), chart, layers, crds, additions, tenant)
+        return cls(whole, values_id, chart, layers, crds, additions, tenant)
 
     def with_recorded_values(self, values: dict[str, Any]) -> "ReleaseInput":
         """For a render from what Helm's record has, in place of all layers. The digest stays."""

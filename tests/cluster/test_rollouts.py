@@ -133,6 +133,15 @@ def test_soak_is_reported_restarts_with_a_newer_push_and_is_not_repeated(fleet, 
     assert (eu.greeting(), us.greeting()) == ("only eu", "default")
 
 
+def test_soak_is_an_event_once_however_often_gitsync_starts(fleet, three):
+    _, eu, _ = three
+    eu.ensure_namespace()
+    fleet.profile(fleet.release(), rollout=SOAKING)
+    fleet.sync(expect=3)
+    fleet.sync(expect=3, push=False)
+    assert sum("soaks for 1h" in event for event in eu.events()) == 1
+
+
 def test_uninstalls_soak_too_except_on_a_deleting_cluster(fleet, three):
     fleet.profile(fleet.release(), rollout=SOAKING)
     fleet.sync(expect=3)
