@@ -364,11 +364,12 @@ class Mirror:
 
     def _resolve(self, refs: Refs, ref: str | None) -> str:
         branches = listing(name.removeprefix("refs/heads/") for name in refs if name.startswith("refs/heads/"))
+        if not refs:
+            raise GitsyncError(f"{self.name} has no commit yet; commit your files, and push a first commit to it")
         if ref in (None, "HEAD"):
             if _HEAD in refs:
                 return refs[_HEAD]
-            cure = f"set ref to one of: {branches}" if branches else "push a first commit"
-            raise GitsyncError(f"{self.name} has no default branch; {cure}")
+            raise GitsyncError(f"{self.name} has no default branch; set ref to one of: {branches or 'its tags'}")
         found = {refs[name] for name in (ref, f"refs/heads/{ref}", f"refs/tags/{ref}") if name in refs}
         if len(found) > 1:
             raise GitsyncError(f'"{ref}" is both a branch and a tag; write refs/heads/{ref} or refs/tags/{ref}')

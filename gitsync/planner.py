@@ -259,8 +259,10 @@ def _step_for_wanted(s: Situation, wanted: Wanted) -> Step | Finding:
         return Finding.error(Code.BAD_RELEASE, str(wanted.problem))
     if broken := gates.broken_dependencies(s):
         return broken
-    if trouble := s.desired.values_trouble:  # a dependency may be about to create what is missing
-        return gates.closed_gate(s) or Finding.error(trouble.code, trouble.reason)
+    if trouble := s.desired.values_trouble:
+        # What it waits for may be about to create what is missing. A hold would ask for a promotion that is refused.
+        gate = gates.closed_gate(s)
+        return gate if gate and gate.severity is not Severity.HOLD else Finding.error(trouble.code, trouble.reason)
     if s.up_to_date:
         return _without_helm(s, wanted)
     if (prune := pruning.after_a_rollback(s)) and prune.acts:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import click
@@ -25,7 +25,7 @@ from gitsync.engine.cluster_watch import ClusterWatch, Role
 from gitsync.engine.workspace import Workspace
 from gitsync.kube import events
 from gitsync.kube.api import Api
-from gitsync.model.codes import Code, Result
+from gitsync.model.codes import Action, Code, Result
 from gitsync.model.control import Control, Given
 from gitsync.model.filters import Filters
 from gitsync.model.schema import clusters_named
@@ -34,7 +34,7 @@ from gitsync.rules import control_upkeep
 from gitsync.rules.orders import Order, Request
 from gitsync.rules.promotion import SeveralCandidates
 from gitsync.rules.situation import Situation
-from gitsync.rules.steps import Deploy
+from gitsync.rules.steps import Blocked, Deploy, Step
 from gitsync.settings import Settings, load_settings
 from gitsync.status.controls import Outcome, Touched, controls_text, touched_text
 from gitsync.status.forecast import ShowProgress
@@ -240,11 +240,28 @@ def _foresee(
     survey: Survey, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome, progress: ShowProgress
 ) -> None:
     """Asks the planner what it will make of each control."""
+
+    @cache
+    def next_step(key: Key) -> Step | None:
+        s = control_upkeep.with_control(orders[key][0], orders[key][1].added[0]) if key in orders else None
+        (forecast,) = survey.look_at([s or survey.situation(key)], progress)
+        return next(iter(forecast.steps), None)
+
+    def cause_of(step: Step) -> Step | None:
+        """The hold or the error of another release, behind which this one waits."""
+        ahead, seen = step, {step.key}
+        while isinstance(ahead, Blocked) and (key := ahead.finding.waits_for) and key not in seen:
+            seen.add(key)
+            if not (further := next_step(key)):
+                return None
+            ahead = further
+        return ahead if ahead is not step and not ahead.acts and ahead.action is not Action.WAIT else None
+
     controlled = (control_upkeep.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
     for forecast in survey.look_at(controlled, progress):
         step = next(iter(forecast.steps), None)
         if step and step.code is not Code.ROLLED_BACK:
-            outcome.touched[forecast.s.key] = replace(outcome.touched[forecast.s.key], step=step)
+            outcome.touched[forecast.s.key] = replace(outcome.touched[forecast.s.key], step=step, cause=cause_of(step))
 
 
 def _store(

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gitsync.base import yamltext
-from gitsync.base.errors import GitsyncError
+from gitsync.base.errors import GitsyncError, Problems
 from gitsync.base.text import printable
 from gitsync.cli.common import (
     clusters_from_flag,
@@ -104,6 +104,8 @@ def _live(settings: Settings, workspace: Workspace, key: Key, *, show_live: bool
 def _winner(snapshot: Snapshot, key: Key) -> Wanted:
     found = explanation(snapshot, key)
     winner = next((claim for claim in snapshot.claims(key) if claim.profile == found["winner"]), None)
+    if winner is None and (unreadable := snapshot.bearing_on(key, snapshot.unreadable_profiles)):
+        raise Problems(*([fault for fault in snapshot.problems if fault.file in unreadable] or snapshot.problems))
     if winner is None:
         raise GitsyncError(f"{key} is not wanted: {found['reason']}; see `gitsync explain {key}`")
     if winner.problem:

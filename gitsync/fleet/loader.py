@@ -113,10 +113,10 @@ class Loader:
             profiles={},
             releases={},
             members={},
-            places={(name,): (document.file, document.line) for name, document in documents.items()},
+            places={(name,): _place_of(document) for name, document in documents.items()},
             problems=tuple(clusters.problems),
             trees={None: root},
-            needless_lines=_needless_lines(fleet_file),
+            needless_lines=tuple(_needless_lines(fleet_file)),
             unreadable_clusters=tuple(dict.fromkeys(clusters.unreadable)),
         )
         frame = with_discovered(files, discover, clusters.unreadable_names, self._parsed)
@@ -273,10 +273,17 @@ def _is_passed_over(path: str, is_folder: bool) -> bool:
     return name[0] in ".#" or not (is_folder or name.lower().endswith((".yaml", ".yml")))
 
 
-def _needless_lines(fleet_file: Document[Fleet]) -> tuple[Problem, ...]:
-    if not (line := fleet_file.strict_line):
-        return ()
-    return (Problem(fleet_file.file, line, "strict has no effect, as it is always on; this line can go"),)
+def _place_of(cluster: Document[Cluster]) -> tuple[str, int]:
+    """The line that says how the cluster is reached, since that is what its errors are about."""
+    lines = (line for name in ("context", "inCluster", "name") for line in cluster.field_lines.get(name, ()))
+    return cluster.file, next(lines, cluster.line)
+
+
+def _needless_lines(fleet_file: Document[Fleet]) -> Iterator[Problem]:
+    for line in fleet_file.field_lines.get("strict", ()):
+        yield Problem(fleet_file.file, line, "strict has no effect, as it is always on; this line can go")
+    for line in fleet_file.field_lines.get("allowDelete", ())[1:]:
+        yield Problem(fleet_file.file, line, "allowDelete is there twice; both count, but other tools may refuse that")
 
 
 def _values_from_nowhere(frame: Snapshot, profiles: Found[Profile]) -> Iterator[Problem]:

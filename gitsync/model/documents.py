@@ -3,7 +3,8 @@
 import difflib
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from pydantic_core import ErrorDetails
 from gitsync.base import goyaml
 from gitsync.base.errors import FileError, Problem
 from gitsync.model.fields import Model
-from gitsync.model.schema import Cluster, Profile
+from gitsync.model.schema import Cluster, Fleet, Profile
 
 M = TypeVar("M", bound=Model)
 
@@ -39,7 +40,7 @@ class Document(Generic[M]):
     file: str
     line: int
     release_lines: tuple[int, ...] = ()
-    strict_line: int | None = None
+    field_lines: Mapping[str, list[int]] = field(default_factory=dict)  # of those at its top, each time it is there
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,8 @@ def read_documents(content: bytes, file: str, model: type[M]) -> ParsedFile[M]:
         return ParsedFile((), (error.problem(file),), _names_in(content, file))
     documents: list[Document[M]] = []
     problems: list[Problem] = []
-    for node in nodes:
+    for written in nodes:
+        node = _with_approvals_joined(written) if model is Fleet else written
         try:
             data = goyaml.as_text(node, _is_values)
             if model in (Cluster, Profile) and isinstance(data, dict) and not data.get("name"):
@@ -72,9 +74,33 @@ def read_documents(content: bytes, file: str, model: type[M]) -> ParsedFile[M]:
         else:
             releases = range(len(getattr(parsed, "releases", ())))
             lines = tuple(goyaml.line_of(node, ("releases", index)) for index in releases)
-            strict_line = goyaml.line_of(node, ("strict",)) if "strict" in data else None
-            documents.append(Document(parsed, file, goyaml.line_of(node, ()), lines, strict_line))
+            documents.append(Document(parsed, file, goyaml.line_of(node, ()), lines, _field_lines(written)))
     return ParsedFile(tuple(documents), tuple(problems), _names_in(content, file) if problems else ())
+
+
+def _with_approvals_joined(node: goyaml.Node) -> goyaml.Node:
+    """Makes one list of several `allowDelete`s. Each hold prints one, and people paste it at the end of the file."""
+    if not (isinstance(node, goyaml.Collection) and node.is_mapping):
+        return node
+    joined, approvals = replace(node, children=[], lines=[]), goyaml.Collection(is_mapping=False, line=node.line)
+    for key, value, line in node.entries():
+        if key == "allowDelete" and isinstance(value, goyaml.Collection) and not value.is_mapping:
+            approvals.children += value.children
+            approvals.lines += value.lines
+        elif key != "allowDelete" or not (isinstance(value, goyaml.Plain) and value in goyaml.NULLS):
+            joined.children += (key, value)
+            joined.lines += (line, line)
+    if approvals.children:
+        joined.children += ("allowDelete", approvals)
+        joined.lines += (approvals.lines[0], approvals.lines[0])
+    return joined
+
+
+def _field_lines(node: goyaml.Node) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for key, _, line in node.entries() if isinstance(node, goyaml.Collection) else ():
+        found.setdefault(str(key), []).append(line)
+    return found
 
 
 def _names_in(content: bytes, file: str) -> tuple[str, ...]:
@@ -137,10 +163,10 @@ def _known(model: type[Model], path: goyaml.Path) -> list[str]:
     for part in path[:-1]:
         if part in ("selector", "clusters"):
             return ["key", "operator", "values"] if "matchExpressions" in path else ["matchLabels", "matchExpressions"]
-        for field in model.model_fields.values():
-            if field.alias == part:
-                model = _model_in(field.annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
+        for info in model.model_fields.values():
+            if info.alias == part:
+                model = _model_in(info.annotation) or model
+    return [info.alias or name for name, info in model.model_fields.items()]
 
 
 def _model_in(annotation: Any) -> type[Model] | None:

@@ -122,8 +122,8 @@ class Request:
         candidate = promotion.candidate(s, self.commit, may_go_back=is_named)
         if candidate and not stages.is_the_newest(s, candidate):
             s = replace(s, following=candidates.following(s, candidate, Why.PROMOTED))
-        if s.wanted and not (s.wanted.input and s.desired.digest):
-            raise GitsyncError("cannot be promoted, since what is wanted of it cannot be read; see `gitsync status`")
+        if s.wanted and (fault := s.wanted.problem or ((trouble := s.desired.values_trouble) and trouble.reason)):
+            raise GitsyncError(f"cannot be promoted until this is mended: {fault}")
         digests = (s.desired.digest, s.wanted.input.digest) if s.wanted and s.wanted.input else (UNINSTALL,)
         despite, passed = rollout.troubled_waves(s), tuple(windows.closed_now(s) if self.reason else ())
         goes_back = bool(s.following and promotion.is_behind_it(s, s.following.candidate))

@@ -80,6 +80,9 @@ def repository_here() -> dict[str, str]:
     done = process.run(["git", "rev-parse", "--show-toplevel", "--show-prefix"], timeout=60)
     if b"safe.directory" in done.stderr:
         raise GitsyncError(f"git cannot read this folder: {one_line(done.stderr.decode(errors='replace'))}")
-    if done.returncode or not any(Path().glob("fleet.y*ml")):
+    if not (fleet_file := next(Path().glob("fleet.y*ml"), None)):
         raise UsageError("this folder is no fleet repository; pass --repo URL, or --config FILE")
+    if done.returncode or process.run(["git", "cat-file", "-e", f"HEAD:./{fleet_file}"], timeout=60).returncode:
+        steps = "git init -b main && " * bool(done.returncode) + 'git add . && git commit -m "Start the fleet"'
+        raise GitsyncError(f"this command reads the last commit, and {fleet_file} is in none; commit it: {steps}")
     return dict(zip(("repo", "path"), os.fsdecode(done.stdout).split("\n"), strict=False))

@@ -18,6 +18,7 @@ class Touched:
     does: str
     stored: tuple[Control, ...]
     step: Step | None = None  # what the planner makes of it
+    cause: Step | None = None  # what stops the release for which that waits
 
 
 @dataclass
@@ -57,12 +58,13 @@ class Outcome:
 
 
 def _release(key: Key, touched: Touched) -> Json:
-    step = touched.step
+    step, cause = touched.step, touched.cause
     return {
         **key._asdict(),
         "does": touched.does,
         "control": rows.control_row(key.cluster, touched.stored[0]) if touched.stored else None,
         "step": {"action": step.action, "code": step.code, "reason": step.message} if step else None,
+        "cause": {**cause.key._asdict(), "code": cause.code, "reason": cause.message} if cause else None,
         "deletes": [str(ref) for ref in (step.then or step).changes.deleted] if step else [],
     }
 
@@ -77,6 +79,8 @@ def touched_text(outcome: Json, width: int | None) -> list[str]:
             details.append(f"deletes {listing(release['deletes'], 10)}")
         if step and step["action"] in (Action.WAIT, Action.HOLD, Action.CONFLICT, Action.ERROR):
             details.append(f"but not yet ({step['code']}): {step['reason']}")
+        if cause := release["cause"]:
+            details.append(f"that is stopped by {key_in(cause)} ({cause['code']}): {cause['reason']}")
         rows += terminal.wrapped(printable(f"{key_in(release)} {release['does']}"), width)
         rows += [row for detail in details for row in terminal.wrapped(printable(detail), width, "    ")]
     return rows

@@ -14,7 +14,7 @@ from tests.support import servers
 
 def test_ready_once_the_fleet_is_loaded_though_a_cluster_is_dead(fleet, dev):
     daemon = fleet.daemon()
-    daemon.says("has no default branch")
+    daemon.says("has no commit yet")
     assert (daemon.http("/healthz").status, daemon.http("/readyz").status) == (200, 503)
     fleet.connect("dead", {"cluster": {"server": f"https://127.0.0.1:{free_port()}"}, "user": {"token": "x"}})
     fleet.cluster("dead")

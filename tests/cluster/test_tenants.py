@@ -309,6 +309,18 @@ def test_daemon_and_a_teams_own_plan_work_as_the_tenant(fleet, dev, shop):
     assert (step["action"], step["verified"], own.greeting()) == ("upgrade", "server", "by hand")
 
 
+def test_its_plan_shows_a_new_image_and_no_value_from_the_cluster(fleet, dev, shop):
+    def release(image):
+        return shop.release(values={"image": image}, valuesFrom=[{"secret": "db", "key": "p", "targetPath": "greeting"}])
+
+    shop.on(dev).create("secrets", "db", stringData={"p": "hunter2"})
+    shop.push(release("web:1"))
+    fleet.sync()
+    shop.push(release("web:2"))
+    planned = fleet.gitsync("plan").out
+    assert "web:1" in planned and "web:2" in planned and "hunter2" not in planned
+
+
 def test_example_team_deploys_with_the_examples_role(fleet, planes):
     example, team = Path(__file__).parents[2] / "examples/teams", fleet.other_repo()
     shutil.copytree(example / "shop-repository", team.work, dirs_exist_ok=True)
