@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from gitsync.sandbox.controlplane import ControlPlane
+from tests.support.browser import firefox
 from tests.support.fleet import Fleet
 from tests.support.old_tools import OldRepo
 from tests.support.planes import SharedPlanes
@@ -52,6 +53,12 @@ def dev(fleet, planes):
 @pytest.fixture
 def two(fleet, planes):
     return [fleet.cluster(name, planes(n), labels={"env": name}) for n, name in enumerate(("staging", "prod"))]
+
+
+@pytest.fixture
+def browser():
+    with firefox() as made:
+        yield made
 
 
 @pytest.fixture

@@ -15,10 +15,9 @@ from gitsync.base.text import parse_duration, printable
 from gitsync.cli.common import output_flag, progress, settings_flags, show
 from gitsync.model.filters import Filters
 from gitsync.model.journal import journal_time
-from gitsync.model.manifests import Json
 from gitsync.settings import load_settings
 from gitsync.status import terminal
-from gitsync.status.journal.audit import Audit, read_audit
+from gitsync.status.journal.audit import Audit, headline, read_audit
 
 
 def _moment(text: str) -> str:
@@ -71,19 +70,10 @@ def _text(found: Audit) -> Iterator[str]:
     for when, line in found.lines:
         entry = json.loads(line)
         where = "/".join(str(entry[part]) for part in ("cluster", "namespace", "name") if part in entry)
-        yield printable(f"{when[:19]}Z  {where}  {_what(entry)}: {entry['message']}")
+        yield printable(f"{when[:19]}Z  {where}  {headline(entry)}: {entry['message']}")
         if entry.get("commit"):
             yield printable(f'    {entry["commit"][:7]} "{entry.get("subject")}" by {entry.get("by")}')
         for one in entry.get("approvals", ()):
             whose = f" in {one['commit'][:7]} by {one.get('by')}" if one.get("commit") else ""
             yield printable(f"    approved{whose}: {one.get('entry')}")
     yield "1 entry." if len(found.lines) == 1 else f"{len(found.lines)} entries."
-
-
-def _what(entry: Json) -> str:
-    if entry["kind"] == "step":
-        revision = f", revision {entry['revision']}" if entry.get("revision") else ""
-        return f"{entry.get('action')} {entry.get('result')}{revision}"
-    if entry["kind"] == "hold":
-        return f"{entry.get('action')} ({entry.get('code')})"
-    return str(entry.get("action") or entry.get("result") or entry["kind"])

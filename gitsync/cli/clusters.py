@@ -53,18 +53,9 @@ def _document(rows: list[Json], errors: Iterable[Problem], unreadable: Iterable[
 
 def _row(frame: Snapshot, cluster: Cluster) -> Json:
     found, (file, line) = frame.discovered.get(cluster.name), frame.places[cluster.name,]
-    state = (
-        Phase.DELETING
-        if cluster.deleting
-        else "suspended"
-        if cluster.suspend
-        else found.phase
-        if found
-        else Phase.READY
-    )
     return {
         "name": cluster.name,
-        "state": state,
+        "state": frame.phase(cluster.name),
         "file": file if line else None,
         "origin": found.origin if found else None,
         "labels": cluster.labels,

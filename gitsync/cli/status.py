@@ -171,7 +171,7 @@ def _look(
     problems = (one for one in snapshot.problems if not tenants or _concerns(snapshot, one, tenants))
     errors = [*problems, *survey.problems(include)]
     rows = (row for row in rows if row and (not tenants or row["tenant"] in tenants))
-    found = status_document(snapshot, (survey.as_told(row) for row in rows if row), errors, controls=controls)
+    found = status_document(snapshot, (survey.as_told(row) for row in rows if row), errors, (), controls, now)
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     served = {one.s.key for one in forecasts if query.commit and trials.runs_the_commit(one.s, query.commit)}

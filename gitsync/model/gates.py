@@ -72,6 +72,14 @@ class Window(Model):
         assert self.cron and self.lasts
         return _closed_until(self.cron, self.lasts, self.time_zone, int(now))
 
+    def next_closing(self, now: float) -> float | None:
+        """None if it will never close again."""
+        if self.start:
+            return self.start.timestamp() if now < self.start.timestamp() else None
+        assert self.cron
+        starts = CronSim(self.cron, datetime.fromtimestamp(now, ZoneInfo(self.time_zone)))
+        return next((start.timestamp() for start in starts if start.timestamp() > now), None)
+
 
 @lru_cache(maxsize=256)
 def _closed_until(cron: str, lasts: float, time_zone: str, now: int) -> float | None:

@@ -11,7 +11,7 @@ from gitsync.base.graphs import on_or_behind_a_circle
 from gitsync.base.lazy import lazy
 from gitsync.model import marks
 from gitsync.model.candidate import Candidate, PulledChart, reference_id, short_digest
-from gitsync.model.hubs import Discovered
+from gitsync.model.hubs import Discovered, Phase
 from gitsync.model.release_input import Chart, ReleaseInput
 from gitsync.model.schema import Cluster, Fleet, Options, Profile, ValuesFrom, Wave
 from gitsync.model.tenants import Identity, Tenant
@@ -199,6 +199,13 @@ class Snapshot:
         """Whether it has a file that says how to reach it, as a hub's always does."""
         cluster, is_a_hub = self.clusters.get(name), any(source.cluster == name for source in self.fleet.clusters_from)
         return bool(cluster and (cluster.context or cluster.in_cluster or is_a_hub))
+
+    def phase(self, name: str) -> str:
+        """A cluster's `Phase`, or "suspended". That says nothing of whether it answers."""
+        cluster, found = self.clusters[name], self.discovered.get(name)
+        if cluster.deleting or cluster.suspend:
+            return Phase.DELETING if cluster.deleting else "suspended"
+        return found.phase if found else Phase.READY
 
     def hubs_of(self, cluster: str) -> list[str]:
         """The sources that list the cluster."""

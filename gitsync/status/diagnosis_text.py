@@ -62,6 +62,8 @@ def _events(evidence: Json, told: set[object], width: int | None) -> Iterator[st
 def _cure(release: StatusRow) -> str | None:
     """None where the reason has said it."""
     command, fix = release["command"], "To go on, fix or revert it in Git."
+    if release["pause"]:
+        return f"It is {release['pause']}. To go on: {command}"
     if not has_a_problem(release):
         return "Nothing is wrong with it."
     if release["code"] in (Code.UNHEALTHY, Code.ROLLOUT_STOPPED):

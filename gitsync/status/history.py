@@ -137,17 +137,14 @@ def _revision(revision: LoggedRevision) -> Json:
     }
 
 
-def change_lines(revision: Json, *, verbose: bool = False) -> list[str]:
+def change_lines(revision: Json, *, verbose: bool) -> list[str]:
     if not revision["changes"]:
         return ["what it changed is not known" if revision["changes"] is None else "no object changed"]
-    lines = [
+    return [
         "    " * (line.depth - 1) + (f"{line.symbol} {line.text}" if line.symbol else line.text)
         for block in blocks(revision["changes"], verbose=verbose)
         for line in block.lines
     ]
-    if len(lines) > _MOST_LINES and not verbose:
-        return [*lines[:_MOST_LINES], f"... {len(lines) - _MOST_LINES} more lines; see `gitsync log --verbose`"]
-    return lines
 
 
 def log_text(log: Json, width: int | None, *, verbose: bool) -> str:
@@ -166,7 +163,10 @@ def log_text(log: Json, width: int | None, *, verbose: bool) -> str:
             rows += [
                 row for text in details if text for row in terminal.wrapped(printable(text), width, " " * 6, " " * 6)
             ]
-            rows += [" " * 6 + line for line in change_lines(revision, verbose=verbose)]
+            lines = change_lines(revision, verbose=verbose)
+            if len(lines) > _MOST_LINES and not verbose:
+                lines[_MOST_LINES:] = [f"... {len(lines) - _MOST_LINES} more lines; see `gitsync log --verbose`"]
+            rows += [" " * 6 + line for line in lines]
         if not release["revisions"]:
             rows.append("      not installed yet")
     return "\n".join(rows)

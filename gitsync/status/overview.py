@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +26,6 @@ from gitsync.sources.blame import TakesLonger
 from gitsync.status import shared_rows
 from gitsync.status.rows import LastLook, StatusRow, control_row, status_document, status_row
 
-_MOST_EVENTS = 500
 _FOR_BLAME = 0.5  # seconds; just after a start, a long history takes far longer to read
 
 
@@ -89,9 +89,17 @@ class Overview:
         releases = b",".join(zlib.decompress(packed) for rows, packed in served.values() if rows)
         return b'%b,"releases":[%b]}' % (_encoded(rest)[:-1], releases)
 
+    def events(self, view: View) -> list[Json]:
+        engine = self._engine()
+        return shared_rows.recent_events(engine.clusters, view.troubles, engine.recent_steps.newest_first())
+
     def _document(self, view: View | None) -> Json:
         engine = self._engine()
-        for_the_page = {"unloadable": engine.publisher.unloadable, "repoFlags": _repo_flags(engine.settings)}
+        for_the_page = {
+            "unloadable": engine.publisher.unloadable,
+            "repoFlags": _repo_flags(engine.settings),
+            "hasJournal": bool(engine.settings.journal),
+        }
         if view is None:
             return (
                 status_document(None, [], engine.publisher.problems) | for_the_page | {"events": [], "allowDelete": []}
@@ -99,9 +107,10 @@ class Overview:
         snapshot = view.snapshot
         errors = [*view.problems, *engine.clusters.problems(snapshot)]
         controls = (control_row(*pair) for pair in engine.clusters.controls(snapshot))
-        document = status_document(snapshot, view.rows, errors, engine.clusters.warnings(snapshot), controls)
+        warnings = engine.clusters.warnings(snapshot)
+        document = status_document(snapshot, view.rows, errors, warnings, controls, time.time())
         approvals = list(map(approval_text, snapshot.fleet.allow_delete))
-        return document | for_the_page | {"events": _events(engine, view), "allowDelete": approvals}
+        return document | for_the_page | {"events": self.events(view), "allowDelete": approvals}
 
     def _rows_of(
         self, engine: Engine, snapshot: Snapshot, clusters: list[str], at_once: bool
@@ -156,15 +165,6 @@ def _situation(engine: Engine, snapshot: Snapshot, key: Key, following: Followin
     with contextlib.suppress(Missing):
         s, _ = engine.observer.ask_cached(lambda s: s.desired.digest, s)
     return s
-
-
-def _events(engine: Engine, view: View) -> list[Json]:
-    """Of each cluster, those of the replica that writes to it."""
-    theirs = {name: report for name in view.troubles if (report := shared_rows.of_the_holder(engine.clusters, name))}
-    own = (event for event in engine.recent_steps.newest_first() if event["cluster"] not in theirs)
-    events = chain(own, *(report.get("events", ()) for report in theirs.values()))
-    # Times are in seconds, so the cluster breaks a tie, and every replica has the same order.
-    return sorted(events, key=lambda event: (event["time"], event["cluster"]), reverse=True)[:_MOST_EVENTS]
 
 
 def _repo_flags(settings: Settings) -> str:

@@ -96,7 +96,7 @@ class Replicas:
         if not (view := self._overview.view()):
             return None
         engine, events, pauses = self._engine(), defaultdict(list), []
-        for event in engine.recent_steps.newest_first():
+        for event in self._overview.events(view):
             events[event["cluster"]].append(event)
         with self._lock:
             self._learn_what_was_told()

@@ -7,12 +7,14 @@ from operator import itemgetter
 from typing import TypedDict
 
 from gitsync.base.errors import Problem
+from gitsync.base.sharing import shared
 from gitsync.base.text import timestamp
 from gitsync.model import marks
 from gitsync.model.approval_yaml import approval_text
 from gitsync.model.cluster_state import Record
 from gitsync.model.codes import Action, Code
 from gitsync.model.control import Control
+from gitsync.model.gates import Gate, opening
 from gitsync.model.manifests import Json
 from gitsync.model.release_input import NO_CHART_ID
 from gitsync.model.snapshot import Snapshot, why_command
@@ -117,6 +119,7 @@ class StatusRow(Stage):
     wantedCommit: str | None
     wantedAuthor: str | None
     wantedSubject: str | None
+    pause: str | None
     allowDelete: str | None
     command: str | None
     why: str | None
@@ -159,6 +162,7 @@ def status_row(s: Situation, found: LastLook, wanted_by: Commit | None) -> Statu
         "wantedCommit": wanted_by.id if wanted_by else None,
         "wantedAuthor": wanted_by.author if wanted_by else None,
         "wantedSubject": wanted_by.subject if wanted_by else None,
+        "pause": shared(str(s.controls.pause)) if s.controls.pause else None,
         "allowDelete": approval_text(step.approval) if step and step.approval else None,
         "command": _command(s, state, code, found.outlook),
         "why": why_command(s.key) if has_gone_wrong or (state is State.FAILED and s.failure) else None,
@@ -170,6 +174,8 @@ def _command(s: Situation, state: State, code: Code | None, outlook: Outlook) ->
     verb = _CURES.get(code) or ("retry" if state == State.FAILED and s.failure else None)
     if state == State.DRIFTED:
         verb = "retry --force"
+    if s.controls.pause:  # also of a release that is in sync; no other command would get past it
+        verb = "resume"
     if verb and verb.startswith("promote") and len(outlook.waiting) > 1:
         best, _ = max(outlook.waiting, key=itemgetter(1))
         verb += f" --commit {outlook.followed.name if outlook.followed else best}"
@@ -243,6 +249,7 @@ def status_document(
     errors: Iterable[Problem],
     warnings: Iterable[Problem] = (),
     controls: Iterable[Json] = (),
+    now: float = 0,
 ) -> Json:
     releases = sorted(filter(None, rows), key=itemgetter("cluster", "namespace", "name"))
     sources = snapshot.sources if snapshot else {}
@@ -260,13 +267,32 @@ def status_document(
             }
             for name, state in sorted(sources.items())
         ],
-        "clusters": {name: {"labels": one.labels} for name, one in sorted(snapshot.clusters.items())}
-        if snapshot
-        else {},
+        "clusters": {name: _cluster(snapshot, name) for name in sorted(snapshot.clusters)} if snapshot else {},
         "unreadableClusters": list(snapshot.unreadable_clusters) if snapshot else [],
         "controls": list(controls),
+        "gates": [_gate(gate, now) for gate in snapshot.fleet.gates] if snapshot else [],
         "rollouts": rollouts(releases),
         "releases": releases,
+    }
+
+
+def _cluster(snapshot: Snapshot, name: str) -> Json:
+    found = snapshot.discovered.get(name)
+    return {"labels": snapshot.clusters[name].labels, "origin": found and found.origin, "state": snapshot.phase(name)}
+
+
+def _gate(gate: Gate, now: float) -> Json:
+    is_closed = bool(gate.closed and gate.closed.closed_until(now))
+    until, opens = opening([gate.closed] if gate.closed else [], now)
+    closes = gate.closed.next_closing(now) if gate.closed and not is_closed else None
+    return {
+        "name": gate.name,
+        "clusters": str(gate.clusters),
+        "releases": gate.releases,
+        "approve": gate.approve,
+        "closed": is_closed,
+        "opensAt": timestamp(until) if is_closed and opens else None,
+        "closesAt": timestamp(closes) if closes else None,
     }
 
 

@@ -6,9 +6,11 @@ The records, the ledger and Git are the same for all replicas. Only the holder k
 import json
 from collections import Counter
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import cast
 
 from gitsync.base.sharing import shared
+from gitsync.base.text import timestamp
 from gitsync.engine.clusters import Clusters
 from gitsync.model.manifests import Json
 from gitsync.objects.health import HealthState
@@ -21,7 +23,8 @@ _FINE: Json = {
     **dict.fromkeys(("code", "reason", "until", "healthReason", "allowDelete", "command", "why")),
 }
 _MOST_BYTES = 600_000  # of a ConfigMap's 1 MiB; the releases that are best off are left out
-_MOST_EVENTS = 40
+_MOST_EVENTS = 40  # in one report
+_MOST_EVENTS_IN_ALL = 500
 
 
 def report_of(rows: list[StatusRow], events: Iterable[Json]) -> Json:
@@ -46,6 +49,27 @@ def of_the_holder(clusters: Clusters, cluster: str) -> Json:
         return {}
     report = watch.fleet_state.report.content
     return report if report.get("holder") == holder else {}
+
+
+def recent_events(clusters: Clusters, names: Iterable[str], own: Iterable[Json]) -> list[Json]:
+    """Newest first: those in the clusters' reports, which an earlier holder may have left, and this process's own.
+
+    What this process has seen of a cluster while another held it does not count.
+    """
+    events: list[Json] = []
+    ours_from: dict[str, str] = {}
+    for name in names:
+        watch = clusters.connected.get(name)
+        if theirs := of_the_holder(clusters, name):
+            events += theirs.get("events", ())
+            ours_from[name] = "never"  # it sorts after every time
+        elif watch and (reported := watch.fleet_state.report.content.get("events")):
+            events += reported
+            ours_from[name] = timestamp(watch.access.writing_since or 0)
+    events[:0] = (event for event in own if event["time"] >= ours_from.get(event["cluster"], ""))
+    distinct = {frozenset(event.items()): event for event in events}.values()
+    # Times are in seconds, so the cluster breaks a tie, and every replica has the same order.
+    return sorted(distinct, key=itemgetter("time", "cluster"), reverse=True)[:_MOST_EVENTS_IN_ALL]
 
 
 def as_reported(rows: list[StatusRow], report: Json) -> list[StatusRow]:

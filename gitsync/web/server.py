@@ -7,7 +7,6 @@ import ipaddress
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,19 +19,14 @@ from waitress.server import create_server
 
 from gitsync.base.clock import Clock
 from gitsync.base.errors import GitsyncError
-from gitsync.engine.cluster_watch import ClusterWatch
 from gitsync.engine.engine import Engine
-from gitsync.model.cluster_state import History
-from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key
-from gitsync.release.public_values import PublicValues
-from gitsync.status.history import change_lines, document, read_log
 from gitsync.status.overview import Overview
 from gitsync.status.replicas import Replicas
+from gitsync.web.histories import Histories, NoSuchRelease
 from gitsync.web.metrics import Metrics
 
 _OLDEST_SIGNATURE = 300  # seconds
-_AT_ONCE = 2  # of the server's four threads, so that a cluster that hangs cannot keep a probe out
 MAX_BODY_BYTES = 5 * 2**20
 _BETWEEN_HOOK_FETCHES = 1.0
 _MOST_CONNECTIONS = 200
@@ -62,43 +56,6 @@ class Throttle:
         self._last_run = self._clock.monotonic()
         self._scheduled.release()
         self._action()
-
-
-class NoSuchRelease(GitsyncError):
-    pass
-
-
-class Histories:
-    """Safe across threads."""
-
-    def __init__(self, engine: Callable[[], Engine]) -> None:
-        self._engine = engine
-        self._places = threading.BoundedSemaphore(_AT_ONCE)
-        self._read = lru_cache(maxsize=16)(self._read_afresh)
-
-    def of(self, key: Key) -> Json:
-        """The document of `gitsync log`, with each revision's changes also as the lines that it prints."""
-        engine = self._engine()
-        watch, snapshot = engine.clusters.connected.get(key.cluster), engine.publisher.snapshot
-        if not (watch and snapshot and key.cluster in engine.shard and key in engine.keys(key.cluster)):
-            raise NoSuchRelease("this gitsync looks after no such release")
-        if watch.trouble:
-            raise GitsyncError(f"its cluster cannot be seen: {watch.trouble.reason}")
-        if not self._places.acquire(blocking=False):
-            raise GitsyncError("other histories are being read; try again")
-        try:
-            return self._read(key, watch.fleet_state.records.history(key.release), watch)
-        finally:
-            self._places.release()
-
-    def _read_afresh(self, key: Key, history: History, watch: ClusterWatch) -> Json:
-        engine = self._engine()
-        values = PublicValues(engine.observer.snapshot, engine.renderer, engine.sources.past, watch.client)
-        revisions = read_log(key, history, watch.fleet_state.records, engine.sources.blame, values)
-        found = document({key: revisions})
-        for revision in found["releases"][0]["revisions"]:
-            revision["lines"] = change_lines(revision)
-        return found
 
 
 class Server:
@@ -173,11 +130,12 @@ class Server:
             self._check_reader()
             return Response(self._overview.as_json(), mimetype="application/json")
 
-        @app.get("/api/v1/log/<cluster>/<namespace>/<name>")
-        def history(cluster: str, namespace: str, name: str) -> Response:
+        @app.get("/api/v1/<any(log, journal):source>/<cluster>/<namespace>/<name>")
+        def history(source: str, cluster: str, namespace: str, name: str) -> Response:
             self._check_reader()
+            read = self._histories.revisions if source == "log" else self._histories.journal
             try:
-                return jsonify(self._histories.of(Key(cluster, namespace, name)))
+                return jsonify(read(Key(cluster, namespace, name)))
             except GitsyncError as error:
                 return _text(str(error), 404 if isinstance(error, NoSuchRelease) else 503)
 

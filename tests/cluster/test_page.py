@@ -4,23 +4,15 @@ import operator
 import os
 import re
 
-import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from gitsync.base import goyaml
 from gitsync.sandbox.controlplane import free_port
-from tests.support.browser import Page, firefox
+from tests.support.browser import PHONE, Page
 from tests.support.cluster import REFUSED
 from tests.support.waiting import eventually
 
 SOAKING = [{"selector": "env=staging", "soak": "1h"}, {"selector": "env=prod"}]
-PHONE = 450, 800  # Firefox makes no narrower window
-
-
-@pytest.fixture
-def browser():
-    with firefox() as made:
-        yield made
 
 
 def test_page_says_which_candidate_each_wave_runs_and_its_command_names_one(fleet, two, browser):
@@ -114,7 +106,7 @@ def test_link_opens_on_its_release_or_says_why_not(fleet, dev, browser):
     browser.set_window_size(*PHONE)
     page = Page(browser, daemon, f"#{fleet.key('a')}")
     assert page.text("#chosen") == fleet.key("a") and page.is_on_screen("#chosen")
-    assert page.run("return document.documentElement.scrollWidth <= innerWidth")
+    assert page.fits_its_window()
     for fragment, said in (
         (fleet.key("b"), "Wanted by"),
         (fleet.key("c"), "No profile wants such a release on dev"),

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import shlex
 
 from selenium import webdriver
 
 from gitsync.sandbox.controlplane import free_port
 from tests.support.tools import program
+
+PHONE = 450, 800  # Firefox makes no narrower window
 
 
 @contextlib.contextmanager
@@ -51,6 +54,20 @@ class Page:
     def is_on_screen(self, selector):
         box = self.run("return arguments[0].getBoundingClientRect().toJSON()", self.find(selector))
         return 0 <= box["top"] < box["bottom"] <= self.run("return innerHeight")
+
+    def is_uncovered(self, element):
+        script = """const box = arguments[0].getBoundingClientRect();
+            const corners = [[box.left + 3, box.top + 3], [box.right - 3, box.bottom - 3]];
+            return corners.every((corner) => document.elementFromPoint(...corner) === arguments[0])"""
+        return self.run(script, element)
+
+    def fits_its_window(self):
+        return self.run("return document.documentElement.scrollWidth <= innerWidth")
+
+    def commands(self, part):
+        """The arguments of each command that there is to copy, by what the page says that it does."""
+        pairs = zip(self.each(f"{part} .does"), self.each(f"{part} .copyable pre"), strict=True)
+        return {does: shlex.split(command)[1:] for does, command in pairs}
 
     @property
     def focus(self):

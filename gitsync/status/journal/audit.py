@@ -1,4 +1,4 @@
-"""Reads the journal for `gitsync audit`.
+"""Reads the journal for `gitsync audit` and for the page.
 
 It fetches only the tips of the branches that are asked about, opens only the months that are, and parses only the lines
 that may match. An entry stays the text that it is until it is shown.
@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from gitsync.base.errors import GitsyncError, Problem
 from gitsync.model import journal
 from gitsync.model.filters import Filters
+from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key
 from gitsync.settings import Settings
 from gitsync.sources.journal_repo import JournalRepo
@@ -56,6 +57,16 @@ def read_audit(settings: Settings, filters: Filters, since: str = "", until: str
                     found.lines += wanted.among(repo.read(blob), f"{branch}:{path}", found.errors.append)
     found.lines.sort(key=lambda pair: pair[0])
     return found
+
+
+def headline(entry: Json) -> str:
+    """What kind of thing has happened, in a few words."""
+    if entry["kind"] == "step":
+        revision = f", revision {entry['revision']}" if entry.get("revision") else ""
+        return f"{entry.get('action')} {entry.get('result')}{revision}"
+    if entry["kind"] == "hold":
+        return f"{entry.get('action')} ({entry.get('code')})"
+    return str(entry.get("action") or entry.get("result") or entry["kind"])
 
 
 class _Wanted:

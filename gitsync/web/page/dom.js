@@ -50,6 +50,13 @@ export function groupBy(items, nameOf) {
   return groups;
 }
 
+/** One item, or for several a summary that opens on them. */
+export function fold(id, summary, members) {
+  if (members.length < 2) return make("li", { "data-id": id }, summary);
+  const list = make("ul", {}, members.map((member) => make("li", {}, member)));
+  return make("li", { "data-id": id }, make("details", {}, make("summary", {}, summary), list));
+}
+
 /** Text that is meant to be pasted, with a button that copies it. */
 export function copyable(text) {
   return make("div", { class: "copyable" }, make("pre", {}, text), make("button", { "data-copy": "" }, "Copy"));

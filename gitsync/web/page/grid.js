@@ -3,6 +3,7 @@ import { $, draw, groupBy, make } from "./dom.js";
 import { SIGNS, isIll, keyOf, rank, reasonOf, releaseOf } from "./words.js";
 
 const FEW = 6; // releases, for which each cell has room for a version
+const MARGIN_PX = 8;
 const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 let tabStop = "";
@@ -22,15 +23,16 @@ export function drawGrid(status, rows, selected, filter) {
   const cell = (key) => {
     const row = byKey.get(key);
     if (!row) return make("td", { "data-id": key });
-    const title = `${key}: ${row.state}${isIll(row) ? ", unhealthy" : ""}${row.reason ? `, ${reasonOf(row)}` : ""}`;
+    const title = `${key}: ${row.state}${row.health === "unhealthy" ? ", unhealthy" : ""}${row.pause ? ", paused" : ""}${row.reason ? `, ${reasonOf(row)}` : ""}`;
     const attributes = {
       class: row.state + (isIll(row) ? " ill" : ""), title, "aria-label": title, "aria-pressed": String(key === selected),
       "data-key": key, tabindex: key === tabStop ? 0 : -1,
     };
     const version = releases.length <= FEW && row.chartVersion ? ` ${row.chartVersion}` : "";
-    return make("td", { "data-id": key }, make("button", attributes, SIGNS[row.state] + version));
+    const sign = isIll(row) ? "♥" : SIGNS[row.pause && row.state === "synced" ? "suspended" : row.state];
+    return make("td", { "data-id": key }, make("button", attributes, sign + version));
   };
-  const line = (name, ...cells) => make("tr", { "data-id": name }, make("th", { scope: "row" }, name), ...cells);
+  const line = (name, ...cells) => make("tr", { "data-id": name }, make("th", { scope: "row" }, make("span", {}, name)), ...cells);
   const note = (text, state) => make("td", { class: `note ${state}`, colspan: Math.max(releases.length, 1) }, text);
   const body = [
     ...status.unreadableClusters.filter((file) => filter.fits(file)).map((file) => line(file, note("cannot be read", "failed"))),
@@ -52,13 +54,20 @@ function neighbour(button, [down, right]) {
   }
 }
 
+/** The headings stay in place, so a browser takes a cell that is under them for visible. */
+function reveal(button) {
+  const corner = $("grid").rows[0].cells[0];
+  $("grid").parentElement.style.scrollPadding = `${corner.offsetHeight + MARGIN_PX}px ${MARGIN_PX}px ${MARGIN_PX}px ${corner.offsetWidth + MARGIN_PX}px`;
+  button.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
 $("grid").addEventListener("keydown", (event) => {
   if (!event.target.dataset.key || event.altKey || event.metaKey) return;
   const inRow = [...event.target.closest("tr").querySelectorAll("button")];
   const ends = { Home: inRow[0], End: inRow.at(-1) };
   if (!(event.key in MOVES || event.key in ends)) return;
   event.preventDefault();
-  (ends[event.key] ?? neighbour(event.target, MOVES[event.key]))?.focus();
+  (ends[event.key] ?? neighbour(event.target, MOVES[event.key]))?.focus({ preventScroll: true });
 });
 
 $("grid").addEventListener("focusin", (event) => {
@@ -66,4 +75,5 @@ $("grid").addEventListener("focusin", (event) => {
   $("grid").querySelector('[tabindex="0"]')?.setAttribute("tabindex", -1);
   event.target.setAttribute("tabindex", 0);
   tabStop = event.target.dataset.key;
+  if (event.target.matches(":focus-visible")) reveal(event.target);
 });

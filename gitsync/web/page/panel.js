@@ -1,12 +1,10 @@
-// The chosen release: why it is in its state, its cure, its health and its history.
-import { $, copyable, draw, make } from "./dom.js";
-import { approvalBlock } from "./problems.js";
-import { badge, commitText, keyOf, reasonOf, sentence, when } from "./words.js";
+// The chosen release: its health, why it is in its state, its cure, and what each wave runs of it.
+import { approvalBlock, commandsFor } from "./commands.js";
+import { $, draw, groupBy, make } from "./dom.js";
+import { drawPast } from "./past.js";
+import { badge, commitText, healthBadge, isIll, keyOf, labelText, link, rank, reasonOf, releaseOf, sentence, when } from "./words.js";
 
 const MOST_EVENTS = 40;
-const AFTER_A_FAULT_MS = 3000;
-
-let past = { key: "", basis: "", revisions: null, fault: null };
 
 function whyNotFound(status, selected) {
   const parts = selected.split("/");
@@ -24,65 +22,55 @@ function verdict(status, row) {
   return status.sources.some((source) => source.stale) ? `Equal to ${commit}, as it was last fetched.` : "Equal to Git.";
 }
 
-function details(status, row) {
-  const facts = {
-    "Wanted by": row.wantedCommit && commitText(row.wantedCommit, row.wantedSubject, row.wantedAuthor),
+const distinct = (rows, partsOf) => [...new Set(rows.flatMap(partsOf).filter(Boolean))].join(", ");
+
+/** What each wave runs of the release, also while no rollout is under way. */
+function waves(status, row) {
+  const members = status.releases.filter((one) => one.wave && releaseOf(one) === releaseOf(row) && one.profile === row.profile);
+  const byWave = [...groupBy(members, (one) => one.wave)].sort(([a], [b]) => a - b);
+  const items = byWave.map(([wave, rows]) => {
+    const worst = rows.reduce((found, one) => (rank(one) < rank(found) ? one : found));
+    const awaits = distinct(rows, (one) => one.waiting.map(({ candidate, passed }) => candidate + (passed ? " (passed)" : "")));
+    const states = [...groupBy(rows, (one) => (isIll(one) ? "unhealthy" : one.state))].map(([state, alike]) => `${alike.length} ${state}`);
+    return make("li", { "data-id": wave },
+      worst === row ? make("b", {}, `Wave ${wave}`) : link(worst, `Wave ${wave}`),
+      ` runs ${distinct(rows, (one) => one.candidate) || "nothing"}`, awaits && `, awaits ${awaits}`,
+      make("div", { class: "faint" }, [distinct(rows, (one) => one.images), states.join(", ")].filter(Boolean).join(" · ")));
+  });
+  return row.wave && make("ul", { id: "waves" }, items);
+}
+
+function facts(status, row) {
+  const cluster = status.clusters[row.cluster];
+  const listed = Object.entries({
     Runs: [row.revision && `revision ${row.revision}`, row.chartVersion && `chart ${row.chartVersion}`].filter(Boolean).join(", "),
+    Images: row.images.map((image) => make("div", {}, image)),
     Candidate: row.candidate && row.candidate + (row.follows ? `, on its way to ${row.follows}` : ""),
-    Images: row.images.join(", "),
-    Waiting: row.waiting.map((one) => one.candidate + (one.passed ? " (passed)" : "")).join(", "),
+    Waiting: !row.wave && row.waiting.map((one) => one.candidate + (one.passed ? " (passed)" : "")).join(", "),
+    "Wanted by": row.wantedCommit && commitText(row.wantedCommit, row.wantedSubject, row.wantedAuthor),
     Profile: row.profile && row.profile + (row.wave ? `, wave ${row.wave}` : ""),
-    Health: row.health + (row.healthReason ? `: ${sentence(row.healthReason)}` : ""),
+    Tenant: row.tenant,
+    Cluster: [labelText(cluster), cluster?.origin && `from ${cluster.origin}`].filter(Boolean).join("; "),
     "Objects checked": row.checkedAt ? when(row.checkedAt) : "not yet",
-  };
-  const listed = Object.entries(facts).filter(([, text]) => text);
+  }).filter(([, content]) => content?.length);
+  return make("dl", {}, listed.flatMap(([name, content]) => [make("dt", {}, name), make("dd", {}, content)]));
+}
+
+function details(status, row) {
+  const isNews = (text) => text && !row.reason?.includes(text);
   return [
-    make("p", {}, badge(row.state), " ", make("code", {}, row.code)),
+    make("p", {}, healthBadge(row), " ", badge(row.state), " ", row.pause && badge("suspended", "paused"), " ", make("code", {}, row.code)),
+    isNews(row.healthReason) && make("p", { id: "cause" }, sentence(row.healthReason)),
     make("p", {}, verdict(status, row)),
+    isNews(row.pause) && make("p", {}, `It is ${sentence(row.pause)}. No push reaches it meanwhile.`),
     ...approvalBlock(status, [row]),
-    row.why && make("p", {}, "To see its pods, events and last log lines, with your own rights:"),
-    row.why && copyable(`${row.why} ${status.repoFlags}`),
-    row.why && row.command && make("p", {}, "To go on:"),
-    row.command && copyable(`${row.command} ${status.repoFlags}`),
-    make("dl", {}, listed.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)])),
+    ...commandsFor(status, row),
+    facts(status, row),
+    waves(status, row),
   ];
 }
 
-function revisionItem(revision, place) {
-  const state = { deployed: "synced", failed: "failed" }[revision.result] ?? "unknown";
-  const what = [revision.action, revision.chart].filter(Boolean).join(", ");
-  return make("li", { "data-id": revision.revision }, make("details", { open: place === 0 && "" },
-    make("summary", {}, make("b", {}, `${revision.revision}`), " ", badge(state, revision.result), ` ${what}`,
-      make("div", { class: "faint" }, when(revision.time)),
-      revision.commit && make("div", {}, commitText(revision.commit, revision.subject, revision.author))),
-    revision.error && make("p", {}, sentence(revision.error)),
-    make("pre", {}, revision.lines.join("\n"))));
-}
-
-function drawHistory() {
-  const said = past.fault ?? (past.revisions ? "Not installed yet." : "Reading…");
-  draw($("history"), past.revisions?.length ? past.revisions.map(revisionItem) : make("li", { class: "faint" }, said));
-}
-
-/** Reads the history again whenever the release has moved on. */
-async function followHistory(row, read) {
-  const [key, basis] = [keyOf(row), `${row.revision} ${row.state} ${row.reason}`];
-  if (key === past.key && basis === past.basis) return;
-  const asked = (past = { key, basis, revisions: key === past.key ? past.revisions : null, fault: null });
-  drawHistory();
-  try {
-    asked.revisions = (await read(`api/v1/log/${key}`)).releases[0].revisions;
-  } catch (error) {
-    [asked.revisions, asked.fault] = [null, `Cannot be read: ${error.message}`];
-    setTimeout(() => {
-      asked.basis = "";
-      if (past === asked) followHistory(row, read);
-    }, AFTER_A_FAULT_MS);
-  }
-  drawHistory();
-}
-
-export function drawPanel(status, selected, filter, read) {
+export function drawPanel(status, selected, filter) {
   const row = status.releases.find((candidate) => keyOf(candidate) === selected);
   const title = make("h2", { id: "chosen", tabindex: -1 }, selected);
   const close = make("button", { "data-close": "", "aria-label": "Close" }, "✕");
@@ -90,9 +78,7 @@ export function drawPanel(status, selected, filter, read) {
   const hint = make("span", { class: "faint" }, "Choose a cell to see why it is in its state.");
   draw($("detail"), selected ? [make("div", { class: "title" }, title, close), ...body] : hint);
   document.body.classList.toggle("chosen", Boolean(selected));
-  $("past").hidden = !row;
-  if (row) followHistory(row, read);
-  else past = { key: "", basis: "", revisions: null, fault: null };
+  drawPast(status, selected, row);
 
   const belongs = (event) => (selected ? keyOf(event) === selected : filter.fits(`${keyOf(event)} ${event.result}`, event.cluster));
   const events = status.events.filter(belongs).slice(0, MOST_EVENTS).map((event) => make(

@@ -1,17 +1,11 @@
-// What needs attention, what people have ordered, and the rollouts. Rows that are alike fold into one, worst first.
-import { $, copyable, draw, groupBy, make } from "./dom.js";
-import { TIMESTAMP, badge, commitText, count, isIll, link, rank, reasonOf, releaseOf, sentence } from "./words.js";
+// What needs attention. Rows that are alike fold into one, worst first.
+import { approvalBlock } from "./commands.js";
+import { $, draw, fold, groupBy, make } from "./dom.js";
+import { TIMESTAMP, badge, commitText, count, healthBadge, isIll, isStartingBadly, keyOf, link, rank, reasonOf, releaseOf, sentence } from "./words.js";
 
 const CALM = ["waiting", "progressing", "synced", "unknown"]; // a cluster that cannot be seen is among the errors
 const clusterOf = (error) => /^cluster ([-\w]+): /.exec(error.message)?.[1];
 const placeOf = (problem) => [problem.file, problem.line].filter(Boolean).join(":");
-
-/** One item, or for several a summary that opens on them. */
-function fold(id, summary, members) {
-  if (members.length < 2) return make("li", { "data-id": id }, summary);
-  const list = make("ul", {}, members.map((member) => make("li", {}, member)));
-  return make("li", { "data-id": id }, make("details", {}, make("summary", {}, summary), list));
-}
 
 /** Names rows by what they have in common. */
 function subject(rows) {
@@ -29,11 +23,14 @@ function blame(rows) {
 
 function foldedRows(rows, { state, label, reason, isBlamed }) {
   const gist = (row) => (row.allowDelete ? "" : (reason(row) ?? "").replaceAll(row.cluster, "").replace(/pod [-.\w]+|\d+/g, ""));
-  const id = (row) => `${label(row)} ${row.code} ${gist(row).replaceAll(releaseOf(row), "")}`;
+  const id = (row) => `${label(row)} ${row.code} ${row.health} ${gist(row).replaceAll(releaseOf(row), "")}`;
   return [...groupBy(rows, id)].map(([name, alike]) => {
     const [row] = alike;
-    const summary = [badge(state(row), label(row)), " ", subject(alike), `: ${reason(row)}`, isBlamed(row) && blame(alike)];
-    const members = alike.map((one) => [link(one), reason(one) === reason(row) ? "" : `: ${reason(one)}`]);
+    const isCommon = alike.every((one) => reason(one) === reason(row));
+    const said = isCommon ? `: ${reason(row)}` : `, such as ${keyOf(row)}: ${reason(row)}`;
+    const health = row.state === "failed" ? [healthBadge(row), " "] : [];
+    const summary = [badge(state(row), label(row)), " ", ...health, subject(alike), said, isBlamed(row) && blame(alike)];
+    const members = alike.map((one) => [link(one), isCommon ? "" : `: ${reason(one)}`]);
     return { rank: rank(row), size: alike.length, item: fold(name, summary, members) };
   });
 }
@@ -61,50 +58,11 @@ export function drawProblems(status, rows, filter) {
     ...foldedRows(rows.filter(isIll), {
       state: () => "failed", label: () => "unhealthy", reason: (row) => sentence(row.healthReason), isBlamed: () => false,
     }),
+    ...foldedRows(rows.filter(isStartingBadly), { state: () => "held", label: () => "not ready", reason: reasonOf, isBlamed: () => true }),
     ...foldedProblems(status.warnings.filter(shown), "warning", "held", 10),
   ];
   found.sort((a, b) => a.rank - b.rank || b.size - a.size);
   draw($("problems"), found.map((one) => one.item));
   draw($("approvals"), approvalBlock(status, stuck));
   $("attention").hidden = !found.length;
-}
-
-/** With the entries that fleet.yaml has already, so that it is right as a whole. */
-export function approvalBlock(status, rows) {
-  const entries = rows.map((row) => row.allowDelete).filter(Boolean);
-  if (!entries.length) return [];
-  const what = entries.length === 1 ? "this hold" : `these ${entries.length} holds`;
-  const how = status.allowDelete.length ? "put this in place of allowDelete in fleet.yaml" : "add this to fleet.yaml";
-  const lines = [...new Set([...status.allowDelete, ...entries])].map((entry) => `  - ${entry}\n`);
-  return [make("p", {}, `To approve ${what}, ${how}:`), copyable(`allowDelete:\n${lines.join("")}`)];
-}
-
-export function drawControls(status, filter) {
-  const given = status.controls.filter((one) => filter.fits(`${one.cluster}/${one.release} ${one.message}`, one.cluster));
-  const name = (one) => `${one.cluster}/${one.release}${one.resumed.length ? ` (but for ${one.resumed.join(", ")})` : ""}`;
-  const items = [...groupBy(given, (one) => `${one.kind} ${one.by} ${one.reason}`)].map(([id, alike]) => {
-    const others = alike.length > 1 ? ` and ${alike.length - 1} more` : "";
-    const summary = [badge("suspended", alike[0].kind), " ", make("b", {}, name(alike[0]) + others), `: ${sentence(alike[0].message)}`];
-    return fold(id, summary, alike.map(name));
-  });
-  draw($("controls"), items);
-  $("ordered").hidden = !items.length;
-}
-
-export function drawRollouts(status, rows) {
-  const releases = new Set(rows.map(releaseOf));
-  const rollouts = status.rollouts.filter((one) => releases.has(releaseOf(one))).sort((a, b) => rank(a) - rank(b));
-  const progress = (one) => ` wave ${one.wave} of ${one.waves}, ${one.done} of ${one.total} clusters done`;
-  // Any other reason is among the problems already.
-  const why = (one) => (one.state === "waiting" ? sentence(one.reason) : `${one.state} on ${one.cluster}`);
-  const wave = (one) => `wave ${one.wave} runs ${one.runs.join(", ") || "nothing"}${one.waiting.length ? `, awaits ${one.waiting.join(", ")}` : ""}`;
-  const candidates = (one) => make("div", { class: "faint" }, one.candidates.map(wave).join("; "));
-  const line = (one) => [link(one, releaseOf(one)), `${progress(one)}; ${why(one)}`, candidates(one)];
-  const items = [...groupBy(rollouts, (one) => `${one.state} ${one.code} ${one.wave} ${one.waves}`)].map(([id, alike]) => {
-    const [first] = alike;
-    const many = [make("b", {}, count(alike.length, "release")), ` in wave ${first.wave} of ${first.waves}; ${why(first)}`];
-    return fold(id, [badge(first.state), " ", ...(alike.length > 1 ? many : line(first))], alike.map(line));
-  });
-  draw($("rollouts"), items);
-  $("staged").hidden = !items.length;
 }

@@ -7,6 +7,12 @@ export const SIGNS = {
   waiting: "…", progressing: "↻", drifted: "~", synced: "✓",
 };
 export const STATES = Object.keys(SIGNS);
+export const HEALTHS = {
+  unhealthy: { colour: "failed", sign: "♥", word: "unhealthy" },
+  unknown: { colour: "unknown", sign: "?", word: "not known" },
+  progressing: { colour: "progressing", sign: "↻", word: "starting" },
+  healthy: { colour: "synced", sign: "♥", word: "healthy" },
+};
 export const TIMESTAMP = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g;
 
 const TIME = new Intl.DateTimeFormat("en-GB", {
@@ -16,10 +22,13 @@ const TIME = new Intl.DateTimeFormat("en-GB", {
 export const releaseOf = (row) => `${row.namespace}/${row.name}`;
 export const keyOf = (row) => `${row.cluster}/${releaseOf(row)}`;
 export const isIll = (row) => row.health === "unhealthy" && row.state !== "failed";
+export const isStartingBadly = (row) => row.state === "progressing" && row.health === "progressing" && Boolean(row.why);
 const hasFailed = (row) => row.state === "failed" || row.code === "retries-exhausted";
-export const rank = (row) => (hasFailed(row) ? 0 : isIll(row) ? 0.5 : STATES.indexOf(row.state));
+export const rank = (row) => (hasFailed(row) ? 0 : isIll(row) ? 0.5 : isStartingBadly(row) ? 0.7 : STATES.indexOf(row.state));
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const badge = (state, text = state) => make("span", { class: `badge ${state}` }, text);
+export const healthBadge = ({ health }) => badge(HEALTHS[health].colour, health === "unknown" ? "health not known" : `♥ ${HEALTHS[health].word}`);
+export const labelText = (cluster) => Object.entries(cluster?.labels ?? {}).map((pair) => pair.join("=")).join(", ");
 export const link = (row, text = keyOf(row)) => make("a", { href: `#${keyOf(row)}`, "data-key": keyOf(row) }, text);
 export const when = (time) => TIME.format(new Date(time));
 
