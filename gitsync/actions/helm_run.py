@@ -1,4 +1,16 @@
-"""Runs one helm that writes, behind the relay, and allows it exactly what the step's change set has."""
+"""Runs one helm that writes, behind the relay, and allows it exactly what the step's change set has.
+
+Helm reads and applies one object after another, so it is answered from what the step has read. That hides nothing that
+the step writes: an apply names the `resourceVersion` that was read, and if the server refuses that, the object is read
+and applied anew. All that was read is forgotten once a hook has run, or gitsync has deleted something or waited.
+
+Helm is also held still where gitsync has work of its own:
+
+- at its first object, to judge the deletions again and carry out those that go first;
+- at its last object, to apply the second part;
+- at its first post hook, until the objects are ready;
+- at an uninstall's first deletion, which follows the pre-delete hooks, to delete the objects and see them gone.
+"""
 
 import contextlib
 import threading

@@ -16,7 +16,7 @@ class Action(StrEnum):
 
 
 class Code(StrEnum):
-    """docs/troubleshooting.md explains each."""
+    """docs/reference.md explains each."""
 
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:

@@ -1,4 +1,9 @@
-"""What a person has ordered for some releases of one cluster. A stored format: add fields, never change one."""
+"""What a person has ordered for some releases of one cluster. A stored format: add fields, never change one.
+
+The ConfigMap has `version`, and each control as JSON under `<kind>.<hash of release>`, with `.<until>` after that for
+a pause that ends. Any write has the daemon fetch, which is what the key `fetch` is for. Once a daemon has set the key
+`journal`, each command also leaves a `Given` under `given-<id>`.
+"""
 
 import hashlib
 import json

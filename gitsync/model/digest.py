@@ -1,4 +1,9 @@
-"""Digests, version 1. A stored format: any change here upgrades every release of every fleet."""
+"""Digests, version 1. A stored format: any change here upgrades every release of every fleet.
+
+A digest is `v1-` and 40 hex digits of a SHA-256. A chart in Git counts by its files' paths and blob ids, and a pulled
+one by its archive. A SOPS file counts by its ciphertext. Manifests count by their blob ids and the variables that they
+name, patches and images by their content, and a tenant by its name and account.
+"""
 
 import hashlib
 import hmac

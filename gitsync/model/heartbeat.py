@@ -1,4 +1,7 @@
-"""What a cluster's daemon tells those that cannot reach it. A stored format: add fields, never change one."""
+"""What a cluster's daemon tells those that cannot reach it. A stored format: add fields, never change one.
+
+It is the cluster's state and no verdict: the reader runs its own rules on it, as it would with credentials.
+"""
 
 from collections.abc import Container
 from typing import Any, Self

@@ -1,4 +1,8 @@
-"""What the ledger holds for one release. A stored format: add fields, never change one."""
+"""What the ledger holds for one release. A stored format: add fields, never change one.
+
+The ConfigMap has `version`, the `cluster`'s name, an entry as JSON under each `<namespace>.<name>`, and what a hub has
+said of the cluster under `description-<id>`. Fields are in camel case, and times are Unix seconds.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,7 @@
-"""Lays a release's manifests and patches over what its chart renders."""
+"""Lays a release's manifests and patches over what its chart renders.
+
+That happens at the post-renderer. So they are no templates, are stored once, and meet the same guards.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Runs the helm program. It knows helm's flags, and decides nothing. Safe across threads."""
+"""Runs the helm program. It knows helm's flags, and decides nothing. Safe across threads.
+
+Helm gets an archive, since half a deleted cache folder would render half a release. It gets the values on stdin, since
+they must be in no file and no command line.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,7 @@
-"""What the metadata of a release's history says: what may still be in the cluster, and what may be forgotten."""
+"""What the metadata of a release's history says: what may still be in the cluster, and what may be forgotten.
+
+Helm compares with one revision only. gitsync reads all that are unsettled, so it overlooks nothing of a failed one.
+"""
 
 from dataclasses import replace
 from itertools import groupby, takewhile

@@ -1,4 +1,7 @@
-"""What a tenant's release may bear on: nothing of the platform's or of another tenant's."""
+"""What a tenant's release may bear on: nothing of the platform's or of another tenant's.
+
+A tenant's other limits are in the loader, which refuses what its files may not name, and in the API server's RBAC.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace

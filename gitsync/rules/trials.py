@@ -2,6 +2,9 @@
 
 Only a release with a rollout, or under a gate that asks for approval, has trials. Other keys read them from here, so
 they learn of a failure or a revert before the ledger has it.
+
+A candidate passes by its digests: it is built for the earlier waves' clusters, and looked up in their trials. So a
+change to a variable cannot ride on an old pass, and a commit for production alone needs no new soak.
 """
 
 from collections.abc import Collection, Iterator, Sequence

@@ -120,10 +120,34 @@ def test_sample_settings_name_every_setting_and_flags_win(tmp_path, monkeypatch)
 
 
 def test_docs_explain_every_code_and_cite_only_tests_that_exist():
-    assert [code.value for code in Code if f"`{code}`" not in (ROOT / "docs/troubleshooting.md").read_text()] == []
+    assert [code.value for code in Code if f"`{code}`" not in (ROOT / "docs/reference.md").read_text()] == []
     tests = "".join(file.read_text() for file in ROOT.glob("tests/**/*.py"))
     cited = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
     assert cited and [name for name in cited if f"def {name}(" not in tests] == []
+
+
+def test_each_link_in_the_docs_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_reference_and_jobs_name_every_field_of_the_fleets_files(fleet):
+    def fields(schema):
+        parts = (schema, *schema.get("$defs", {}).values())
+        return {name for part in parts for name in part.get("properties", ())}
+
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in ROOT.glob("docs/*.md"))))
+    schemas = (fleet.gitsync("schema", name).json for name in ("fleet", "cluster", "profile"))
+    assert set().union(*map(fields, schemas)) - words == {"strict"}  # which has no effect
 
 
 def test_colour_follows_no_color(fleet):
