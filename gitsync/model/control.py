@@ -125,7 +125,7 @@ class AllControls(tuple[Control, ...]):
 
 
 class Given(Stored):
-    """A command's word for the journal on one control or resumption. It outlasts the control, until that has it."""
+    """A note that a control or a resumption was given. It stays until the journal has it, even if the control goes."""
 
     verb: str
     release: str

@@ -123,9 +123,9 @@ def _selector_schema(_: Any, handler: Any) -> Any:
 
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+ANY_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
-Text = Annotated[str, _SCALAR]
+Text = Annotated[str, ANY_SCALAR]
 DnsLabel = Annotated[
     str, matching(f"(?=.{{1,63}}$){_LABEL}", "a name: use at most 63 lower-case letters, digits and hyphens")
 ]

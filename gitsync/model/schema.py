@@ -10,13 +10,13 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from gitsync.base import cel
 from gitsync.model.fields import (
+    ANY_SCALAR,
     DnsLabel,
     Duration,
     GitUrl,
@@ -60,7 +60,7 @@ def _variable(value: Any) -> Any:
     return value  # left as it is, since it matters whether it was quoted
 
 
-Variable = Annotated[Any, AfterValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Variable = Annotated[Any, AfterValidator(_variable), ANY_SCALAR]
 
 
 class DriftIgnore(Model):

@@ -56,7 +56,7 @@ def outlook_with(s: Situation, those_waiting: Iterable[Waiting]) -> Outlook:
 
 
 def choose(s: Situation) -> Following | None:
-    """None stands for the newest."""
+    """The older candidate that the key follows, or None if it follows the newest."""
     if s.observed.trouble or s.mode.offline or not trials.is_staged(s):
         return None
     promotion = standing_promotion(s)
@@ -199,7 +199,7 @@ def _may_take(s: Situation, candidate: Candidate) -> bool:
 
 
 def _is_getting_nowhere(s: Situation, promotion: Control, promoted: Following) -> bool:
-    """Then it gives way to a newer candidate that may come by itself, which may be the fix."""
+    """Whether the promoted candidate is lost, failed or held. It then gives way to a newer one, which may fix that."""
     digest = promoted.claim.candidate_digest
     return (
         promoted.is_lost or not digest or digest == trials.failed_digest(s) or s.memory.held_promotion == promotion.at

@@ -19,7 +19,7 @@ from gitsync.rules.needs import AskPrometheus
 from gitsync.rules.situation import Situation
 
 _SOONEST, _LATEST = 1.0, 15.0  # seconds between asks
-_REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
+REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
 def asked(s: Situation, noted: Soak, fresh: float = 0) -> tuple[Soak, Wake]:
@@ -39,7 +39,7 @@ def asked(s: Situation, noted: Soak, fresh: float = 0) -> tuple[Soak, Wake]:
     try:
         address, queries = questions(s.cluster, checks)
     except GitsyncError as error:
-        return noted.model_copy(update={"unanswered": one_line(str(error), _REASON_LENGTH)}), Wake()
+        return noted.model_copy(update={"unanswered": one_line(str(error), REASON_LENGTH)}), Wake()
     if s.now < began:  # the time of being in sync is rounded up
         return noted, again
     readings = s.need(AskPrometheus(address, queries, began, fresh or s.now - pause / 2))
@@ -50,7 +50,7 @@ def asked(s: Situation, noted: Soak, fresh: float = 0) -> tuple[Soak, Wake]:
         if reading.since is None:
             why = f"has no answer: {reading.error}" if reading.error else "has no data"
             return noted.model_copy(
-                update={"unanswered": one_line(f'the check "{check.name}" {why}', _REASON_LENGTH)}
+                update={"unanswered": one_line(f'the check "{check.name}" {why}', REASON_LENGTH)}
             ), again
     since = max(reading.since or 0 for reading in readings)
     return noted.model_copy(update={"unanswered": None} | ({"healthy_since": since} if since > began else {})), again

@@ -20,7 +20,7 @@ class Turn(Enum):
 
 
 def turn(s: Situation, changes: ChangeSet, bringer: Neighbour, neighbours: Sequence[Neighbour]) -> Turn:
-    """For a release that lacks what `bringer` brings.
+    """Whether a release that lacks what `bringer` brings waits for it, goes first, or can never get it.
 
     cert-manager and Prometheus each need the other's CRDs, so either can go first. One that is named in a dependsOn of
     the circle cannot, as it has to be in sync for the others to move.

@@ -24,7 +24,7 @@ def sparing_those_of_others(s: Situation, changes: ChangeSet) -> ChangeSet:
 
 
 def stamps(s: Situation, changes: ChangeSet) -> dict[str, str]:
-    """For the ledger: of those that the step leaves as they are."""
+    """The stamps of the CRDs that the step leaves as they are, by name, for the ledger."""
     left = (change for change in changes.crds if change.fate in (Fate.UNCHANGED, Fate.KEPT))
     return {
         change.ref.name: change.live.stamp
@@ -45,7 +45,10 @@ def right_for(s: Situation, changes: ChangeSet) -> tuple[str, ...]:
 
 
 def accepting_those_of_neighbours(s: Situation, changes: ChangeSet) -> ChangeSet:
-    """For a repair. Of two releases with different copies of a CRD, each would undo the other's for ever."""
+    """Keeps a repair from changing a CRD that is as another release wants it, or is another's.
+
+    Of two releases with different copies of a CRD, each would otherwise undo the other's for ever.
+    """
     others = (entry.crds or () for release, entry in s.cluster_state.entries.items() if release != s.key.release)
     differing = [change for change in changes.crds if change.fate is Fate.CHANGED]
     vouched_for = {crd for crds in others for crd in crds} if differing else set()

@@ -23,7 +23,7 @@ _NEVER_IN_THE_WAY = {
 
 
 def with_those_in_the_way(s: Situation, changes: ChangeSet) -> ChangeSet:
-    """The change set in which they go before anything is applied."""
+    """The change set in which dropped objects that stand in the way are deleted before anything is applied."""
     reasons = ((change, _why_it_goes_first(s, changes, change.ref)) for change in changes.having(Fate.DELETED))
     return changes.replacing(replace(change, goes_first=why) for change, why in reasons if why)
 
@@ -46,7 +46,7 @@ def awaited(s: Situation, changes: ChangeSet) -> list[LiveObject]:
 
 
 def custom_resources_linger(s: Situation, changes: ChangeSet, other_cure: str = "") -> Iterator[Finding]:
-    """Delays the rest, once all of those have been deleted."""
+    """Delays the other deletions while the `awaited` custom resources have all been deleted, and some remain."""
     if all(obj.deleted_at for obj in awaited(s, changes)):
         yield from deletion_guards.is_still_going(s, awaited(s, changes), other_cure)
 

@@ -23,7 +23,7 @@ def rivals_unknown(s: Situation) -> Finding | None:
 def first_fetch(s: Situation) -> Finding | None:
     """Waits for the includes that have not been fetched yet."""
     coming = [name for name, state in _of_profiles(s) if not (state.fetched_at or state.error)]
-    return _wait(s, f"{listing(coming)} is being fetched", coming, 0) if coming else None
+    return _wait(f"{listing(coming)} is being fetched", coming, 0) if coming else None
 
 
 def sibling_unknown(s: Situation, since: float) -> Finding | None:
@@ -41,7 +41,7 @@ def sibling_unknown(s: Situation, since: float) -> Finding | None:
     if set(stale) <= set(s.snapshot.hubs_of(s.key.cluster)):
         reason = f"not uninstalled until {listing(stale)} has been read again, as the cluster may have other labels"
     code = Code.SOURCE_STALE if any(state.error for _, state in states) else Code.FETCHING
-    return _wait(s, reason, stale, since, code)
+    return _wait(reason, stale, since, code)
 
 
 def not_fetched_since_the_lease(s: Situation) -> Finding | None:
@@ -56,7 +56,7 @@ def not_fetched_since_the_lease(s: Situation) -> Finding | None:
         kinds.add(SourceKind.CHART_RANGE)  # it costs a pull, so only if another holder could have got ahead of us
     if stale := [name for name, state in _states(s, used) if state.fetched_at < since and state.kind in kinds]:
         reason = f"{listing(stale)} has not been fetched since this gitsync took the cluster's Lease"
-        return _wait(s, reason, stale, since)
+        return _wait(reason, stale, since)
     return None
 
 
@@ -84,7 +84,7 @@ def chart_in_doubt(s: Situation) -> Finding | None:
     if not doubted:
         return None
     reason = f"{listing(doubted)} is pulled again, as the cluster has other content under this version"
-    return _wait(s, reason, doubted, math.nextafter(max(doubted.values()), math.inf))
+    return _wait(reason, doubted, math.nextafter(max(doubted.values()), math.inf))
 
 
 def not_pulled_since_the_retry(s: Situation) -> Finding | None:
@@ -102,7 +102,7 @@ def not_pulled_since_the_retry(s: Situation) -> Finding | None:
     if not stale:
         return None
     reason = f"{listing(stale)} is pulled again, for `gitsync retry --force`"
-    return _wait(s, reason, stale, math.nextafter(max(stale.values()), math.inf))
+    return _wait(reason, stale, math.nextafter(max(stale.values()), math.inf))
 
 
 def _states(s: Situation, names: Iterable[str]) -> list[tuple[str, SourceState]]:
@@ -113,5 +113,5 @@ def _of_profiles(s: Situation) -> list[tuple[str, SourceState]]:
     return _states(s, s.desired.that_may_want_it(s.snapshot.profile_sources))
 
 
-def _wait(s: Situation, reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Finding:
+def _wait(reason: str, sources: Iterable[str], since: float, code: Code = Code.FETCHING) -> Finding:
     return Finding.wait(code, reason, wake=Wake(sources=tuple(sources), fetched_since=since))

@@ -27,7 +27,7 @@ def still_down(s: Situation, *, is_failing: bool) -> tuple[int, tuple[str, ...]]
 
 
 def of_a_canary(s: Situation) -> str | None:
-    """Says so if its pods are not the ones that later waves would get, as after `kubectl rollout undo`."""
+    """A message if a canary's pods are not the ones that later waves would get, as after `kubectl rollout undo`."""
     if not waves.has_later_waves(s) or s.options.drift == "ignore" or s.mode.follows_a_step:
         return None
     changed = s.need(CompareStored(s.key, Verb.REPAIR, only="workloads")).having(Fate.CHANGED)

@@ -9,7 +9,10 @@ from gitsync.rules.steps import MarkDeployed, Step
 
 
 def is_possible(s: Situation) -> bool:
-    """Asked as the revision is failed. A Job that removes itself would later pass for finished, however it ends."""
+    """Whether the revision that is being failed may still come up.
+
+    Not with a Job that removes itself, which would later pass for finished, however it ends.
+    """
     return not any(unready.failed or unready.removes_itself for unready in readiness.last_health(s).unready)
 
 

@@ -63,9 +63,9 @@ def previous_label(history: History, *, upgrade: bool) -> str:
     return f"{last_deployed(history).version}.{last_deployed(history).status}" if upgrade else "none"
 
 
-def as_if_failed(history: History, restored: str | None) -> History:
+def as_if_failed(history: History, restored: str) -> History:
     """The history that helm would have left, had its newest revision failed. `restored` is a `previous_label`."""
-    version, _, status = (restored or "").partition(".")
+    version, _, status = restored.partition(".")
     earlier = (replace(r, status=RecordStatus(status)) if str(r.version) == version else r for r in history[:-1])
     return (*earlier, replace(history[-1], status=RecordStatus.FAILED))
 

@@ -11,7 +11,6 @@ from gitsync.rules.needs import CheckHealth
 from gitsync.rules.situation import Situation
 
 _WHILE_PODS_START = 5.0  # seconds between looks; a workload's status does not tell a slow pod from a broken one
-_REASON_LENGTH = 300  # a thousand must fit in one ConfigMap
 
 
 def note(s: Situation) -> tuple[Soak | None, Wake | None] | None:
@@ -47,7 +46,7 @@ def next_check(s: Situation, health: Health) -> Wake | None:
 def _with_illness(noted: Soak, health: Health) -> Soak | None:
     if health.state is not HealthState.UNHEALTHY:
         return None
-    reason = noted.unhealthy or one_line(health.reason, _REASON_LENGTH)  # one write for each illness
+    reason = noted.unhealthy or one_line(health.reason, checks.REASON_LENGTH)  # one write for each illness
     return noted.model_copy(update={"unhealthy": reason})
 
 
@@ -75,7 +74,7 @@ def _during_the_soak(s: Situation, noted: Soak) -> tuple[Soak, Wake | None]:
     ):  # the watch has missed that
         return noted, wake.or_on(Wake(at=s.now + 1))
     if edited := hand_edits.of_a_canary(s):
-        return noted.model_copy(update={"unhealthy": one_line(edited, _REASON_LENGTH)}), wake
+        return noted.model_copy(update={"unhealthy": one_line(edited, checks.REASON_LENGTH)}), wake
     return noted.model_copy(update={"passed": True}), None
 
 

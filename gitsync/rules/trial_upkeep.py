@@ -84,7 +84,10 @@ def _with_what_it_runs(s: Situation, found: tuple[Trial, ...]) -> tuple[Trial, .
 
 
 def _with_those_that_miss_it(s: Situation, found: tuple[Trial, ...], *, is_beginning: bool) -> tuple[Trial, ...]:
-    """Kept up to date until it has passed, for a later process, which may never get to read those clusters."""
+    """The trials, with the clusters that have missed the last one noted on it.
+
+    That is kept up to date until it has passed, for a later process, which may never get to read those clusters.
+    """
     if not (found and stages.rollout_of(s)) or found[-1].passed or not (is_beginning or waves.is_soaking(s)):
         return found
     last = found[-1]

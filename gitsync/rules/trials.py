@@ -24,7 +24,7 @@ def is_staged(s: Situation) -> bool:
 
 
 def own_wave(s: Situation) -> Wave | None:
-    """None for a cluster that is in none."""
+    """The wave that its cluster is in, if any."""
     rollout = s.wanted.rollout if s.wanted else ()
     return next(iter(rollout[wave_of(rollout, s.cluster) :]), None)
 
@@ -98,7 +98,7 @@ def failed_digest(s: Situation) -> str | None:
 
 
 def as_they_stand(s: Situation, soak: Soak | None) -> tuple[Trial, ...]:
-    """`soak` is the note on the newest revision."""
+    """The ledger's trials, brought up to date by the records and controls. `soak` is the newest revision's note."""
     if not s.memory.trials:
         return ()
     runs, withdrawn, wave = running_digest(s), dict(_withdrawals(s, soak)), own_wave(s)

@@ -6,7 +6,7 @@ from gitsync.model.candidate import Trial, Withdrawal
 from gitsync.model.cluster_state import Trouble
 from gitsync.model.ledger_entry import NO_ENTRY
 from gitsync.model.snapshot import wave_of
-from gitsync.rules import trials
+from gitsync.rules import stages, trials
 from gitsync.rules.facts import Stop
 from gitsync.rules.situation import Situation
 from gitsync.rules.unwanted import left_running
@@ -88,7 +88,7 @@ def standing(s: Situation) -> Standing:
         unhealthy=noted.unhealthy if noted and (is_unfinished or has_later_waves(s)) else None,
         breach=noted.breach if noted else None,
         unanswered=noted.unanswered if noted else None,
-        soaks_with=own_wave(s) if is_unfinished and is_vouched_for else (),
+        soaks_with=stages.own(s).clusters if is_unfinished and is_vouched_for else (),
         trials=trials.as_they_stand(s, noted),
         last_good=trials.last_good_digest(s),
         last_failed=trials.failed_digest(s),
@@ -116,7 +116,9 @@ def has_later_waves(s: Situation) -> bool:
     if not (s.wanted and s.wanted.rollout and s.options.wait):
         return False
     number = wave_of(s.wanted.rollout, s.cluster)
-    return number < len(s.wanted.rollout) and any(_waves_of(s)[number + 1 :])
+    if number == len(s.wanted.rollout):
+        return False
+    return any(s.snapshot.waves(s.wanted.rollout, s.wanted.profile, s.key.release)[number + 1 :])
 
 
 def is_soaking(s: Situation) -> bool:
@@ -128,14 +130,3 @@ def is_soaking(s: Situation) -> bool:
         return True
     trial = trials.of(s.memory.trials, trials.running_digest(s))  # a newer candidate is wanted, and has to wait
     return bool(trial and s.record.was_in_sync and not (trial.passed or trial.withdrawn))
-
-
-def own_wave(s: Situation) -> tuple[str, ...]:
-    """The clusters of the wave in which a wanted release is."""
-    assert s.wanted
-    return _waves_of(s)[wave_of(s.wanted.rollout, s.cluster)]
-
-
-def _waves_of(s: Situation) -> list[tuple[str, ...]]:
-    assert s.wanted
-    return s.snapshot.waves(s.wanted.rollout, s.wanted.profile, s.key.release)
