@@ -14,7 +14,7 @@ from gitsync.rules.changes import Change, Fate, Verb
 
 
 def apply(work: Work) -> None:
-    """Returns once their kinds are served."""
+    """Applies the step's CRDs, and returns once their kinds are served."""
     s, changes = work.s, work.step.changes
     stamps, right_for = crds.stamps(s, changes), crds.right_for(s, changes)
     writing = [change for change in changes.crds if change.fate in (Fate.MADE, Fate.CHANGED)]

@@ -67,7 +67,7 @@ def _post_render(work: Work, permit: StepPermit, shown: str) -> str:
 
 
 def _make_the_namespace(work: Work, wanted: Objects) -> None:
-    """Helm needs it for its record before it applies anything. It may be one of the release's own objects."""
+    """Creates the namespace, which helm needs first, for its record. It may be one of the release's own objects."""
     s, ref = work.s, Ref("", "Namespace", "", work.s.key.namespace)
     if ref in wanted:
         if s.history or work.step.changes.objects[ref].fate is not Fate.MADE:

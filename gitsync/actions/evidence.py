@@ -26,7 +26,7 @@ def keep(work: Work, revision: int, cause: str) -> None:
 
 
 def discard(work: Work) -> None:
-    """It costs no request for a release that has not failed since it was last in sync."""
+    """Deletes the evidence. That costs no request for a release that has not failed since it was last in sync."""
     s = work.s
     since = takewhile(lambda record: not record.was_in_sync, reversed(s.history))
     if s.memory.failure or any(record.status is RecordStatus.FAILED for record in since):

@@ -67,7 +67,7 @@ def failed_hook(work: Work, version: int, verb: str) -> str | None:
 
 
 def _without_a_revision(work: Work, message: str, version: int) -> GitsyncError:
-    """Such an error is tried again soon, unless each try costs an object its life."""
+    """The error for a helm that made no revision. It backs off only if objects were deleted, which are restored."""
     if not work.deleted_by_us:
         return GitsyncError(message)
     message = f"{listing(work.deleted_by_us)} was deleted for this change, and is made again as it was, since {message}"

@@ -39,7 +39,7 @@ def run(work: Work) -> None:
 
 
 def complete(work: Work, version: int, rendered: Rendered, *, tested: bool) -> None:
-    """For a revision that has nothing to wait for or to delete."""
+    """Tests and marks a revision that has nothing to wait for or to delete."""
     if tested:
         _test(work, version, rendered)
     _mark_as_in_sync(work, version, rendered)
@@ -76,7 +76,7 @@ def _label(work: Work, version: int, annotations: dict[str, str], more: Json | N
 
 
 def _has_passed_its_tests(work: Work) -> bool:
-    """Helm notes that in the record."""
+    """Whether every test hook has passed, as helm notes in the record."""
     runs = work.reader.revision(work.s, work.record).hook_runs
     return all(run.passed for run in runs if any(event.startswith("test") for event in run.events))
 

@@ -49,11 +49,7 @@ class StepPermit:
     """The relay's `Permit` for one step. Until `allow` is called, helm can only read.
 
     Helm runs the pre hooks, applies or deletes the objects, and then runs the post hooks. gitsync does its own work in
-    between, while the relay holds helm's next request. Before the first object it deletes what is in the way; with the
-    last it applies the second part; before the post hooks it waits until all are ready.
-
-    Helm reads and applies one object after another, which is slow on a far cluster. So it is told what the step has
-    read, and an object that is as before is not applied. Any other is applied on condition that it is still as read.
+    between, while the relay holds helm's next request. An object that is as before is not applied at all.
     """
 
     def __init__(self, work: Work, relay: Relay) -> None:
@@ -162,7 +158,7 @@ class StepPermit:
         return work.live_objects.create(ref, hook, warn=warn)  # an apply would overwrite what it has made to last
 
     def _make(self, apply: ServerSideApply, obj: Json) -> Json:
-        """A plain apply would take the object from whoever has made it meanwhile."""
+        """Makes a new object, if it is still missing. A plain apply would take it from whoever has made it since."""
         s, ref = self._work.s, apply.ref
         self._remembered.pop(ref, None)
         try:
@@ -176,7 +172,7 @@ class StepPermit:
         return apply.run(obj).stored
 
     def _change(self, change: Change, apply: ServerSideApply, obj: Json) -> Json:
-        """Takes the object's fields only now, so that a step which fails earlier leaves them to their owners."""
+        """Applies an object. It takes the fields only now, so an earlier failure leaves them to their owners."""
         ref = change.ref
         if change.fate is Fate.MADE_AGAIN or change.is_taken_over:
             return apply.run(obj).stored

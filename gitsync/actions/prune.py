@@ -35,7 +35,7 @@ def forget(work: Work) -> None:
 
 
 def delete(work: Work, changes: ChangeSet, called_off: threading.Event | None = None) -> bool:
-    """Returns False if it has had to wait for custom resources. It then leaves the rest, to be judged again."""
+    """Deletes the dropped objects. False if it had to wait for custom resources, and left the rest to be judged."""
     going = changes.having(Fate.DELETED)
     first = [change for change in going if change.ref.has_webhooks or not kinds.is_built_in(change.ref)]
     _kind_by_kind(work, first)
@@ -60,7 +60,7 @@ def those_in_the_way(work: Work, called_off: threading.Event) -> None:
 
 
 def _kind_by_kind(work: Work, going: Iterable[Change], owned: Propagation = "Background") -> None:
-    """In the reverse of the order of an install. But webhooks come first, or they could refuse the others' deletion."""
+    """Deletes in the reverse of an install's order. But webhooks go first, or they could refuse the other deletions."""
 
     def delete_one(change: Change) -> None:
         assert change.live

@@ -23,7 +23,7 @@ _BETWEEN_LOOKS = 3.0  # seconds, unless one of its pods changes
 
 
 class RunningHook:
-    """It has a thread of its own until `end`. Any thread may call that."""
+    """Follows one hook, on a thread of its own, until any thread calls `end`."""
 
     def __init__(self, work: Work, ref: Ref, made: Json, others: Objects) -> None:
         """`others` are the revision's objects, for which the hook may be waiting."""

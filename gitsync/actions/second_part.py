@@ -63,7 +63,7 @@ class SecondPart:
         raise GitsyncError("; ".join(filter(None, (found.reason, listing(obstacles, 3)))) + ending)
 
     def _at_once(self, change: Change, write: Callable[[], Json]) -> Json:
-        """A webhook or a quota takes a moment to learn that what was in the way has gone."""
+        """Writes, with retries: a webhook or a quota takes a moment to learn that what was in the way has gone."""
         give_up = time.monotonic() + _TO_CATCH_UP
         while change.refusal and self._changes.going_first and time.monotonic() < give_up:
             with contextlib.suppress(Refused):

@@ -32,14 +32,14 @@ def until_ready(work: Work, objects: Objects, called_off: threading.Event) -> No
 
 
 def health_of(work: Work, objects: Objects) -> Health:
-    """Reads it, and tells of it."""
+    """Reads the health of these objects, and passes it to `told`."""
     judged = readiness.Judged.of(objects, work.s.options)
     parts = readiness.Parts.of(work.s, judged, work.live_objects.existing(judged.like))
     return told(work, parts.health(0, standard_for(work), lookup_for(work)))
 
 
 def standard_for(work: Work) -> Standard:
-    """For the revision that helm is at work on."""
+    """The standard of readiness for the revision that helm is at work on."""
     began = max((record.created for record in work.records.history(work.s.key.release)), default=0)
     return Standard(work.s.options, work.reader.client.api.now(), began, quote=not work.s.has_secrets)
 

@@ -33,6 +33,7 @@ from gitsync.model.manifests import Json
 TIMEOUT = 65.0  # the server gives a request a minute, and should be the one to say that it is over
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+MERGE_PATCH = "application/merge-patch+json"
 _CONNECT_TIMEOUT = 10.0
 _MOST_RETRIES = 10
 _DEFAULT_PAUSE = 1.0
@@ -118,7 +119,7 @@ class Api:
             raise
 
     def patch(self, path: str, patch: Json) -> Json:
-        return self.request("PATCH", path, patch, accept=METADATA, content="application/merge-patch+json")
+        return self.request("PATCH", path, patch, accept=METADATA, content=MERGE_PATCH)
 
     def list(self, path: str, selector: str, accept: str = "application/json") -> tuple[list[Json], str]:
         """All items, and the resourceVersion to watch from."""

@@ -18,7 +18,7 @@ Context: TypeAlias = dict[str, dict[str, Any]]
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 OIDC_TOKENS = ("id-token", "refresh-token")
-_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class NoCredentials(GitsyncError):
@@ -125,7 +125,7 @@ def _read(path: Path) -> dict[str, list[dict[str, Any]]]:
 
 
 def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    entry = entry | {field: str(folder / entry[field]) for field in _FILE_FIELDS if entry.get(field)}
+    entry = entry | {field: str(folder / entry[field]) for field in FILE_FIELDS if entry.get(field)}
     if os.sep in (entry.get("exec") or {}).get("command", ""):
         entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
     return entry

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from gitsync.kube.api import Api, KubeError
+from gitsync.kube.api import MERGE_PATCH, Api, KubeError
 from gitsync.kube.lease import HEARTBEAT_TIMEOUT
 from gitsync.model.manifests import Json
-
-_MERGE = "application/merge-patch+json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +22,7 @@ class ConfigMap:
         patch = {"data": data} | ({"metadata": {"resourceVersion": if_still}} if if_still else {})
         body = {"metadata": {"name": self.name}, "data": {key: text for key, text in data.items() if text is not None}}
         try:
-            return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=_MERGE)
+            return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=MERGE_PATCH)
         except KubeError as error:
             if error.status != 404:
                 raise
@@ -33,7 +31,7 @@ class ConfigMap:
         except KubeError as error:
             if error.status != 409:
                 raise
-        return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=_MERGE)  # another was first
+        return self.api.request("PATCH", f"{self._folder}/{self.name}", patch, content=MERGE_PATCH)  # another was first
 
     def replace(self, found: Json, data: Json) -> Json:
         """Gives it this data, if it still is as `read` has found it. Otherwise the server answers 404 or 409."""

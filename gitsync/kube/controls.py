@@ -95,7 +95,7 @@ class StoredControls:
         return controls, tuple(filter(None, map(_decode_given, texts)))
 
     def clear_away(self, given: Collection[Given]) -> None:
-        """For what the journal has got. It also lets commands know that there is a journal."""
+        """Removes the notes that the journal has got. It also lets commands know that there is a journal."""
         changed: set[Control] = set()
         with self._lock:
             if given or _JOURNAL not in self._as_last_read[1]:

@@ -20,7 +20,10 @@ VERSION = "1"
 
 
 class SharedReport:
-    """`load` belongs to the heartbeat, and `store` to one other thread. `on_change` hears of what `load` has found."""
+    """The ConfigMap in which the Lease's holder shares its status with the other replicas.
+
+    `load` belongs to the heartbeat, and `store` to one other thread. `on_change` hears of what `load` has found.
+    """
 
     def __init__(self, api: Api, namespace: str, fleet: str, on_change: Callable[[], None]) -> None:
         self.content: Json = {}  # replaced, never changed
@@ -28,7 +31,7 @@ class SharedReport:
         self._on_change = on_change
 
     def load(self) -> None:
-        """Without it a replica shows what it knows itself."""
+        """Reads the report. If that fails, a replica shows what it knows itself."""
         with contextlib.suppress(GitsyncError, ValueError, TypeError):
             data = self._stored.read().get("data") or {}
             content = dict(json.loads(data.get("report", "{}"))) if data.get("version") == VERSION else {}

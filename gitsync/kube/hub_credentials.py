@@ -13,13 +13,12 @@ from typing import Any
 from gitsync.base import goyaml
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import printable
-from gitsync.kube.config import Context
+from gitsync.kube.config import FILE_FIELDS, Context
 from gitsync.model.manifests import Json
 
 _OF_THE_SERVER = ("server", "certificate-authority-data", "insecure-skip-tls-verify", "tls-server-name", "proxy-url")
 _OF_THE_USER = ("token", "username", "password", "client-certificate-data", "client-key-data")
 _OF_A_PLUGIN = ("apiVersion", "command", "args", "env", "provideClusterInfo")
-_FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _NOT_TAKEN = ("auth-provider", "as", "as-uid", "as-groups", "as-user-extra")
 # Others, such as LD_PRELOAD or AWS_CONFIG_FILE, could have a plugin load code or read files.
 _SAFE_VARIABLE = re.compile(
@@ -50,7 +49,7 @@ def of_a_kubeconfig(content: bytes, plugins: Collection[str]) -> Context:
         everything = server | user
     except (GitsyncError, *_MALFORMED):
         raise GitsyncError("it holds no kubeconfig with a current context; check it with kubectl") from None
-    if field := next(filter(everything.get, _FILES), None):
+    if field := next(filter(everything.get, FILE_FIELDS), None):
         raise GitsyncError(f"its kubeconfig names a file under {field}, which is not read; put the content there")
     if field := next(filter(user.get, _NOT_TAKEN), None):
         raise GitsyncError(f"its kubeconfig has {field}, which is not followed; use a token, a certificate or exec")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from gitsync.base import messages
 from gitsync.base.errors import GitsyncError
 from gitsync.base.threads import side_by_side
-from gitsync.kube.api import METADATA, METADATA_LIST, Api, KubeError
+from gitsync.kube.api import MERGE_PATCH, METADATA, METADATA_LIST, Api, KubeError
 from gitsync.kube.discovery import Discovery, root
 from gitsync.kube.openapi import OpenApi
 from gitsync.model import manifests, marks
@@ -22,7 +22,6 @@ OF_HELM = f"{marks.MANAGED_BY}=Helm"  # selects the objects of all releases
 
 _WORTH_A_LIST = 16  # objects; so many are read at once anyway
 _LENIENT = {"fieldValidation": "Ignore"}  # the planner has looked for unknown fields
-_MERGE_PATCH = "application/merge-patch+json"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
@@ -102,9 +101,13 @@ class LiveObjects:
         return {ref: listed.get(ref.name) for ref in refs if is_whole or ref.name in listed}
 
     def mark(self, ref: Ref, like: Json, metadata: Json, *, dry_run: bool = False) -> Json | None:
-        """Merges labels or annotations into an object, and removes those that are None. Returns None if it is gone."""
+        """Merges labels or annotations into an object, and removes those that are None. Returns None if it is gone.
+
+        It writes as another field manager than helm, whose next apply would remove what it had applied itself. So the
+        owner's annotation survives a `helm upgrade` or `helm rollback` by hand.
+        """
         body, query = {"metadata": metadata}, _query("gitsync", dry_run)
-        return self._write_if_there(ref, "marked", "PATCH", like, body, query, accept=METADATA, content=_MERGE_PATCH)
+        return self._write_if_there(ref, "marked", "PATCH", like, body, query, accept=METADATA, content=MERGE_PATCH)
 
     def create(self, ref: Ref, obj: Json, *, manager: str = HELM, dry_run: bool = False, **how: Any) -> Json:
         path, query = self._served(ref, obj).rpartition("/")[0], _query(manager, dry_run) | _LENIENT
@@ -118,7 +121,7 @@ class LiveObjects:
         if not dry_run:
             patch["metadata"] = patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
         query = _query(manager, dry_run) | _LENIENT
-        return self._write(ref, "changed", "PATCH", self._served(ref, live), patch, query, content=_MERGE_PATCH, **how)
+        return self._write(ref, "changed", "PATCH", self._served(ref, live), patch, query, content=MERGE_PATCH, **how)
 
     def delete(
         self, ref: Ref, like: Json, uid: str, owned: Propagation = "Background", *, dry_run: bool = False

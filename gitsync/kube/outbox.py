@@ -59,7 +59,7 @@ class Outbox:
         return Batch(_lines(self._part(parts[0]).read()), parts[0])
 
     def remove(self, batch: Batch) -> None:
-        """For entries that Git has taken."""
+        """Removes entries that Git has taken."""
         taken = set(batch.lines)
         self._update(
             lambda: {

@@ -97,7 +97,7 @@ class Relay(socketserver.ThreadingTCPServer):
         """Helm hangs up on its watches, and when it is killed."""
 
     def pretend(self, coming_crds: Sequence[Json]) -> None:
-        """Changes which kinds those are, in mid-run. Helm then has to ask again."""
+        """Replaces `coming_crds` in mid-run, and drops helm's discovery cache so that it asks again."""
         if coming_crds or self.coming_crds:
             self.coming_crds = coming_crds
             shutil.rmtree(self.kubeconfig.with_name(DISCOVERY_CACHE), ignore_errors=True)

@@ -1,9 +1,9 @@
 """Applies one object server-side. Plans, drift repairs and helm itself, through the relay, all write by this.
 
 Nearly always that is one request, and the API server does the merging. But server-side apply refuses some things that
-charts really render and that a plain write takes: a variable that is set twice, or `type: Recreate` beside a defaulted
-`rollingUpdate`. Then the server merges all the rest in a dry run, the parts that it could not take are put into its
-answer, and that is stored in one write.
+charts really render and that a plain write takes: a variable or a port that is listed twice, or `type: Recreate`
+beside a defaulted `rollingUpdate`. Then the server merges all the rest in a dry run, the parts that it could not take
+are put into its answer, and that is stored in one write.
 """
 
 import re
@@ -20,7 +20,8 @@ from gitsync.objects.field_owners import CRD_MANAGER, HELM
 _TRIES = 8  # each deals with one more refusal, or with another writer
 # Exported manifests have these.
 _THE_SERVERS = ("managedFields", "resourceVersion", "uid", "creationTimestamp", "generation")
-# The server makes a missing object whatever resourceVersion an apply names. No object that exists has this one.
+# An apply overwrites what exists, so a new object is applied with this resourceVersion, which no object has. The server
+# then makes it if it is missing, and refuses if it is not.
 _OF_NO_OBJECT = "1"
 _POD_SPECS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"), ("spec", "template", "spec")),
@@ -192,7 +193,7 @@ class ServerSideApply:
         return stored
 
     def _owners(self, live: Json) -> list[Json]:
-        """An object from before server-side apply has no entries. Its first apply makes one for all that it has."""
+        """Its `managedFields`. An object from before server-side apply has none, so a dry-run apply makes them."""
         if not live["metadata"].get("managedFields"):
             bare = {"apiVersion": live["apiVersion"], "kind": self.ref.kind, "metadata": {"name": self.ref.name}}
             live = self.objects.apply(self.ref, bare, dry_run=True)
@@ -202,6 +203,7 @@ class ServerSideApply:
         tracked = _with_metadata(live, managedFields=self._owners(live))
         earlier = [drift.with_values_of(self.ref, before, {}, self.left_alone) for before in self.earlier]
         entries = field_owners.moved_to_helm(self.ref, tracked, earlier, manifest)
+        # A repair moves what kubectl has added to helm's entry too, so that the apply removes it.
         added = other_writers.added_by_hand(self.ref, live, manifest, self.left_alone) if self.removes_additions else {}
         return field_owners.with_more_for_helm(entries, added)
 
@@ -225,8 +227,8 @@ def _with_metadata(obj: Json, **fields: object) -> Json:
 def _in_applied_form(ref: Ref, manifest: Json) -> Json:
     """The manifest with the fields that the server stores, since an apply can later remove only those.
 
-    A Secret's stringData is stored as data. A pod's serviceAccountName is also stored under an older name, from which
-    it would come back.
+    A Secret's stringData is stored as data, where its keys would have no owner. A pod's serviceAccountName is also
+    stored under an older name, from which it would come back.
     """
 
     def with_both_names(value: Any, path: Sequence[str]) -> Any:

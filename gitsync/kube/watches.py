@@ -66,7 +66,7 @@ class Watch:
         self.read(may_block=True)
 
     def close(self) -> None:
-        """The reader then finds the connection at its end."""
+        """Shuts the connection down. The reader then finds it at its end."""
         with self._lock, contextlib.suppress(OSError):
             if self._body:
                 with socket.socket(fileno=os.dup(self._fileno)) as connection:

@@ -1,1 +1,1 @@
-"""Pure functions over Kubernetes objects: parse, marks, diff and drift."""
+"""Pure functions over Kubernetes objects: parsing, diffs, drift, field owners and readiness."""

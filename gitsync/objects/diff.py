@@ -97,7 +97,7 @@ def list_key(path: str, *lists: list[Any]) -> str | None:
 
 
 def same(a: Any, b: Any) -> bool:
-    """To Python `true` equals `1`; to Kubernetes it does not."""
+    """Whether two values are equal as JSON. To Python `true` equals `1`; to Kubernetes it does not."""
     return bool(a == b) and json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
 
 
@@ -157,13 +157,13 @@ def of_object(ref: Ref, before: Json | None, after: Json | None, source: Source 
 
 
 def without_secret_data(ref: Ref, found: Iterable[Field]) -> tuple[Field, ...]:
-    """Even a Secret's annotations can repeat its data."""
+    """Hides the values of a Secret's fields. Even its annotations can repeat its data."""
     public = ("apiVersion", "type", "metadata.labels")
     return tuple(f.without_values() if ref.is_secret and not f.path.startswith(public) else f for f in found)
 
 
 def of_release(before: Rendered, after: Rendered, kept: frozenset[Ref] = frozenset()) -> list[ObjectDiff]:
-    """Deletions first. Helm deletes no hook and no CRD of crds/ that a chart has dropped."""
+    """The diffs between two renders, deletions first. Helm deletes no dropped hook, and no dropped CRD of crds/."""
     remaining = after.crds.keys() | after.objects.keys() | kept  # an object that becomes a hook is deleted too
     changes = [ObjectDiff(Op.DELETE, ref) for ref in before.objects if ref not in remaining]
     everything = before.crds | before.hooks | {ref: obj for ref, obj in before.objects.items() if ref in remaining}

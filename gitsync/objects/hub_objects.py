@@ -3,12 +3,11 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from urllib.parse import urlsplit
 
 from gitsync.base.text import as_a_name, without_credentials
 from gitsync.model.hubs import Description, Discovered, HubKind, Phase
-from gitsync.model.manifests import Json, annotations, list_at, mapping_at
+from gitsync.model.manifests import Json, annotations, list_at, mapping_at, seconds
 from gitsync.model.schema import NAME_LABEL
 
 ARGO_CD_LABEL = "argocd.argoproj.io/secret-type"
@@ -41,7 +40,7 @@ def of_a_cluster(hub: str, cluster: Json) -> Discovered:
     phase = Phase.READY if is_up or is_paused else Phase.PROVISIONING
     phase = Phase.DELETING if metadata.get("deletionTimestamp") and not is_paused else phase
     found = _discovered(hub, "cluster-api", cluster, as_a_name(metadata["name"], _MOST_LETTERS))
-    came_at = max(found.came_at, _seconds(came_up.get("lastTransitionTime")))
+    came_at = max(found.came_at, seconds(came_up.get("lastTransitionTime")) or 0)
     return found.model_copy(update={"phase": phase, "came_at": came_at, "joined_at": max(found.joined_at, came_at)})
 
 
@@ -78,7 +77,7 @@ def address_of(server: str) -> str:
 def _discovered(hub: str, kind: HubKind, obj: Json, name: str, more: Mapping[str, str] | None = None) -> Discovered:
     metadata = obj["metadata"]
     labels = {key: text for key, text in mapping_at(metadata, "labels").items() if key != NAME_LABEL}
-    made_at, writes = _seconds(metadata.get("creationTimestamp")), list(_writes_to_labels(metadata))
+    made_at, writes = seconds(metadata.get("creationTimestamp")) or 0, list(_writes_to_labels(metadata))
     return Discovered(
         name=name,
         hub=hub,
@@ -112,8 +111,4 @@ def _writes_to_labels(metadata: Json) -> Iterator[tuple[float, bool]]:
     for entry in metadata.get("managedFields") or ():
         fields = mapping_at(entry, "fieldsV1")
         if mapping_at(fields, "f:metadata", "f:labels"):
-            yield _seconds(entry.get("time")), fields.keys() == {"f:metadata"}
-
-
-def _seconds(time: str | None) -> float:
-    return datetime.fromisoformat(time).timestamp() if time else 0
+            yield seconds(entry.get("time")) or 0, fields.keys() == {"f:metadata"}

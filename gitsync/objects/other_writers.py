@@ -114,7 +114,7 @@ def _of_its_kind(ref: Ref, live: Json, manifests: Sequence[Json]) -> Iterator[st
 
 
 def _hand_edits(live: Json) -> list[Json]:
-    """The entry of the command that made an object has the server's defaults, and is no edit."""
+    """The `managedFields` entries of people's edits. Not that of the command that made it, which has the defaults."""
     makers = ("kubectl-create", *([] if marks.LAST_APPLIED in annotations(live) else ["kubectl-client-side-apply"]))
     by_people = (
         entry for entry in _entries(live) if is_a_person(entry.get("manager")) and not entry.get("subresource")

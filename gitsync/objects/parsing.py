@@ -90,7 +90,7 @@ def edited(text: str, edit: Callable[[Ref, Json], Json | None], namespace: str, 
     return "---".join(parts)
 
 
-def _as_text(obj: Json, source: str = "") -> str:
+def _as_text(obj: Json, source: str) -> str:
     return (source or "# Source: gitsync\n") + yamltext.dump(obj)
 
 
@@ -175,12 +175,15 @@ def _is_replaced(hook: Json) -> bool:
 
 
 def install_rank(kind: str) -> int:
-    """A kind that Helm does not know comes last."""
+    """A kind's place in Helm's order of install. One that Helm does not know comes last."""
     return _ORDER.index(kind) if kind in _ORDER else len(_ORDER)
 
 
 def with_a_name(ref: Ref, obj: Json) -> Json:
-    """Server-side apply takes no object without a name. gitsync deletes a hook's last run, so one name will do."""
+    """Names a hook that has only `generateName`, since server-side apply takes no object without a name.
+
+    gitsync deletes a hook's last run, so one name will do.
+    """
     if obj["metadata"].get("name") or not (ref.name and is_hook(obj)):
         return obj
     return obj | {"metadata": obj["metadata"] | {"name": f"{ref.name}hook"}}

@@ -7,7 +7,7 @@ from typing import Any
 
 from gitsync.model.manifests import Json, Ref
 from gitsync.model.selectors import Requirement, Selector
-from gitsync.objects import diff
+from gitsync.objects import diff, kinds
 
 _CANNOT_BE_TYPED = re.compile("failed to (create typed patch|convert new) object")  # an apply says so with a 500
 _UNMERGEABLE_LIST = re.compile(r"(?:: |^ +)\.(\S+): (?:duplicate entries for key|element \d+: associative list)", re.M)
@@ -68,7 +68,7 @@ def bears_on(changed: Ref, other: Ref) -> bool:
     if changed == other or not is_influential(changed):
         return False
     if changed.is_crd:
-        return other.group == changed.name.partition(".")[2]
+        return other.group == kinds.group_of_crd(changed.name)
     if changed.is_namespace or changed.namespace:
         return other.namespace == (changed.namespace or changed.name)
     return True

@@ -55,7 +55,7 @@ def is_left_to_a_person(live: Json, own: list[Json]) -> bool:
 
 
 def newest_templates(workload: Json, own: list[Json]) -> set[str | None]:
-    """Only a StatefulSet names it. For the others, two can have made a pod in the same second."""
+    """The hash of its newest template. Only a StatefulSet names it; of others, two may have pods of the same second."""
     if named := status_of(workload).get("updateRevision"):
         return {named}
     last = max(map(pods.made_at, own), default=0)

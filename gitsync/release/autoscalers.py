@@ -7,14 +7,14 @@ from gitsync.rules.situation import Situation
 
 
 def have_it(s: Situation, reader: Reader, ref: Ref, live: Json, after: Objects) -> bool | None:
-    """None if the object's own marks tell."""
+    """Whether an autoscaler has the object's replicas. None if the object's own marks tell."""
     if mapping_at(live, "spec").get("replicas") == 0 and mapping_at(after[ref], "spec").get("replicas"):
         return _may_scale_to_zero(s, reader, ref, after) or None
     return False if _have_let_go(s, reader, ref, live, after) else None
 
 
 def _may_scale_to_zero(s: Situation, reader: Reader, ref: Ref, after: Objects) -> bool:
-    """KEDA does that past its HorizontalPodAutoscaler. For a plain one, zero means that a person has stopped it."""
+    """Whether its autoscaler can scale it to zero, as KEDA can. With a plain one, zero is a person's doing."""
     dropped = _dropped(s, reader, ref, after)
     staying = (one for one in reader.autoscalers(ref.namespace) if _targets(one, ref) and _stays(one, dropped))
     return any(one["metadata"].get("ownerReferences") or one["spec"].get("minReplicas") == 0 for one in staying)

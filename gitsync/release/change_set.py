@@ -78,7 +78,7 @@ def _as_a_repair(s: Situation, reader: Reader, stored: Objects, crds: Objects) -
 
 
 def _crds_in_doubt(s: Situation, reader: Reader) -> Objects:
-    """No record has them, so it takes a render to compare them. The stamps in the ledger mostly save that."""
+    """The CRDs to check for drift. No record has them, so it takes a render, which the ledger's stamps mostly save."""
     if not s.in_sync or s.options.crds == "skip":
         return {}
     if s.memory.crds is None:
@@ -89,7 +89,7 @@ def _crds_in_doubt(s: Situation, reader: Reader) -> Objects:
 
 
 def _of_a_new_revision(s: Situation, reader: Reader, verb: Verb, after: Rendered) -> ChangeSet:
-    """With what its objects need of each other, and of those that it drops."""
+    """The change set of a new revision, with what its objects need of each other and of those that it drops."""
     found, servers = _Comparison(s, reader, verb, after).change_set(), providers.webhook_servers(after.everything)
     # What is built in comes before the webhooks, and so does what their own pods may need of a wildcard's objects.
     custom = (change for change in found.objects.values() if not kinds.is_built_in(change.ref))

@@ -24,14 +24,12 @@ from gitsync.sources import chart_archive, value_schemas, versions
 from gitsync.sources.chart_cache import ChartCache
 
 _IN_CHART = r"(charts/[^/]+/)*"
-_VOLATILE = re.compile(
-    rb"\b(rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
-)
+_BY_CHANCE = rb"rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle"
+_BY_THE_CLOCK = rb"\{\{[^}]*\b(now|ago)\b"
+_VOLATILE = re.compile(rb"\b(%b)\b|%b" % (_BY_CHANCE, _BY_THE_CLOCK))
 _LOOKUP = re.compile(rb'\blookup\s+["$(.]')
 # Any mention counts, since a template can call a function only by writing its name.
-_NOT_FROM_ITS_INPUT = re.compile(
-    rb"\b(lookup|rand[A-Z]\w+|gen[A-Z]\w+|uuidv4|htpasswd|bcrypt|encryptAES|shuffle)\b|\{\{[^}]*\b(now|ago)\b"
-)
+_NOT_FROM_ITS_INPUT = re.compile(rb"\b(lookup|%b)\b|%b" % (_BY_CHANCE, _BY_THE_CLOCK))
 _KEEPS_BLANK_LINES = re.compile(rb"[|>]\d?\+\d?\s")
 _SOURCE = re.compile(rf"""(?:^# Source|{marks.HELM_TEMPLATE}"?): ['"]?\S*templates/([^\s'"]+)""", re.MULTILINE)
 _SURELY_FITS = 500_000  # bytes of text, which no encoding makes as large as a record may be
@@ -65,14 +63,14 @@ class ChartAnalyst:
         return analysis
 
     def require_own_schemas(self, chart: Chart) -> None:
-        """For a tenant's chart. Helm would follow such a reference with the daemon's own rights."""
+        """Raises if a tenant's values.schema.json refers outside itself. Helm would follow that with our own rights."""
         if what := self.of(chart).outside_schema:
             raise InputError(
                 f"the chart's {what}, and a tenant's may refer only to its own parts; copy that into $defs"
             )
 
     def may_have_crds(self, made_from: ReleaseInput) -> bool:
-        """Outside Helm's record. It builds nothing."""
+        """Whether the release may have CRDs outside Helm's record. It builds nothing."""
         files = (source.read(file) for source in made_from.additions.manifests for file in source.files)
         has_charts_with_some = len(made_from.charts) > 1 or self.of(made_from.chart).crds_only
         return bool(has_charts_with_some) or any(b"CustomResourceDefinition" in text for text in files)
@@ -200,7 +198,7 @@ def _plain_values(made_from: ReleaseInput) -> bytes:
 
 def check_aliases(files: chart_archive.Files, fits: Callable[[str, str], bool]) -> None:
     """Raises the error that `helm dependency build` would, for a chart or any of its subcharts."""
-    names = (name for name in files if re.fullmatch(r"(charts/[^/]+/)*Chart\.yaml", name))
+    names = (name for name in files if re.fullmatch(rf"{_IN_CHART}Chart\.yaml", name))
     charts = {posixpath.dirname(name): chart_archive.read_metadata(files[name], name) for name in names}
     for folder, chart in charts.items():
         old_style = posixpath.join(folder, "requirements.yaml")

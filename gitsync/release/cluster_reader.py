@@ -78,7 +78,7 @@ class ClusterReader(Reader):
         return self.client.objects
 
     def refreshed(self, s: Situation) -> Situation:
-        """Only once: later, the history is one that a plan foresees."""
+        """Reads the release's records again, but only once: later, the history is one that a plan foresees."""
         if not (self._is_refreshed or s.mode.follows_a_step or (s.record and s.record.kept_in)):
             history = self._records.reread(s.key.release)
             s = replace(s, cluster_state=s.cluster_state.with_history(s.key.release, history))
@@ -130,7 +130,7 @@ class ClusterReader(Reader):
         return self.render
 
     def _is_the_subject(self, s: Situation) -> bool:
-        """Only that one's render is kept. Any other is of a neighbour, or of a candidate that is yet to come."""
+        """Whether it is this reader's own key, and no neighbour or later candidate. Only its render is kept."""
         return (s.key, s.following) == (self._key, self._following)
 
     def use_real_render(self, s: Situation, shown: str) -> Rendered:

@@ -54,10 +54,10 @@ def _of_object(s: Situation, change: Change, before: Rendered, wanted: Json) -> 
         yield replace(found, rolls=_rolls(found, wanted, change.fate is Fate.MADE_AGAIN))
 
 
-def _rolls(change: ObjectDiff, wanted: Json | None, is_recreated: bool) -> bool:
-    ref, spec = change.ref, (wanted or {}).get("spec")
+def _rolls(change: ObjectDiff, wanted: Json, is_recreated: bool) -> bool:
+    ref, spec = change.ref, wanted.get("spec")
     is_workload = ref.group == "apps" and ref.kind in ("Deployment", "StatefulSet", "DaemonSet")
-    if not (is_workload and change.op is Op.UPDATE and isinstance(spec, dict)) or spec.get("replicas") == 0:
+    if not (is_workload and isinstance(spec, dict)) or spec.get("replicas") == 0:
         return False
     if is_recreated and not ref.is_stateful_set:
         return True
@@ -69,7 +69,7 @@ def _without_chance(found: list[ObjectDiff], first: Rendered, second: Rendered) 
     """Labels what differs between two renders of the same input."""
     between = diff.of_release(first, second)
     unsteady = {(change.ref, field.path) for change in between for field in change.fields}
-    named_again = second.objects.keys() | second.hooks.keys() | second.crds.keys()
+    named_again = second.everything
     labelled = []
     for change in found:
         if change.op is Op.CREATE and change.ref not in named_again:

@@ -86,7 +86,7 @@ class HealthReader:
             return None
 
     def plainly(self, s: Situation, record: Record) -> Health:
-        """All that can be told, for another release's decision."""
+        """A release's health in full, by requests alone, for another release's decision."""
         judged = self._judged(s, record)
         return self._by_requests(s, record, judged, judged.api_versions, with_prospects=True)
 

@@ -158,7 +158,6 @@ class Helm:
         env: Mapping[str, str] | None = None,
         **how: Any,
     ) -> str:
-        # On stdin, so that values are in no file and on no command line.
         stdin = f"{to_json(values)}\n".encode()
         return self._on(target, [*command, "--values=-"], [str(chart)], env, stdin=stdin, **how)
 

@@ -9,6 +9,7 @@ from gitsync.model.cluster_state import Record
 from gitsync.model.manifests import Json, Objects, Ref, Rendered
 from gitsync.objects import diff, kinds, other_tools
 from gitsync.objects.kstatus import condition, status_of
+from gitsync.objects.pods import made_at
 from gitsync.rules.facts import LiveObject
 from gitsync.rules.situation import Situation
 
@@ -77,11 +78,11 @@ def is_stale_hook(ref: Ref, hook: Json, live: Json, stored: Stored, *, reinstall
 
 
 def _is_older(live: Json, record: Record) -> bool:
-    return (manifests.seconds(live["metadata"].get("creationTimestamp")) or 0) < record.created
+    return made_at(live) < record.created
 
 
 def _is_newer(live: Json, record: Record) -> bool:
-    return bool(record.created) and (manifests.seconds(live["metadata"].get("creationTimestamp")) or 0) > record.created
+    return bool(record.created) and made_at(live) > record.created
 
 
 def _is_running(ref: Ref, live: Json) -> bool:
