@@ -120,7 +120,7 @@ class Daemon:
         return settings, Kubeconfig(settings.kubeconfig), Outlets(settings)
 
     def _file_states(self, settings: Settings) -> list[object]:
-        """Following symlinks, which is how a swapped ConfigMap shows."""
+        """Stats the files whose change causes a reload. It follows symlinks, so a swapped ConfigMap shows."""
         states: list[object] = []
         named = (Path(file) for file in (self._config, settings.notify_file) if file)
         for path in (*named, *kubeconfig_paths(settings.kubeconfig)):
@@ -130,7 +130,7 @@ class Daemon:
         return states
 
     def _files_changed(self) -> bool:
-        """Only once they have stood still for a tick: half a file can be a valid one."""
+        """Whether they have changed, and then stood still for a tick: half a file can be a valid one."""
         before, self._candidate = self._candidate, self._file_states(self._engine.settings)
         return self._candidate == before != self._files
 

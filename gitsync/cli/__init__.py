@@ -42,7 +42,14 @@ _SUMMARIES = {
 }
 _CONTROLS = ("pause", "resume", "rollback", "retry", "promote")  # these share a file
 # Set inside Git hooks, where they would point our git at the wrong repository.
-_GIT_CONTEXT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
+_GIT_CONTEXT = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_QUARANTINE_PATH",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+)
 
 
 class _Commands(click.Group):
@@ -62,7 +69,7 @@ class _Commands(click.Group):
         return name, getattr(module, function), rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        for name in (*_GIT_CONTEXT, "GIT_ALTERNATE_OBJECT_DIRECTORIES"):
+        for name in _GIT_CONTEXT:
             os.environ.pop(name, None)
         _allow_many_connections()
         threading.excepthook = _die_loudly

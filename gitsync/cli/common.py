@@ -16,7 +16,7 @@ from gitsync.model.manifests import Json
 from gitsync.model.snapshot import Key
 from gitsync.settings import Settings, load_settings
 from gitsync.sources.worktree import repository_here
-from gitsync.status.markdown import plan_markdown
+from gitsync.status.markdown import fenced, plan_markdown
 from gitsync.status.plan import Plan
 from gitsync.status.terminal import plan_text
 
@@ -101,14 +101,12 @@ def filter_flags(*, required: bool) -> Callable[[F], F]:
 
 
 def repository_settings(config: str | None, flags: dict[str, Any]) -> Settings:
-    """With no repository set, that is the one in this folder."""
-
+    """Loads the settings. If they name no repository, it is the one in this folder."""
     settings = load_settings(config, flags)
     return settings if settings.repo else load_settings(config, flags | repository_here())
 
 
 def key_of(argument: str) -> Key:
-
     if argument.count("/") != 2:
         raise UsageError(f'"{argument}" is not CLUSTER/NAMESPACE/NAME')
     return Key(*argument.split("/"))
@@ -120,8 +118,6 @@ def show(
     if output == "json":
         click.echo(json.dumps(document, indent=2))
     elif output == "markdown":
-        from gitsync.status.markdown import fenced
-
         click.echo(markdown() if markdown else fenced([click.unstyle(text(None))]))
     else:
         on_terminal = sys.stdout.isatty()
@@ -131,7 +127,6 @@ def show(
 
 
 def show_plan(plan: Plan, output: str, verbose: bool) -> None:
-
     document = plan.to_json()
     show(
         document,

@@ -1,6 +1,7 @@
 """`gitsync completion`."""
 
 import click
+from click.shell_completion import get_completion_class
 
 
 @click.command()
@@ -11,8 +12,6 @@ def completion(ctx: click.Context, shell: str) -> None:
 
     For example, in ~/.bashrc: eval "$(gitsync completion bash)"
     """
-    from click.shell_completion import get_completion_class
-
     completer = get_completion_class(shell)
     assert completer
     click.echo(completer(ctx.find_root().command, {}, "gitsync", "_GITSYNC_COMPLETE").source())

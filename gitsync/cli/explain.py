@@ -52,7 +52,6 @@ def explain(
     **flags: Any,
 ) -> None:
     """Show who wants a release, and which file set each value."""
-
     key = key_of(release)
     with progress():
         workspace = Workspace(load_settings(config, flags), folder, includes=includes, clusters_from=clusters_from)

@@ -23,6 +23,7 @@ from gitsync.importers.helmfile.releases import convert as from_helmfile
 from gitsync.model.manifests import Json
 from gitsync.release.helm import Helm
 from gitsync.status import terminal
+from gitsync.status.plan import ERROR, NOT_CONVERGED, OK
 
 
 @click.group("import")
@@ -61,7 +62,6 @@ def flux(
     folder: Path, clusters: tuple[str, ...], variables: tuple[str, ...], substitute_from: tuple[str, ...], **flags: str
 ) -> None:
     """A Flux repository. Needs kustomize."""
-
     paths = {name: path or "" for name, path in _clusters(clusters, needs_a_value="PATH").items()}
     form = r"(ConfigMap|Secret)/(?:([^/]+)/)?([^/]+)", "ConfigMap/NAME or Secret/NAMESPACE/NAME"
     sources = (_parts("--substitute-from", text, *form) for text in substitute_from)
@@ -96,7 +96,6 @@ def helmfile(file: str, clusters: tuple[str, ...], variables: tuple[str, ...], h
 
     If each cluster has a file of its own, write {cluster} in FILE for its name.
     """
-
     environments = _clusters(clusters)
     given = _variables(variables, environments)
     _import(lambda: from_helmfile(file, environments, Helm(helm).path, given), **flags)
@@ -118,7 +117,6 @@ def argocd(paths: tuple[str, ...], cluster_secrets: tuple[Path, ...], helm: str,
 
     ApplicationSets are converted too. Give one PATH for each Argo CD. CLUSTER names the cluster that it runs on.
     """
-
     inputs = [_parts("PATH", text, r"(?:([-a-z0-9]+)=)?(.+)", "PATH or CLUSTER=PATH") for text in paths]
     for name in filter(None, (name for name, _ in inputs)):
         require_a_cluster_name(name)
@@ -141,7 +139,6 @@ def _parts(flag: str, text: str, pattern: str, expected: str) -> tuple[str, ...]
 
 
 def _clusters(flags: tuple[str, ...], needs_a_value: str | None = None) -> dict[str, str | None]:
-
     clusters: dict[str, str | None] = {}
     for name, _, value in (flag.partition("=") for flag in flags):
         require_a_cluster_name(name)
@@ -152,7 +149,6 @@ def _clusters(flags: tuple[str, ...], needs_a_value: str | None = None) -> dict[
 
 
 def _import(convert: Callable[[], Conversion], out: str, name: str | None, output: str) -> None:
-
     fleet = fleet_name(name)
     try:
         result = write_fleet(convert(), Path(out), fleet)
@@ -160,7 +156,7 @@ def _import(convert: Callable[[], Conversion], out: str, name: str | None, outpu
         errors = list(map(asdict, problems_of(error)))
         result = {"version": 1, "kind": "import", "errors": errors, "warnings": [], "converted": {}, "left": []}
     show(result, output, lambda width: import_text(result, out, width))
-    sys.exit(1 if result["errors"] else 3 if result["left"] else 0)
+    sys.exit(ERROR if result["errors"] else NOT_CONVERGED if result["left"] else OK)
 
 
 def write_fleet(conversion: Conversion, folder: Path, name: str) -> Json:

@@ -16,7 +16,6 @@ from gitsync.fleet.scaffold import scaffold
 @click.option("--context", help="That cluster's kubeconfig context.  [default: its name]")
 def init(folder: Path, name: str | None, cluster: str, context: str | None) -> None:
     """Start a fleet repository with one cluster and one release."""
-
     for path in scaffold(folder, name, cluster, context):
         click.echo(f"created {path}")
     click.echo(f"\nNext: check the context in {folder / 'clusters' / cluster}.yaml, then run `gitsync plan {folder}`.")

@@ -23,7 +23,6 @@ from gitsync.model.filters import Filters
 from gitsync.model.manifests import Json
 from gitsync.release.public_values import PublicValues
 from gitsync.settings import Settings
-from gitsync.status import history
 from gitsync.status.forecast import ShowProgress
 from gitsync.status.history import document, log_text, read_log
 from gitsync.status.survey import Survey, select
@@ -45,7 +44,6 @@ def log(
     **flags: Any,
 ) -> None:
     """Show each revision: when, how it ended, its commit, and what it changed."""
-
     try:
         settings = repository_settings(config, flags)
         with progress() as show_progress:
@@ -72,4 +70,4 @@ def read_logs(
             values = PublicValues(s.snapshot, workspace.renderer, workspace.sources.past, watch.client)
             records, blame = watch.fleet_state.records, workspace.sources.blame
             logs[s.key] = read_log(s.key, s.history, records, blame, values, show_live=show_live)
-        return history.document(logs, errors)
+        return document(logs, errors)

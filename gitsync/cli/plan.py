@@ -1,4 +1,4 @@
-"""`plan` against the clusters."""
+"""`plan`: against the clusters, or with --base against another commit."""
 
 import contextlib
 import sys
@@ -61,7 +61,6 @@ def plan(
 
     Reads DIR (default: this folder) with its uncommitted edits, or --repo. Writes nothing to any cluster.
     """
-
     if folder and flags["repo"]:
         raise UsageError("give either DIR or --repo")
     if base is not None and drift:
@@ -86,7 +85,7 @@ def plan(
 
 
 def plan_against_clusters(
-    settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool, show_live: bool = False
+    settings: Settings, workspace: Workspace, progress: ShowProgress, *, drift: bool, show_live: bool
 ) -> Plan:
     check_drift: frozenset[DriftMode] = ANY_DRIFT if drift else frozenset({"correct"})
     with contextlib.closing(

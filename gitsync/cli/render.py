@@ -54,7 +54,6 @@ def render(
     **flags: Any,
 ) -> None:
     """Print the YAML that a release would get, with secrets masked."""
-
     key, settings = key_of(release), load_settings(config, flags)
     with progress():
         workspace = Workspace(settings, folder, kube_version, includes, clusters_from)
@@ -120,7 +119,7 @@ def documents(rendered: Rendered) -> Iterator[str]:
 
 
 def _masked(ref: Ref, obj: Json) -> Json:
-    """Even a Secret's annotations can repeat its data."""
+    """Hides a Secret's data, and its annotations, which can repeat that."""
     if not ref.is_secret:
         return obj
     notes = {name: HIDDEN for name in manifests.annotations(obj) if not name.startswith("helm.sh/")}

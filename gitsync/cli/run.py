@@ -12,5 +12,4 @@ from gitsync.daemon import Daemon
 @settings_flags("notify-file")
 def run(config: str | None, **flags: Any) -> None:
     """Run the daemon: apply every push."""
-
     Daemon(config, flags).run()

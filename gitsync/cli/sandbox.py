@@ -17,6 +17,5 @@ from gitsync.sandbox.session import run_sandbox
 )
 def sandbox(names: tuple[str, ...], file: Path | None) -> None:
     """Run local control planes to try gitsync on, until Ctrl-C."""
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_sandbox(list(dict.fromkeys(names)), file)

@@ -21,7 +21,6 @@ _KINDS = ("fleet", "cluster", "profile")
 )
 def schema(kind: str | None, folder: Path | None) -> None:
     """Print JSON Schemas for editors: one kind's, or all three by name."""
-
     schemas = {name: found for name, found in json_schemas().items() if kind in (None, name)}
     if folder is None:
         click.echo(json.dumps(schemas[kind] if kind else schemas, indent=2))

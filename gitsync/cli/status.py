@@ -56,7 +56,6 @@ def status(
     Reads Git and the clusters, so it needs no daemon. Filters take shell globs. Without --repo it reads the
     last commit of the repository in this folder.
     """
-
     try:
         settings = repository_settings(config, flags)
         with progress() as show_progress:
@@ -66,7 +65,7 @@ def status(
     except UsageError:
         raise
     except GitsyncError as error:
-        found, code = status_document(None, [], problems_of(error)), 1
+        found, code = status_document(None, [], problems_of(error)), ERROR
     if problems:
         found["releases"] = list(filter(has_a_problem, found["releases"]))
     text, markdown = (partial(view, found, only_problems=problems) for view in (status_text, status_markdown))
@@ -127,7 +126,7 @@ def read_status(settings: Settings, workspace: Workspace, query: Query, progress
 
 
 def _branches_with(snapshot: Snapshot, commit: str) -> list[Branch]:
-    """The fleet's own alone, if that has it."""
+    """The branches that hold the commit. If the fleet's own does, only that one."""
     own = snapshot.trees[None]
     if own.store.contains(own.commit, commit):
         return [None]
@@ -135,15 +134,18 @@ def _branches_with(snapshot: Snapshot, commit: str) -> list[Branch]:
 
 
 def _tenants_alone(snapshot: Snapshot, branches: list[Branch]) -> set[str]:
-    """Whose these are, unless the platform reads one too. A team's pipeline answers only for its own releases."""
+    """The tenants that own these branches; none if the platform reads one of them too.
+
+    A team's pipeline answers only for its own releases.
+    """
     parties = {party for branch in branches for party in (snapshot.whose.get(branch[0], {None}) if branch else {None})}
     return set() if None in parties else {party for party in parties if party}
 
 
 def _concerns(snapshot: Snapshot, problem: Problem, tenants: set[str]) -> bool:
-    """Their own faults do, and those of the platform's that may hide their releases. Any other shows in their rows.
+    """Whether a problem is these tenants' own, or is the platform's and may hide their releases.
 
-    A file's name begins with its repository's URL, and the fault of a repository names that.
+    Any other shows in their rows. A file's name begins with its repository's URL, and a repository's fault names that.
     """
     named = (parties for url, parties in snapshot.whose.items() if url and url in (problem.file or problem.message))
     whose = set[str | None]().union(*named) or {None}
@@ -170,8 +172,8 @@ def _look(
     tenants = _tenants_alone(snapshot, holders)
     problems = (one for one in snapshot.problems if not tenants or _concerns(snapshot, one, tenants))
     errors = [*problems, *survey.problems(include)]
-    rows = (row for row in rows if row and (not tenants or row["tenant"] in tenants))
-    found = status_document(snapshot, (survey.as_told(row) for row in rows if row), errors, (), controls, now)
+    shown = (survey.as_told(row) for row in rows if row and (not tenants or row["tenant"] in tenants))
+    found = status_document(snapshot, shown, errors, (), controls, now)
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     served = {one.s.key for one in forecasts if query.commit and trials.runs_the_commit(one.s, query.commit)}

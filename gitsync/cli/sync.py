@@ -32,7 +32,6 @@ _MOST_SHOWN = 8  # releases
 @settings_flags("log-format")
 def sync(config: str | None, show_live: bool, output: str, verbose: bool, **flags: Any) -> None:
     """Converge once and exit."""
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         settings = load_settings(config, flags)

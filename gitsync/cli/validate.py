@@ -52,7 +52,6 @@ def validate(
     **flags: Any,
 ) -> None:
     """Check a fleet repository and render its charts, with no cluster."""
-
     try:
         settings = load_settings(config, flags)
         with progress() as show_progress:

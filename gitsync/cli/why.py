@@ -25,7 +25,6 @@ def why(config: str | None, release: str, output: str, **flags: Any) -> None:
 
     It reads the pods that are there now, and what gitsync has kept of the last failure, with your own rights.
     """
-
     key = key_of(release)
     try:
         settings = repository_settings(config, flags)

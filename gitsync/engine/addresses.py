@@ -43,7 +43,10 @@ class Contexts:
         self._taken = {_way_in(one): one.name for one in ours}
 
     def of(self, cluster: Cluster) -> Context:
-        """Where each cluster runs a gitsync of its own, all files may say `inCluster`. That means ours alone."""
+        """The cluster's context. Raises for another shard's cluster whose credentials lead to one of ours.
+
+        Where each cluster runs a gitsync of its own, all files may say `inCluster`. That means ours alone.
+        """
         if not self._shard.matches(cluster.all_labels) and (ours := self._taken.get(_way_in(cluster))):
             raise NoCredentials(f"its file names the credentials that lead to {ours} here")
         return self._kubeconfig.context(cluster)

@@ -416,7 +416,7 @@ class ClusterWatch:
         self._next_follow.set(self._after_a_watch(error))
 
     def _after_a_watch(self, error: Exception | None) -> float:
-        """The pause before the next."""
+        """Notes how a watch has ended. Returns the pause before the next."""
         since, self._watching_since = self._watching_since, None
         lasted = 0 if since is None else self._clock.monotonic() - since
         if lasted >= _HEALTHY:
@@ -449,7 +449,7 @@ class ClusterWatch:
             self._all_watches.changed(self.cluster.name, release)
 
     def _report_changed(self) -> None:
-        self._all_watches.notify(ReportRead(self.cluster.name))
+        self._all_watches.notify(ReportRead())
 
     def _release_changed(self, release: ReleaseId) -> None:
         if not (self.trouble or self._retired):  # the end of a trouble is announced for all releases at once

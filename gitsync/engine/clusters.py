@@ -256,7 +256,10 @@ class Clusters:
         return next((twin.cluster.name for twin in twins if twin is not watch), None) if watch in twins else None
 
     def _client_for(self, need: ReadValues, source: ValuesFrom) -> Client:
-        """Another cluster is not connected for this, since a watch of its records would serve nobody."""
+        """The client that reads this valuesFrom.
+
+        Another cluster is not connected for this, since a watch of its records would serve nobody.
+        """
         name = source.cluster or need.key.cluster
         watch, address = self.connected.get(name), self._addresses.get(name)
         if watch and (name == need.key.cluster or watch.trouble in (None, CONNECTING)):

@@ -3,7 +3,7 @@
 The parts hear of each other through the callbacks that are wired here:
 
 - The publisher's thread calls `_publish` with each snapshot, which has the scheduler queue the keys that changed.
-- A cluster's threads call `_cluster_changed` for its records, ledger, controls and Lease. The observer then forgets
+- A `ClusterWatch` calls `_cluster_changed` for its records, ledger, controls and Lease. The observer then forgets
   what rested on those, and has the scheduler queue the key and whatever waits for it.
 - A watch of objects has the scheduler queue the key that waits for them, or whose health they may have changed.
 - The workers call `look`, `sweep` and `resync`, through the scheduler.
@@ -239,7 +239,10 @@ class Engine:
         self.clusters.disconnect_all_but(clusters)
 
     def _note_what_a_sweep_found(self, key: Key, health: Health, watches: ObjectWatches) -> None:
-        """A look has the last word on a release that is or was ill, since a watch may have newer news of it."""
+        """Notes a release's health from a sweep, and queues the key if that needs a look.
+
+        A look has the last word on a release that is or was ill, since a watch may have newer news of it.
+        """
         self.results.note_drift(key, None)
         before, disturbed = self.results.health(key), watches.disturbed(key.release)
         if health.unready and not disturbed:
@@ -268,9 +271,8 @@ class Engine:
         if change.gone:
             self._reconciler.forget(change.gone)
             self.scheduler.let_go(restless)
-        for cluster in (
-            change.clusters | change.gone
-        ):  # a look may have come between the two, and summed up the old cluster
+        # A look may have come between `observer.use` and `clusters.update`, and summed up the old cluster.
+        for cluster in change.clusters | change.gone:
             self.observer.forget(cluster)
         fetched_at = max((snapshot.sources[name].fetched_at for name in change.fetched), default=self._clock.time())
         self.performer.events.pushed_at.update((key, fetched_at) for key in change.keys if key.cluster in self.shard)

@@ -81,9 +81,7 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class ReportRead:
-    """Another replica has news of a cluster."""
-
-    cluster: str
+    """Another replica has news of a cluster. No sink acts on it: like any event, it has the status looked at again."""
 
 
 Event: TypeAlias = StepTaken | StepStopped | DriftFound | HealthChanged | HelmRan | Notice | ReportRead

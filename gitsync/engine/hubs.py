@@ -51,7 +51,10 @@ class HubConnection:
             self._reader.close()
 
     def _unless_a_namesake(self, found: Discovered, contexts: Contexts) -> Discovered:
-        """A file with credentials of its own may be of another cluster, which the object's deletion must not empty."""
+        """Counts a cluster as being deleted only if its file, should that name credentials, leads to the same server.
+
+        A file with credentials of its own may be of another cluster, which the object's deletion must not empty.
+        """
         files = self.files
         if found.phase is not Phase.DELETING or not files.names_its_credentials(found.name):
             return found

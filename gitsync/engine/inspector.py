@@ -159,7 +159,7 @@ class Inspector(Generic[R]):
                 yield self._neighbour(other)
 
     def _neighbour(self, other: Situation) -> Neighbour:
-        """A failure that may pass is never kept in the cache."""
+        """What another release has, and is about to have. A failure that may pass is never kept in the cache."""
         try:
             stored, makes_kinds = self._cache.get(("stored", other.key), other.history, partial(self._stored, other))
         except GitsyncError as error:

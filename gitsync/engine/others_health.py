@@ -48,7 +48,10 @@ class OthersHealthReader:
         return (s.key.cluster, health.reason) if health.state is HealthState.UNHEALTHY else None
 
     def _of_a_neighbour(self, s: Situation) -> Health | None:
-        """Its own wait keeps what is down up to date. What has come up stays so, and is not read again and again."""
+        """The health of another release on the cluster, from its notes or a recent read where those will do.
+
+        Its own wait keeps what is down up to date. What has come up stays so, and is not read again and again.
+        """
         noted = self._as_noted(s)
         is_waited_for = s.awaited or (s.observed.status and s.observed.status.is_pending)
         if is_waited_for and noted and noted.down:
@@ -75,7 +78,10 @@ class OthersHealthReader:
 
 
 def _those_that_run_it(need: WaveIllness, situation_of: Callable[[Key], Situation]) -> Iterator[Situation]:
-    """The others have gone on to a newer candidate, or are passed over by minReachable."""
+    """The wave's keys that run the candidate in question.
+
+    The others have gone on to a newer candidate, or are passed over by minReachable.
+    """
     for number, cluster in enumerate(need.clusters):
         s = situation_of(Key(cluster, *need.release))
         if trials.running_digest(s) == need.older.digests[number] if need.older else s.in_sync:

@@ -56,7 +56,7 @@ class Prometheus:
         return reading
 
     def _read(self, address: str, query: str, since: float, now: float) -> Reading:
-        """Its last point is now. Times are in milliseconds, which is how Prometheus counts."""
+        """Runs a range query whose last point is now. It counts in milliseconds, as Prometheus does."""
         end, span = int(now * 1000), max(int((now - since) * 1000), 0)
         step = max(span // _MOST_POINTS, 1000)
         times = range(end - span // step * step, end + 1, step)

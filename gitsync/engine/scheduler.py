@@ -1,7 +1,7 @@
 """Decides when each key is looked at. Pushes, watches, timers and resyncs only put jobs in the queue.
 
 Nothing polls. After a look, a key that is not at rest says what should wake it, and costs nothing until then. The
-methods that end in `_changed` are called from the publisher's and the clusters' threads. Workers call `work_one`.
+methods that end in `_changed` may be called from any thread. Workers call `work_one`.
 """
 
 import threading

@@ -1,1 +1,1 @@
-"""What gitsync tells people and programs: plans, status rows, histories, commit statuses and notifications."""
+"""What gitsync tells people and programs: plans, status, histories, commit statuses, chats and the journal."""

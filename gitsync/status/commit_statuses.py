@@ -179,7 +179,10 @@ class Statuses:
         return next((f"{file} cannot be read" for file in broken), None)
 
     def _row_of_a_removal(self, key: Key, view: View) -> Stage | None:
-        """A release that is to go has no row until it has been looked at, nor while its cluster has never been seen."""
+        """A stand-in row for a release that may still have to be uninstalled.
+
+        A release that is to go has no row until it has been looked at, nor while its cluster has never been seen.
+        """
         state = self._engine.clusters.state(key.cluster)
         is_there = state.trouble or key in facing_uninstall(view.snapshot, key.cluster, state)
         return {"state": State.PROGRESSING, "code": None, "until": None, "wave": None} if is_there else None
@@ -249,7 +252,7 @@ def verdict(rows: Mapping[Key, Stage | None], overtaken_by: str | None) -> Statu
 
 
 def _for_the_newest(row: StatusRow | None) -> Stage | None:
-    """What happens to an older candidate is not the newest commit's doing."""
+    """The row as it counts for the newest commit: queued, while the key follows an older candidate."""
     return (
         {"state": State.WAITING, "code": Code.QUEUED, "until": None, "wave": row["wave"]}
         if row and row["follows"]

@@ -36,7 +36,7 @@ def why_text(found: Json, width: int | None) -> str:
 
 
 def _logs(evidence: Json, told: set[object], width: int | None) -> Iterator[str]:
-    """Without what has been `told`, which gains the rest."""
+    """The lines of the logs that are not in `told` yet. It adds those to `told`."""
     for log in evidence["logs"]:
         if (gist := (log["pod"], log["container"], *log["lines"])) in told:
             continue
@@ -60,7 +60,7 @@ def _events(evidence: Json, told: set[object], width: int | None) -> Iterator[st
 
 
 def _cure(release: StatusRow) -> str | None:
-    """None where the reason has said it."""
+    """What to do next. None where the reason has said it."""
     command, fix = release["command"], "To go on, fix or revert it in Git."
     if release["pause"]:
         return f"It is {release['pause']}. To go on: {command}"

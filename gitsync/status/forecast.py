@@ -43,7 +43,7 @@ class KeyForecast:
     planned: list[tuple[Planned, list[diff.ObjectDiff]]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     drift: Problem | None = None
-    outlook: Outlook = field(default_factory=Outlook)
+    outlook: Outlook = NO_OUTLOOK
 
     @property
     def steps(self) -> list[Step]:

@@ -81,7 +81,7 @@ class Plan:
         return (f"The server could not check all of {listing(found, 3)}: {why}." for why, found in keys.items())
 
     def _candidates(self) -> Iterator[str]:
-        """Unless the steps say it all."""
+        """A note for each release of which several candidates wait. For a single one, the steps say it all."""
         several = (rollout for rollout in self.rollouts if progression.has_several(rollout["candidates"]))
         return (f"{release_in(rollout)}: {progression.in_words(rollout['candidates'])}." for rollout in several)
 

@@ -8,6 +8,7 @@ from typing import Any
 from gitsync.base.text import count, listing, printable
 from gitsync.model.approval_yaml import HOW_TO_APPROVE, approval_lines
 from gitsync.model.manifests import Json
+from gitsync.model.snapshot import Key
 from gitsync.status.plan import key_in, release_in
 from gitsync.status.plan_blocks import Block, Line, Rank, blocks
 
@@ -52,10 +53,10 @@ class Section:
 def sections(plan: Json, *, verbose: bool = False) -> list[Section]:
     """The most important first. The steps of one release on one cluster stay together, in the order of their taking."""
     groups: dict[str, list[Json]] = {}
-    of_key: dict[tuple[str, ...], list[str]] = {}
+    of_key: dict[Key, list[str]] = {}
     for step in _steps(plan):
         groups.setdefault(identity := _identity(step), []).append(step)
-        of_key.setdefault((step["cluster"], step["namespace"], step["name"]), []).append(identity)
+        of_key.setdefault(key_in(step), []).append(identity)
     found = {identity: _section(plan, steps, verbose) for identity, steps in groups.items()}
     places = {identity: (_place_of(found[identity], steps[0]), 0) for identity, steps in groups.items()}
     for sequence in (sequence for sequence in of_key.values() if len(sequence) > 1):
@@ -74,7 +75,7 @@ def problems(plan: Json) -> list[tuple[str, str]]:
 
 def total(plan: Json) -> str:
     applied = plan["kind"] == "sync"
-    tally = Counter("failed" if step.get("result") == "failed" else _action(step) for step in _steps(plan))
+    tally = Counter(map(_shown_action, _steps(plan)))
     words = (_DONE if applied else _PLANNED) | _STOPPED
     parts = ", ".join(f"{tally[action]} {word}" for action, word in words.items() if tally[action])
     title, errors = "Sync" if applied else "Plan", len(_other_errors(plan))
@@ -86,7 +87,7 @@ def total(plan: Json) -> str:
 
 
 def _steps(plan: Json) -> list[Json]:
-    """Each failure stands once: it takes in its place in the fleet's files, and the rollback that has undone it."""
+    """The plan's steps, each failure merged with its place in the fleet's files and the rollback that undid it."""
     places = {problem["message"]: _place(problem) for problem in plan["errors"]}
     steps: list[Json] = []
     for step in plan["steps"]:
@@ -119,6 +120,10 @@ def _place(problem: Json) -> str:
 
 def _action(step: Json) -> str:
     return "unknown" if step["code"] in _UNSEEN else str(step["action"])
+
+
+def _shown_action(step: Json) -> str:
+    return "failed" if step.get("result") == "failed" else _action(step)
 
 
 def _reason(step: Json) -> str:
@@ -162,7 +167,7 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
         lines.append(Line(1, "not fully checked by the server; see the notes", prose=True))
     shown = [change for change in step["changes"] if verbose or plan["kind"] == "plan" or change["op"] == "delete"]
     found = list(blocks(shown, verbose=verbose))
-    action = "failed" if step.get("result") == "failed" else _action(step)
+    action = _shown_action(step)
     own_rank = Rank.ERROR if action == "failed" else _RANKS.get(action, Rank.OTHER)
     where = "   ".join(filter(None, (_clusters(clusters, plan["clusters"], verbose), step.get("undone"))))
     return Section(

@@ -45,7 +45,7 @@ class Survey:
         whole_way: bool = False,
         show_live: bool = False,
     ) -> None:
-        self.changed = threading.Event()  # set by the clusters' threads
+        self.changed = threading.Event()  # set from any thread
         self.clusters = Clusters(settings, role, self._cluster_changed)
         mode = Mode(
             settings.pending_timeout,
@@ -80,7 +80,7 @@ class Survey:
     def forecasts(
         self, include: KeyFilter, progress: ShowProgress, check_drift: frozenset[DriftMode] = frozenset()
     ) -> list[KeyForecast]:
-        """`check_drift` adds to the survey's own."""
+        """Foresees the steps of the included keys. A `check_drift` that is given replaces the survey's own."""
         situations = self.situations(include, progress)
         if doubts := [found.wake for found in map(freshness.chart_in_doubt, situations) if found]:
             for doubt in doubts:
@@ -119,7 +119,7 @@ class Survey:
         ]
 
     def as_told(self, row: StatusRow) -> StatusRow:
-        """Of a cluster that only the journal tells of, its own daemon's findings count."""
+        """The row with its own daemon's findings laid over it, if only the journal tells of its cluster."""
         heard = self.clusters.second_hand.heard(row["cluster"])
         return shared_rows.as_reported([row], heard.state.report)[0] if heard else row
 

@@ -94,7 +94,10 @@ class _Page:
         self.releases = {name: one.model_copy(update={"holds": ()}) for name, one in self.releases.items()}
 
     def controls(self, seen: Sighting) -> None:
-        """One that a command has told of is an entry even if it is gone by now. Its id keeps it from being two."""
+        """Adds entries for the controls that were given, or have ended.
+
+        One that a command has told of is an entry even if it is gone by now. Its id keeps it from being two.
+        """
         standing = {given.id: given for given in map(Given.of, seen.state.controls)}
         before = self.noted.controls
         for given in dict.fromkeys((*seen.given, *(one for name, one in standing.items() if name not in before))):
@@ -202,7 +205,10 @@ class _Page:
             self._note(key, is_ill=is_ill)
 
     def _wanted_by(self, key: Key, commit: str) -> dict[str, Any]:
-        """A commit that is deployed already is not the cause. That is then on a hub, in valuesFrom or in a registry."""
+        """An entry's fields for the commit that has caused it.
+
+        A commit that is deployed already is not the cause. That is then on a hub, in valuesFrom or in a registry.
+        """
         blamed = self.authors.of_a_change(key, commit)
         if not blamed or blamed.id[:_SHORT] == self._of(key).blamed:
             return {"fleet_commit": commit}
