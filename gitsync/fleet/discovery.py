@@ -19,13 +19,13 @@ _FILE = "fleet.yaml"
 
 
 def as_given(found: Iterable[Discovered] = ()) -> Discover:
-    """For another commit than the newest, whose hubs are not asked: any clustersFrom there lists these."""
+    """A `Discover` that asks no hub, and lists these clusters for any clustersFrom. Earlier commits use it."""
     known = tuple(found)
     return lambda *_: known
 
 
 def with_discovered(files: Snapshot, discover: Discover, unreadable_names: Set[str], cache: TwoRoundCache) -> Snapshot:
-    """Leaves out each cluster of which it cannot be told what it is. So nothing is done to that."""
+    """Adds the clusters that hubs list. One whose definition is in doubt is left out, so nothing is done to it."""
     if not files.fleet.clusters_from:
         return files
     listed = _Lists()

@@ -53,7 +53,7 @@ class ForHelm(NamedTuple):
 
 
 def for_helm(text: str) -> ForHelm:
-    """For one that `names_in` has read."""
+    """Reads the chart fields of a kustomization that `names_in` has accepted."""
     for document, line in manifest_text.documents(text):
         fields = _as_go_reads(document)
         home = _as_go_reads(mapping_at(fields, "helmglobals")).get("charthome") or ForHelm().chart_home
@@ -120,7 +120,7 @@ def _paths(use: Use, *fields: Any) -> Iterator[tuple[str, Use]]:
 
 
 def _as_go_reads(fields: dict[str, Any]) -> dict[str, Any]:
-    """Go ignores the case of a field's name. Of two that differ only in that, it might take the one we do not."""
+    """Folds the case of the field names, as Go ignores it. Refuses two that differ only in case: Go may take either."""
     folded = {name.casefold(): value for name, value in fields.items()}
     if len(folded) < len(fields):
         raise FileError("a field is set twice, in different cases; keep one")

@@ -21,7 +21,6 @@ from gitsync.model.values import EncryptedValues, PlainValues
 T = TypeVar("T")
 Remember: TypeAlias = Callable[[Hashable, Callable[[], Any]], Any]
 
-_ENDINGS = (".yaml", ".yml", ".json")
 _PARSED_AT_ONCE = 200_000  # bytes. A larger file is parsed only by the step that needs it.
 
 
@@ -62,7 +61,7 @@ class Finder:
                 return True
             inner = self.tree.find(posixpath.join(folder, path))
             if not (inner and inner[1].mode == FOLDER):
-                return not (path.lower().endswith(_ENDINGS) and entry.reads(path))
+                return not (path.lower().endswith(manifest_text.ENDINGS) and entry.reads(path))
             own = self._kustomization_in(inner[0])
             if is_built := bool(own and entry.reads(f"{path}/{posixpath.basename(own)}")):
                 built.append(inner[0])
@@ -73,7 +72,7 @@ class Finder:
         yield from ((inner, None) for inner in sorted(built))
 
     def _adapted(self, entry: ManifestsEntry, folder: str, own: str | None, parts: list[str]) -> Unit:
-        """`own` is the path of its kustomization. Plain files get one that lists them."""
+        """The unit with the entry's edits. `own` is its kustomization's path; plain files get one that lists them."""
         if own:
             self._parsed(own, _outline)  # its own faults come first
             documents = self._parsed(own, manifest_text.documents)
@@ -94,7 +93,7 @@ class Finder:
         return Unit(blob, (self._file(path, blob, None),))
 
     def _kustomization(self, root: str, edited: tuple[str, str] | None = None, outer: str | None = None) -> Unit:
-        """`edited` takes the place of the root's own file. `outer` is the namespace of an overlay."""
+        """Collects all that a kustomization names. `edited` replaces its file; `outer` is an overlay's namespace."""
         files: dict[str, File] = {}
         links: dict[str, str] = {}
         charts: dict[str, list[InnerChart]] = {}  # by the kustomization that lists them

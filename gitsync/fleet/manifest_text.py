@@ -10,12 +10,13 @@ from gitsync.model import argo_hooks
 from gitsync.model.manifests import mapping_at
 from gitsync.model.values import is_from_sops
 
+ENDINGS = (".yaml", ".yml", ".json")
 MAX_BYTES = 32 * 2**20
 _KUSTOMIZE_GROUP = "kustomize.config.k8s.io/"
 
 
 def decoded(content: bytes) -> str:
-    """With plain line ends, since Kustomize would overlook a separator after a lone carriage return."""
+    """Decodes a file, with plain line ends: Kustomize would overlook a separator after a lone carriage return."""
     return re.sub(r"\r\n?", "\n", goyaml.decoded(content))
 
 

@@ -12,9 +12,8 @@ from gitsync.base.goyaml import Plain, to_json
 from gitsync.base.logs import describe
 from gitsync.fleet import mistyped, patches
 from gitsync.fleet.inputs import Inputs, ProfileRepo
-from gitsync.model import release_input
 from gitsync.model.kustomize_fields import Image, Patch
-from gitsync.model.release_input import Additions, Manifests, ReleaseInput
+from gitsync.model.release_input import Additions, Manifests, ReleaseInput, ResolvedPatch
 from gitsync.model.schema import ChartSpec, Cluster, ManifestsEntry, Options, Release, RepoFile, ValuesFrom
 from gitsync.model.snapshot import Wanted, prefix_of
 from gitsync.model.values import MARKER, Layer, PlainValues, substitute, substitute_text
@@ -225,7 +224,7 @@ class ReleaseResolver:
             cluster,
         )
 
-    def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[release_input.ResolvedPatch]:
+    def _patches(self, cluster: Cluster, variant: Variant, this: _Round) -> Iterator[ResolvedPatch]:
         for number, patch in enumerate(variant.patches, 1):
             if patch.path is not None:
                 file = for_cluster(RepoFile.model_construct(path=patch.path), cluster)

@@ -86,7 +86,7 @@ def write_new(folder: Path, contents: Mapping[str, bytes]) -> list[Path]:
         if os.path.lexists(path):
             raise GitsyncError(f"{path} exists already, so nothing was written; choose another folder")
     if not any(folder.glob("renovate.json*")):  # one that is there is someone's own
-        files[folder / "renovate.json"] = _as_json(configuration())
+        files[folder / "renovate.json"] = _as_json(_renovate_configuration())
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
@@ -135,7 +135,7 @@ def _for_editors(schema: Any) -> Any:
     return result
 
 
-def configuration() -> dict[str, Any]:
+def _renovate_configuration() -> dict[str, Any]:
     return {
         "$schema": "https://docs.renovatebot.com/renovate-schema.json",
         "extends": ["config:recommended"],

@@ -80,7 +80,7 @@ def _mend_dependencies(conversion: Conversion) -> None:
 
 
 def cycle_in(graph: dict[str, list[str]]) -> list[str]:
-    """Each release in it is a dependency of the next."""
+    """A cycle, in which each release is a dependency of the next. Empty if there is none."""
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

@@ -18,7 +18,7 @@ def of(name: str, text: str, *, as_text: bool) -> Iterator[tuple[str, Any]]:
 
 
 def keys_of(path: str) -> list[str]:
-    """As far as its first list."""
+    """The keys of a --set path, as far as its first list index."""
     return [re.sub(r"\\(.)", r"\1", key) for key in re.findall(r"(?:\\.|[^.\\])+", path.partition("[")[0])]
 
 

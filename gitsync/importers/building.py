@@ -160,7 +160,7 @@ def kustomization_in(artifact: Artifact, folder: str) -> str | None:
 
 
 def existing_components(artifact: Artifact, folder: str, names: Iterable[str]) -> list[str]:
-    """For `ignoreMissingComponents`. Each is named from `folder`."""
+    """The components that exist, for `ignoreMissingComponents`. Each is named from `folder`."""
     return [name for name in names if kustomization_in(artifact, inside(posixpath.join(folder, name)))]
 
 
@@ -204,7 +204,7 @@ def _target_of(patch: Json) -> Json:
 
 
 def _likeness(source: Json, built: Json) -> tuple[bool, ...]:
-    """Its name may have got a prefix, and its namespace may have been replaced."""
+    """Ranks a document as the source of a built object, which may have got a name prefix or another namespace."""
     before, after = (obj.get("metadata") or {} for obj in (source, built))
     names = str(before.get("name")), str(after["name"])
     return names[0] == names[1], names[0] in names[1], before.get("namespace") == after.get("namespace")

@@ -19,7 +19,7 @@ _USUAL_REFS = ("HEAD", "main", "master")  # a working copy stands for these, if 
 
 
 class Checkout:
-    """It need not be a clone."""
+    """The folder that is being imported. It need not be a clone."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -47,7 +47,7 @@ class Checkout:
         return self._files[root]
 
     def name_of(self, path: Path) -> str:
-        """Of any of those files, from the repository's root."""
+        """A file's path from the repository's root, at whichever ref it was read."""
         return next(str(path.relative_to(r)) for r in (*self._trees.values(), self.root) if path.is_relative_to(r))
 
     @property
@@ -71,7 +71,7 @@ class Checkout:
         return self._trees[commit]
 
     def _git(self, *arguments: str, **env: str) -> str:
-        """Empty if it fails."""
+        """What git prints. Empty if it fails."""
         if not (self.root / ".git").exists():
             return ""
         command = [process.find("git", "install Git"), "-C", str(self.root), *arguments]

@@ -18,7 +18,7 @@ def alike(a: Any, b: Any) -> bool:
 
 
 def identity_of(value: Any) -> str:
-    """To Python `true` equals `1`, and a variable in quotes one without."""
+    """A text to compare values by. `==` takes `true` for `1`, and a quoted variable for an unquoted one."""
     return to_json([value, sorted(_unquoted_variables(value))])
 
 
@@ -35,7 +35,7 @@ def common(mappings: Sequence[Json]) -> Json:
 
 
 def usual(mappings: Sequence[Json]) -> Json:
-    """The same, and the value that most have where all the others have one to replace it with."""
+    """As `common`, plus each value that most have, if all the others have one to replace it with."""
     return _shared(mappings, len(mappings) // 2 + 1)
 
 

@@ -21,7 +21,7 @@ class Fields:
     left: Mapping[str, str] = field(default_factory=dict)  # each with what to do
 
     def check(self, spec: Json, draft: Draft, conversion: Conversion, of: str = "") -> None:
-        """`of` goes before a path, if the fields are not the release's own."""
+        """Suspends the draft for each unknown or unconvertible field. `of` goes before its path in a message."""
         draft.missing += self.obstacles(spec, draft.place, conversion, of)
 
     def obstacles(self, spec: Json, place: Place, conversion: Conversion, of: str = "") -> list[str]:

@@ -35,7 +35,7 @@ class RemoteBase:
     obstacles: list[str] = field(default_factory=list)  # fields above it that an overlay cannot have
 
     def add_level(self, kustomization: Json) -> None:
-        """One above it, with its patches written out."""
+        """Notes what a kustomization above this base does to it. Its patches must be written out."""
         overlay = given(**{name: kustomization.get(name) for name in _OVERLAY})
         self.overlays += [overlay] if overlay else []
         self.obstacles += sorted(given(**kustomization).keys() - {*_OVERLAY, *_NO_BEARING})
@@ -47,7 +47,7 @@ class RemoteBase:
 
     @property
     def entry(self) -> Json | None:
-        """None if it is not in Git, as a release's asset is not."""
+        """Its entry of `manifests`. None if the URL is not in Git, such as an asset of a GitHub release."""
         address, _, query = self.url.removeprefix("git::").partition("?")
         if raw := next(filter(None, (re.fullmatch(pattern, address) for pattern in _RAW)), None):
             site = raw.groupdict().get("site", "https://github.com")

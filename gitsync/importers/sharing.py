@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 from gitsync.base.goyaml import to_json
+from gitsync.fleet import manifest_text
 from gitsync.importers import commented, differences
 from gitsync.importers.drafts import Draft, Files, Layer, Manifest, given
 from gitsync.importers.selecting import Selecting, as_written
@@ -167,7 +168,7 @@ def _as_files(manifests: list[Manifest]) -> dict[str, bytes]:
     for manifest in manifests:
         name = manifest.file.lstrip(".#")
         if manifest.ciphertext:
-            folder.add(name if name.endswith((".yaml", ".yml", ".json")) else f"{name}.yaml", manifest.ciphertext)
+            folder.add(name if name.endswith(manifest_text.ENDINGS) else f"{name}.yaml", manifest.ciphertext)
         else:
             texts.setdefault(posixpath.splitext(name)[0], []).append(
                 commented.written_like(manifest.text, manifest.obj)

@@ -24,7 +24,7 @@ _CONTROLLERS = (
 
 
 def free_port() -> int:
-    """Below the range that the kernel hands to outgoing connections, one of which could take it first."""
+    """A free port below the range that the kernel hands to outgoing connections, one of which could take it first."""
     while True:
         port = 15000 + secrets.randbelow(15000)
         with contextlib.suppress(OSError), socket.socket() as probe:

@@ -1,1 +1,1 @@
-"""Each repository and remote chart, polled on its own; the working tree; SOPS files."""
+"""From a reference to exact bytes: repositories, charts, SOPS files, Kustomize, and the fleet at earlier commits."""

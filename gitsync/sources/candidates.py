@@ -43,7 +43,7 @@ class Candidates:
         self._builds: dict[tuple[ReleaseId, Candidate], tuple[int, Build]] = {}  # with their frame; the newest last
 
     def build(self, now: Snapshot, release: ReleaseId, candidate: Candidate) -> Build:
-        """A push that leaves fleet.yaml and the clusters as they are costs no new build."""
+        """The candidate's claims. They are kept until fleet.yaml or the clusters change."""
         if lost := next(chain(_rewritten(now, candidate), self._unsigned(now, candidate)), None):
             return Build(lost=lost)
         frame, kept = self._builds.get((release, candidate), (None, None))
@@ -66,7 +66,7 @@ class Candidates:
         return build
 
     def as_it_was(self, now: Snapshot, release: ReleaseId, candidate: Candidate) -> Build:
-        """With the fleet.yaml and the clusters of its own commit."""
+        """As `build`, but with the fleet.yaml and the clusters of the candidate's own commit."""
         try:
             with self._lock:
                 frame = self._loader.frame(now.trees[None].at(candidate.commit), as_given(now.discovered.values()))
@@ -119,7 +119,7 @@ class Candidates:
 
     def _commits(self, now: Snapshot, candidate: Candidate) -> dict[str, str]:
         """By `marks.branch_id`. An include that has got another ref since is still read at the candidate's commit."""
-        commits = dict(candidate.commits) | {marks.branch_id(None): candidate.commit}
+        commits = _all_commits(candidate)
         gone = commits.keys() - {marks.branch_id(branch) for branch in now.trees}
         then = self._past.snapshot(now, commits, NO_RELEASE) if gone else None
         for old in then.fleet.include if then else ():
@@ -129,8 +129,8 @@ class Candidates:
         return commits
 
     def _unsigned(self, now: Snapshot, candidate: Candidate) -> Iterator[str]:
-        """A signed commit may follow one that is not, which a promotion must not bring into force."""
-        commits = dict(candidate.commits) | {marks.branch_id(None): candidate.commit}
+        """Names its unsigned commits. A signed one may follow them, but a promotion must not bring them into force."""
+        commits = _all_commits(candidate)
         for branch in (None, *((one.git, one.ref) for one in now.fleet.include if not one.tenant)):
             commit, tree = commits.get(marks.branch_id(branch)), now.trees.get(branch)
             if self._signatures and commit and tree and (fault := self._signatures.fault(tree.store, commit)):
@@ -160,9 +160,14 @@ def find_commit(now: Snapshot, text: str) -> Iterator[tuple[str, str]]:
             yield marks.branch_id(branch), commit
 
 
+def _all_commits(candidate: Candidate) -> dict[str, str]:
+    """By `marks.branch_id`, the fleet's included."""
+    return dict(candidate.commits) | {marks.branch_id(None): candidate.commit}
+
+
 def _rewritten(now: Snapshot, candidate: Candidate) -> Iterator[str]:
-    """A mirror may still have a commit that a forced push has taken away, and another replica's does not."""
-    commits = dict(candidate.commits) | {marks.branch_id(None): candidate.commit}
+    """Names its commits that a forced push has taken away. One replica's mirror may still have them, another's not."""
+    commits = _all_commits(candidate)
     for branch in (None, *((include.git, include.ref) for include in now.fleet.include)):
         commit, tree = commits.get(marks.branch_id(branch)), now.trees.get(branch)
         if not (commit and tree) or tree.commit.startswith(commit):

@@ -19,7 +19,7 @@ _FORMATS = ("--new-bundle-format=true", "--new-bundle-format=false")
 
 
 def fingerprint(keys: Sequence[Path]) -> str:
-    """It changes with the keys, so that what the cache has checked with others is checked again."""
+    """A digest of the keys, so that a cached chart is checked again when they change."""
     try:
         return digest.of_bytes(b"".join(key.read_bytes() for key in keys))
     except OSError as error:
@@ -42,7 +42,7 @@ def verify(keys: Sequence[Path], chart: str, *, plain_http: bool, helm_logins: P
 
 
 def _logins(host: str, helm_logins: Path, folder: Path) -> dict[str, str]:
-    """Helm's own file comes before Docker's, which is the only one that cosign knows."""
+    """The environment that gives cosign helm's registry logins. By itself it reads only Docker's."""
     with contextlib.suppress(OSError):
         if re.search(rf'"(https?://)?{re.escape(host)}[/"]|"credsStore"', helm_logins.read_text(errors="replace")):
             (folder / "config.json").symlink_to(helm_logins.absolute())

@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 
 def damage(old: str, new: str) -> Mishap | None:
-    """Other edits, comments and spaces make no difference."""
+    """Whether the file was emptied, cut off or had documents joined. Other edits, comments and spaces do not count."""
     before, after = _bare(old), _bare(new)
     if _says_nothing(after):
         lines, comments = before.split("\n"), {line.strip("# \t") for line in new.splitlines() if "#" in line}

@@ -79,7 +79,7 @@ def _counterparts(old: Claim, new: Claim) -> Iterator[tuple[Place, Place]]:
 
 
 def _has_stayed_or_moved(was: Place, now: Place, new: Claim) -> bool:
-    """Within one branch. It has not if the line now names something else, and the old thing is still there."""
+    """Whether both places are one thing: the same, or in one branch with nothing left at the old one."""
     return was == now or (was[0] == now[0] and not new.finds(*was))
 
 

@@ -328,7 +328,7 @@ def _tree_of(head: Tree, commit: str, _fetch: float) -> Tree | None:
 
 
 def last_fetch(now: Snapshot) -> float:
-    """Each answer is kept until the next, which may bring a commit that was unknown, or mend a damaged copy."""
+    """The time of the newest fetch. It is a key of the caches: a fetch may bring a commit, or mend a damaged copy."""
     return max((state.fetched_at for state in now.sources.values()), default=0)
 
 

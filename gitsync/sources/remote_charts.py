@@ -25,7 +25,7 @@ from gitsync.sources.chart_cache import ChartCache
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+(-[-\w.]+)?(\+[-\w.]+)?")
 _PULLS_PER_HOST = 4  # each helm holds the repository's whole index in memory
-RunHelm: TypeAlias = Callable[..., str]  # takes helm's arguments and `env`, and returns what it prints
+RunHelm: TypeAlias = Callable[..., str]  # `Helm.run`: takes helm's arguments, and returns what it prints
 
 
 @dataclass(frozen=True, slots=True)

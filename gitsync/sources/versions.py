@@ -34,7 +34,7 @@ _TAG = re.compile(
 
 
 def newest_in(helm: RunHelm, cache: ChartCache, wanted: str, versions: Sequence[str]) -> str | None:
-    """None if none is in the range, or that is no range."""
+    """The newest of the versions in the range `wanted`. None if there is none, or that is no range."""
     command = ["template", "--values=-", "--", "probe", str(cache.path(_PROBE))]
     values = json.dumps({"range": wanted, "versions": versions}).encode()
     try:
@@ -47,7 +47,7 @@ def newest_in(helm: RunHelm, cache: ChartCache, wanted: str, versions: Sequence[
 
 
 class Tags:
-    """It runs helm only when a repository's tags have changed."""
+    """Resolves ranges of Git tags. It runs helm only when a repository's tags have changed."""
 
     def __init__(self, helm: RunHelm, cache: ChartCache) -> None:
         self._newest_in = lru_cache(maxsize=1024)(partial(newest_in, helm, cache))

@@ -35,7 +35,7 @@ class ApplicationSet:
 
     @lazy
     def made(self) -> list[Made]:
-        """For the clusters of today. One that has been exported counts as it is there."""
+        """The Applications that it makes for today's clusters. An exported one is taken as it was exported."""
         made = self._today.applications
         if self._today.generators.deciding and not self.clusters.with_secrets:
             if any(selector.requirements for selector in self._today.generators.deciding) or len(self.exported) > 1:
@@ -118,14 +118,14 @@ class ApplicationSet:
         return drafts
 
     def _plain_name(self, app: Document, cluster: ArgoCluster) -> str:
-        """One that is the same on each cluster."""
+        """The name for a release without a chart, which has to be the same on each cluster."""
         if self._has_one_for_each_cluster:
             return self.document.name
         return _without_the_cluster(app.name, cluster) or self.document.name
 
     @lazy
     def _has_one_for_each_cluster(self) -> bool:
-        """And those have different names, even without their clusters'."""
+        """Whether it makes one Application for each cluster, and their names differ by more than the cluster's."""
         with contextlib.suppress(Unconvertible):
             pairs = [(one.app.name, self.clusters.of(one.app.obj["spec"]["destination"])) for one in self.made]
             names = {_without_the_cluster(*pair) for pair in pairs}
@@ -192,7 +192,7 @@ class ApplicationSet:
         }
 
     def _of_one(self, stand_in: StandIn, blank: StandIn) -> _Pairs:
-        """With variables. Empty if it cannot be converted."""
+        """The drafts for one stand-in, with variables in place of its tokens. Empty if they cannot be converted."""
         likes = [blank.with_references(stand_ins.variable_parts(draft)) for _, draft in self._with_tokens(blank)]
         return [
             (app, stand_ins.with_variables(draft, likes[number] if number < len(likes) else {}, stand_in))

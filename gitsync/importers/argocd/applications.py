@@ -43,7 +43,7 @@ class Applications:
     _contents: dict[str, Contents] = field(default_factory=dict)
 
     def drafts(self, app: Document, cluster: str, conversion: Conversion, plain_name: str = "") -> list[Draft]:
-        """An app of apps has none. `plain_name` is for a release with no chart, to which its name means nothing."""
+        """The Application's releases; an app of apps has none. `plain_name` names a release that has no chart."""
         sources, spec = sources_of(app, self.at_hand), app.obj["spec"]
         contents = self._contents_of(app, sources)
         if not contents.has_others:

@@ -65,7 +65,7 @@ def inline_values(source: Source) -> Json:
 
 
 def values_files(source: Source, sources: list[Source], draft: Draft) -> Iterator[tuple[Source, str]]:
-    """Each with the source in whose repository it is."""
+    """The path of each values file, with the source whose repository has it."""
     names = mapping_at(source.spec, "helm").get("valueFiles") or ()
     located = [(name, _located(name, source, sources, draft)) for name in names]
     seen = {(found[0].spec["repoURL"], found[1]) for _, found in located if found}
@@ -82,7 +82,7 @@ def values_files(source: Source, sources: list[Source], draft: Draft) -> Iterato
 
 
 def contents_of(files: list[tuple[Source, str]]) -> Iterator[Json]:
-    """Of those that are at hand."""
+    """The values of those files that are in the repository being imported."""
     return (parse_values(home.files[path].read_bytes()) for home, path in files if home.files and path in home.files)
 
 
@@ -102,7 +102,7 @@ def _as_a_regex(glob: str) -> str:
 
 
 def parameters(source: Source, draft: Draft) -> Iterator[tuple[str, Any]]:
-    """What they set, in helm's order: --set, --set-string, --set-file."""
+    """Each path and value that the source's helm parameters set, in helm's order: --set, --set-string, --set-file."""
     helm = mapping_at(source.spec, "helm")
     for parameter in sorted(helm.get("parameters") or (), key=lambda one: bool(one.get("forceString"))):
         text = source.with_its_environment(str(parameter.get("value", "")), draft)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gitsync.base.errors import GitsyncError
 from gitsync.base.text import without_credentials
-from gitsync.importers.argocd.documents import SECRET_TYPE, Document
+from gitsync.importers.argocd.documents import Document
 from gitsync.importers.drafts import Conversion, Unconvertible, given
 from gitsync.kube import hub_credentials
 from gitsync.model import marks
@@ -16,7 +16,7 @@ from gitsync.model.hubs import ARGO_CD_NAMESPACE, Description, Discovered
 from gitsync.model.manifests import Json, annotations, mapping_at
 from gitsync.model.schema import Cluster
 from gitsync.model.values import as_variables
-from gitsync.objects.hub_objects import address_of, is_argo_cds_own, name_in_argo_cd
+from gitsync.objects.hub_objects import ARGO_CD_LABEL, address_of, is_argo_cds_own, name_in_argo_cd
 
 _IN_CLUSTER, _OWN_SERVER = "in-cluster", "https://kubernetes.default.svc"
 _ITS_OWN_PLUGIN = "argocd-k8s-auth"  # only Argo CD's image has it
@@ -52,7 +52,7 @@ class ArgoCluster:
 
 
 class Clusters:
-    """Of one Argo CD. `own_name` is for the cluster that it runs on."""
+    """The clusters of one Argo CD. `own_name` is for the cluster that it runs on."""
 
     def __init__(self, conversion: Conversion, own_name: str | None) -> None:
         self.with_secrets: list[ArgoCluster] = []
@@ -78,7 +78,9 @@ class Clusters:
                 del self._secrets[secret]
                 return
             raise Unconvertible(f"another cluster has the name {own} too; rename one, and import again")
-        labels = {key: text for key, text in mapping_at(secret.obj, "metadata", "labels").items() if key != SECRET_TYPE}
+        labels = {
+            key: text for key, text in mapping_at(secret.obj, "metadata", "labels").items() if key != ARGO_CD_LABEL
+        }
         notes = {key: text for key, text in annotations(secret.obj).items() if key != marks.LAST_APPLIED}
         if odd := [key for key, text in (labels | notes).items() if not isinstance(text, str)]:
             raise Unconvertible(f"its label or annotation {odd[0]} is no text; quote it, and import again")
@@ -88,7 +90,7 @@ class Clusters:
         self._conversion.converted.add(secret.place)
 
     def of(self, destination: Json, home: ArgoCluster | None = None) -> ArgoCluster:
-        """`home` is the cluster that the Application is on, if that is not this Argo CD's."""
+        """The cluster that a destination names. `home` is the one that the Application is on, if not this Argo CD's."""
         name, server = destination.get("name") or "", (destination.get("server") or "").rstrip("/")
         if is_argo_cds_own(server) or name == _IN_CLUSTER:
             return home or self.local
@@ -108,7 +110,7 @@ class Clusters:
         return other
 
     def use(self, cluster: ArgoCluster) -> None:
-        """Gives it a file."""
+        """Adds the cluster to the new fleet."""
         self._written.setdefault(cluster.name, cluster)
         context = cluster.name if cluster.is_local else cluster.own_name
         self._conversion.clusters.setdefault(cluster.name, given(context=context, labels=dict(cluster.labels)))
@@ -144,7 +146,7 @@ class Clusters:
                 )
 
     def add_variables(self, in_use: Collection[str]) -> None:
-        """An annotation with a prefix is some tool's, and may be a copy of the whole Secret. So it has to be in use."""
+        """Writes each cluster's `vars`. A prefixed annotation may copy the whole Secret, so it has to be `in_use`."""
         for name, cluster in self._written.items():
             wanted = {*in_use, *(key for key in cluster.annotations if "/" not in key)}
             self._conversion.clusters[name] |= given(vars={k: v for k, v in cluster.variables.items() if k in wanted})

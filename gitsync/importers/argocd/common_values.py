@@ -18,7 +18,10 @@ _Leaves: TypeAlias = dict[tuple[str, ...], str]  # each value that is no mapping
 
 
 def move_to_files(conversion: Conversion) -> None:
-    """Each file is for the same releases on all clusters. It goes before their own values, which may override it."""
+    """Moves the values that many releases share into files of their own.
+
+    Each file is for the same releases on all clusters. It goes before their own values, which may override it.
+    """
     names: Counter[str] = Counter()
     while users := _best_users([d for d in conversion.drafts.values() if d.layers and d.layers[-1].values]):
         clusters = dict.fromkeys(draft.cluster for draft in users)

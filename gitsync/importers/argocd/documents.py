@@ -20,7 +20,6 @@ from gitsync.objects.hub_objects import ARGO_CD_LABEL
 
 GROUP = "argoproj.io"
 OWN_KINDS = ("Application", "ApplicationSet", "AppProject")
-SECRET_TYPE = ARGO_CD_LABEL
 _MENTION = re.compile(rb"""kind["']?\s*:\s*["']?(Application|ApplicationSet|AppProject)\b|argoproj\.io/secret-type""")
 
 
@@ -39,7 +38,7 @@ class Document:
 
     @property
     def secret_type(self) -> str | None:
-        return mapping_at(self.obj, "metadata", "labels").get(SECRET_TYPE) if self.kind == "Secret" else None
+        return mapping_at(self.obj, "metadata", "labels").get(ARGO_CD_LABEL) if self.kind == "Secret" else None
 
     @property
     def is_argo_cds(self) -> bool:
@@ -78,20 +77,20 @@ def needs_a_look(content: bytes) -> bool:
 
 
 def in_a_build(builder: Builder, inputs: Inputs) -> list[Document]:
-    """All of its objects, if any of them may need a look."""
+    """Builds a kustomization and returns its objects, unless none of its files `needs_a_look`."""
     if not any(map(needs_a_look, inputs.files.values())):
         return []
     return [Document(building.read(one.text), one.place) for one in builder.build(inputs)]
 
 
 def in_a_folder(builder: Builder, folder: str, conversion: Conversion) -> list[Document]:
-    """A file that kustomizations name counts as the outermost builds it. A chart's templates are left out."""
+    """Argo CD's objects in a folder, as the outermost kustomization builds them. A chart's templates are left out."""
     everything = builder.checkout.files(builder.checkout.root)
     names = [name for name in (posixpath.join(folder, n) for n in below(everything, folder)) if "/." not in f"/{name}"]
     plain = {
         name
         for name in names
-        if name.endswith((".yaml", ".yml", ".json")) and not chart_of(name, everything)
+        if name.endswith(manifest_text.ENDINGS) and not chart_of(name, everything)
         if everything[name].stat().st_size <= manifest_text.MAX_BYTES and mentions_any(everything[name].read_bytes())
     }
     found: list[Document] = []
@@ -116,7 +115,7 @@ def chart_of(name: str, files: Artifact) -> str | None:
 
 
 def _outermost_kustomizations(names: list[str], files: Artifact) -> dict[str, set[str]]:
-    """Each with all the files that it leads to."""
+    """The kustomizations that no other names, each with all the files that it leads to."""
 
     def named_by(file: str, seen: set[str]) -> set[str]:
         seen.add(file)

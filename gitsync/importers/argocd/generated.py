@@ -22,7 +22,7 @@ class Made(NamedTuple):
 
 @dataclass
 class Generated:
-    """Of one ApplicationSet, on these clusters."""
+    """What one ApplicationSet makes for these clusters."""
 
     document: Document
     clusters: Sequence[ArgoCluster]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from gitsync.base import goyaml
 from gitsync.importers.argocd import known_fields
 from gitsync.importers.argocd.clusters import ArgoCluster
-from gitsync.importers.argocd.documents import SECRET_TYPE
 from gitsync.importers.argocd.repository import Repository
 from gitsync.importers.argocd.templates import Language, flat, normalized
 from gitsync.importers.checkout import Artifact
@@ -18,6 +17,7 @@ from gitsync.importers.drafts import Place, Unconvertible
 from gitsync.model.manifests import Json, mapping_at
 from gitsync.model.selectors import Requirement, Selector
 from gitsync.model.values import merge
+from gitsync.objects.hub_objects import ARGO_CD_LABEL
 
 KINDS = ("clusters", "git", "list", "matrix", "merge")
 _LIVE = ("clusterDecisionResource", "plugin", "pullRequest", "scmProvider")
@@ -80,12 +80,12 @@ class Generators:
     def _clusters(self, spec: Json, decides: bool) -> Iterator[Parameters]:
         """Only an empty selector yields Argo CD's own cluster, if that has no Secret."""
         whole = selector_of(spec.get("selector") or {})
-        selector = Selector(tuple(one for one in whole.requirements if one.key != SECRET_TYPE))
+        selector = Selector(tuple(one for one in whole.requirements if one.key != ARGO_CD_LABEL))
         (self.deciding if decides else self.overriding)[selector] = None
         for cluster in self.clusters:
             if selector.matches(cluster.selected_by) if cluster.has_a_secret else not whole.requirements:
                 names = {"name": cluster.own_name, "nameNormalized": normalized(cluster.own_name)}
-                labels = {SECRET_TYPE: "cluster", **cluster.labels} if cluster.has_a_secret else {}
+                labels = {ARGO_CD_LABEL: "cluster", **cluster.labels} if cluster.has_a_secret else {}
                 metadata = {"labels": labels, "annotations": dict(cluster.annotations)}
                 fields = names | {"server": cluster.server, "project": cluster.project, "metadata": metadata}
                 yield Parameters(self._shaped(fields), cluster)

@@ -18,6 +18,7 @@ from gitsync.importers.building import Builder
 from gitsync.importers.checkout import Checkout, below, inside
 from gitsync.importers.drafts import Conversion, Draft, Place, converting
 from gitsync.model.manifests import list_at
+from gitsync.objects.hub_objects import ARGO_CD_LABEL
 from gitsync.release.helm import Helm
 
 _REMARKS = {
@@ -31,7 +32,7 @@ def convert(inputs: Sequence[tuple[str | None, Path]], secrets: Sequence[Path], 
     conversion = Conversion()
     of_clusters = [document for file in secrets for document in documents.in_an_export(file)]
     if secrets and not any(document.secret_type == "cluster" for document in of_clusters):
-        raise GitsyncError(f"{secrets[0]} has no Secret with the label {documents.SECRET_TYPE}=cluster; export those")
+        raise GitsyncError(f"{secrets[0]} has no Secret with the label {ARGO_CD_LABEL}=cluster; export those")
     for own_name, path in inputs:
         _Instance(path, clusters := Clusters(conversion, own_name), helm, conversion).convert(of_clusters)
         if len(inputs) == 1 or not secrets:  # or it is not known which cluster has them

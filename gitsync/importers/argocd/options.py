@@ -46,7 +46,7 @@ def add_options(draft: Draft, app: Json, conversion: Conversion) -> None:
 
 
 def add_the_namespace(draft: Draft, app: Json) -> None:
-    """If Argo CD manages its labels and annotations."""
+    """Adds the Namespace to the release's objects, if Argo CD manages its labels and annotations."""
     policy = mapping_at(app, "spec", "syncPolicy")
     metadata = given(**mapping_at(policy, "managedNamespaceMetadata"))
     if metadata and "CreateNamespace=true" in (policy.get("syncOptions") or ()):
@@ -75,7 +75,7 @@ def _ignored(draft: Draft, app: Json, keep: bool, conversion: Conversion) -> Ite
 
 
 def _of_jq(expression: str) -> str | None:
-    """None unless it only walks down."""
+    """A jq expression as a path of driftIgnore. None unless it only walks down."""
     path, position = "", 0
     while position < len(expression):
         if not (step := _JQ_STEP.match(expression, position)):

@@ -18,7 +18,7 @@ class Repository:
     _taken_for_it: set[str] = field(default_factory=set)
 
     def files(self, url: str, revision: str | None, path: str, place: Place) -> Artifact | None:
-        """All files, if the URL is this repository's. One that is no remote of it is, if it has the folder `path`."""
+        """This repository's files, if the URL is one of its remotes, or if it has the folder `path`. Otherwise None."""
         if not (self.builder and (root := self.builder.checkout.at(str(revision or "HEAD")))):
             return None
         files = self.builder.checkout.files(root)
@@ -38,7 +38,7 @@ class Repository:
 
 
 def with_overrides(source: Json, application: str, files: Artifact) -> Json:
-    """With what the files beside its manifests say of it. Argo CD Image Updater writes there."""
+    """The source with its .argocd-source files merged in. Argo CD Image Updater writes those."""
     names = (".argocd-source.yaml", f".argocd-source-{application}.yaml")
     paths = (inside(posixpath.join(source.get("path") or "", name)) for name in names)
     fixed: Json = {name: source[name] for name in ("repoURL", "targetRevision", "path", "chart") if name in source}
@@ -46,7 +46,7 @@ def with_overrides(source: Json, application: str, files: Artifact) -> Json:
 
 
 def kind_at(folder: str, files: Artifact) -> str:
-    """As Argo CD tells it."""
+    """Whether Argo CD takes a folder for Helm, Kustomize or Directory."""
     if posixpath.join(inside(folder), "Chart.yaml") in files:
         return "Helm"
     return "Kustomize" if building.kustomization_in(files, inside(folder)) else "Directory"

@@ -14,7 +14,10 @@ def steps_of(application_set: Json) -> list[Json]:
 
 
 def waves_of(steps: list[Json], made: Sequence[tuple[Document, Draft]]) -> list[tuple[set[str], Json]]:
-    """Also adds to the drafts' dependencies. Argo CD leaves an Application that is in no step to a person."""
+    """The clusters and the options of each wave. Also adds to the drafts' dependencies.
+
+    Argo CD leaves an Application that is in no step to a person, so its wave needs approval.
+    """
 
     def step_of(app: Document) -> int:
         labels = mapping_at(app.obj, "metadata", "labels")

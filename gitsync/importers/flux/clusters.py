@@ -155,7 +155,7 @@ class _Cluster:
         return any(f'"{generated.name[2]}"' in to_json(rest) for rest in (*rests, *kept))
 
     def _release_for(self, one: Kustomization, plain: list[Applied]) -> tuple[str, str]:
-        """Its record goes where its objects are; but not into Flux's namespace, which will be deleted."""
+        """A namespace and a name for its plain objects' release: where those are, but not in Flux's own namespace."""
         homes = Counter(applied.name[1] for applied in plain if applied.name[1] not in ("", HOME))
         target = one.spec.get("targetNamespace")
         namespace = (
@@ -227,7 +227,7 @@ def _profile_of(one: Kustomization) -> str:
 
 
 def _needs_no_namespace(applied: Applied, obj: Json, draft: Draft) -> bool:
-    """With none, a patch for it would also reach its namesakes in other namespaces."""
+    """Whether the release's namespace will do. Not if it has namesakes, which a patch for it would then reach too."""
     namesakes = (other for other in applied.by.applied if other is not applied and other.name[::2] == applied.name[::2])
     return obj["metadata"].get("namespace") == draft.namespace and not any(namesakes)
 

@@ -25,7 +25,7 @@ class Forms:
         for applied in walk.applied():
             for name in envsubst.names_in(applied.built.text) if applied.variables else ():
                 seen.setdefault(name, set()).add(applied.variables.values.get(name))
-        for one in walk.kustomizations.values():  # what is encrypted or remote may name any of them
+        for one in everyone:  # what is encrypted or remote may name any of them
             for name in one.variables.values.keys() - seen.keys() if one.has_unseen_text else ():
                 seen[name] = {other.variables.values.get(name, one.variables.values[name]) for other in everyone}
         self._shared = {

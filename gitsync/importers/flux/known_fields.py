@@ -5,7 +5,7 @@ from gitsync.importers.fields import TARGET, Fields, below
 _ACCOUNT = "it would be applied with gitsync's own rights, so make it a tenant's, or accept that"
 _ELSEWHERE = "write this release by hand, for the cluster that it names"
 _HOOKS = "gitsync runs hooks, so turn them off in its values, or patch them away"
-_VERIFY = "gitsync verifies no signatures, so pin what you have verified by its digest or commit"
+_VERIFY = "see the settings cosignKeys and allowedSigners, or pin what you have verified by its digest or commit"
 _CREDENTIALS = "give credentials to the daemon's helm or git"
 _READY = "gitsync waits until that dependency is in sync"
 _REFERENCE = "apiVersion kind name namespace"

@@ -8,7 +8,7 @@ from gitsync.model.manifests import Json
 
 
 class OwnSource:
-    """A source is given by its spec; that of the operator's sync, which is in no file, by an empty one."""
+    """Its methods take a source's spec. The Flux Operator's sync source is in no file, and has an empty one."""
 
     def __init__(self, checkout: Checkout, path: str) -> None:
         self.urls: set[str] = set()  # besides the clone's remotes

@@ -51,7 +51,7 @@ class Variables:
         return " or ".join(self.unseen) or None if name not in self.values else None
 
     def origin_of(self, name: str) -> str | None:
-        """The same for a reference in the result, which may have come from a Kustomization further up."""
+        """As `where`, for a reference in the result, which may have come from a Kustomization further up."""
         return self.where(name) or (self.outer.origin_of(name) if self.outer is not None else None)
 
     def changed_unseen(self, text: str) -> set[str]:

@@ -138,7 +138,7 @@ class Walk:
         self._build(root, self._own.files(self._in_git(self._home, source), self._path) or files)
 
     def is_this_repository(self, name: Name) -> bool:
-        """The root's source is, and any other with its URL. That of an operator's sync is in no file."""
+        """True of the root's source, of any other with its URL, and of the Flux Operator's, which is in no file."""
         if name[0] not in ("GitRepository", "OCIRepository", "Bucket"):
             return False
         if name == self._home or name not in self.objects:
@@ -147,7 +147,7 @@ class Walk:
         return self._own.has_the_url(source) and bool(self._own.root_for(self._in_git(name, source)))
 
     def files_of(self, name: Name, path: str, place: Place, obstacles: list[str]) -> Artifact:
-        """Of a source that is this repository. Adds to `obstacles` what of that source cannot be converted."""
+        """The files of a source that is this repository. Adds to `obstacles` what of it cannot be converted."""
         source = self.objects[name].obj["spec"] if name in self.objects else {}
         obstacles += self._of_own_source(name, source, place)
         return self._own.files(self._in_git(name, source), path)

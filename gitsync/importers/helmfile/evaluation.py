@@ -88,7 +88,7 @@ class _Helmfile:
         return states
 
     def _render_templates(self, state: State) -> None:
-        """By a helmfile that has only those. With the whole one, it would stop at any file that is not at hand."""
+        """Renders the values templates by a helmfile that has only those. The whole one stops at any missing file."""
         templates = [
             (number, path)
             for number, release in enumerate(state.releases)

@@ -41,7 +41,7 @@ RELEASE = Fields(
         **dict.fromkeys(("forceNamespace", "enableDNS", "env"), _OTHERWISE),
         **dict.fromkeys(("args", "syncArgs"), _FLAGS),
         "reuseValues": "copy what `helm get values` shows into its values",
-        "verify": "gitsync verifies no signatures, so pin what you have verified by its digest",
+        "verify": "gitsync checks no provenance files, so pin what you have verified by its digest",
         "cascade": "to keep its objects when it is removed, list it under orphan",
     },
 )

@@ -170,7 +170,7 @@ class _Release:
         repository = next((r for r in self.state.content.get("repositories") or () if r["name"] == alias), None)
         plain = given(plainHttp=(spec.get("plainHttp") or (repository or {}).get("plainHttp")) or None)
         if repository and repository.get("verify"):
-            raise Unconvertible(f"the repository {alias} has verify, and gitsync verifies no signatures; remove that")
+            raise Unconvertible(f"the repository {alias} has verify, and gitsync checks no provenance; remove that")
         if repository and name:
             url = without_credentials(repository["url"].rstrip("/"))
             if url != repository["url"].rstrip("/") or repository.get("username") or repository.get("certFile"):
