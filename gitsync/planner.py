@@ -133,7 +133,7 @@ def _classify(s: Situation) -> _State:
 def _may_be_ours(s: Situation) -> bool:
     """A manual rollback to before the adoption leaves no label on the newest record, but leaves the annotation."""
     fleet = s.snapshot.fleet.name
-    if not (s.record and s.record.fleet in (fleet, None) and any(old.fleet == fleet for old in s.history)):
+    if not (s.record and unwanted.is_labelled_by(fleet, s.history)):
         return False
     return s.observed.inspection is None or bool(s.observed.owner or (s.installed and s.record.fleet))
 

@@ -9,8 +9,8 @@ Each worker keeps its control planes, and empties them through etcd after each t
 pretend node of `gitsync.sandbox.node` reports the pods, and a test compares its reports with the real kubelet's. Fleets
 have `settle: 0s`, except in `pods`.
 
-The property tests in `pure` drive the real loader, reconciler and planner through random histories. An oracle that reads
-only the files as written checks each step. `test_guard_removal` requires one of them to fail without each guard.
+The property tests in `pure` drive the real loader, reconciler and planner through random histories. An oracle that
+reads only the files as written checks each step. `test_guard_removal` requires one of them to fail without each guard.
 
 `stored/COMMIT` has all that a released commit left on two clusters, and `cluster/test_stored_fleets.py` requires that
 today's code takes it over without a write. For a release that changes a stored format, add one with `support.recorder`.

@@ -136,7 +136,6 @@ def _give(
     output: str,
     **flags: Any,
 ) -> None:
-
     own = {name: flags.pop(name) for name in ("reason", "lasts", "revision", "force", "commit") if flags.get(name)}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -155,7 +154,6 @@ def _give(
 
 def _confirm(outcome: Outcome) -> None:
     """Asks a person before several different releases go back, since a short filter is easily typed."""
-
     if outcome.verb == "rollback" and len({key.release for key in outcome.touched}) > 1 and sys.stdin.isatty():
         click.echo("\n".join(touched_text(outcome.to_json(), None)), err=True)
         click.confirm("Roll all of these back?", abort=True, err=True)

@@ -1,6 +1,6 @@
 """The loop that `run` and `sync` share: snapshots and clusters in, keys through the queue, steps out.
 
-**Threads.** The main one has signals, reloads and the watchdog. Each source has a `poller`, and one `publisher` loads the
+**Threads.** The main one has signals, reloads and the watchdog. Each source has a `poller`, and a `publisher` loads
 snapshots. Each `worker` does one job at a time: a key, a summary, or a cluster's resync or sweep. One whose helm is
 about to wait starts another, up to `maxWaiting`. While helm runs, the worker serves its post-renderer, `helm` waits for
 the process, `relay` threads pass its requests on, and `hook` follows a running hook. A release's requests go out on

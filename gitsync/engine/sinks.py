@@ -32,7 +32,7 @@ _LONG_WAITS = (
 def to_log(blame: Blame, event: Event) -> None:
     def fields_of(key: Key, commit: str, code: Code) -> dict[str, str]:
         where = {"cluster": key.cluster, "release": key.release_name, "commit": commit, "code": code}
-        return where | _named(_blamed(blame, key, commit))
+        return where | _named(blame.of_one(key, commit))
 
     match event:
         case StepTaken(step=step):
@@ -76,7 +76,7 @@ def to_cluster(blame: Blame, clusters: Clusters, event: Event) -> None:
     error = event.error if isinstance(event, StepTaken) else None
     history = watch.fleet_state.records.history(step.key.release)
     revision = (isinstance(event, StepTaken) and event.revision) or (history[-1].version if history else 1)
-    commit = _blamed(blame, step.key, event.commit)
+    commit = blame.of_one(step.key, event.commit)
     at = f'{commit.id[:12]} ("{commit.subject}" by {commit.author})' if commit else event.commit[:12]
     reason = step.action.title() + ("Failed" if error and step.acts else "")
     message = f"{step.key.name} at {at}: {error or step.message}"
@@ -98,7 +98,7 @@ class RecentSteps:
         if not isinstance(event, StepTaken | StepStopped):
             return
         result, error = (event.result, event.error) if isinstance(event, StepTaken) else (None, None)
-        wanted_by = _blamed(self._blame, event.step.key, event.commit)
+        wanted_by = self._blame.of_one(event.step.key, event.commit)
         shown = {
             "time": timestamp(event.time),
             **event.step.key._asdict(),
@@ -118,10 +118,6 @@ class RecentSteps:
     def newest_first(self) -> list[dict[str, Any]]:
         with self._lock:
             return list(self._events)
-
-
-def _blamed(blame: Blame, key: Key, commit: str) -> Commit | None:
-    return blame.of([key], commit).get(key)
 
 
 def _named(commit: Commit | None) -> dict[str, str]:

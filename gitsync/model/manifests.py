@@ -13,6 +13,7 @@ T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
 IsNamespaced: TypeAlias = Callable[[str, str], bool | None]  # by apiVersion and kind; None if not known
 
+RBAC_GROUP = "rbac.authorization.k8s.io"
 _KUSTOMIZE_HASH = re.compile(f"(?<=-){KUSTOMIZE_HASH}$")
 # The labels or annotations by which each tool is told not to delete an object, with their values in lower case.
 _KEEP_MARKS = {

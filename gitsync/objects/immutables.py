@@ -2,10 +2,9 @@
 
 import re
 
-from gitsync.model.manifests import Json, Ref
+from gitsync.model.manifests import RBAC_GROUP, Json, Ref
 from gitsync.objects import comparison, diff
 
-_RBAC = "rbac.authorization.k8s.io"
 _FIELDS = {
     ("apps", "Deployment"): "spec.selector",
     ("apps", "DaemonSet"): "spec.selector",
@@ -14,8 +13,8 @@ _FIELDS = {
     ("batch", "Job"): "spec.selector spec.template spec.completionMode spec.podFailurePolicy",
     ("", "Secret"): "type",
     ("", "PersistentVolumeClaim"): "spec.accessModes spec.storageClassName spec.volumeMode spec.selector",
-    (_RBAC, "RoleBinding"): "roleRef",
-    (_RBAC, "ClusterRoleBinding"): "roleRef",
+    (RBAC_GROUP, "RoleBinding"): "roleRef",
+    (RBAC_GROUP, "ClusterRoleBinding"): "roleRef",
     ("storage.k8s.io", "StorageClass"): "provisioner parameters reclaimPolicy volumeBindingMode",
     ("scheduling.k8s.io", "PriorityClass"): "value preemptionPolicy",
     ("networking.k8s.io", "IngressClass"): "spec.controller",
@@ -33,7 +32,7 @@ _DEFAULTS = {
     "preemptionPolicy": "PreemptLowerPriority",
     "imagePullPolicy": "IfNotPresent",
     "protocol": "TCP",
-    "apiGroup": _RBAC,
+    "apiGroup": RBAC_GROUP,
     "apiVersion": "v1",
     "kind": "PersistentVolumeClaim",
     "status": {"phase": "Pending"},

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from gitsync.model import manifests
-from gitsync.model.manifests import Json, Objects, Ref, list_at, mapping_at
+from gitsync.model.manifests import RBAC_GROUP, Json, Objects, Ref, list_at, mapping_at
 from gitsync.objects import kinds
 
-_RBAC = "rbac.authorization.k8s.io"
 _MAY_MAKE_CRDS = (
     ("apiGroups", {"*", "apiextensions.k8s.io"}),
     ("resources", {"*", "customresourcedefinitions"}),
@@ -49,10 +48,10 @@ def webhook_servers(objects: Objects) -> dict[str, tuple[Ref, ...]]:
 
 
 def _grants_making_crds(ref: Ref, obj: Json, objects: Objects) -> bool:
-    if (ref.group, ref.kind) != (_RBAC, "ClusterRoleBinding"):
+    if (ref.group, ref.kind) != (RBAC_GROUP, "ClusterRoleBinding"):
         return False
     name = str(mapping_at(obj, "roleRef").get("name"))
-    role = objects.get(Ref(_RBAC, "ClusterRole", "", name))
+    role = objects.get(Ref(RBAC_GROUP, "ClusterRole", "", name))
     if not role or role.get("aggregationRule"):  # its rules are elsewhere
         return not (name.startswith("system:") or name in ("view", "edit", "admin"))
     rules = list_at(role, "rules", dict)

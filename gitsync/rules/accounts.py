@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from gitsync.model.codes import Code
-from gitsync.model.manifests import Ref
+from gitsync.model.manifests import RBAC_GROUP, Ref
 from gitsync.model.snapshot import Key
 from gitsync.rules.findings import Finding
 from gitsync.rules.needs import ReadNeighbours
 from gitsync.rules.situation import Situation
 from gitsync.rules.successors import leaving
-
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def wait_for_its_maker(s: Situation) -> Finding | None:
@@ -27,7 +25,7 @@ def wait_for_its_maker(s: Situation) -> Finding | None:
 
 def leaving_users(s: Situation, deleted: Iterable[Ref]) -> Iterator[tuple[Key, Ref]]:
     """Each leaving release of a tenant, with each of these objects that its uninstall may need."""
-    at_stake = [ref for ref in deleted if ref.group == _RBAC or ref.kind == "ServiceAccount"]
+    at_stake = [ref for ref in deleted if ref.group == RBAC_GROUP or ref.kind == "ServiceAccount"]
     for other in leaving(s) if at_stake and not s.desired.identity else ():
         # Whom a ClusterRole serves is not known here, so a tenant that stays may not delay its deletion.
         tenant_is_gone = other.desired.identity and other.desired.identity.tenant not in s.snapshot.tenants
@@ -39,6 +37,6 @@ def leaving_users(s: Situation, deleted: Iterable[Ref]) -> Iterator[tuple[Key, R
 def _is_needed_by(s: Situation, ref: Ref) -> bool:
     if not s.desired.identity:
         return False
-    if ref.group == _RBAC:
+    if ref.group == RBAC_GROUP:
         return ref.namespace == s.key.namespace
     return (ref.group, ref.kind, f"{ref.namespace}/{ref.name}") == ("", "ServiceAccount", s.desired.identity.account)

@@ -18,14 +18,18 @@ def left_running(snapshot: Snapshot, key: Key, history: History) -> str | None:
     return None
 
 
+def is_labelled_by(fleet: str, history: History) -> bool:
+    """Whether some record names the fleet, and the newest names no other."""
+    return any(record.fleet == fleet for record in history) and history[-1].fleet in (fleet, None)
+
+
 def facing_uninstall(snapshot: Snapshot, cluster: str, state: ClusterState) -> Iterator[Key]:
     """The keys of one cluster that are this fleet's, and that no profile wants."""
     fleet = snapshot.fleet.name
     wanted = frozenset() if snapshot.clusters[cluster].deleting else snapshot.releases_on(cluster)
     for release in sorted(state.histories.keys() - wanted):
         key, history = Key(cluster, *release), state.histories[release]
-        ours = any(record.fleet == fleet for record in history) and history[-1].fleet in (fleet, None)
-        if ours and not left_running(snapshot, key, history):
+        if is_labelled_by(fleet, history) and not left_running(snapshot, key, history):
             yield key
 
 

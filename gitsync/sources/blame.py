@@ -83,6 +83,9 @@ class Blame:
         self._charts = TwoRoundCache()
         self._loaded = lru_cache(maxsize=3)(self._load)
 
+    def of_one(self, key: Key, commit: str, before: float = math.inf) -> Commit | None:
+        return self.of([key], commit, before).get(key)
+
     def of(
         self, keys: Collection[Key], commit: str, before: float = math.inf, patience: float | None = None
     ) -> dict[Key, Commit]:

@@ -68,7 +68,7 @@ class Lister:
         s, claim = self.observer.ask(partial(_claim, candidate=candidate), s)
         s, (passed, stopped) = self.observer.ask(partial(_verdicts, candidate=candidate), s)
         chart = claim.input.chart if claim and claim.input else None
-        blamed = self.workspace.sources.blame.of([s.key], candidate.commit, candidate.seen).get(s.key)
+        blamed = self.workspace.sources.blame.of_one(s.key, candidate.commit, candidate.seen)
         return {
             "candidate": candidate.name,
             "commit": candidate.commit,

@@ -104,7 +104,7 @@ def _revisions(
 def _blamed(key: Key, record: Record, history: History, blame: Blame) -> Commit | None:
     """The commit behind a revision. A rollback has the labels of the one that it copies, and so gets its commit."""
     made_at = min(old.created for old in history if (old.commit, old.digest) == (record.commit, record.digest))
-    return blame.of([key], record.commit or "", before=made_at + _CLOCKS_DIFFER).get(key)
+    return blame.of_one(key, record.commit or "", before=made_at + _CLOCKS_DIFFER)
 
 
 def document(logs: Mapping[Key, list[LoggedRevision]], errors: Iterable[Problem] = ()) -> Json:

@@ -53,7 +53,7 @@ class Overview:
 
     def __init__(self, engine: Callable[[], Engine]) -> None:
         self._engine = engine
-        self._lock = threading.Lock()  # guards the field below, and lets readers that come together share the work
+        self._lock = threading.Lock()  # guards `_rows`, and lets readers that come together share the work
         self._rows: dict[str, tuple[object, list[StatusRow]]] = {}
         self._served: dict[str, tuple[list[StatusRow], bytes]] = {}  # replaced whole, by any thread
 

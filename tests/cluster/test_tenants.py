@@ -311,7 +311,9 @@ def test_daemon_and_a_teams_own_plan_work_as_the_tenant(fleet, dev, shop):
 
 def test_its_plan_shows_a_new_image_and_no_value_from_the_cluster(fleet, dev, shop):
     def release(image):
-        return shop.release(values={"image": image}, valuesFrom=[{"secret": "db", "key": "p", "targetPath": "greeting"}])
+        return shop.release(
+            values={"image": image}, valuesFrom=[{"secret": "db", "key": "p", "targetPath": "greeting"}]
+        )
 
     shop.on(dev).create("secrets", "db", stringData={"p": "hunter2"})
     shop.push(release("web:1"))

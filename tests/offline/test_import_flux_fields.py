@@ -85,6 +85,15 @@ def test_values_files_take_the_place_of_the_charts_own(fleet, old, files, echo):
     assert fleet.render()["ConfigMap/app"]["data"]["echo"] == echo
 
 
+def test_values_file_of_a_chart_keeps_what_looks_like_a_variable(fleet, old):
+    old.write("charts/app/prod.yaml", "greeting: ${cluster.name}")
+    files = ["./charts/app/values.yaml", "./charts/app/prod.yaml"]
+    old.write(files[0], "{}")
+    on_dev(old, helm_release("app", fleet.name, chart=own_chart(valuesFiles=files)))
+    old.moved_in(*DEV)
+    assert fleet.render()["ConfigMap/app"]["data"]["greeting"] == "${cluster.name}"
+
+
 def bootstrapped(old, release, **source):
     reference = {"sourceRef": {"kind": "GitRepository", "name": "fleet"}}
     own = flux_source("GitRepository", "fleet", url="ssh://git@127.0.0.1:1/fleet", **source)

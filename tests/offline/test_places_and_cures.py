@@ -37,7 +37,9 @@ def test_repository_with_no_commit_says_so(fleet):
     assert "has no commit yet" in fleet.control("status", "--ref", "main", expect=1).errors
 
 
-@pytest.mark.parametrize("before", ["allowDelete:", "allowDelete: []", 'allowDelete: ["*/a/b"]', "allowDelete:\n- a/b/c"])
+@pytest.mark.parametrize(
+    "before", ["allowDelete:", "allowDelete: []", 'allowDelete: ["*/a/b"]', "allowDelete:\n- a/b/c"]
+)
 def test_approval_works_at_the_end_of_a_file_that_has_the_key(fleet, before):
     settings = f"apiVersion: gitsync.dev/v1\nname: {fleet.name}\nmaxUninstalls: 0\n{before}\n"
     fleet.write("fleet.yaml", settings)
@@ -53,7 +55,9 @@ def test_approval_works_at_the_end_of_a_file_that_has_the_key(fleet, before):
 
 
 def test_fault_in_a_pasted_approval_has_its_own_line(fleet):
-    fleet.write("fleet.yaml", "apiVersion: gitsync.dev/v1\nallowDelete: [a/b/c]\nname: a\nallowDelete:\n- {relase: x}\n")
+    fleet.write(
+        "fleet.yaml", "apiVersion: gitsync.dev/v1\nallowDelete: [a/b/c]\nname: a\nallowDelete:\n- {relase: x}\n"
+    )
     assert {error["line"] for error in fleet.validate(expect=1).json["errors"]} == {5}
 
 

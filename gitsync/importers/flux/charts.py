@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gitsync.base.text import without_credentials
 from gitsync.importers import commented
 from gitsync.importers.checkout import inside
+from gitsync.importers.differences import escaped
 from gitsync.importers.drafts import Conversion, Draft, Layer, Unconvertible, given
 from gitsync.importers.flux import known_fields, other_repositories
 from gitsync.importers.flux.other_repositories import in_git
@@ -87,7 +88,7 @@ class Charts:
         draft.chart = self.conversion.files.add_chart(metadata.parent)
         for name in _after_the_defaults(list(texts), spec):
             path = f"values/{draft.release}-{posixpath.basename(name)}"
-            draft.layers.append(Layer(path, parse_values(texts[name]), texts[name]))
+            draft.layers.append(Layer(path, escaped(parse_values(texts[name])), texts[name]))
 
 
 def _defaults_of(spec: Json) -> str:

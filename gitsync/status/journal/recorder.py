@@ -81,7 +81,7 @@ class Recorder:
         return _AFTER_A_FAILURE if any(book.error for book in self.books.values()) else None
 
     def of_a_change(self, key: Key, commit: str) -> Commit | None:
-        return self._engine.sources.blame.of([key], commit).get(key)
+        return self._engine.sources.blame.of_one(key, commit)
 
     def of_an_approval(self, approval: Approval) -> Approved:
         commit = self._engine.sources.past.approved_in(self._engine.observer.snapshot, approval)

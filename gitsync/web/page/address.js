@@ -11,7 +11,7 @@ export function chosenKey() {
 export const filterText = () => new URLSearchParams(location.search).get("filter") ?? "";
 
 export function addressOf({ key = chosenKey(), filter = filterText() }) {
-  const address = new URL(location.href);
+  const address = new URL(document.URL); // `location` may lack a token that the address has, and the history wants it
   address.search = filter ? new URLSearchParams({ filter }) : "";
   address.hash = key;
   return address;

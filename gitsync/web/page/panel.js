@@ -80,7 +80,7 @@ export function drawPanel(status, selected, filter) {
   document.body.classList.toggle("chosen", Boolean(selected));
   drawPast(status, selected, row);
 
-  const belongs = (event) => (selected ? keyOf(event) === selected : filter.fits(`${keyOf(event)} ${event.result}`, event.cluster));
+  const belongs = (event) => (selected ? keyOf(event) === selected : filter.fits(`${keyOf(event)} ${event.result ?? ""}`, event.cluster));
   const events = status.events.filter(belongs).slice(0, MOST_EVENTS).map((event) => make(
     "li", { "data-id": `${event.time} ${keyOf(event)} ${event.code}` },
     make("b", {}, `${event.action} ${event.result ?? ""} `), !selected && make("span", {}, keyOf(event)),

@@ -1,5 +1,5 @@
 // The chosen release's revisions and its journal. Each is read again when the release has moved on.
-import { read } from "./api.js";
+import { NotHere, read } from "./api.js";
 import { $, draw, make } from "./dom.js";
 import { badge, commitText, sentence, when } from "./words.js";
 
@@ -18,7 +18,7 @@ function follower(list, route, itemsOf, everyMs) {
     try {
       items = itemsOf(await read(`api/v1/${route}/${question.key.split("/").map(encodeURIComponent).join("/")}`));
     } catch (error) {
-      [items, again] = [remark(`Cannot be read: ${error.message}`), AFTER_A_FAULT_MS];
+      [items, again] = [remark(`Cannot be read: ${error.message}`), error instanceof NotHere ? null : AFTER_A_FAULT_MS];
     }
     if (asked !== question) return;
     draw($(list), items);
