@@ -91,11 +91,8 @@ class DryRuns:
                 return Answer(findings=[Finding.unverified("an object needs another that it has yet to make")])
             if not (may_exist and (error.status == 409 or "exceeded quota" in error.said)):
                 return Answer(refusal=refusal)
-        has_address = (ref.group, ref.kind) == ("", "Service") and obj["spec"].get("clusterIP") not in (
-            None,
-            "",
-            "None",
-        )
+        is_a_service = (ref.group, ref.kind) == ("", "Service")
+        has_address = is_a_service and obj["spec"].get("clusterIP") not in (None, "", "None")
         unasked = [Finding.unverified("a dry run does not tell whether a Service's clusterIP is free")] * has_address
         return Answer(findings=self._warnings(warnings) + unasked)
 

@@ -82,3 +82,12 @@ def test_equal_changes_fold_and_an_unreachable_cluster_is_unknown(fleet, dev, pl
     assert "? unknown 2 releases edge" in lines and f"~ upgrade {fleet.name}/app dev, prod" in lines
     assert lines.count('data.greeting: "one" -> "two"') == 1
     assert lines[-1] == "Plan is incomplete: 1 error, 2 to upgrade, 2 unknown. 2 unchanged."
+
+
+def test_custom_kind_that_is_named_service_is_not_taken_for_the_built_in_one(fleet, dev):
+    fleet.write("charts/app/crds/service.yaml", crd(fleet.group, "Service"))
+    fleet.sync_app()
+    fleet.profile(
+        fleet.release(objects=[{"apiVersion": f"{fleet.group}/v1", "kind": "Service", "metadata": {"name": "a"}}])
+    )
+    assert (fleet.plan().step["verified"], fleet.sync().steps) == ("server", ["upgrade values-changed app"])
