@@ -26,7 +26,7 @@ def kept_paths(ref: Ref, obj: Json, rules: Iterable[DriftIgnore]) -> list[str]:
     return [name for name in obj if name not in ("apiVersion", "kind", "metadata")] if paths is None else paths
 
 
-def path_of_pointer(pointer: str, obj: Json | None) -> str:
+def path_of_pointer(pointer: str, obj: Json | None = None) -> str:
     """Turns a JSON pointer into a path. An index means that item of `obj`, or with no `obj` any item."""
     parts = [int(p) if p.isdecimal() else p.replace("~1", "/").replace("~0", "~") for p in pointer.split("/")[1:]]
     if obj:

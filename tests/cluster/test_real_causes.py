@@ -16,8 +16,8 @@ def test_promote_and_status_name_the_missing_secret_that_keeps_a_wave_shut(fleet
 
 
 def test_promote_names_the_hold_of_the_earlier_wave(fleet, two):
-    fleet.sync_app(volume(), wait=False)
-    fleet.profile(fleet.release(), rollout=WAVES)
+    fleet.sync_app(overrides=[{"selector": "env=staging", "values": {"objects": [volume()]}}], wait=False)
+    fleet.profile(fleet.release(greeting="two"), rollout=WAVES)
     fleet.push()
     said = fleet.gitsync("promote", "prod", "--repo", fleet.url, "--dry-run").out
     assert f"stopped by {fleet.key(cluster='staging')} (protected-objects): would delete" in said

@@ -23,7 +23,7 @@ function offer(status, what, command) {
 function whatItDoes(row) {
   const verb = row.command.split(" ")[1];
   if (verb === "promote") return PROMOTE_BY_CODE[row.code];
-  if (verb === "resume") return "This ends its pause or rollback. It then gets whatever Git wants by now, and loses edits made by hand:";
+  if (verb === "resume") return "This ends its pause or rollback. It then gets whatever Git wants by now, and may lose edits made by hand:";
   if (row.state === "drifted") return "This upgrades it once more, which puts its objects back and runs its hooks:";
   return "Fix or revert it in Git. If the cause was elsewhere and is gone, this tries the same change again at once:";
 }

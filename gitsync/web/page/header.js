@@ -20,6 +20,7 @@ function stateTotals(status) {
     ...(status.errors.length ? [total("failed", SIGNS.failed, count(status.errors.length, "error"), null)] : []),
     ...STATES.filter((state) => byState.has(state)).map((state) => total(colourOf(state), SIGNS[state], `${byState.get(state).length} ${state}`, state)),
     ...(paused ? [total("suspended", SIGNS.suspended, `${paused} paused`, "paused")] : []),
+    ...status.gates.filter((gate) => gate.closed).map((gate) => total("held", SIGNS.suspended, `${gate.name} is closed`, null)),
   ];
 }
 

@@ -27,10 +27,15 @@ const hasFailed = (row) => row.state === "failed" || row.code === "retries-exhau
 export const rank = (row) => (hasFailed(row) ? 0 : isIll(row) ? 0.5 : isStartingBadly(row) ? 0.7 : STATES.indexOf(row.state));
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const badge = (state, text = state) => make("span", { class: `badge ${state}` }, text);
-export const healthBadge = ({ health }) => badge(HEALTHS[health].colour, health === "unknown" ? "health not known" : `♥ ${HEALTHS[health].word}`);
 export const labelText = (cluster) => Object.entries(cluster?.labels ?? {}).map((pair) => pair.join("=")).join(", ");
 export const link = (row, text = keyOf(row)) => make("a", { href: `#${keyOf(row)}`, "data-key": keyOf(row) }, text);
 export const when = (time) => TIME.format(new Date(time));
+
+/** After a rollback the reason is about the revision that failed, and the health about the one that runs. */
+export function healthBadge({ health, state }) {
+  const { colour, word } = HEALTHS[health];
+  return badge(colour, health === "unknown" ? "health not known" : `♥ ${state === "failed" ? "what runs is " : ""}${word}`);
+}
 
 /** A message with its times as the reader's, like all others. */
 export function sentence(text) {
