@@ -24,12 +24,13 @@ export function drawGrid(status, rows, selected, filter) {
     const row = byKey.get(key);
     if (!row) return make("td", { "data-id": key });
     const title = `${key}: ${row.state}${row.health === "unhealthy" ? ", unhealthy" : ""}${row.pause ? ", paused" : ""}${row.reason ? `, ${reasonOf(row)}` : ""}`;
+    const state = row.pause && row.state === "synced" ? "suspended" : row.state;
     const attributes = {
-      class: row.state + (isIll(row) ? " ill" : ""), title, "aria-label": title, "aria-pressed": String(key === selected),
+      class: state + (isIll(row) ? " ill" : ""), title, "aria-label": title, "aria-pressed": String(key === selected),
       "data-key": key, tabindex: key === tabStop ? 0 : -1,
     };
     const version = releases.length <= FEW && row.chartVersion ? ` ${row.chartVersion}` : "";
-    const sign = isIll(row) ? "♥" : SIGNS[row.pause && row.state === "synced" ? "suspended" : row.state];
+    const sign = isIll(row) ? "♥" : SIGNS[state];
     return make("td", { "data-id": key }, make("button", attributes, sign + version));
   };
   const line = (name, ...cells) => make("tr", { "data-id": name }, make("th", { scope: "row" }, make("span", {}, name)), ...cells);
