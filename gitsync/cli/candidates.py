@@ -65,4 +65,4 @@ def _without_candidates(selected: list[Situation], staged: Container[ReleaseId])
     if plain := listing(sorted({s.key.release_name for s in others if s.wanted})):
         yield Problem(None, None, f"with no rollout and no gate, only the newest commit goes to {plain}")
     if unwanted := listing(sorted({s.key.release_name for s in others if not s.wanted})):
-        yield Problem(None, None, f"no profile that can be read wants {unwanted}; see `gitsync status`")
+        yield Problem(None, None, f"no profile wants {unwanted} now, and an uninstall is no candidate")

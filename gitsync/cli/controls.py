@@ -122,7 +122,7 @@ def promote(**arguments: Any) -> None:
     """Give these releases a candidate, whatever has been pushed since.
 
     It approves a wave or a gate. For the candidate that the earlier waves run now, it also skips their soak and
-    overrides their failure. With --reason it passes a closed window.
+    overrides their failure. It needs --reason to pass a closed window, or a failure where it also approves.
     """
     _give("promote", **arguments)
 

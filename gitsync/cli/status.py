@@ -75,6 +75,7 @@ def status(
 
 _BETWEEN_FETCHES = 2.0  # seconds; Git cannot be watched
 _BETWEEN_LOOKS = 0.2  # so that a burst of changes costs one look
+_LATELY = 20  # commits
 _MOVING = (State.PROGRESSING, State.WAITING, State.UNKNOWN)
 _KEPT_BACK = (State.HELD, State.WAITING)  # from a newer candidate than the one that is asked for
 
@@ -153,6 +154,15 @@ def _concerns(snapshot: Snapshot, problem: Problem, tenants: set[str]) -> bool:
     return may_hide_some or not whose.isdisjoint(tenants)
 
 
+def _was_removed_lately(workspace: Workspace, snapshot: Snapshot, filters: Filters) -> bool:
+    """For filters that match nothing now: whether one of the last commits has changed a release that they match."""
+    if filters.profile:
+        return False
+    blame, include = workspace.sources.blame, filters.keys(snapshot)
+    changes = (blame.changed_by(one.id, snapshot.commit) or () for one in blame.recent(snapshot.commit, _LATELY))
+    return any(include(key) and not snapshot.claims(key) for keys in changes for key in keys)
+
+
 def _look(
     workspace: Workspace,
     survey: Survey,
@@ -177,7 +187,12 @@ def _look(
     for section in ("releases", "rollouts"):
         found[section] = [row for row in found[section] if query.filters.profile in (None, row["profile"])]
     served = {one.s.key for one in forecasts if query.commit and trials.runs_the_commit(one.s, query.commit)}
-    open_rows = [row for row in found["releases"] if not (key_in(row) in served and row["state"] in _KEPT_BACK)]
+    open_rows = []
+    for row in found["releases"]:
+        if key_in(row) in served and row["state"] in _KEPT_BACK:
+            row["reason"] = f"{row['candidate']} has arrived, and a newer candidate waits: {row['reason']}"
+        else:
+            open_rows.append(row)
     code = exit_code(found | {"releases": open_rows})
     ends = (step.until for forecast in forecasts for step in forecast.steps if step.until)
     next_change = min(ends, default=float("inf"))
@@ -187,7 +202,9 @@ def _look(
         message = f"the commit {query.commit} is not in the fleet's branch yet, nor in one that it reads"
         found["warnings"].append({"file": None, "line": None, "message": message})
         return _Look(found, code or NOT_CONVERGED, f"the commit {query.commit}", next_change)
-    if query.filters and not found["releases"]:
+    if query.filters and not found["releases"] and _was_removed_lately(workspace, snapshot, query.filters):
+        found["warnings"].append({"file": None, "line": None, "message": "what the filters match is removed and gone"})
+    elif query.filters and not found["releases"]:
         # A pipeline's gate must not pass on a misspelt filter.
         level, code = ("warnings", code) if query.wait is None else ("errors", ERROR)
         found[level].append({"file": None, "line": None, "message": "no release matches the filters"})

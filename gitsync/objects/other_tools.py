@@ -53,7 +53,7 @@ class Manager(NamedTuple):
     def how_to_remove(self) -> str:
         """Once it has let go."""
         if not self.is_argo_cd:
-            return "delete that while it is suspended"
+            return "keep that suspended until you remove Flux, as docs/migrating.md says"
         return "remove that as docs/migrating.md says, since `argocd app delete` would delete the objects"
 
     def grip(self, own: Json) -> Grip:

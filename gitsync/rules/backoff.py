@@ -91,7 +91,8 @@ def wait_after_failure(s: Situation) -> Finding | None:
         return Finding.hold(Code.RETRIES_EXHAUSTED, f"failed: {failure.message}", tried)
     if _is_due(s, failure.retry_at):
         return None
-    again = f"tried again at {timestamp(failure.retry_at)}, when it changes, or on `gitsync retry`"
+    undone = "was rolled back, and " if s.record and s.memory.rollback == s.record.version else ""
+    again = f"it {undone}will be tried again at {timestamp(failure.retry_at)}, when it changes, or on `gitsync retry`"
     return Finding.wait(Code.BACKOFF, f"failed: {failure.message}", again, wake=Wake(at=failure.retry_at))
 
 

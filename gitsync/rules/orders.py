@@ -126,6 +126,9 @@ class Request:
             raise GitsyncError(f"cannot be promoted until this is mended: {fault}")
         digests = (s.desired.digest, s.wanted.input.digest) if s.wanted and s.wanted.input else (UNINSTALL,)
         despite, passed = rollout.troubled_waves(s), tuple(windows.closed_now(s) if self.reason else ())
+        if despite and rollout.needs_approval(s) and not self.reason:  # there, this command is a matter of routine
+            cause = f"is kept back by trouble in wave {despite[0]}, where this change has not passed"
+            raise GitsyncError(f"{cause}; fix or revert it, or add --reason TEXT to deploy it all the same")
         goes_back = bool(s.following and promotion.is_behind_it(s, s.following.candidate))
         fields = {"digests": tuple(dict.fromkeys(digests)), "despite": despite, "windows": passed}
         control = blank.model_copy(update=fields | {"candidate": candidate, "goes_back": goes_back})

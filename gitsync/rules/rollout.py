@@ -40,7 +40,7 @@ def not_released(s: Situation) -> Finding | None:
         reason = f"a cluster of an earlier wave may be in {listing(unreadable)}, which cannot be read; fix that"
         return Finding.wait(Code.EARLIER_WAVE, reason)
     earlier = (_earlier_wave(s, stage) for stage in stages.earlier(s) if not _is_for(s, Why.RUNS))
-    return _in_no_wave(s) or next(filter(None, earlier), None) or _unapproved(s)
+    return _in_no_wave(s) or next(filter(None, earlier), None) or unapproved(s)
 
 
 def approving_gates(s: Situation) -> list[Gate]:
@@ -175,7 +175,8 @@ def _is_overridden(s: Situation, stage: Stage) -> bool:
     return bool(s.controls.promotion and stage.number in s.controls.promotion.despite)
 
 
-def _unapproved(s: Situation) -> Finding | None:
+def unapproved(s: Situation) -> Finding | None:
+    """The hold of a change that needs a promotion, and has had none."""
     own, gates = stages.own(s), approving_gates(s)
     if trials.was_taken_back(s):
         cause = "an older candidate has been promoted in its place"
@@ -189,6 +190,7 @@ def _unapproved(s: Situation) -> Finding | None:
     has_it = s.wanted and s.wanted.input and s.wanted.candidate_digest == trials.last_good_digest(s)
     if has_it or s.controls.promotion or is_a_revert(s) or _is_for(s, Why.JOINED):
         return None
+    cause += "" if s.wanted else " for its uninstall"
     return Finding.hold(Code.NEEDS_PROMOTION, cause, "start it with `gitsync promote`")
 
 

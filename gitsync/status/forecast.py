@@ -19,7 +19,7 @@ from gitsync.model.manifests import Json
 from gitsync.model.snapshot import ReleaseId, Snapshot, wave_of
 from gitsync.objects import diff
 from gitsync.release.reader import Reader
-from gitsync.rules import candidates, stages
+from gitsync.rules import candidates, rollout, stages
 from gitsync.rules.after_a_step import MOST_STEPS, after
 from gitsync.rules.candidates import NO_OUTLOOK, Outlook
 from gitsync.rules.facts import Health
@@ -138,12 +138,14 @@ def _diffs(forecast: KeyForecast, s: Situation, step: Step, describe_step: Descr
 
 def _entry(s: Situation, step: Step, diffs: list[diff.ObjectDiff]) -> Entry:
     """The plan's line for a step. One that is only delayed shows as the action that it will become."""
-    becomes, rollout = step.then or step, stages.rollout_of(s)
-    staged = rollout and becomes.action in (Action.INSTALL, Action.UPGRADE, Action.UNINSTALL)
-    wave = wave_of(rollout, s.cluster) + 1 if staged else None
+    becomes, waves = step.then or step, stages.rollout_of(s)
+    meets_gates = becomes.action in (Action.INSTALL, Action.UPGRADE, Action.UNINSTALL)
+    wave = wave_of(waves, s.cluster) + 1 if waves and meets_gates else None
     doubts = tuple(found.cause for found in step.findings if found.severity is Severity.UNVERIFIED)
     follows = s.following.candidate.name if s.following else None
     entry = Entry(step, diffs, wave=wave, candidate=follows, doubts=doubts if becomes.acts or doubts else None)
+    if meets_gates and step.then and step.code is not Code.NEEDS_PROMOTION and rollout.needs_approval(s):
+        entry = replace(entry, needs_promotion=bool(rollout.unapproved(s)))
     return replace(entry, step=becomes, delayed_by=step) if step.action is Action.WAIT and step.then else entry
 
 

@@ -24,6 +24,7 @@ class Entry:
     delayed_by: Step | None = None  # the wait that comes first
     wave: int | None = None
     candidate: str | None = None  # unless it is the newest
+    needs_promotion: bool = False  # once what stops it now has passed
     result: Result | None = None
     error: str | None = None
     has_evidence: bool = False
@@ -111,6 +112,7 @@ def _step(entry: Entry, verified: Verified | None) -> Json:
         "after": entry.delayed_by and entry.delayed_by.reason,
         "wave": entry.wave,
         "candidate": entry.candidate,
+        "needsPromotion": entry.needs_promotion,
         "until": until and timestamp(until),
         "allowDelete": step.approval and approval_json(step.approval),
         "result": entry.result,

@@ -163,6 +163,8 @@ def _section(plan: Json, steps: list[Json], verbose: bool) -> Section:
     if "allowDelete" in step:
         lines += [Line(1, "to approve, add to fleet.yaml:", prose=True), Line(2, "allowDelete:")]
         lines += [Line(2, row) for held in steps for row in approval_lines(held["allowDelete"])]
+    if step.get("needsPromotion"):
+        lines.append(Line(1, "after that it needs approval, by `gitsync promote`", prose=True))
     if step.get("verified") == "render" and step["changes"]:
         lines.append(Line(1, "not fully checked by the server; see the notes", prose=True))
     shown = [change for change in step["changes"] if verbose or plan["kind"] == "plan" or change["op"] == "delete"]

@@ -69,7 +69,8 @@ def has_several(waves: list[Json]) -> bool:
 
 def in_words(waves: list[Json]) -> str:
     def of(wave: Json) -> str:
-        waiting = f", awaits {listing(wave['waiting'], 3)}" if wave["waiting"] else ""
-        return f"wave {wave['wave']} runs {listing(wave['runs'], 3) or 'nothing'}{waiting}"
+        runs = (f"{name} (not done yet)" if name in wave["waiting"] else name for name in wave["runs"])
+        waiting = listing((name for name in wave["waiting"] if name not in wave["runs"]), 3)
+        return f"wave {wave['wave']} runs {listing(runs, 3) or 'nothing'}{waiting and f', awaits {waiting}'}"
 
     return "; ".join(map(of, waves))

@@ -19,7 +19,7 @@ from gitsync.model.manifests import Json
 from gitsync.model.release_input import NO_CHART_ID
 from gitsync.model.snapshot import Snapshot, why_command
 from gitsync.objects.health import HealthState
-from gitsync.rules import trials
+from gitsync.rules import rollout, trials
 from gitsync.rules.candidates import NO_OUTLOOK, Outlook
 from gitsync.rules.facts import Health
 from gitsync.rules.needs import Missing
@@ -65,6 +65,7 @@ _BY_ACTION = {
     Action.CONFLICT: State.CONFLICT,
     Action.WAIT: State.WAITING,
 }
+_OF_TROUBLE_AHEAD = (Code.UNHEALTHY, Code.ROLLOUT_STOPPED, Code.CHECK_FAILED)
 _CURES: dict[Code | None, str] = {
     **dict.fromkeys(
         (Code.BACKOFF, Code.FAILED, Code.RETRIES_EXHAUSTED, Code.VALUES_FROM, Code.TENANT_ACCOUNT), "retry"
@@ -174,6 +175,8 @@ def _command(s: Situation, state: State, code: Code | None, outlook: Outlook) ->
     verb = _CURES.get(code) or ("retry" if state == State.FAILED and s.failure else None)
     if state == State.DRIFTED:
         verb = "retry --force"
+    if code in _OF_TROUBLE_AHEAD and rollout.needs_approval(s):
+        verb = "promote --reason WHY"
     if s.controls.pause:  # also of a release that is in sync; no other command would get past it
         verb = "resume"
     if verb and verb.startswith("promote") and len(outlook.waiting) > 1:

@@ -6,6 +6,7 @@ from collections import Counter
 from click import style, unstyle
 
 from gitsync.base.text import count, listing, printable
+from gitsync.model.codes import Code
 from gitsync.model.manifests import Json
 from gitsync.objects.health import HealthState
 from gitsync.status import markdown, progression, terminal
@@ -59,6 +60,8 @@ def status_text(status: Json, width: int | None, *, only_problems: bool = False)
             rows += terminal.wrapped(f"candidates that wait: {_waiting(release['waiting'])}", width, "    ")
         if release["why"]:
             rows += terminal.wrapped(f"its events and last log lines: {release['why']}", width, "    ")
+        if release["code"] in (Code.PAUSED, Code.ROLLED_BACK) and release["command"]:
+            rows += terminal.wrapped(f"to follow Git again: {release['command']}", width, "    ")
         if has_a_problem(release) and state != State.UNKNOWN and (blame := blame_of(release)):
             rows += terminal.wrapped(f"wanted by {blame}", width, "    ")
     if lines:

@@ -6,7 +6,7 @@ const PROMOTE_BY_CODE = {
   "needs-promotion": "This approves the change, and it starts here:",
   soak: "This skips the rest of the soak, and the change starts here:",
   queued: "This skips the version that the wave is finishing, and the newer one starts here:",
-  "window-closed": "This deploys the change although the window is closed. Put your reason in place of WHY:",
+  "window-closed": "This deploys the change although the window is closed:",
   "rollout-stopped": `${OVERRIDES} This overrides the failure or the stop, and deploys the same change here:`,
   "check-failed": `${OVERRIDES} This overrides the failed check, and deploys the same change here:`,
   unhealthy: `${OVERRIDES} This overrides the illness in the earlier wave, and deploys the same change here:`,
@@ -22,7 +22,7 @@ function offer(status, what, command) {
 
 function whatItDoes(row) {
   const verb = row.command.split(" ")[1];
-  if (verb === "promote") return PROMOTE_BY_CODE[row.code];
+  if (verb === "promote") return (row.command.includes(" WHY ") ? "Put your reason in place of WHY. " : "") + PROMOTE_BY_CODE[row.code];
   if (verb === "resume") return "This ends its pause or rollback. It then gets whatever Git wants by now, and may lose edits made by hand:";
   if (row.state === "drifted") return "This upgrades it once more, which puts its objects back and runs its hooks:";
   return "Fix or revert it in Git. If the cause was elsewhere and is gone, this tries the same change again at once:";

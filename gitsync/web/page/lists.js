@@ -1,7 +1,7 @@
 // What is no problem in itself: people's controls, the rollouts, the gates, and the clusters that hubs list.
 import { commandToResume } from "./commands.js";
 import { $, draw, fold, groupBy, make } from "./dom.js";
-import { badge, count, labelText, link, rank, releaseOf, sentence, when } from "./words.js";
+import { badge, count, labelText, link, rank, releaseOf, runsText, sentence, when } from "./words.js";
 
 function drawList(section, list, items) {
   draw($(list), items);
@@ -29,7 +29,7 @@ export function drawRollouts(status, rows) {
   const progress = (one) => ` wave ${one.wave} of ${one.waves}, ${one.done} of ${one.total} clusters done`;
   // Any other reason is among the problems already.
   const why = (one) => (one.state === "waiting" ? sentence(one.reason) : `${one.state} on ${one.cluster}`);
-  const wave = (one) => `wave ${one.wave} runs ${one.runs.join(", ") || "nothing"}${one.waiting.length ? `, awaits ${one.waiting.join(", ")}` : ""}`;
+  const wave = (one) => `wave ${one.wave} ${runsText(one)}`;
   const candidates = (one) => make("div", { class: "faint" }, one.candidates.map(wave).join("; "));
   const line = (one) => [link(one, releaseOf(one)), `${progress(one)}; ${why(one)}`, candidates(one)];
   const items = [...groupBy(rollouts, (one) => `${one.state} ${one.code} ${one.wave} ${one.waves}`)].map(([id, alike]) => {

@@ -2,7 +2,7 @@
 import { approvalBlock, commandsFor } from "./commands.js";
 import { $, draw, groupBy, make } from "./dom.js";
 import { drawPast } from "./past.js";
-import { badge, commitText, healthBadge, isIll, keyOf, labelText, link, rank, reasonOf, releaseOf, sentence, when } from "./words.js";
+import { badge, commitText, healthBadge, isIll, keyOf, labelText, link, rank, reasonOf, releaseOf, runsText, sentence, when } from "./words.js";
 
 const MOST_EVENTS = 40;
 
@@ -22,7 +22,7 @@ function verdict(status, row) {
   return status.sources.some((source) => source.stale) ? `Equal to ${commit}, as it was last fetched.` : "Equal to Git.";
 }
 
-const distinct = (rows, partsOf) => [...new Set(rows.flatMap(partsOf).filter(Boolean))].join(", ");
+const distinct = (rows, partsOf) => [...new Set(rows.flatMap(partsOf).filter(Boolean))];
 
 /** What each wave runs of the release, also while no rollout is under way. */
 function waves(status, row) {
@@ -30,12 +30,13 @@ function waves(status, row) {
   const byWave = [...groupBy(members, (one) => one.wave)].sort(([a], [b]) => a - b);
   const items = byWave.map(([wave, rows]) => {
     const worst = rows.reduce((found, one) => (rank(one) < rank(found) ? one : found));
-    const awaits = distinct(rows, (one) => one.waiting.map(({ candidate, passed }) => candidate + (passed ? " (passed)" : "")));
+    const runs = distinct(rows, (one) => one.candidate);
+    const named = ({ candidate, passed }) => candidate + (passed && wave > 1 && !runs.includes(candidate) ? " (passed)" : "");
     const states = [...groupBy(rows, (one) => (isIll(one) ? "unhealthy" : one.state))].map(([state, alike]) => `${alike.length} ${state}`);
     return make("li", { "data-id": wave },
       worst === row ? make("b", {}, `Wave ${wave}`) : link(worst, `Wave ${wave}`),
-      ` runs ${distinct(rows, (one) => one.candidate) || "nothing"}`, awaits && `, awaits ${awaits}`,
-      make("div", { class: "faint" }, [distinct(rows, (one) => one.images), states.join(", ")].filter(Boolean).join(" · ")));
+      ` ${runsText({ runs, waiting: distinct(rows, (one) => one.waiting.map(named)) })}`,
+      make("div", { class: "faint" }, [distinct(rows, (one) => one.images).join(", "), states.join(", ")].filter(Boolean).join(" · ")));
   });
   return row.wave && make("ul", { id: "waves" }, items);
 }

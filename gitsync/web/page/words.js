@@ -45,6 +45,13 @@ export function sentence(text) {
 /** A row's reason, without the approval that has a block of its own. */
 export const reasonOf = (row) => sentence(row.allowDelete ? row.reason.split("; to approve, ")[0] : row.reason);
 
+/** Of a wave: the names of the candidates that some of its clusters run, and of those that some wait for. */
+export function runsText({ runs, waiting }) {
+  const running = runs.map((name) => (waiting.includes(name) ? `${name} (not done yet)` : name));
+  const awaited = waiting.filter((name) => !runs.includes(name));
+  return `runs ${running.join(", ") || "nothing"}${awaited.length ? `, awaits ${awaited.join(", ")}` : ""}`;
+}
+
 export function commitText(commit, subject, author) {
   return commit.slice(0, 7) + (author ? ` “${subject}” by ${author}` : "");
 }
