@@ -58,7 +58,8 @@ class LiveObjects:
             if not (path := self._path(ref, like)):
                 break
             try:
-                return self._api.request("GET", path, accept=METADATA if metadata_only else "application/json")
+                found = self._api.request("GET", path, accept=METADATA if metadata_only else "application/json")
+                return _as_its_kind(found, like["apiVersion"], ref.kind) if metadata_only else found
             except KubeError as error:
                 if error.status != 404:
                     raise
@@ -95,8 +96,7 @@ class LiveObjects:
             if error.status == 0:
                 raise
             return {}  # a Role may allow `get` alone
-        typed = {"apiVersion": api_version, "kind": kind}  # which the items of a list may not say
-        listed = {item["metadata"]["name"]: typed | item for item in page.get("items") or ()}
+        listed = {item["metadata"]["name"]: _as_its_kind(item, api_version, kind) for item in page.get("items") or ()}
         is_whole = not page["metadata"].get("continue")
         return {ref: listed.get(ref.name) for ref in refs if is_whole or ref.name in listed}
 
@@ -265,3 +265,8 @@ class LiveObjects:
 
 def _query(manager: str, dry_run: bool) -> Json:
     return {"fieldManager": manager} | ({"dryRun": "All"} if dry_run else {})
+
+
+def _as_its_kind(found: Json, api_version: str, kind: str) -> Json:
+    """A list's item may name no kind, and bare metadata names one under which the object cannot be read again."""
+    return found | {"apiVersion": api_version, "kind": kind}

@@ -218,8 +218,10 @@ def _earlier_wave(s: Situation, stage: Stage) -> Finding | None:
     # That its own wave runs it is the proof for a cluster that joins. The earlier ones may have forgotten it by now.
     if progress.behind and (progress.behind[1] or not _is_for(s, Why.JOINED)):
         cluster, trouble = progress.behind
+        if trouble and trouble.code is Code.CONNECTING:
+            return Finding.wait(Code.CONNECTING, f"waits until {cluster}, in {stage}, has been read", wake=wake)
         reason = f"waits for {stage}"
-        if trouble and trouble.code is not Code.CONNECTING:
+        if trouble:
             reason += f", where {cluster} cannot be seen ({trouble.code}); mend that, {_OR_PROMOTE}"
         return Finding.wait(Code.EARLIER_WAVE, reason, wake=wake, waits_for=s.key.on(cluster))
     if is_a_revert(s):

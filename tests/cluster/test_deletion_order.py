@@ -242,6 +242,16 @@ def test_new_pods_do_not_start_while_those_in_their_way_are_still_there(fleet, d
     assert "Deployment/old had to go first" in result.errors and not dev.uid("new", "deployments")
 
 
+@pytest.mark.parametrize("how_many", [1, 20])  # of which many are read as a list
+def test_what_goes_first_is_waited_for_until_it_is_gone(fleet, dev, how_many):
+    names = [f"old-{number}" for number in range(how_many)]
+    fleet.sync_app(*map(config_map, names))
+    for name in names:
+        dev.patch(name, {"metadata": {"finalizers": ["example.com/slow"]}})
+    result = fleet.sync_app(config_map("new"), pruneFirst=["ConfigMap/old-*"], timeout="2s", onFailure="keep", expect=1)
+    assert "had to go first, and is deleted but still there" in result.errors and not dev.uid("new")
+
+
 def test_push_during_a_pre_hook_does_not_leave_the_old_pods_beside_the_new(fleet, dev):
     fleet.sync_app(mounting("old"), volume())
     objects = [mounting("new"), volume()]

@@ -205,6 +205,8 @@ def test_journal_of_a_release_is_shown_also_once_that_is_gone(fleet, dev, browse
     fleet.sync()
     daemon = fleet.daemon()
     page = Page(browser, daemon, f"#{fleet.key()}")
-    page.until(lambda: page.each("#journal b")[:2] == ["uninstall done, revision 1", "install done, revision 1"])
-    assert "“Add <b>the app</b>” by Ada" in page.text("#journal") and len(page.each("#journal li")) == 3
+    page.until(lambda: len(page.each("#journal b")) == 3)
+    steps = [headline for headline in page.each("#journal b") if headline != "labels"]
+    assert steps == ["uninstall done, revision 1", "install done, revision 1"]
+    assert "“Add <b>the app</b>” by Ada" in page.text("#journal")
     assert [daemon.http(f"/api/v1/journal/{key}").status for key in ("dev/*/*", "mars/a/b")] == [404, 404]

@@ -83,7 +83,7 @@ GUARDS = {
         [(rollback, "_going_back", blind_to_volumes), (rollback, "after_a_failure", nothing)],
         "volume without approval",
     ),
-    "a wave's approval": ([(rollout, "_unapproved", nothing)], "without approval"),
+    "a wave's approval": ([(rollout, "unapproved", nothing)], "without approval"),
     "another fleet": ([(Observed, "other_fleets", unguarded)], "another fleet's"),
     "unmarked": (
         [(planner, "_may_be_ours", lambda s: bool(s.record)), (Observed, "owner", always("p0")), NO_ORPHANS],
@@ -152,7 +152,7 @@ PROMOTION_GUARDS = {
         "skipped a wave|soak short",
     ),
     "withdrawals": ([(Standing, "withdrawal", nothing)], "has been withdrawn|went back with no order"),
-    "approval": ([(rollout, "_unapproved", nothing)], "without approval"),
+    "approval": ([(rollout, "unapproved", nothing)], "without approval"),
     "windows": ([(windows, "closed", nothing)], "closed window"),
 }
 # Without each of these, a slip deletes what no commit has plainly removed.
