@@ -36,6 +36,7 @@ class Lease:
         self.acquired_at = 0.0
         self.contested = False  # another has held it, or may have, since we started
         self.stood_by = False  # we have seen another hold it; a worker clears this once our commit has caught up
+        self.other_seen_at = 0.0  # when we last saw another hold it
         self._api = api
         self._process = _this_process()
         self._namespace = namespace
@@ -56,7 +57,8 @@ class Lease:
         """Reads the Lease, and notes who holds it."""
         lease = self._api.get(self._path, timeout=HEARTBEAT_TIMEOUT)
         self.other_holder = self._live_holder(lease) if lease else None
-        self.stood_by |= bool(self.other_holder)
+        if self.other_holder:
+            self.stood_by, self.other_seen_at = True, time.time()
         self.contested |= bool(self.other_holder or (self.acquired_at and not self.held))
         return lease
 

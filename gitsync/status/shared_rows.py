@@ -65,7 +65,7 @@ def recent_events(clusters: Clusters, names: Iterable[str], own: Iterable[Json])
             ours_from[name] = "never"  # it sorts after every time
         elif watch and (reported := watch.fleet_state.report.content.get("events")):
             events += reported
-            ours_from[name] = timestamp(watch.access.writing_since or 0)
+            ours_from[name] = timestamp(watch.fleet_state.lease.other_seen_at)
     events[:0] = (event for event in own if event["time"] >= ours_from.get(event["cluster"], ""))
     distinct = {frozenset(event.items()): event for event in events}.values()
     # Times are in seconds, so the cluster breaks a tie, and every replica has the same order.

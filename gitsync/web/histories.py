@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import lru_cache
@@ -20,6 +21,7 @@ from gitsync.status.history import change_lines, document, read_log
 from gitsync.status.journal.audit import headline, read_audit
 
 _MOST_ENTRIES = 200
+_KEPT_FOR = 10  # seconds at most, since a fault that passes leaves an answer with gaps
 _NO_GLOB = re.compile(r"[-.a-z0-9]+")
 
 
@@ -47,7 +49,8 @@ class Histories:
         if watch.trouble:
             raise GitsyncError(f"its cluster cannot be seen: {watch.trouble.reason}")
         with _turn(self._turns_at_clusters):
-            return self._read(key, watch.fleet_state.records.history(key.release), watch)
+            history = watch.fleet_state.records.history(key.release)
+            return self._read(key, history, watch, time.monotonic() // _KEPT_FOR)
 
     def journal(self, key: Key) -> Json:
         """The document of `gitsync audit`, with only the newest entries. The release may be gone by now."""
@@ -67,7 +70,7 @@ class Histories:
             "older": len(entries[:-_MOST_ENTRIES]),
         }
 
-    def _read_afresh(self, key: Key, history: History, watch: ClusterWatch) -> Json:
+    def _read_afresh(self, key: Key, history: History, watch: ClusterWatch, _period: float) -> Json:
         engine = self._engine()
         values = PublicValues(engine.observer.snapshot, engine.renderer, engine.sources.past, watch.client)
         revisions = read_log(key, history, watch.fleet_state.records, engine.sources.blame, values)
