@@ -42,11 +42,14 @@ def test_audit_says_who_changed_approved_and_stopped_what(fleet, dev, journal):
 
     entries = fleet.gitsync("audit", "-o", "json").json["entries"]
     said = [(entry["kind"], entry.get("action"), entry.get("name")) for entry in entries]
-    assert sorted(said[:3], key=str) == [("labels", None, None), ("step", "install", "app"), ("step", "install", "db")]
-    assert sorted(said[3:], key=str) == [
+    assert said.index(("step", "install", "db")) < said.index(("step", "uninstall", "db"))
+    assert sorted(said, key=str) == [  # a control has the cluster's time, which is known only to the second
         ("control", "pause", "a*"),
         ("control", "resume", "a*"),
         ("hold", "hold", "db"),
+        ("labels", None, None),
+        ("step", "install", "app"),
+        ("step", "install", "db"),
         ("step", "uninstall", "db"),
     ]
     install, pause, gone = (next(e for e in entries if e.get("action") == a) for a in ("install", "pause", "uninstall"))
