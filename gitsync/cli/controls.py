@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import click
@@ -238,28 +238,29 @@ def _foresee(
     survey: Survey, orders: dict[Key, tuple[Situation, Order]], outcome: Outcome, progress: ShowProgress
 ) -> None:
     """Asks the planner what it will make of each control."""
+    controlled = {key: control_upkeep.with_control(s, order.added[0]) for key, (s, order) in orders.items()}
+    steps: dict[Key, Step | None] = {}
 
-    @cache
-    def next_step(key: Key) -> Step | None:
-        s = control_upkeep.with_control(orders[key][0], orders[key][1].added[0]) if key in orders else None
-        (forecast,) = survey.look_at([s or survey.situation(key)], progress)
-        return next(iter(forecast.steps), None)
+    def look_at(keys: list[Key]) -> None:
+        forecasts = survey.look_at((controlled.get(key) or survey.situation(key) for key in keys), progress)
+        steps.update((forecast.s.key, next(iter(forecast.steps), None)) for forecast in forecasts)
 
     def cause_of(step: Step) -> Step | None:
         """The hold or the error of another release, behind which this one waits."""
         ahead, seen = step, {step.key}
         while isinstance(ahead, Blocked) and (key := ahead.finding.waits_for) and key not in seen:
             seen.add(key)
-            if not (further := next_step(key)):
+            if key not in steps:
+                look_at([key])
+            if not (further := steps[key]):
                 return None
             ahead = further
         return ahead if ahead is not step and not ahead.acts and ahead.action is not Action.WAIT else None
 
-    controlled = (control_upkeep.with_control(s, order.added[0]) for s, order in orders.values() if not order.is_behind)
-    for forecast in survey.look_at(controlled, progress):
-        step = next(iter(forecast.steps), None)
-        if step and step.code is not Code.ROLLED_BACK:
-            outcome.touched[forecast.s.key] = replace(outcome.touched[forecast.s.key], step=step, cause=cause_of(step))
+    look_at(ordered := [key for key, (_, order) in orders.items() if not order.is_behind])
+    for key in ordered:
+        if (step := steps[key]) and step.code is not Code.ROLLED_BACK:
+            outcome.touched[key] = replace(outcome.touched[key], step=step, cause=cause_of(step))
 
 
 def _store(

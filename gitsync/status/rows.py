@@ -71,8 +71,8 @@ _CURES: dict[Code | None, str] = {
         (Code.BACKOFF, Code.FAILED, Code.RETRIES_EXHAUSTED, Code.VALUES_FROM, Code.TENANT_ACCOUNT), "retry"
     ),
     **dict.fromkeys((Code.PAUSED, Code.ROLLED_BACK, Code.ROLLBACK_FAILED), "resume"),
-    **dict.fromkeys((Code.NEEDS_PROMOTION, Code.SOAK, Code.UNHEALTHY, Code.ROLLOUT_STOPPED), "promote"),
-    **dict.fromkeys((Code.OLDER_COMMIT, Code.ADOPTION_DIFFERS, Code.CHECK_FAILED, Code.QUEUED), "promote"),
+    **dict.fromkeys((Code.NEEDS_PROMOTION, Code.SOAK, *_OF_TROUBLE_AHEAD), "promote"),
+    **dict.fromkeys((Code.OLDER_COMMIT, Code.ADOPTION_DIFFERS, Code.QUEUED), "promote"),
     Code.WINDOW_CLOSED: "promote --reason WHY",
 }
 
